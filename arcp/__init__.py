@@ -1,0 +1,112 @@
+"""Call and host long-running agents over the Agent Runtime Control Protocol."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from arcp.errors import (
+    AgentNotAvailable,
+    AgentVersionNotAvailable,
+    ARCPError,
+    ArtifactNotFound,
+    BudgetExhausted,
+    Cancelled,
+    DuplicateKey,
+    HeartbeatLost,
+    InternalError,
+    InvalidRequest,
+    JobExpired,
+    JobNotFound,
+    LeaseExpired,
+    LeaseSubsetViolation,
+    PermissionDenied,
+    RequestTimeout,
+    ResumeWindowExpired,
+    Timeout,
+    Unauthenticated,
+    Unavailable,
+)
+from arcp.version import __version__
+
+# Everything else loads on first use, so that a client never pays for the runtime.
+_HOMES = {
+    "connect": "arcp.client.connect",
+    "spawn": "arcp.client.connect",
+    "Session": "arcp.client.session",
+    "Job": "arcp.client.job",
+    "AgentInfo": "arcp.values",
+    "ArtifactRef": "arcp.values",
+    "Credential": "arcp.values",
+    "JobInfo": "arcp.values",
+    "Runtime": "arcp.runtime.app",
+    "Context": "arcp.runtime.context",
+    "CredentialRequest": "arcp.runtime.credentials",
+    "Limits": "arcp.runtime.limits",
+    "Policy": "arcp.runtime.policy",
+    "Principal": "arcp.runtime.identity",
+}
+_MODULES = ("events", "sync", "testing")
+
+if TYPE_CHECKING:
+    from arcp import events
+    from arcp.client.connect import connect, spawn
+    from arcp.client.job import Job
+    from arcp.client.session import Session
+    from arcp.runtime.app import Runtime
+    from arcp.runtime.context import Context
+    from arcp.runtime.credentials import CredentialRequest
+    from arcp.runtime.identity import Principal
+    from arcp.runtime.limits import Limits
+    from arcp.runtime.policy import Policy
+    from arcp.values import AgentInfo, ArtifactRef, Credential, JobInfo
+else:
+
+    def __getattr__(name):
+        if name in _MODULES:
+            return import_module(f"arcp.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'arcp' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return value
+
+    def __dir__():
+        return [*__all__, *_MODULES]
+
+
+__all__ = [
+    "ARCPError",
+    "AgentInfo",
+    "AgentNotAvailable",
+    "AgentVersionNotAvailable",
+    "ArtifactNotFound",
+    "ArtifactRef",
+    "BudgetExhausted",
+    "Cancelled",
+    "Context",
+    "Credential",
+    "CredentialRequest",
+    "DuplicateKey",
+    "HeartbeatLost",
+    "InternalError",
+    "InvalidRequest",
+    "Job",
+    "JobExpired",
+    "JobInfo",
+    "JobNotFound",
+    "LeaseExpired",
+    "LeaseSubsetViolation",
+    "Limits",
+    "PermissionDenied",
+    "Policy",
+    "Principal",
+    "RequestTimeout",
+    "ResumeWindowExpired",
+    "Runtime",
+    "Session",
+    "Timeout",
+    "Unauthenticated",
+    "Unavailable",
+    "__version__",
+    "connect",
+    "events",
+    "spawn",
+]

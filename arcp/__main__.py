@@ -1,0 +1,3 @@
+from arcp.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Calling agents: one reader, one table of pending operations."""

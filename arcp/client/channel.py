@@ -1,0 +1,242 @@
+"""A session's links, one after another: the handshake, reconnecting, and closing."""
+
+import asyncio
+import inspect
+import logging
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from arcp.client import recovery
+from arcp.client.exchange import Exchange
+from arcp.clock import SystemClock
+from arcp.errors import ARCPError, InvalidRequest, RequestTimeout, Unauthenticated, Unavailable
+from arcp.transport.heartbeat import Heartbeat
+from arcp.transport.link import GOING_AWAY, NORMAL, REFUSED, TOO_BIG, Closure, Link
+from arcp.units import timestamp
+from arcp.version import __version__
+from arcp.wire import dialects, features
+from arcp.wire import messages as m
+
+logger = logging.getLogger("arcp.client")
+
+MAX_FRAME_SIZE = 128 * 1024 * 1024
+Token = str | Callable[[], str | Awaitable[str]] | None
+
+_FIRST_DELAY = 0.02
+_LONGEST_DELAY = 2.0
+_FATAL_CLOSES = (NORMAL, REFUSED, TOO_BIG, 1002, 1003, 1005, 1007)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Options:
+    dial: Callable[[], Awaitable[Link]]
+    token: Token = None
+    dialect: str = "v1"
+    reconnect: float = 30.0
+    request_timeout: float = 30.0
+    max_result_size: int = 2 * 1024**3
+
+
+class Channel:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        dialect = "v1" if options.dialect == "auto" else options.dialect
+        self.exchange = Exchange(dialects.CLIENT_SIDES[dialect](), options.request_timeout)
+        self._loop = asyncio.get_running_loop()
+        self._links: set[Link] = set()  # not yet fully closed
+        self._heartbeat: Heartbeat | None = None
+        self._reconnecting: asyncio.Task[None] | None = None
+        self._give_up_at = 0.0
+        self._delay = 0.0
+
+    async def open(self) -> None:
+        try:
+            await self._shake_hands(resume=False)
+        except BaseException:
+            self._drain(Unavailable("the handshake failed"))
+            await self._wait_closed()
+            raise
+        self.exchange.progressed = True
+        self._go_live()
+
+    async def close(self) -> None:
+        """Safe to call twice, and at once."""
+        exchange = self.exchange
+        link = exchange.link
+        if link is not None and exchange.ready:
+            if not exchange.terms.positions:  # some runtimes know only this, others only close
+                exchange.notify(m.Bye("client.close"))
+            exchange.notify(m.Close("client.close", final=exchange.terms.positions))
+            exchange.flush()
+            link.close()
+            self._drop_link()
+        self._drain(Unavailable("the session was closed"))
+        await self._wait_closed()
+
+    # The handshake
+
+    async def _shake_hands(self, *, resume: bool) -> None:
+        exchange, timeout = self.exchange, self.options.request_timeout
+        try:
+            async with asyncio.timeout(timeout):
+                hello = await self._hello(resume)
+                link = await self.options.dial()
+                self._links.add(link)
+                exchange.link = link
+                request = exchange.new_request(hello)
+                exchange.table.add(request.id, request)
+                exchange.transmit(request)
+                link.attach(_Receiver(self, link))
+                try:
+                    await exchange.table.wait(request)
+                finally:
+                    exchange.unanswered.pop(request.id, None)
+            if exchange.link is not link:
+                raise Unavailable(f"the link closed after the handshake: {link.closure}")
+        except BaseException as error:
+            if exchange.link is not None:
+                exchange.link.abort()
+                self._drop_link()
+            if isinstance(error, TimeoutError | RequestTimeout):
+                raise Unavailable(f"the runtime did not answer within {timeout:g} s") from None
+            raise
+
+    async def _hello(self, resume: bool) -> m.Hello:
+        exchange = self.exchange
+        hello = m.Hello(
+            m.Software("arcp", __version__),
+            m.Auth("bearer", await _fetch(self.options.token)),
+            m.Capabilities(["json"], list(features.ALL), max_frame_size=MAX_FRAME_SIZE),
+        )
+        if resume and exchange.terms.resume_token is not None:
+            session_id = exchange.codec.session_id
+            hello.resume = m.Resume(exchange.terms.resume_token, exchange.last_seq, session_id)
+        return hello
+
+    def _go_live(self) -> None:
+        exchange, link = self.exchange, self.exchange.link
+        assert link is not None
+        exchange.ready = True
+        if exchange.terms.heartbeat is not None:
+            self._heartbeat = Heartbeat(
+                link,
+                exchange.terms.heartbeat,
+                ping=lambda: exchange.notify(
+                    m.Ping(f"p{link.writes}", timestamp(SystemClock.now()))
+                ),
+                lost=lambda: link.abort("the runtime's heartbeat was lost"),
+            )
+
+    # Losing a link
+
+    def link_closed(self, link: Link, closure: Closure) -> None:
+        self._links.discard(link)
+        exchange = self.exchange
+        if link is not exchange.link:
+            return
+        was_ready, complaint = exchange.ready, exchange.last_complaint
+        exchange.last_complaint = None
+        self._drop_link()
+        error = Unavailable(f"{closure}: {complaint}" if complaint else str(closure))
+        if not was_ready:
+            for request in list(exchange.unanswered.values()):
+                if isinstance(request.message, m.Hello):
+                    exchange.table.settle(request.id, error)
+        elif not self.options.reconnect or closure.code in _FATAL_CLOSES:
+            self._drain(error)
+        else:
+            recovery.suspend(exchange)
+            self._reconnecting = self._loop.create_task(
+                self._reconnect(error, once=closure.code == GOING_AWAY)
+            )
+
+    async def _reconnect(self, cause: ARCPError, *, once: bool) -> None:
+        exchange = self.exchange
+        logger.info("reconnecting: %s", cause)
+        # A link that opens and drops again with nothing on it does not restart the time. One that
+        # had nothing to wait for has shown all that it could.
+        if exchange.progressed or not len(exchange.table):
+            self._give_up_at = self._loop.time() + self.options.reconnect
+            self._delay = 0.0 if exchange.progressed else max(self._delay, _FIRST_DELAY)
+        exchange.progressed = False
+        old_session = exchange.codec.session_id
+        last: ARCPError = cause
+        try:
+            async with asyncio.timeout_at(self._give_up_at):
+                while (failure := await self._try_again()) is not None:
+                    last = failure
+                    if once or not failure.retryable:
+                        break
+                else:
+                    self._go_live()
+                    recovery.restore(exchange, resumed=exchange.codec.session_id == old_session)
+                    return
+        except TimeoutError:
+            pass
+        self._reconnecting = None
+        error = Unavailable(f"{cause}; could not reconnect" + ("", f": {last}")[last is not cause])
+        error.__cause__ = last
+        self._drain(error)
+
+    async def _try_again(self) -> ARCPError | None:
+        await asyncio.sleep(self._delay * random.uniform(0.5, 1))
+        self._delay = min(max(self._delay * 2, _FIRST_DELAY), _LONGEST_DELAY)
+        try:
+            try:
+                await self._shake_hands(resume=True)
+            except ARCPError as refusal:
+                if refusal.retryable:
+                    raise
+                await self._shake_hands(resume=False)
+        except ARCPError as error:
+            return error
+        return None
+
+    def _drop_link(self) -> None:
+        self.exchange.forget_link()
+        if self._heartbeat is not None:
+            self._heartbeat.stop()
+            self._heartbeat = None
+
+    def _drain(self, error: Unavailable) -> None:
+        if self.exchange.link is not None:
+            self.exchange.link.abort()
+        self._drop_link()
+        self.exchange.table.drain(error)
+        self.exchange.unanswered.clear()
+        if self._reconnecting is not None:
+            self._reconnecting.cancel()
+
+    async def _wait_closed(self) -> None:
+        if self._reconnecting is not None:
+            await asyncio.wait([self._reconnecting])
+        for link in list(self._links):
+            await link.wait_closed()
+
+
+class _Receiver:
+    def __init__(self, channel: Channel, link: Link) -> None:
+        self._channel = channel
+        self._link = link
+
+    def frames_received(self, frames: Sequence[bytes]) -> None:
+        if self._channel.exchange.link is self._link:
+            self._channel.exchange.receive(frames)
+
+    def link_writable(self) -> None:
+        pass  # what a client sends is bounded by the calls that wait for replies
+
+    def link_closed(self, closure: Closure) -> None:
+        self._channel.link_closed(self._link, closure)
+
+
+async def _fetch(token: Token) -> str:
+    try:
+        value = token() if callable(token) else token or ""
+        value = await value if inspect.isawaitable(value) else value
+    except Exception as error:
+        raise Unauthenticated(f"the token callable failed: {error!r}", retryable=True) from error
+    if not isinstance(value, str):
+        raise InvalidRequest(f"a token is text, not {type(value).__name__}")
+    return value

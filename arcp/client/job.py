@@ -1,0 +1,119 @@
+"""The handle on a job."""
+
+import copy
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+from msgspec import Raw
+
+from arcp import pieces, typed
+from arcp.client import listing, results
+from arcp.client.channel import Channel
+from arcp.client.feed import Feed
+from arcp.errors import ARCPError, InvalidRequest
+from arcp.events import Event
+from arcp.values import Credential, JobInfo
+from arcp.wire import bodies, features
+from arcp.wire import messages as m
+
+T = TypeVar("T")
+
+
+class Job:
+    """A job that this session submitted or subscribed to. `await job` is `await job.result()`."""
+
+    def __init__(self, channel: Channel, feed: Feed) -> None:
+        assert feed.opening is not None
+        self.id: str = feed.opening.job_id
+        self.agent: str = feed.opening.agent
+        self.lease: dict[str, list[str]] = feed.opening.lease or {}
+        self.trace_id: str | None = feed.opening.trace_id
+        self._channel = channel
+        self._feed = feed
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id} of {self.agent}>"
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self.result().__await__()
+
+    @property
+    def credentials(self) -> list[Credential]:
+        """The job's credentials, with rotations applied. Empty for an observer, and at the end."""
+        return list(self._feed.credentials)
+
+    @overload
+    async def result(self, type: None = None) -> Any: ...
+    @overload
+    async def result(self, type: type[T]) -> T: ...
+    async def result(self, type: Any = None) -> Any:
+        """Wait for the job to end; raise its `ARCPError` unless it succeeded.
+
+        Many tasks may wait, and cancelling a wait leaves the job running. A handle keeps its
+        result: the job's `ttl` only limits who may ask for it later.
+        """
+        return await results.value(self._feed, self.id, type, self._channel.options.max_result_size)
+
+    def events(self) -> AsyncIterator[Event]:
+        """The job's events from the first, until it ends, however it ends.
+
+        Raises `Unavailable` if the session ends first. A cancelled read loses no event.
+        """
+        return _Events(self._feed)
+
+    def stream(self) -> AsyncGenerator[bytes, None]:
+        """The result's bytes as they come, in constant memory. Raises if the job fails.
+
+        An inline result comes as one piece: text as it is, any other value as JSON.
+        """
+        return results.stream(self._feed, self.id)
+
+    async def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write `stream()` to `path`, which is left as it was unless the job succeeds."""
+        return await pieces.save(self.stream(), path)
+
+    async def info(self) -> JobInfo:
+        """The job's state now. Raises `JobExpired` once its `ttl` has passed since its finish."""
+        return await listing.describe(self._channel.exchange, self.id)
+
+    async def cancel(self, reason: str = "cancelled by the caller") -> None:
+        """End the job as cancelled. Raises `InvalidRequest` if it has ended in another way."""
+        try:
+            await self._channel.exchange.call(m.Cancel(reason), self.id)
+        except InvalidRequest as error:
+            if error.details.get("status") != "cancelled":
+                raise
+
+    async def answer(self, request_id: str, value: Any) -> None:
+        """Answer an `events.InputRequired`. A value of the wrong type leaves the question open."""
+        self._channel.exchange.require(features.INPUT, "answers to questions")
+        answer = m.Answer(request_id, Raw(typed.encode(value, "the answer")))
+        await self._channel.exchange.call(answer, self.id)
+
+
+class _Events:
+    # Not a generator, which a cancelled read would finish for good.
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._index = 0
+        self._batch: Iterator[m.JobEvent] = iter(())
+
+    def __aiter__(self) -> "_Events":
+        return self
+
+    async def __anext__(self) -> Event:
+        feed = self._feed
+        while (message := next(self._batch, None)) is None:
+            if batch := feed.read(self._index):
+                self._index += len(batch)
+                self._batch = iter(batch)
+            elif feed.outcome is None:
+                await feed.change()
+            elif isinstance(feed.outcome, ARCPError):
+                raise copy.copy(feed.outcome)
+            else:
+                raise StopAsyncIteration
+        return bodies.to_event(message)

@@ -1,0 +1,77 @@
+"""Listing jobs, and describing one."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from datetime import datetime
+from decimal import Decimal, InvalidOperation
+from typing import Any, cast
+
+from arcp.client.exchange import Exchange
+from arcp.errors import InternalError, InvalidRequest, JobNotFound
+from arcp.units import parse_time
+from arcp.values import JobInfo, Status
+from arcp.wire import failures, features
+from arcp.wire import messages as m
+
+_PAGE = 200
+
+
+async def jobs(exchange: Exchange, filter: m.JobFilter) -> AsyncGenerator[JobInfo, None]:
+    exchange.require(features.LIST_JOBS, "listing jobs")
+    cursor = None
+    while True:
+        page: m.Jobs = await exchange.call(m.ListJobs(filter, _PAGE, cursor))
+        for summary in page.jobs or ():
+            yield _info(summary)
+        if not page.next_cursor:
+            return
+        if page.next_cursor == cursor:
+            raise InternalError("the runtime's listing does not advance", retryable=False)
+        cursor = page.next_cursor
+
+
+async def describe(exchange: Exchange, job_id: str) -> JobInfo:
+    direct = features.DETAILS in exchange.terms.features
+    try:
+        async with aclosing(jobs(exchange, m.JobFilter(job_id=job_id if direct else None))) as all:
+            async for info in all:
+                if info.id == job_id:
+                    return info
+        raise JobNotFound(f"the runtime does not list job {job_id}")
+    except JobNotFound as error:
+        error.job_id = job_id
+        raise
+
+
+def _info(job: m.JobSummary) -> JobInfo:
+    return JobInfo(
+        id=job.job_id,
+        agent=job.agent,
+        status=cast(Status, job.status),
+        created_at=_time(job.created_at or job.submitted_at),
+        started_at=_time(job.started_at),
+        finished_at=_time(job.finished_at),
+        error=failures.to_error(job.error, job.job_id) if job.error else None,
+        lease=job.lease or {},
+        expires_at=_time(job.lease_constraints and job.lease_constraints.expires_at),
+        budget=_budget(job.budget or {}),
+        principal=job.principal,
+        parent_id=job.parent_job_id,
+        trace_id=job.trace_id,
+        attempt=job.attempt,
+    )
+
+
+def _time(text: Any) -> datetime | None:
+    try:
+        return parse_time(text, "a time") if text else None
+    except InvalidRequest:
+        return None
+
+
+def _budget(counters: dict[str, Any]) -> dict[str, Decimal]:
+    budget = {}
+    for name, amount in counters.items():
+        with suppress(InvalidOperation):
+            budget[name] = Decimal(str(amount).rpartition(":")[2])  # 5.0, or "USD:5.00"
+    return budget

@@ -1,0 +1,123 @@
+"""A job's result from its feed: inline, or assembled from chunks and checked for wholeness."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+import msgspec
+
+from arcp import events, typed
+from arcp.client.feed import Feed
+from arcp.errors import ARCPError, InternalError
+from arcp.wire import bodies
+from arcp.wire.messages import NULL, JobEnd
+
+_JSON = "application/json"
+
+
+class _Assembly:
+    """Follows one streamed result (§8.4)."""
+
+    def __init__(self, feed: Feed, job_id: str) -> None:
+        self.all_text = True
+        self.count = 0
+        self._feed = feed
+        self._job_id = job_id
+        self._size = 0
+        self._result_id: str | None = None
+        self._complete = False
+
+    async def pieces(self) -> AsyncGenerator[bytes, None]:
+        index = 0
+        while (batch := self._feed.read(index)) or self._feed.outcome is None:
+            if not batch:
+                await self._feed.change()
+            index += len(batch)
+            for message in batch:
+                if message.kind == "result_chunk" and (data := self._take(bodies.to_event(message))):
+                    yield data
+        self._check(self._feed.success(self._job_id))
+
+    def _take(self, chunk: events.Event) -> bytes:
+        if not isinstance(chunk, events.ResultChunk):
+            raise self._broken(f"chunk {self.count} cannot be decoded")
+        if self._complete or self._result_id not in (None, chunk.result_id):
+            raise self._broken("chunks of a second result arrived")
+        if chunk.chunk_seq != self.count:
+            raise self._broken(f"chunk {self.count} is missing")
+        self._result_id, self._complete = chunk.result_id, not chunk.more
+        self.count += 1
+        self._size += len(chunk.data)
+        self.all_text = self.all_text and chunk.encoding == "utf8"
+        return chunk.data
+
+    def _check(self, end: JobEnd) -> None:
+        if self.count == 0 and end.result_id is None:
+            return
+        if not self._complete:
+            raise self._broken("its last chunk is missing")
+        if end.result_id != self._result_id:
+            raise self._broken("the job's end does not name it")
+        if end.result_size not in (None, self._size):
+            raise self._broken(f"{self._size} bytes came of {end.result_size}")
+
+    def _broken(self, problem: str) -> InternalError:
+        return InternalError(f"the streamed result is broken: {problem}", job_id=self._job_id)
+
+
+async def stream(feed: Feed, job_id: str) -> AsyncGenerator[bytes, None]:
+    assembly = _Assembly(feed, job_id)
+    pieces = assembly.pieces()
+    try:
+        async for piece in pieces:
+            yield piece
+    finally:
+        await pieces.aclose()
+    if assembly.count == 0:
+        inline = _inline(feed.success(job_id))
+        is_text = memoryview(inline)[:1] == b'"'
+        yield typed.decode(inline, str, "the result").encode() if is_text else bytes(inline)
+
+
+async def value(feed: Feed, job_id: str, kind: Any, max_size: int) -> Any:
+    while feed.outcome is None:
+        await feed.change()
+    end = feed.success(job_id)
+    try:
+        if end.result_id is None and feed.spool is None:
+            return typed.decode(_inline(end), Any if kind is None else kind, "the result")
+        return await _assemble(feed, job_id, end, kind, max_size)
+    except ARCPError as error:
+        error.job_id = job_id
+        raise
+
+
+async def _assemble(feed: Feed, job_id: str, end: JobEnd, kind: Any, max_size: int) -> Any:
+    assembly, data = _Assembly(feed, job_id), bytearray()
+    pieces = assembly.pieces()
+    try:
+        async for piece in pieces:
+            data += piece
+            if max(len(data), end.result_size or 0) > max_size:
+                raise InternalError(
+                    f"the result exceeds max_result_size ({max_size} bytes); "
+                    "use job.stream() or job.save()",
+                    retryable=False,
+                )
+    finally:
+        await pieces.aclose()
+    if assembly.count == 0 or end.content_type == _JSON:
+        json = msgspec.Raw(data) if assembly.count else _inline(end)
+        return typed.decode(json, Any if kind is None else kind, "the result")
+    text = end.content_type.startswith("text/") if end.content_type else assembly.all_text
+    if kind is bytes or (kind is None and not text):
+        return bytes(data)
+    if kind not in (None, str):
+        return typed.decode(msgspec.Raw(data), kind, "the result")
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise InternalError(f"the result is not text: {error}", retryable=False) from None
+
+
+def _inline(end: JobEnd) -> msgspec.Raw:
+    return end.result or end.output or NULL

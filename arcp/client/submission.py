@@ -1,0 +1,92 @@
+"""A caller's options as a `job.submit`, within what the runtime supports."""
+
+import math
+import re
+import sys
+from datetime import datetime
+from typing import Any, TypedDict
+
+from msgspec import Raw
+
+from arcp import lease as leases
+from arcp import typed
+from arcp.client.exchange import Exchange
+from arcp.client.pending import Request
+from arcp.clock import SystemClock
+from arcp.errors import InvalidRequest
+from arcp.ids import new_id
+from arcp.units import Duration, seconds, timestamp, utc_text
+from arcp.wire import features
+from arcp.wire import messages as m
+
+_TRACE = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:-([0-9a-f]{16})-[0-9a-f]{2})?")
+
+
+class SubmitOptions(TypedDict, total=False):
+    lease: leases.LeaseLike | None
+    budget: leases.BudgetLike | None
+    expires_in: Duration | None
+    expires_at: datetime | str | None
+    max_runtime: Duration | None
+    idempotency_key: str | None
+    ttl: Duration | None
+    trace_id: str | None
+
+
+def build(exchange: Exchange, agent: str, input: Any, options: SubmitOptions) -> Request:
+    submit = m.Submit(agent, Raw(typed.encode(input, "the input")))
+    request = exchange.new_request(submit)
+    if options:
+        _apply(exchange, submit, options)
+    if submit.idempotency_key is None:
+        submit.idempotency_key = new_id("key")
+    if trace := options.get("trace_id") or _current_trace():
+        found = _TRACE.fullmatch(str(trace).lower())
+        if found is None:
+            raise InvalidRequest(f"trace_id must be 32 hex digits or a traceparent, not {trace!r}")
+        request.trace_id = found[1]
+        if features.DETAILS in exchange.terms.features:
+            submit.parent_span_id = found[2]
+    return request
+
+
+def _apply(exchange: Exchange, submit: m.Submit, options: SubmitOptions) -> None:
+    if unknown := options.keys() - SubmitOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    exact = features.DETAILS in exchange.terms.features
+    lease = submit.lease_request = leases.request(options.get("lease"), options.get("budget"))
+    for namespace in (features.BUDGET, features.MODEL_USE):
+        if namespace in lease:
+            exchange.require(namespace, f"leases with {namespace}")
+    expires_in, expires_at = options.get("expires_in"), options.get("expires_at")
+    if expires_in is not None or expires_at is not None:
+        exchange.require(features.LEASE_EXPIRES_AT, "leases that expire")
+        submit.lease_constraints = _expiry(expires_in, expires_at, relative=exact)
+    if (max_runtime := options.get("max_runtime")) is not None:
+        limit = seconds(max_runtime, "max_runtime")
+        submit.max_runtime_sec = limit if exact and limit % 1 else math.ceil(limit)
+    if (ttl := options.get("ttl")) is not None:
+        exchange.require(features.TTL, "a ttl for each job")
+        submit.ttl_sec = seconds(ttl, "ttl", zero=True)
+    submit.idempotency_key = options.get("idempotency_key")
+
+
+def _expiry(
+    expires_in: Duration | None, expires_at: datetime | str | None, *, relative: bool
+) -> m.Constraints:
+    if expires_in is None:
+        assert expires_at is not None
+        return m.Constraints(utc_text(expires_at, "expires_at"))
+    if expires_at is not None:
+        raise InvalidRequest("give expires_in or expires_at, not both")
+    duration = seconds(expires_in, "expires_in")
+    if relative:  # counted on the runtime's clock, and the same in a repeat of the request
+        return m.Constraints(expires_in=duration)
+    return m.Constraints(timestamp(SystemClock.now() + duration))
+
+
+def _current_trace() -> str | None:
+    """The caller's OpenTelemetry span as a traceparent, if the program uses that library."""
+    trace = sys.modules.get("opentelemetry.trace")
+    span = trace.get_current_span().get_span_context() if trace else None
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-01" if span and span.is_valid else None

@@ -1,0 +1,139 @@
+"""What a job reports while it runs (§8.2). Each event has `kind` and its time, `ts`."""
+
+from datetime import datetime
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+__all__ = [
+    "ArtifactRef",
+    "Delegate",
+    "Event",
+    "InputRequired",
+    "Log",
+    "Metric",
+    "Progress",
+    "ResultChunk",
+    "Status",
+    "Thought",
+    "ToolCall",
+    "ToolResult",
+    "Unknown",
+]
+
+
+class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    ts: datetime | None = None
+
+
+class Log(_Event, frozen=True):
+    kind: ClassVar[str] = "log"
+    level: str
+    message: str
+
+
+class Thought(_Event, frozen=True):
+    kind: ClassVar[str] = "thought"
+    text: str
+
+
+class ToolCall(_Event, frozen=True):
+    kind: ClassVar[str] = "tool_call"
+    tool: str
+    call_id: str
+    args: Any = None
+
+
+class ToolResult(_Event, frozen=True):
+    """How a `ToolCall` ended; `error` has `code`, `message` and `retryable`."""
+
+    kind: ClassVar[str] = "tool_result"
+    call_id: str
+    result: Any = None
+    error: Any = None
+
+
+class Status(_Event, frozen=True):
+    kind: ClassVar[str] = "status"
+    phase: str
+    message: str | None = None
+
+
+class Metric(_Event, frozen=True):
+    kind: ClassVar[str] = "metric"
+    name: str
+    value: int | float
+    unit: str | None = None
+    dimensions: dict[str, Any] | None = None
+
+
+class ArtifactRef(_Event, frozen=True):
+    """The job stored an artifact. Pass this event to `fetch_artifact`."""
+
+    kind: ClassVar[str] = "artifact_ref"
+    uri: str
+    content_type: str
+    byte_size: int | None = None
+    sha256: str | None = None
+
+
+class Delegate(_Event, frozen=True):
+    """The job started a child; watch it with `session.subscribe(child_job_id)`."""
+
+    kind: ClassVar[str] = "delegate"
+    agent: str
+    delegate_id: str | None = None
+    child_job_id: str | None = None
+    input: Any = None
+    lease_request: dict[str, list[str]] | None = None
+
+
+class Progress(_Event, frozen=True):
+    kind: ClassVar[str] = "progress"
+    current: int | float
+    total: int | float | None = None
+    units: str | None = None
+    message: str | None = None
+
+
+class ResultChunk(_Event, frozen=True):
+    """A piece of a streamed result. `data` is decoded; `encoding` says how it travelled."""
+
+    kind: ClassVar[str] = "result_chunk"
+    result_id: str
+    chunk_seq: int
+    data: bytes
+    encoding: str
+    more: bool
+
+
+class InputRequired(_Event, frozen=True):
+    """The job waits for `job.answer(request_id, value)`; `schema` describes the value."""
+
+    kind: ClassVar[str] = "input_required"
+    request_id: str
+    prompt: str
+    schema: dict[str, Any] | None = None
+
+
+class Unknown(_Event, frozen=True):
+    """An event of a kind that this version does not know, or whose body does not fit its kind."""
+
+    kind: str
+    body: Any
+
+
+Event = (
+    Log
+    | Thought
+    | ToolCall
+    | ToolResult
+    | Status
+    | Metric
+    | ArtifactRef
+    | Delegate
+    | Progress
+    | ResultChunk
+    | InputRequired
+    | Unknown
+)

@@ -1,0 +1,134 @@
+"""Leases and budgets (§9): what they allow, and when one lies within another."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Context, Decimal, InvalidOperation
+from typing import Any
+
+from arcp import globs
+from arcp.errors import InvalidRequest, LeaseSubsetViolation
+
+Lease = dict[str, list[str]]
+LeaseLike = Mapping[str, str | Sequence[str]]
+Budget = dict[str, Decimal]
+BudgetLike = str | Sequence[str] | Mapping[str, Decimal | float | str]
+
+BUDGET = "cost.budget"
+NAMESPACES = (
+    "fs.read",
+    "fs.write",
+    "net.fetch",
+    "tool.call",
+    "agent.delegate",
+    "model.use",
+    BUDGET,
+)
+MAX_PATTERN_LENGTH = 4096
+MAX_PATTERNS = 1000
+
+# Wide enough that no sum of accepted amounts is ever rounded.
+EXACT = Context(prec=1000)
+
+_AMOUNT = re.compile(r"([A-Za-z][A-Za-z0-9_.-]{0,31}):([0-9]{1,40}(?:\.[0-9]{1,400})?)")
+
+
+def check(lease: LeaseLike) -> Lease:
+    """A checked copy of `lease`; raises `InvalidRequest` naming what is wrong."""
+    if not isinstance(lease, Mapping):
+        raise InvalidRequest('a lease maps namespaces to patterns, as {"fs.read": ["/data/**"]}')
+    checked: Lease = {}
+    for namespace, patterns in lease.items():
+        if namespace not in NAMESPACES and not str(namespace).startswith("x-"):
+            raise InvalidRequest(
+                f"unknown lease namespace {namespace!r}; use one of {', '.join(NAMESPACES)}, "
+                "or a vendor one that starts with x-vendor."
+            )
+        listed = list(patterns) if isinstance(patterns, list | tuple | set) else [patterns]
+        if len(listed) > MAX_PATTERNS:
+            raise InvalidRequest(f"lease {namespace} has over {MAX_PATTERNS} patterns")
+        checked[namespace] = [_check_pattern(namespace, pattern) for pattern in listed]
+    if BUDGET in checked and not parse_budget(checked[BUDGET]):
+        raise InvalidRequest("cost.budget is empty; give an amount like USD:5.00, or leave it out")
+    return checked
+
+
+def _check_pattern(namespace: str, pattern: object) -> str:
+    if isinstance(pattern, str) and 0 < len(pattern) <= MAX_PATTERN_LENGTH and "\0" not in pattern:
+        return pattern
+    raise InvalidRequest(
+        f"lease {namespace}: a pattern is text of 1 to {MAX_PATTERN_LENGTH} characters, "
+        f"not {repr(pattern)[:80]}"
+    )
+
+
+def request(lease: LeaseLike | None, budget: BudgetLike | None) -> Lease:
+    """The lease that a caller asks for with `lease=` and `budget=`."""
+    asked = check(lease) if lease else {}
+    if budget is not None:
+        if BUDGET in asked:
+            raise InvalidRequest("give the budget once: as budget= or in the lease's cost.budget")
+        asked |= check({BUDGET: amounts(budget)})
+    return asked
+
+
+def allows(lease: Lease, namespace: str, target: str) -> bool:
+    return namespace != BUDGET and any(globs.matches(p, target) for p in lease.get(namespace, ()))
+
+
+def require_subset(child: Lease, parent: Lease) -> None:
+    """Raise unless each of the child's patterns is within one of the parent's. Budgets apart."""
+    for namespace, patterns in child.items():
+        for pattern in patterns if namespace != BUDGET else ():
+            if not any(globs.covers(outer, pattern) for outer in parent.get(namespace, ())):
+                raise LeaseSubsetViolation(
+                    f"the parent's lease does not cover {namespace} {pattern!r}",
+                    details={"namespace": namespace, "pattern": pattern},
+                )
+
+
+def overlap(asked: Iterable[str], allowed: Sequence[str]) -> list[str]:
+    """Patterns provably within both lists. Two that merely cross give nothing."""
+    kept: list[str] = []
+    for pattern in asked:
+        if any(globs.covers(limit, pattern) for limit in allowed):
+            kept.append(pattern)
+        else:
+            kept.extend(limit for limit in allowed if globs.covers(pattern, limit))
+    return list(dict.fromkeys(kept))
+
+
+def currency(name: str) -> str:
+    """Three letters are an ISO 4217 code in any case; other units are taken as written."""
+    return name.upper() if len(name) == 3 else name
+
+
+def amounts(budget: BudgetLike) -> list[str]:
+    """`budget` as the wire's amount strings."""
+    if isinstance(budget, Mapping):
+        return [f"{name}:{cost(value):f}" for name, value in budget.items()]
+    return list(budget) if isinstance(budget, list | tuple) else [str(budget)]
+
+
+def parse_budget(entries: Iterable[str]) -> Budget:
+    """Amounts by currency (§9.6). Entries of one currency add up."""
+    budget: Budget = {}
+    for entry in entries:
+        found = _AMOUNT.fullmatch(entry)
+        if found is None:
+            raise InvalidRequest(f"a budget is CURRENCY:AMOUNT, like USD:5.00, not {entry[:80]!r}")
+        name = currency(found[1])
+        budget[name] = EXACT.add(budget.get(name, Decimal(0)), Decimal(found[2]))
+    return budget
+
+
+def cost(amount: Any) -> Decimal:
+    """`amount` as an exact decimal; a float counts as it prints, so 0.1 is one tenth."""
+    try:
+        exact = Decimal(str(amount))
+    except InvalidOperation:
+        raise InvalidRequest(f"a cost must be a number, not {amount!r}") from None
+    if not exact.is_finite() or exact < 0:
+        raise InvalidRequest(f"a cost must be finite and not negative: {amount}")
+    if exact.adjusted() >= 40 or int(exact.as_tuple().exponent) < -400:
+        raise InvalidRequest(f"a cost of {amount} is out of range")
+    return exact.copy_abs()

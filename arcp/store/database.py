@@ -1,0 +1,50 @@
+"""What a driver provides.
+
+Statements are written once, with `?` for parameters and three words that differ by engine:
+`{in}` tests against a list parameter, `{skip_locked}` and `{for_share}` lock selected rows.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+from arcp.errors import InternalError
+
+Row = Sequence[Any]
+
+
+class StoreError(InternalError):
+    """The store cannot be opened, read or written."""
+
+
+class Sql(Protocol):
+    """Every method raises `StoreError`, never a driver's own exception."""
+
+    async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]: ...
+
+    async def many(self, statement: str, parameters: Sequence[Row], /) -> None: ...
+
+
+class Database(Sql, Protocol):
+    """Outside a transaction, `rows` only reads, and sees only what is committed."""
+
+    durable: bool  # it outlives the process
+    shared: bool  # other nodes use it at the same time
+
+    def transaction(self) -> AbstractAsyncContextManager[Sql]: ...
+
+    async def close(self) -> None: ...
+
+
+class SharedDatabase(Database, Protocol):
+    name: str  # marks this node's transactions, for `evict`
+
+    async def time(self) -> float: ...
+
+    def listen(self, on_hint: Callable[[str], None]) -> None:
+        """Pass on other nodes' hints. They can be lost, so polling must stand behind them."""
+
+    def hint(self, text: str) -> None: ...
+
+    async def evict(self, name: str) -> None:
+        """End the transactions of a dead node, which would hold their locks while it is paused."""

@@ -1,0 +1,232 @@
+"""Reading jobs and their logs, and taking unowned ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from arcp.store import rows
+from arcp.store.database import Database, Row, StoreError
+from arcp.store.nodes import require_member
+from arcp.store.rows import JobRow, Signal, Tombstone
+from arcp.values import LIVE
+
+_PAGE_SIZE = 128 * 1024
+_PAGE_SEGMENTS = 256
+
+_COLUMNS = (
+    "id, principal, agent, idempotency_key, fingerprint, session_id, created_at, spec, status, "
+    "node, due_at, state, finished_at, retain_until, "
+    "(SELECT coalesce(max(last), 0) FROM arcp_log WHERE job_id = arcp_jobs.id)"
+)
+_TOMBSTONE_COLUMNS = "job_id, principal, idempotency_key, fingerprint, finished_at, expired_at"
+_UNOWNED = "node IS NULL AND finished_at IS NULL"
+
+
+def _job(row: Row) -> JobRow:
+    fields = list(row)
+    fields[7], fields[11] = rows.decode_spec(row[7]), rows.decode_state(row[11])
+    return JobRow(*fields)
+
+
+class Listing(Struct, kw_only=True):
+    """One page of one principal's unexpired jobs, newest first."""
+
+    now: float
+    limit: int
+    statuses: list[str] | None = None
+    agent: str | None = None
+    created_after: float | None = None
+    before: tuple[float, str] | None = None
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def get(self, id: str) -> JobRow | Tombstone | None:
+        if found := await self._database.rows(f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id = ?", id):
+            return _job(found[0])
+        found = await self._database.rows(
+            f"SELECT {_TOMBSTONE_COLUMNS} FROM arcp_tombstones WHERE job_id = ?", id
+        )
+        return Tombstone(*found[0]) if found else None
+
+    async def by_keys(self, principal: str, keys: list[str]) -> dict[str, str]:
+        """The ids of the jobs, stored or swept, that have these idempotency keys."""
+        # One statement, so that a job being swept is seen in one table or the other.
+        found = await self._database.rows(
+            "SELECT idempotency_key, id FROM arcp_jobs "
+            "WHERE principal = ? AND idempotency_key {in} "
+            "UNION ALL SELECT idempotency_key, job_id FROM arcp_tombstones "
+            "WHERE principal = ? AND idempotency_key {in}",
+            *(principal, keys, principal, keys),
+        )
+        return {key: id for key, id in found}
+
+    async def page(self, principal: str, query: Listing) -> list[JobRow]:
+        tests = ["principal = ?", "(retain_until IS NULL OR retain_until > ?)"]
+        values: list[Any] = [principal, query.now]
+        if query.statuses is not None:
+            tests.append("status {in}")
+            values.append(query.statuses)
+            if set(query.statuses).issubset(LIVE):
+                tests.append("finished_at IS NULL")  # selects the index of live jobs
+        if query.agent is not None:
+            tests.append("(agent = ? OR substr(agent, 1, ?) = ?)")
+            values += query.agent, len(query.agent) + 1, query.agent + "@"
+        if query.created_after is not None:
+            tests.append("created_at > ?")
+            values.append(query.created_after)
+        if query.before is not None:
+            tests.append("created_at <= ? AND (created_at < ? OR id < ?)")
+            values += query.before[0], *query.before
+        found = await self._database.rows(
+            f"SELECT {_COLUMNS} FROM arcp_jobs WHERE {' AND '.join(tests)} "
+            "ORDER BY created_at DESC, id DESC LIMIT ?",
+            *(*values, query.limit),
+        )
+        return [_job(row) for row in found]
+
+    async def principals(self) -> list[str]:
+        # Hops from one name to the next along the index; DISTINCT would read every job.
+        found = await self._database.rows(
+            "WITH RECURSIVE names (name) AS (SELECT min(principal) FROM arcp_jobs UNION ALL "
+            "SELECT (SELECT min(principal) FROM arcp_jobs WHERE principal > name) FROM names "
+            "WHERE name IS NOT NULL) SELECT name FROM names WHERE name IS NOT NULL"
+        )
+        return [row[0] for row in found]
+
+    async def usage(self, principal: str) -> tuple[int, int]:
+        """The principal's stored bytes and queued jobs."""
+        ((stored, queued),) = await self._database.rows(
+            "SELECT (SELECT coalesce(sum(bytes), 0) FROM arcp_usage WHERE principal = ?), "
+            "(SELECT count(*) FROM arcp_jobs "
+            "WHERE principal = ? AND finished_at IS NULL AND status = 'pending')",
+            *(principal, principal),
+        )
+        return int(stored), queued
+
+    # The log
+
+    async def read(self, id: str, after: int) -> list[bytes]:
+        """A page of the records after position `after`; empty at the end of the log."""
+        # Sizes first, so that the page is bounded in bytes however the records were grouped.
+        sizes = await self._database.rows(
+            "SELECT last, length(data) FROM arcp_log WHERE job_id = ? AND last > ? "
+            "ORDER BY last LIMIT ?",
+            *(id, after, _PAGE_SEGMENTS),
+        )
+        end, total = after, 0
+        for last, size in sizes:
+            end, total = last, total + size
+            if total >= _PAGE_SIZE:
+                break
+        segments = await self._database.rows(
+            "SELECT data FROM arcp_log WHERE job_id = ? AND last > ? AND last <= ? ORDER BY last",
+            *(id, after, end),
+        )
+        records: list[bytes] = b"\n".join([row[0] for row in segments]).split(b"\n")
+        if not segments:
+            return []
+        if len(records) < end - after:
+            raise StoreError(f"the log of {id} has a hole after position {after}")
+        return records[after - end :]
+
+    async def log_lengths(self, ids: list[str]) -> dict[str, int]:
+        """For those of `ids` that are stored."""
+        found = await self._database.rows(
+            "SELECT id, (SELECT coalesce(max(last), 0) FROM arcp_log WHERE job_id = arcp_jobs.id) "
+            "FROM arcp_jobs WHERE id {in}",
+            ids,
+        )
+        return {id: length for id, length in found}
+
+    async def last_seqs(self, jobs: Sequence[JobRow]) -> list[int]:
+        """The `event_seq` that each job's latest record has, or will have, for its submitter."""
+        found = await self._database.rows(
+            "SELECT id, (SELECT seq - pos FROM arcp_marks WHERE job_id = arcp_jobs.id "
+            "ORDER BY pos DESC LIMIT 1) FROM arcp_jobs WHERE id {in}",
+            [job.id for job in jobs],
+        )
+        offsets = {id: offset for id, offset in found if offset}
+        return [job.log_length and job.log_length + offsets.get(job.id, 0) for job in jobs]
+
+    async def position_of(self, id: str, seq: int) -> int:
+        """How many of the job's records its submitter numbered at or below `seq`."""
+        marks = "SELECT pos, seq FROM arcp_marks WHERE job_id = ? AND seq"
+        below = await self._database.rows(f"{marks} <= ? ORDER BY pos DESC LIMIT 1", id, seq)
+        above = await self._database.rows(f"{marks} > ? ORDER BY pos LIMIT 1", id, seq)
+        position: int = below[0][0] + seq - below[0][1] if below else seq
+        return min(position, above[0][0] - 1) if above else position
+
+    async def memos(self, ids: list[str]) -> dict[str, dict[str, bytes]]:
+        memos: dict[str, dict[str, bytes]] = {id: {} for id in ids}
+        for id, name, data in await self._database.rows(
+            "SELECT job_id, name, data FROM arcp_memos WHERE job_id {in}", ids
+        ):
+            memos[id][name] = data
+        return memos
+
+    async def memo(self, id: str, name: str) -> bytes | None:
+        found = await self._database.rows(
+            "SELECT data FROM arcp_memos WHERE job_id = ? AND name = ?", id, name
+        )
+        return found[0][0] if found else None
+
+    # Ownership
+
+    async def claim_queued(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
+        return await self._claim(
+            node, "status = 'pending' AND agent {in} ORDER BY created_at LIMIT ?", agents, limit
+        )
+
+    async def claim_due(self, node: str, now: float, limit: int) -> list[JobRow]:
+        """Take jobs whose owner died, or whose deadline passed in the queue."""
+        return await self._claim(node, "due_at <= ? ORDER BY due_at LIMIT ?", now, limit)
+
+    async def claim(self, node: str, ids: list[str]) -> list[JobRow]:
+        return await self._claim(node, "id {in}", ids)
+
+    async def _claim(self, node: str, which: str, *values: Any) -> list[JobRow]:
+        candidates = f"SELECT id FROM arcp_jobs WHERE {_UNOWNED} AND {which}"
+        if not await self._database.rows(candidates, *values):  # usually so: spare the write
+            return []
+        async with self._database.transaction() as sql:
+            await require_member(sql, node)
+            ids = [row[0] for row in await sql.rows(candidates + " {skip_locked}", *values)]
+            await sql.rows("UPDATE arcp_jobs SET node = ?, due_at = NULL WHERE id {in}", node, ids)
+            found = await sql.rows(
+                f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id {{in}} ORDER BY created_at", ids
+            )
+        return [_job(row) for row in found]
+
+    async def owned_by(self, node: str) -> list[JobRow]:
+        found = await self._database.rows(
+            f"SELECT {_COLUMNS} FROM arcp_jobs WHERE finished_at IS NULL AND node = ?", node
+        )
+        return [_job(row) for row in found]
+
+    # Signals
+
+    async def open_signals(self, node: str) -> list[tuple[str, str, Signal, str | None, bool]]:
+        """Unanswered signals for the node's jobs and for unowned ones.
+
+        Each is its job's id, its own id, itself, the job's owner and whether the job has ended.
+        """
+        found = await self._database.rows(
+            "SELECT s.job_id, s.id, s.body, j.node, j.finished_at FROM arcp_signals s "
+            "CROSS JOIN arcp_jobs j WHERE s.reply IS NULL AND j.id = s.job_id "
+            "AND (j.node = ? OR j.node IS NULL) ORDER BY s.id",
+            node,
+        )
+        return [
+            (job_id, id, rows.decode_signal(body), owner, finished_at is not None)
+            for job_id, id, body, owner, finished_at in found
+        ]
+
+    async def signal_reply(self, job_id: str, id: str) -> bytes | None:
+        found = await self._database.rows(
+            "SELECT reply FROM arcp_signals WHERE job_id = ? AND id = ?", job_id, id
+        )
+        return found[0][0] if found else None

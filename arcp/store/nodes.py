@@ -1,0 +1,57 @@
+"""Which nodes live, and what happens to the work of one that does not."""
+
+from collections.abc import Sequence
+
+from arcp.store.database import Database, Row, Sql, StoreError
+
+
+class Replaced(StoreError):
+    """This node was declared dead, and others have its work."""
+
+    def __init__(self) -> None:
+        super().__init__("this node was away too long and has been replaced")
+
+
+async def require_member(sql: Sql, node: str) -> None:
+    """Keep the node from being declared dead until `sql` ends, or raise if it has been."""
+    if not await sql.rows("SELECT id FROM arcp_nodes WHERE id = ? {for_share}", node):
+        raise Replaced
+
+
+class Nodes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def join(self, node: str, now: float, report: bytes) -> None:
+        async with self._database.transaction() as sql:
+            await sql.rows("INSERT INTO arcp_nodes VALUES (?, ?, 0, ?)", node, now, report)
+
+    async def beat(self, node: str, now: float, report: bytes) -> None:
+        async with self._database.transaction() as sql:
+            if not await sql.rows(
+                "UPDATE arcp_nodes SET seen_at = ?, report = ? WHERE id = ? RETURNING id",
+                *(now, report, node),
+            ):
+                raise Replaced
+
+    async def all(self) -> Sequence[Row]:
+        """Each node's id, when it was last seen, and its report."""
+        return await self._database.rows("SELECT id, seen_at, report FROM arcp_nodes ORDER BY id")
+
+    async def remove(self, node: str, *, seen_by: float, sessions_until: float) -> bool:
+        """Free the node's jobs and sessions, unless it was seen after `seen_by`."""
+        async with self._database.transaction() as sql:
+            if not await sql.rows(
+                "DELETE FROM arcp_nodes WHERE id = ? AND seen_at <= ? RETURNING id", node, seen_by
+            ):
+                return False
+            await sql.rows(
+                "UPDATE arcp_jobs SET node = NULL, due_at = 0 "
+                "WHERE finished_at IS NULL AND node = ?",
+                node,
+            )
+            await sql.rows(
+                "UPDATE arcp_sessions SET node = NULL, expires_at = ? WHERE node = ?",
+                *(sessions_until, node),
+            )
+            return True

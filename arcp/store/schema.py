@@ -1,0 +1,142 @@
+"""The tables, as a list of migrations. A store's version is how many it has had.
+
+Never edit a released migration: append one, and keep a store of each version in the tests.
+"""
+
+from arcp.ids import new_id
+from arcp.store.database import Sql, StoreError
+
+MIGRATIONS = [
+    """
+    CREATE TABLE arcp_meta (name {text} PRIMARY KEY, value {text} NOT NULL);
+
+    -- `node` is the owner, the only one that may append to the log. `due_at` is when some node
+    -- must look at an unowned job. Only a finish sets `retain_until` and `sweep_at`.
+    CREATE TABLE arcp_jobs (
+        id {text} PRIMARY KEY, principal {text} NOT NULL, agent {text} NOT NULL,
+        idempotency_key {text}, fingerprint {bytes}, session_id {text},
+        created_at {time} NOT NULL, spec {bytes} NOT NULL,
+        status {text} NOT NULL, node {text}, due_at {time}, state {bytes} NOT NULL,
+        finished_at {time}, retain_until {time}, sweep_at {time}
+    );
+    CREATE INDEX arcp_jobs_listed ON arcp_jobs (principal, created_at);
+    CREATE UNIQUE INDEX arcp_jobs_key ON arcp_jobs (principal, idempotency_key)
+        WHERE idempotency_key IS NOT NULL;
+    CREATE INDEX arcp_jobs_live ON arcp_jobs (principal, created_at) WHERE finished_at IS NULL;
+    CREATE INDEX arcp_jobs_queue ON arcp_jobs (created_at)
+        WHERE node IS NULL AND finished_at IS NULL;
+    CREATE INDEX arcp_jobs_due ON arcp_jobs (due_at) WHERE due_at IS NOT NULL;
+    CREATE INDEX arcp_jobs_sweep ON arcp_jobs (sweep_at) WHERE sweep_at IS NOT NULL;
+
+    -- A row holds consecutive records, one a line; `last` is the position of the final one.
+    CREATE TABLE arcp_log (
+        job_id {text} NOT NULL, last BIGINT NOT NULL, data {bytes} NOT NULL,
+        PRIMARY KEY (job_id, last)
+    );
+    -- From `pos` on, the submitting session numbered the job's records from `seq`.
+    CREATE TABLE arcp_marks (
+        job_id {text} NOT NULL, pos BIGINT NOT NULL, seq BIGINT NOT NULL,
+        PRIMARY KEY (job_id, pos)
+    ) {compact};
+    -- What a later attempt needs: the input, recorded steps, answers and children.
+    CREATE TABLE arcp_memos (
+        job_id {text} NOT NULL, name {text} NOT NULL, data {bytes} NOT NULL,
+        PRIMARY KEY (job_id, name)
+    );
+    -- Cancels and answers on their way to the owner.
+    CREATE TABLE arcp_signals (
+        job_id {text} NOT NULL, id {text} NOT NULL, body {bytes} NOT NULL, reply {bytes},
+        PRIMARY KEY (job_id, id)
+    );
+    CREATE INDEX arcp_signals_open ON arcp_signals (id) WHERE reply IS NULL;
+    -- Sessions, besides the submitter, that have followed a job.
+    CREATE TABLE arcp_watchers (
+        job_id {text} NOT NULL, session_id {text} NOT NULL, PRIMARY KEY (job_id, session_id)
+    ) {compact};
+
+    CREATE TABLE arcp_tombstones (
+        number {serial}, job_id {text} NOT NULL UNIQUE, principal {text} NOT NULL,
+        idempotency_key {text}, fingerprint {bytes},
+        finished_at {time} NOT NULL, expired_at {time} NOT NULL
+    );
+    CREATE INDEX arcp_tombstones_key ON arcp_tombstones (principal, idempotency_key)
+        WHERE idempotency_key IS NOT NULL;
+
+    -- `epoch` rises at each resume, and fences the connection before it.
+    CREATE TABLE arcp_sessions (
+        id {text} PRIMARY KEY, token_hash {bytes} NOT NULL UNIQUE, epoch BIGINT NOT NULL,
+        node {text}, expires_at {time}, terms {bytes} NOT NULL
+    );
+    CREATE INDEX arcp_sessions_expiry ON arcp_sessions (expires_at);
+    CREATE TABLE arcp_ledger (
+        session_id {text} NOT NULL, number BIGINT NOT NULL, data {bytes} NOT NULL,
+        PRIMARY KEY (session_id, number)
+    );
+
+    -- `sha256` is set when the upload completes. An artifact stays while it has a pin.
+    CREATE TABLE arcp_artifacts (
+        id {text} PRIMARY KEY, principal {text} NOT NULL, job_id {text},
+        content_type {text}, size BIGINT NOT NULL, sha256 {text}, expires_at {time}
+    );
+    CREATE INDEX arcp_artifacts_job ON arcp_artifacts (job_id) WHERE job_id IS NOT NULL;
+    CREATE INDEX arcp_artifacts_expiry ON arcp_artifacts (expires_at);
+    CREATE TABLE arcp_pieces (
+        artifact_id {text} NOT NULL, start BIGINT NOT NULL, data {bytes} NOT NULL,
+        PRIMARY KEY (artifact_id, start)
+    );
+    CREATE TABLE arcp_pins (
+        job_id {text} NOT NULL, artifact_id {text} NOT NULL, PRIMARY KEY (job_id, artifact_id)
+    );
+    CREATE INDEX arcp_pins_artifact ON arcp_pins (artifact_id);
+
+    -- A row stands from before a credential is issued until it is revoked.
+    CREATE TABLE arcp_credentials (
+        id {text} PRIMARY KEY, job_id {text} NOT NULL, sealed {bytes},
+        revoke_at {time}, failures BIGINT NOT NULL, last_error {text}
+    );
+    CREATE INDEX arcp_credentials_job ON arcp_credentials (job_id);
+    CREATE INDEX arcp_credentials_due ON arcp_credentials (revoke_at);
+
+    -- Stored bytes. A principal's total is spread over shards, so that nodes rarely share a row.
+    CREATE TABLE arcp_usage (
+        principal {text} NOT NULL, shard BIGINT NOT NULL, bytes BIGINT NOT NULL,
+        PRIMARY KEY (principal, shard)
+    );
+
+    -- A node takes a new id each time that it joins. Without its row it can write nothing.
+    CREATE TABLE arcp_nodes (
+        id {text} PRIMARY KEY, seen_at {time} NOT NULL, commits BIGINT NOT NULL,
+        report {bytes} NOT NULL
+    )
+    """,
+]
+
+
+async def migrate(transaction: Sql, *, exists: bool, name: str) -> None:
+    """Bring the tables up to date, or refuse a store from a later release."""
+    version = await read_version(transaction, name) if exists else 0
+    for migration in MIGRATIONS[version:]:
+        lines = (line for line in migration.splitlines() if not line.lstrip().startswith("--"))
+        for statement in "\n".join(lines).split(";"):
+            await transaction.rows(statement)
+    if version == 0:
+        await transaction.many(
+            "INSERT INTO arcp_meta VALUES (?, ?)", [("version", "0"), ("id", new_id("store"))]
+        )
+    if version < len(MIGRATIONS):
+        await transaction.rows(
+            "UPDATE arcp_meta SET value = ? WHERE name = 'version'", str(len(MIGRATIONS))
+        )
+
+
+async def read_version(sql: Sql, name: str) -> int:
+    found = await sql.rows("SELECT value FROM arcp_meta WHERE name = 'version'")
+    if not found or not found[0][0].isdecimal():
+        raise StoreError(f"the store {name} is corrupt: it names no version", retryable=False)
+    if (version := int(found[0][0])) > len(MIGRATIONS):
+        raise StoreError(
+            f"the store {name} has version {version}, newer than the {len(MIGRATIONS)} that "
+            "this release reads; upgrade arcp",
+            retryable=False,
+        )
+    return version

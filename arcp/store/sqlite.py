@@ -1,0 +1,218 @@
+"""The SQLite driver, for a file or for memory.
+
+Statements run on the event loop: they touch only the page cache, and a thread would wait for the
+GIL at every row. The commit, which waits for the disk, runs in a thread.
+"""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from arcp.store import schema
+from arcp.store.database import Row, Sql, StoreError
+
+_WORDS = {
+    "in": "IN (SELECT value FROM json_each(?))",
+    "skip_locked": "",
+    "for_share": "",
+    "text": "TEXT",
+    "bytes": "BLOB",
+    "time": "REAL",
+    "serial": "INTEGER PRIMARY KEY",
+    "compact": "WITHOUT ROWID",
+}
+_CACHE_KIB = 16 * 1024
+_WAL_KEPT = 16 * 1024 * 1024
+
+
+@lru_cache(maxsize=512)
+def _spell(statement: str) -> str:
+    return statement.format_map(_WORDS)
+
+
+class _Connection:
+    def __init__(self, target: str) -> None:
+        self.raw = sqlite3.connect(
+            target, uri=True, isolation_level=None, check_same_thread=False, timeout=0.1
+        )
+
+    async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]:
+        bound = [msgspec.json.encode(p).decode() if type(p) is list else p for p in parameters]
+        try:
+            return self.raw.execute(_spell(statement), bound).fetchall()
+        except sqlite3.Error as error:
+            raise _failed(error) from error
+
+    async def many(self, statement: str, parameters: Sequence[Row], /) -> None:
+        try:
+            self.raw.executemany(_spell(statement), parameters)
+        except sqlite3.Error as error:
+            raise _failed(error) from error
+
+
+def _failed(error: sqlite3.Error) -> StoreError:
+    return StoreError(f"the store failed: {error}")
+
+
+class _Transaction:
+    def __init__(self, connection: _Connection, committer: ThreadPoolExecutor | None) -> None:
+        self._connection = connection
+        self._committer = committer
+        self.turn = asyncio.Lock()
+
+    async def __aenter__(self) -> Sql:
+        await self.turn.acquire()
+        try:
+            self._connection.raw.execute("BEGIN IMMEDIATE")
+        except sqlite3.Error as error:
+            self.turn.release()
+            raise _failed(error) from error
+        return self._connection
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None and self._committer is not None:
+            done = asyncio.get_running_loop().run_in_executor(self._committer, self._commit)
+            # The turn ends with the commit, even if its caller is cancelled meanwhile.
+            done.add_done_callback(lambda _: self._end())
+            error = await asyncio.shield(done)
+        else:
+            error = self._commit() if kind is None else None
+            self._end()
+        if error is not None:
+            raise _failed(error) from error
+
+    def _commit(self) -> sqlite3.Error | None:
+        try:
+            self._connection.raw.execute("COMMIT")
+        except sqlite3.Error as error:
+            return error
+        return None
+
+    def _end(self) -> None:
+        if self._connection.raw.in_transaction:
+            with suppress(sqlite3.Error):
+                self._connection.raw.execute("ROLLBACK")
+        self.turn.release()
+
+
+class Sqlite:
+    shared = False
+
+    def __init__(self, writer: _Connection, reader: _Connection, resources: ExitStack) -> None:
+        self.durable = reader is not writer
+        self.rows = reader.rows
+        self.many = reader.many
+        self._resources = resources
+        committer = ThreadPoolExecutor(1, "arcp-commit") if self.durable else None
+        if committer is not None:
+            resources.enter_context(committer)
+        self._transaction = _Transaction(writer, committer)
+
+    def transaction(self) -> _Transaction:
+        return self._transaction
+
+    async def close(self) -> None:
+        async with self._transaction.turn:
+            self._resources.close()
+
+
+async def open_memory() -> Sqlite:
+    # SQLite's nameless database lives in its cache and spills to a private temporary file, so
+    # that a large result does not take its size in memory.
+    resources = ExitStack()
+    connection = _connect("", resources)
+    connection.raw.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+    connection.raw.execute("PRAGMA journal_mode = MEMORY")
+    connection.raw.execute("PRAGMA secure_delete = FAST")
+    await schema.migrate(connection, exists=False, name="in memory")
+    return Sqlite(connection, connection, resources)
+
+
+async def open_file(path: Path) -> Sqlite:
+    """Open or create the store at `path`. A file that is refused is left as it was."""
+    path = path.expanduser().resolve()
+    with ExitStack() as resources:
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _create_private(path)
+            _lock(path, resources)
+            exists = await _inspect(path)
+            writer = _connect(path.as_uri(), resources)
+            for setting in (
+                "journal_mode = WAL",
+                "synchronous = FULL",
+                "fullfsync = ON",
+                "secure_delete = FAST",
+                f"cache_size = -{_CACHE_KIB}",
+                f"journal_size_limit = {_WAL_KEPT}",
+            ):
+                writer.raw.execute(f"PRAGMA {setting}")
+            async with _Transaction(writer, None) as transaction:
+                await schema.migrate(transaction, exists=exists, name=str(path))
+            reader = _connect(path.as_uri(), resources)
+            reader.raw.execute("PRAGMA query_only = ON")
+        except (OSError, sqlite3.Error, StoreError) as error:
+            raise _refusal(path, error) from error
+        return Sqlite(writer, reader, resources.pop_all())
+
+
+def _connect(target: str, resources: ExitStack) -> _Connection:
+    connection = _Connection(target)
+    resources.enter_context(closing(connection.raw))
+    return connection
+
+
+def _create_private(path: Path) -> None:
+    # Never opens a file that exists: closing it would drop this process's locks on it.
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+
+def _lock(path: Path, resources: ExitStack) -> None:
+    # SQLite's own lock, on a file beside the store: portable, and gone when the process is.
+    lock_file = path.with_name(path.name + "-lock")
+    _create_private(lock_file)
+    lock = _connect(lock_file.as_uri(), resources).raw
+    lock.execute("PRAGMA journal_mode = OFF")
+    lock.execute("BEGIN EXCLUSIVE")
+
+
+async def _inspect(path: Path) -> bool:
+    """Whether the file holds our tables; raises if it holds anything else. Writes nothing."""
+    with ExitStack() as resources:
+        probe = _connect(f"{path.as_uri()}?mode=ro", resources)
+        tables = [row[0] for row in await probe.rows("SELECT name FROM sqlite_master")]
+        if not tables:
+            return False
+        if "arcp_meta" not in tables:
+            raise StoreError(f"{path} is another program's database, not a store", retryable=False)
+        await schema.read_version(probe, str(path))
+        # The check reads the whole file; a large one is trusted to fail on the damaged page.
+        if path.stat().st_size < 256 * 1024 * 1024:
+            ((verdict,),) = await probe.rows("PRAGMA quick_check(1)")
+            if verdict != "ok":
+                problem = verdict.splitlines()[-1]
+                raise StoreError(f"the store {path} is corrupt: {problem}", retryable=False)
+        return True
+
+
+def _refusal(path: Path, error: BaseException) -> StoreError:
+    if isinstance(error, StoreError) and error.__cause__ is None:
+        return StoreError(error.message, retryable=False)
+    cause = error.__cause__ or error
+    name = getattr(cause, "sqlite_errorname", "")
+    if name.startswith("SQLITE_BUSY"):
+        problem = "is locked: another runtime or program has it open"
+    elif name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+        problem = f"is corrupt, or not a store: {cause}"
+    else:
+        problem = f"cannot be opened: {getattr(cause, 'strerror', None) or cause}"
+    return StoreError(f"the store {path} {problem}", retryable=False)

@@ -1,0 +1,99 @@
+"""Opening a store, and committing to it."""
+
+import random
+from pathlib import Path
+from typing import NamedTuple
+
+from arcp.errors import InvalidRequest
+from arcp.store import sqlite
+from arcp.store.artifacts import Artifacts
+from arcp.store.batch import Batch
+from arcp.store.credentials import Credentials
+from arcp.store.database import Database, Sql
+from arcp.store.jobs import Jobs
+from arcp.store.nodes import Nodes, Replaced
+from arcp.store.retention import Retention
+from arcp.store.sessions import Sessions
+
+_USAGE_SHARDS = 64
+
+
+class Committed(NamedTuple):
+    """What a commit left out, which happens only where nodes share the store."""
+
+    fenced_sessions: set[str]
+    beaten_jobs: set[str]
+
+
+class Store:
+    def __init__(self, database: Database, id: str) -> None:
+        self.database = database
+        self.id = id
+        self.durable = database.durable
+        self.shared = database.shared
+        self._shard = random.randrange(_USAGE_SHARDS) if self.shared else 0
+        self.jobs = Jobs(database)
+        self.sessions = Sessions(database)
+        self.artifacts = Artifacts(database, self._shard)
+        self.credentials = Credentials(database)
+        self.retention = Retention(database, self._shard)
+        self.nodes = Nodes(database)
+
+    async def commit(self, batch: Batch, node: str, number: int) -> Committed:
+        """Write `batch`, the node's commit `number`, whole or not at all.
+
+        It may be called again after a `StoreError`, whether or not the first call landed.
+        Raises `Replaced` if the node has been declared dead.
+        """
+        async with self.database.transaction() as sql:
+            if self.shared:
+                return await self._commit_fenced(sql, batch, node, number)
+            await batch.write(sql, set(), self._shard, shared=False)
+            return Committed(set(), set())
+
+    async def _commit_fenced(self, sql: Sql, batch: Batch, node: str, number: int) -> Committed:
+        # The update holds the node's row, so the node cannot be declared dead during the commit.
+        fresh = await sql.rows(
+            "UPDATE arcp_nodes SET commits = ? WHERE id = ? AND commits < ? RETURNING id",
+            *(number, node, number),
+        )
+        if not fresh and not await sql.rows("SELECT id FROM arcp_nodes WHERE id = ?", node):
+            raise Replaced
+        if batch.withdrawn:
+            await self.retention.erase_withdrawn(sql, batch.withdrawn, node)
+        fenced = await self.sessions.fenced(sql, list(batch.session_writes))
+        if not fresh:
+            return Committed(fenced, await batch.beaten(sql))
+        return Committed(fenced, await batch.write(sql, fenced, self._shard, shared=True))
+
+    async def close(self) -> None:
+        await self.database.close()
+
+
+def check_url(url: str | None) -> None:
+    known = ("sqlite:///", "postgresql://", "postgres://")
+    if url not in (None, "memory") and (not str(url).startswith(known) or url == known[0]):
+        shown = str(url).partition("://")[0] + "://…" if "@" in str(url) else url
+        raise InvalidRequest(
+            f"unknown store {shown!r}; use memory, sqlite:///relative.db, "
+            "sqlite:////absolute.db or postgresql://host/database"
+        )
+
+
+async def open_store(url: str | None) -> Store:
+    check_url(url)
+    database: Database
+    if url is None or url in ("memory", "sqlite:///:memory:"):
+        database = await sqlite.open_memory()
+    elif url.startswith("sqlite:///"):
+        database = await sqlite.open_file(Path(url.removeprefix("sqlite:///")))
+    else:
+        from arcp.store import postgres
+
+        database = await postgres.open_database(url)
+    try:
+        ((id,),) = await database.rows("SELECT value FROM arcp_meta WHERE name = 'id'")
+    except BaseException:
+        await database.close()
+        raise
+    return Store(database, id)

@@ -1,0 +1,104 @@
+"""What every transport offers."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+# WebSocket close codes, which the other transports borrow.
+NORMAL = 1000
+GOING_AWAY = 1001
+DROPPED = 1006
+REFUSED = 1008
+TOO_BIG = 1009
+RESTART = 1012
+
+CLOSE_TIMEOUT = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Closure:
+    code: int
+    reason: str = ""
+
+    def __str__(self) -> str:
+        if self.code == DROPPED:
+            return self.reason or "the link dropped"
+        return f"{self.reason or 'the peer closed the link'} (close code {self.code})"
+
+
+class Receiver(Protocol):
+    def frames_received(self, frames: Sequence[bytes]) -> None: ...
+
+    def link_writable(self) -> None:
+        """The link's send buffer has drained."""
+
+    def link_closed(self, closure: Closure) -> None:
+        """Called once, and never from inside a call on the link."""
+
+
+class Link(ABC):
+    """An ordered stream of frames, both ways. Sending on a closed link does nothing."""
+
+    def __init__(self) -> None:
+        self.writable = True
+        self.closure: Closure | None = None
+        # Counters of activity, for heartbeats: any change is a sign of life.
+        self.reads = 0
+        self.writes = 0
+        self._receiver: Receiver | None = None
+        self._early: list[bytes] = []
+        self._gone = asyncio.get_running_loop().create_future()
+
+    def attach(self, receiver: Receiver) -> None:
+        """Deliver to `receiver`, first what has come so far."""
+        self._receiver = receiver
+        early, self._early = self._early, []
+        if early:
+            receiver.frames_received(early)
+        if self._gone.done():
+            assert self.closure is not None
+            receiver.link_closed(self.closure)
+
+    @abstractmethod
+    def send(self, frames: Sequence[bytes]) -> None:
+        """Queue `frames` as one write. The sender holds back while `writable` is false."""
+
+    @abstractmethod
+    def close(self, code: int = NORMAL, reason: str = "") -> None:
+        """Close after what was sent, within `CLOSE_TIMEOUT`."""
+
+    @abstractmethod
+    def abort(self, reason: str = "") -> None:
+        """Drop the link now."""
+
+    @abstractmethod
+    def set_reading(self, reading: bool) -> None: ...
+
+    async def wait_closed(self) -> None:
+        await asyncio.shield(self._gone)
+
+    def _deliver(self, frames: Sequence[bytes]) -> None:
+        if self._receiver is None:
+            self._early.extend(frames)
+        else:
+            self._receiver.frames_received(frames)
+
+    def _drained(self) -> None:
+        self.writable = True
+        if self._receiver is not None and self.closure is None:
+            self._receiver.link_writable()
+
+    def _closing(self, closure: Closure) -> None:
+        """Record why the link ends; the first cause stands."""
+        if self.closure is None:
+            self.closure = closure
+
+    def _closed(self, closure: Closure) -> None:
+        if self._gone.done():
+            return
+        self._closing(closure)
+        self._gone.set_result(None)
+        if self._receiver is not None and self.closure is not None:
+            self._receiver.link_closed(self.closure)

@@ -1,0 +1,217 @@
+"""Frames over a WebSocket, on the sans-I/O layer of `websockets`.
+
+That library does the handshake, control frames, fragments and every protocol error. Only whole
+data frames, nearly all the traffic, are cut and built here, at a fifth of its cost a frame.
+"""
+
+import asyncio
+import os
+import struct
+import threading
+from collections.abc import Sequence
+from typing import cast
+
+from websockets.frames import Frame, Opcode, apply_mask  # type: ignore[attr-defined]
+from websockets.http11 import Request, Response
+from websockets.protocol import OPEN, Protocol, Side
+
+from arcp.transport.link import CLOSE_TIMEOUT, DROPPED, NORMAL, TOO_BIG, Closure, Link
+
+_WHOLE_TEXT, _WHOLE_BINARY = 0x81, 0x82
+_READ_SIZE = 256 * 1024
+_HIGH_WATER = 256 * 1024
+_MAX_HANDSHAKE = 64 * 1024
+
+_short_header = struct.Struct("!BB").pack
+_medium_header = struct.Struct("!BBH").pack
+_long_header = struct.Struct("!BBQ").pack
+
+
+class _Scratch(threading.local):
+    """One read buffer for all the links of a thread, so that an idle link holds none."""
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(_READ_SIZE))
+
+
+_scratch = _Scratch()
+
+
+class WebSocketLink(Link, asyncio.BufferedProtocol):
+    def __init__(self, protocol: Protocol, max_frame_size: int) -> None:
+        super().__init__()
+        self._protocol = protocol
+        self._max_frame_size = max_frame_size
+        self._is_client = protocol.side is Side.CLIENT
+        self._transport: asyncio.Transport
+        self._upgraded = False
+        self._unread = bytearray()
+        self._needed = 0  # the size that `_unread` must reach before it holds a whole frame
+        self._fragments: list[bytes] | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+
+    def _handshake_received(self, message: Request | Response | None) -> None:
+        """The peer's half of the HTTP upgrade, or `None` if it was not HTTP."""
+        raise NotImplementedError
+
+    def send(self, frames: Sequence[bytes]) -> None:
+        if self.closure is not None or self._transport.is_closing():
+            return
+        parts: list[bytes] = []
+        masked = 0x80 if self._is_client else 0
+        for frame in frames:
+            size = len(frame)
+            if size < 126:
+                parts.append(_short_header(_WHOLE_TEXT, masked | size))
+            elif size < 65536:
+                parts.append(_medium_header(_WHOLE_TEXT, masked | 126, size))
+            else:
+                parts.append(_long_header(_WHOLE_TEXT, masked | 127, size))
+            if masked:
+                mask = os.urandom(4)
+                parts += mask, apply_mask(frame, mask)
+            else:
+                parts.append(frame)
+        self.writes += 1
+        self._transport.write(b"".join(parts))
+
+    def close(self, code: int = NORMAL, reason: str = "") -> None:
+        self._closing(Closure(code, reason))
+        if self._protocol.state is OPEN:
+            self._protocol.send_close(code, reason.encode()[:120].decode(errors="ignore"))
+            self._flush_protocol()
+            self.set_reading(True)
+        elif not self._upgraded:
+            self._transport.close()
+        self._abort_in(CLOSE_TIMEOUT)
+
+    def abort(self, reason: str = "") -> None:
+        self._closing(Closure(DROPPED, reason))
+        self._transport.abort()
+
+    def set_reading(self, reading: bool) -> None:
+        if self._transport.is_closing():
+            return
+        if reading:
+            self._transport.resume_reading()
+        else:
+            self._transport.pause_reading()
+
+    # asyncio's side
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_HIGH_WATER)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._cancel_deadline()
+        self._closed(Closure(DROPPED, f"the link dropped: {exc}" if exc else ""))
+
+    def pause_writing(self) -> None:
+        self.writable = False
+
+    def resume_writing(self) -> None:
+        self.reads += 1  # a peer that takes our data is alive, even while we do not read
+        self._drained()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _scratch.view
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.reads += 1
+        if self._upgraded and not self._unread:
+            self._cut_frames(bytes(_scratch.view[:nbytes]))
+            return
+        self._unread += _scratch.view[:nbytes]
+        if not self._upgraded:
+            self._read_handshake()
+        if self._upgraded and len(self._unread) >= self._needed:
+            data, self._unread = bytes(self._unread), bytearray()
+            self._cut_frames(data)
+
+    def _read_handshake(self) -> None:
+        head, blank_line, rest = self._unread.partition(b"\r\n\r\n")
+        if not blank_line:
+            if len(head) > _MAX_HANDSHAKE:
+                self.abort("the HTTP handshake is too large")
+            return
+        self._unread, self._upgraded = rest, True
+        self._protocol.receive_data(bytes(head + blank_line))
+        if self._is_client and not head.startswith(b"HTTP/1.1 101"):
+            self.abort(f"it answered {bytes(head).splitlines()[0][:100].decode('latin-1')}")
+            return
+        events = self._protocol.events_received()
+        self._handshake_received(cast(Request | Response, events[0]) if events else None)
+        self._flush_protocol()
+
+    def _cut_frames(self, data: bytes) -> None:
+        frames: list[bytes] = []
+        start, available = 0, len(data)
+        mask_size = 0 if self._is_client else 4
+        self._needed = 0
+        while available - start >= 2:
+            first, second = data[start], data[start + 1]
+            size, body = second & 0x7F, start + 2
+            if size >= 126:
+                body += 2 if size == 126 else 8
+                if body > available:
+                    break
+                size = int.from_bytes(data[start + 2 : body])
+            if size > self._max_frame_size:
+                self._refuse_size(size)
+                start = available
+                break
+            key, body = body, body + (4 if second & 0x80 else 0)
+            end = body + size
+            if end > available:
+                self._needed = end - start
+                break
+            whole = first in (_WHOLE_TEXT, _WHOLE_BINARY) and self._fragments is None
+            if not whole or body - key != mask_size:
+                self._feed_protocol(data[start:end], frames)
+            elif self.closure is None:
+                frames.append(
+                    apply_mask(data[body:end], data[key:body]) if mask_size else data[body:end]
+                )
+            start = end
+        self._unread += memoryview(data)[start:]
+        if frames:
+            self._deliver(frames)
+
+    def _refuse_size(self, size: int) -> None:
+        limit = self._max_frame_size
+        self.close(TOO_BIG, f"a frame of {size} bytes exceeds the frame_size limit of {limit}")
+        self._max_frame_size = -1  # what follows is the rest of that frame
+
+    def _feed_protocol(self, data: bytes, frames: list[bytes]) -> None:
+        self._protocol.receive_data(data)
+        for frame in cast(list[Frame], self._protocol.events_received()):
+            if frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
+                self._fragments = self._fragments or []
+                self._fragments.append(bytes(frame.data))
+                if frame.fin:
+                    frames.append(b"".join(self._fragments))
+                    self._fragments = None
+        if close := self._protocol.close_rcvd or self._protocol.close_sent:
+            self._closing(Closure(close.code, close.reason))
+        self._flush_protocol()
+        if self._protocol.close_rcvd:
+            self._transport.close()
+
+    def _flush_protocol(self) -> None:
+        for data in self._protocol.data_to_send():
+            if not data:  # its sign to end the stream
+                self._transport.close()
+            elif not self._transport.is_closing():
+                self._transport.write(data)
+        if self._protocol.close_expected():
+            self._abort_in(CLOSE_TIMEOUT)
+
+    def _abort_in(self, delay: float) -> None:
+        if self._deadline is None and not self._gone.done():
+            self._deadline = asyncio.get_running_loop().call_later(delay, self._transport.abort)
+
+    def _cancel_deadline(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+            self._deadline = None

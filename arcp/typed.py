@@ -1,0 +1,131 @@
+"""Users' values to JSON and back, by their annotations. Pydantic is used only if they use it."""
+
+import dataclasses
+import math
+import sys
+import typing
+from collections.abc import Callable
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+from arcp.errors import InvalidRequest
+
+
+def _to_builtin(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, PurePath):
+        return str(value)
+    for builtin in (str, int, float):  # subclasses, such as numpy's float64
+        if isinstance(value, builtin):
+            return builtin(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def _from_builtin(kind: Any, value: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(msgspec.json.encode(value))
+    if isinstance(kind, type) and issubclass(kind, PurePath):
+        return kind(value)
+    raise TypeError(f"{kind!r} cannot be read from JSON")
+
+
+def _schema_of(kind: Any) -> dict[str, Any]:
+    if isinstance(kind, type) and issubclass(kind, PurePath):
+        return {"type": "string"}
+    return {"title": getattr(kind, "__name__", "object")}
+
+
+_encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
+
+
+def encode(value: Any, what: str) -> bytes:
+    """`value` as JSON; raises `InvalidRequest` naming `what` if it has no faithful JSON form."""
+    try:
+        encoded = _encode(value)
+        # NaN and infinity would silently become null, or the text "NaN".
+        if b"null" in encoded or b'NaN"' in encoded or b'Infinity"' in encoded:
+            _refuse_non_finite(value)
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
+        raise InvalidRequest(f"{what} cannot be encoded as JSON: {error}") from error
+    return encoded
+
+
+def _refuse_non_finite(value: Any) -> None:
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        if item is None or isinstance(item, str | int):
+            continue
+        if isinstance(item, float | Decimal):
+            if not (item.is_finite() if isinstance(item, Decimal) else math.isfinite(item)):
+                raise ValueError(f"{item} is not a JSON number")
+        elif isinstance(item, dict):
+            stack.extend(item.values())
+        elif isinstance(item, list | tuple | set | frozenset):
+            stack.extend(item)
+        elif isinstance(item, msgspec.Struct):
+            stack.extend(msgspec.structs.astuple(item))
+        elif dataclasses.is_dataclass(item):
+            stack.extend(getattr(item, field.name) for field in dataclasses.fields(item))
+        elif hasattr(item, "model_dump"):
+            stack.append(item.model_dump())
+
+
+def decode(data: bytes | msgspec.Raw, kind: Any, what: str) -> Any:
+    """JSON as a `kind`; raises `InvalidRequest` naming `what` and the field that does not fit."""
+    try:
+        return decoder(kind)(data)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InvalidRequest(f"{what}: {_describe(error)}") from error
+
+
+@lru_cache(maxsize=1024)
+def decoder(kind: Any) -> Callable[[bytes | msgspec.Raw], Any]:
+    if (adapter := _pydantic_adapter(kind)) is not None:
+        return lambda data: adapter.validate_json(bytes(data))
+    return msgspec.json.Decoder(kind, dec_hook=_from_builtin).decode
+
+
+def schema(kind: Any) -> dict[str, Any] | None:
+    """The JSON Schema of `kind`, or `None` where anything goes."""
+    if kind is Any or kind is object:
+        return None
+    if (adapter := _pydantic_adapter(kind)) is not None:
+        return dict(adapter.json_schema())
+    found = msgspec.json.schema(kind, schema_hook=_schema_of)
+    if "$ref" not in found:
+        return found
+    # Lift the top definition out, so that a reader sees the fields without following a $ref.
+    reference, definitions = found["$ref"], found["$defs"]
+    name = reference.rpartition("/")[2]
+    top = dict(definitions[name])
+    if f'"{reference}"'.encode() not in msgspec.json.encode(definitions):
+        del definitions[name]
+    return top | ({"$defs": definitions} if definitions else {})
+
+
+def _pydantic_adapter(kind: Any) -> Any:
+    pydantic = sys.modules.get("pydantic")
+    return pydantic.TypeAdapter(kind) if pydantic and _mentions_pydantic(kind) else None
+
+
+def _mentions_pydantic(kind: Any) -> bool:
+    return hasattr(kind, "__pydantic_validator__") or any(
+        map(_mentions_pydantic, typing.get_args(kind))
+    )
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if hasattr(error, "errors"):  # pydantic's own text spans many lines and repeats the input
+        return "; ".join(
+            f"{problem['msg']} - at `{'.'.join(['$', *map(str, problem['loc'])])}`"
+            for problem in error.errors()[:10]
+        )
+    return str(error)

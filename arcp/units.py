@@ -1,0 +1,47 @@
+"""Durations and times, between what callers pass and what the wire carries."""
+
+import math
+from datetime import UTC, datetime, timedelta
+
+from arcp.errors import InvalidRequest
+
+Duration = float | timedelta
+
+# Far enough for "forever", near enough that a deadline is still a valid date.
+_LONGEST = 1000 * 365 * 86400.0
+
+
+def seconds(duration: Duration, name: str, *, zero: bool = False) -> float:
+    """`duration` in seconds; raises `InvalidRequest` naming `name` unless it is positive."""
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+        raise InvalidRequest(f"{name} must be seconds or a timedelta, not {duration!r}")
+    if value < 0 or (value == 0 and not zero):
+        raise InvalidRequest(f"{name} must be {'zero or more' if zero else 'positive'}: {value}")
+    return float(min(value, _LONGEST))
+
+
+def moment(epoch: float) -> datetime:
+    return datetime.fromtimestamp(epoch, UTC)
+
+
+def timestamp(epoch: float) -> str:
+    """RFC 3339 in UTC."""
+    return moment(epoch).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def parse_time(value: datetime | str, name: str) -> datetime:
+    """`value` in UTC. A time without a zone is refused, since guessing would shift a deadline."""
+    try:
+        parsed = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+        if parsed.utcoffset() is not None:
+            return parsed.astimezone(UTC)
+    except (TypeError, ValueError, OverflowError):
+        raise InvalidRequest(
+            f"{name} must be a time like 2030-01-31T12:00:00Z, not {value!r}"
+        ) from None
+    raise InvalidRequest(f"{name} has no time zone: {value}; add Z or an offset")
+
+
+def utc_text(value: datetime | str, name: str) -> str:
+    return parse_time(value, name).isoformat()[:-6] + "Z"

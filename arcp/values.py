@@ -1,0 +1,90 @@
+"""The plain values that calls return."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from arcp.errors import ARCPError, InvalidRequest
+
+Status = Literal[
+    "pending", "running", "input_required", "success", "error", "cancelled", "timed_out"
+]
+LIVE: tuple[Status, ...] = ("pending", "running", "input_required")
+TERMINAL: tuple[Status, ...] = ("success", "error", "cancelled", "timed_out")
+
+ARTIFACT_SCHEME = "arcp://artifacts/"
+
+
+class AgentInfo(Struct, frozen=True, omit_defaults=True):
+    """An agent that a runtime offers. The description and schemas are its default version's."""
+
+    name: str
+    versions: list[str]
+    default: str | None = None
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+
+
+class JobInfo(Struct, frozen=True, kw_only=True):
+    """A job at one moment. What a runtime does not report is `None`."""
+
+    id: str
+    agent: str
+    status: Status
+    created_at: datetime | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    error: ARCPError | None = None
+    lease: dict[str, list[str]] = {}
+    expires_at: datetime | None = None
+    budget: dict[str, Decimal] = {}
+    principal: str | None = None
+    parent_id: str | None = None
+    trace_id: str | None = None
+    attempt: int | None = None
+
+
+class ArtifactRef(Struct, frozen=True):
+    """Names stored bytes. Pass it in a job's input or return it in a result."""
+
+    uri: str
+    sha256: str | None = None
+    size: int | None = None
+    content_type: str = "application/octet-stream"
+
+
+class Credential(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A key to an upstream service, issued for one job (§9.8.1)."""
+
+    id: str
+    scheme: str
+    value: str
+    endpoint: str
+    profile: str | None = None
+    constraints: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"Credential(id={self.id!r}, endpoint={self.endpoint!r}, value=<hidden>)"
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        return [("id", self.id), ("endpoint", self.endpoint)]
+
+
+def artifact_ref(ref: object) -> ArtifactRef:
+    """A reference from any form that it travels in: itself, its URI, its JSON or its event."""
+    if isinstance(ref, ArtifactRef):
+        return ref
+    if isinstance(ref, str):
+        return ArtifactRef(ref)
+    if isinstance(ref, dict) and isinstance(ref.get("uri"), str):
+        return ArtifactRef(ref["uri"], ref.get("sha256"))
+    if isinstance(uri := getattr(ref, "uri", None), str):
+        return ArtifactRef(uri, getattr(ref, "sha256", None))
+    raise InvalidRequest(f"expected an ArtifactRef or its URI, not {type(ref).__name__}")
+
+
+def artifact_id(ref: ArtifactRef) -> str:
+    return ref.uri.rpartition("/")[2]

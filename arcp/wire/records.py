@@ -1,0 +1,89 @@
+"""Entries of a job's log: a tag byte, then the v1.1 payload, encoded once for every reader.
+
+This is a stored format: tags and payloads may be added, never changed.
+"""
+
+from typing import Any
+
+import msgspec
+
+from arcp.values import Status
+from arcp.wire.messages import Failure, JobEnd, JobEvent
+
+EVENT = ord("e")
+PROGRESS = ord("p")
+CHUNK = ord("c")
+DELEGATE = ord("d")
+ROTATION = ord("k")  # a credential's rotation; its value is added for the submitter alone
+RESULT = ord("r")
+ERROR = ord("f")
+TERMINAL = (RESULT, ERROR)
+
+INPUT_REQUIRED = "input_required"
+CREDENTIAL_ROTATED = "credential_rotated"
+
+_encode = msgspec.json.encode
+_decode_event = msgspec.json.Decoder(JobEvent).decode
+_decode_end = msgspec.json.Decoder(JobEnd).decode
+
+
+def event(tag: int, kind: bytes, stamp: bytes, body: bytes) -> bytes:
+    return b'%c{"kind":"%b","ts":"%b","body":%b}' % (tag, kind, stamp, body)
+
+
+def chunk(stamp: bytes, result_id: str, index: int, data: str | bytes, more: bool) -> bytes:
+    body = {
+        "result_id": result_id,
+        "chunk_seq": index,
+        "encoding": "utf8" if isinstance(data, str) else "base64",
+        "more": more,
+        "data": data,
+    }
+    return event(CHUNK, b"result_chunk", stamp, _encode(body))
+
+
+def inline_result(stamp: bytes, value: bytes) -> bytes:
+    return b'r{"final_status":"success","completed_at":"%b","result":%b}' % (stamp, value)
+
+
+def streamed_result(stamp: bytes, result_id: str, size: int, content_type: str) -> bytes:
+    return b"r" + _encode(
+        JobEnd(
+            final_status="success",
+            result_id=result_id,
+            result_size=size,
+            content_type=content_type,
+            completed_at=stamp.decode(),
+        )
+    )
+
+
+def error(stamp: bytes, status: Status, failure: Failure) -> bytes:
+    return b"f" + _encode(
+        JobEnd(
+            final_status=status,
+            code=failure.code,
+            message=failure.message,
+            retryable=failure.retryable,
+            details=failure.details,
+            completed_at=stamp.decode(),
+        )
+    )
+
+
+def read_event(record: bytes) -> JobEvent:
+    return _decode_event(memoryview(record)[1:])
+
+
+def read_end(record: bytes) -> JobEnd:
+    return _decode_end(memoryview(record)[1:])
+
+
+def read_body(record: bytes) -> dict[str, Any]:
+    return dict(msgspec.json.decode(read_event(record).body))
+
+
+def with_body(record: bytes, body: dict[str, Any]) -> bytes:
+    found = read_event(record)
+    found.body = msgspec.Raw(_encode(body))
+    return record[:1] + _encode(found)

@@ -1,0 +1,159 @@
+"""ARCP v1.1, with v1.0 beneath it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from arcp.ids import MessageIds, new_id
+from arcp.wire import messages as m
+from arcp.wire import profiles, records
+from arcp.wire.codec import BadFrame, Route
+from arcp.wire.decoding import UNREADABLE, Lenient, describe, text_field
+from arcp.wire.features import VENDOR
+
+_EITHER_WAY: dict[str, type[m.Message]] = {
+    "session.ping": m.Ping,
+    "session.pong": m.Pong,
+    "session.bye": m.Bye,
+    "session.error": m.Failure,
+}
+_FROM_CLIENT = _EITHER_WAY | {
+    "session.hello": m.Hello,
+    "session.resume": m.Resume,
+    "session.ack": m.Ack,
+    "session.close": m.Close,
+    "session.list_jobs": m.ListJobs,
+    "job.submit": m.Submit,
+    "job.cancel": m.Cancel,
+    "job.subscribe": m.Subscribe,
+    "job.unsubscribe": m.Unsubscribe,
+    VENDOR + "answer": m.Answer,
+    VENDOR + "artifact.put": m.PutArtifact,
+    VENDOR + "artifact.fetch": m.FetchArtifact,
+    VENDOR + "artifact.release": m.ReleaseArtifact,
+    VENDOR + "list_nodes": m.ListNodes,
+}
+_FROM_RUNTIME = _EITHER_WAY | {
+    "session.welcome": m.Welcome,
+    "session.closed": m.Closed,
+    "session.jobs": m.Jobs,
+    "job.accepted": m.Accepted,
+    "job.event": m.JobEvent,
+    "job.result": m.JobEnd,
+    "job.error": m.JobEnd,
+    "job.cancelled": m.CancelAccepted,
+    "job.subscribed": m.Subscribed,
+    VENDOR + "done": m.Done,
+    VENDOR + "artifact.stored": m.ArtifactStored,
+    VENDOR + "artifact.data": m.ArtifactData,
+    VENDOR + "nodes": m.Nodes,
+}
+_TYPE_NAMES = {kind: name for name, kind in (_FROM_CLIENT | _FROM_RUNTIME).items()}
+_CLIENT_PAYLOADS = {name: Lenient(kind) for name, kind in _FROM_CLIENT.items()}
+_RUNTIME_PAYLOADS = {name: Lenient(kind) for name, kind in _FROM_RUNTIME.items()}
+
+_ENVELOPE = Lenient(m.Frame)
+_encode = msgspec.json.encode
+
+# Above this, a result sent under two names would not fit the frame that peers assume.
+_MAX_REPEATED_RESULT = m.ASSUMED_FRAME_SIZE // 2 - 4096
+
+
+def _decode(data: bytes, payloads: Mapping[str, Lenient[Any]]) -> m.Frame:
+    try:
+        frame = _ENVELOPE.decode(data)
+    except UNREADABLE as error:
+        envelope = m.Frame(text_field(data, "type") or "", id=text_field(data, "id"))
+        raise BadFrame(f"the frame is not an ARCP envelope: {describe(error)}", envelope) from None
+    payload = payloads.get(frame.type)
+    try:
+        frame.message = payload and payload.decode(frame.payload or b"{}")
+    except UNREADABLE as error:
+        raise BadFrame(f"the {frame.type} payload is invalid: {describe(error)}", frame) from None
+    return frame
+
+
+class ClientSide:
+    def __init__(self) -> None:
+        self.session_id: str | None = None
+
+    def encode(
+        self, message: m.Message, id: str, job_id: str | None = None, trace_id: str | None = None
+    ) -> bytes:
+        kind, payload = _TYPE_NAMES[type(message)], Raw(_encode(message))
+        return _encode(
+            m.Frame(kind, "1.1", id, self.session_id, job_id, trace_id, None, None, payload)
+        )
+
+    def decode(self, data: bytes) -> m.Frame:
+        frame = _decode(data, _RUNTIME_PAYLOADS)
+        if frame.type == "job.error" and frame.message.code is None:
+            frame.message.code = "INTERNAL_ERROR"
+        return frame
+
+
+class RuntimeSide:
+    dialect = "v1"
+
+    def __init__(self) -> None:
+        # A strict client drops even the refusal of its handshake unless it names some session.
+        self.session_id = new_id("sess")
+        self.profile = profiles.CLIENTS["specification"]
+        self._version = "1.1"
+        self._ids = MessageIds()
+
+    def decode(self, data: bytes) -> m.Frame:
+        frame = _decode(data, _CLIENT_PAYLOADS)
+        if frame.message is None:
+            raise BadFrame(f"unknown message type {frame.type[:80]!r}", frame)
+        if frame.arcp != self._version and frame.arcp is not None:
+            if frame.arcp.partition(".")[0] != "1":
+                raise BadFrame(f"protocol version {frame.arcp[:20]!r} is not 1.x", frame)
+            self._version = "1" if frame.arcp == "1" else "1.1"
+        return frame
+
+    def encode(
+        self, message: m.Message, job_id: str | None = None, trace_id: str | None = None
+    ) -> bytes:
+        if self.profile.budget_as_text and isinstance(message, m.Accepted) and message.budget:
+            message.budget = {name: f"{name}:{left}" for name, left in message.budget.items()}
+        kind, id, payload = _TYPE_NAMES[type(message)], self._ids.next(), Raw(_encode(message))
+        return _encode(
+            m.Frame(kind, self._version, id, self.session_id, job_id, trace_id, None, None, payload)
+        )
+
+    def encode_records(
+        self, route: Route, log: Sequence[bytes], seq: int, pos: int, /
+    ) -> list[bytes]:
+        # One format per frame and no re-encoding: this is the hot path. All the ids are ours.
+        place = '"pos":%d,' if self.profile.positions else "%.0a"  # the latter prints nothing
+        template = (
+            f'{{"arcp":"{self._version}","id":"{self._ids.stem}%010d","type":"%b",'
+            f'"session_id":"{self.session_id}","job_id":"{route.job_id}",'
+            f'"event_seq":%d,{place}"payload":%b}}'
+        ).encode()
+        count = self._ids.count + 1
+        self._ids.count += len(log)
+        last = log[-1]
+        frames = [
+            template % (count + i, b"job.event", seq + i, pos + i, record[1:])
+            for i, record in enumerate(log[:-1] if last[0] in records.TERMINAL else log)
+        ]
+        if (i := len(frames)) < len(log):
+            kind = b"job.result" if last[0] == records.RESULT else b"job.error"
+            frames.append(template % (count + i, kind, seq + i, pos + i, self._end(last)))
+        return frames
+
+    def _end(self, record: bytes) -> bytes:
+        fields = self.profile.result_fields
+        if record[0] == records.ERROR and self.profile.only_error_status:
+            return _encode(msgspec.structs.replace(records.read_end(record), final_status="error"))
+        if record[0] == records.ERROR or fields == ("result",):
+            return record[1:]
+        end = records.read_end(record)
+        value, end.result = end.result, m.ABSENT
+        for name in fields if len(value) <= _MAX_REPEATED_RESULT else fields[:1]:
+            setattr(end, name, value)
+        return _encode(end)
