@@ -1,0 +1,5 @@
+import sys
+
+from arcp_conformance.cli import main
+
+sys.exit(main())

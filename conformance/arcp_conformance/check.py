@@ -1,0 +1,73 @@
+"""What a check is, and the ways it ends other than by passing."""
+
+import enum
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Fixture = TypeVar("Fixture")
+
+
+class Level(enum.StrEnum):
+    MUST = "MUST"  # the text requires it, by keyword or by defining the exchange
+    SHOULD = "SHOULD"
+    ROBUST = "ROBUST"  # beyond the text, but users are hurt without it
+
+
+class Failure(Exception):
+    """The peer did not do what the check expected."""
+
+    def __init__(self, expected: str, came: str) -> None:
+        super().__init__(f"expected {expected}; came {came}")
+        self.expected = expected
+        self.came = came
+
+
+class Skip(Exception):
+    """The check does not apply to this peer, or cannot be staged against it."""
+
+
+class Unusable(Exception):
+    """No check can run: the peer is unreachable, or refuses every handshake."""
+
+
+@dataclass(frozen=True)
+class Check(Generic[Fixture]):
+    id: str
+    level: Level
+    sections: tuple[str, ...]
+    run: Callable[[Fixture], Awaitable[None]]
+    waits: bool  # it sits out one of the peer's timers, so it should start early
+
+    @property
+    def title(self) -> str:
+        return (inspect.getdoc(self.run) or self.id).splitlines()[0]
+
+
+class Catalogue(Generic[Fixture]):
+    """The checks for one role. Call it to get a decorator that adds one."""
+
+    def __init__(self) -> None:
+        self.checks: list[Check[Fixture]] = []
+
+    def __call__(
+        self, id: str, level: Level, *sections: str, waits: bool = False
+    ) -> Callable[[Callable[[Fixture], Awaitable[None]]], None]:
+        return lambda run: self.checks.append(Check(id, level, sections, run, waits))
+
+
+def show(value: object, limit: int = 300) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text)} characters)"
+
+
+def require(holds: object, expected: str, came: object) -> None:
+    if not holds:
+        raise Failure(expected, came if isinstance(came, str) and came else show(came))
+
+
+def same(what: str, came: object, expected: object) -> None:
+    if came != expected or isinstance(came, bool) != isinstance(expected, bool):
+        raise Failure(f"{what} to be {show(expected)}", show(came))

@@ -1,0 +1,1 @@
+"""The suite as a scripted runtime: it judges a client."""

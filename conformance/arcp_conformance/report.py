@@ -1,0 +1,120 @@
+"""A run's results as text, JSON or JUnit XML."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+from arcp_conformance import __version__
+from arcp_conformance.check import Check
+from arcp_conformance.runner import Result, Verdict
+
+# A peer's bytes must not drive a terminal, break an XML parser or fail to encode.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Report:
+    role: str
+    peer: str
+    transport: str
+    seconds: float
+    results: list[Result]
+
+    @property
+    def totals(self) -> Counter[Verdict]:
+        return Counter(result.verdict for result in self.results)
+
+
+def describe(check: Check[Any]) -> str:
+    where = f" ({', '.join(check.sections)})" if check.sections else ""
+    return f"{check.level:6}  {check.id:32}  {check.title}{where}"
+
+
+def _printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _evidence(result: Result) -> list[str]:
+    return [f"expected: {result.expected}", f"came:     {result.came}", *result.frames]
+
+
+def as_text(report: Report) -> str:
+    lines = []
+    for result in report.results:
+        lines.append(f"{result.verdict.upper()}  {describe(result.check)}")
+        if result.reason:
+            lines.append(f"{'':14}skipped: {result.reason}")
+    for result in report.results:
+        if result.verdict is Verdict.FAIL:
+            lines += ["", f"FAIL  {describe(result.check)}"]
+            lines += [f"    {line}" for line in _evidence(result)]
+    totals = report.totals
+    lines += [
+        "",
+        f"{report.role} {report.peer} over {report.transport}: {totals[Verdict.PASS]} passed, "
+        f"{totals[Verdict.FAIL]} failed, {totals[Verdict.SKIP]} skipped in {report.seconds:.1f} s",
+    ]
+    return _printable("\n".join(lines) + "\n")
+
+
+def as_json(report: Report) -> str:
+    def entry(result: Result) -> dict[str, object]:
+        check = result.check
+        details = {name: getattr(result, name) for name in ("reason", "expected", "came", "frames")}
+        return {
+            "id": check.id,
+            "level": check.level,
+            "sections": check.sections,
+            "title": check.title,
+            "verdict": result.verdict,
+            "seconds": round(result.seconds, 3),
+            **{name: value for name, value in details.items() if value},
+        }
+
+    document = {
+        "suite": __version__,
+        "role": report.role,
+        "peer": report.peer,
+        "transport": report.transport,
+        "seconds": round(report.seconds, 3),
+        "totals": {verdict: report.totals[verdict] for verdict in Verdict},
+        "checks": [entry(result) for result in report.results],
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def as_junit(report: Report) -> str:
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root,
+        "testsuite",
+        name=f"arcp-conformance: {report.role} {report.peer} over {report.transport}",
+        tests=str(len(report.results)),
+        failures=str(report.totals[Verdict.FAIL]),
+        errors="0",
+        skipped=str(report.totals[Verdict.SKIP]),
+        time=f"{report.seconds:.3f}",
+    )
+    for result in report.results:
+        case = ElementTree.SubElement(
+            suite,
+            "testcase",
+            classname=f"{report.role}.{result.check.level}",
+            name=result.check.id,
+            time=f"{result.seconds:.3f}",
+        )
+        if result.verdict is Verdict.SKIP:
+            ElementTree.SubElement(case, "skipped", message=result.reason)
+        elif result.verdict is Verdict.FAIL:
+            message = f"expected {result.expected}; came {result.came}"
+            failure = ElementTree.SubElement(case, "failure", message=message)
+            failure.text = "\n".join([describe(result.check), *_evidence(result)])
+    ElementTree.indent(root)
+    return _printable(ElementTree.tostring(root, encoding="unicode")) + "\n"
+
+
+FORMATS: dict[str, Callable[[Report], str]] = {"text": as_text, "json": as_json, "junit": as_junit}

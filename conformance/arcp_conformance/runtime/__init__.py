@@ -1,0 +1,1 @@
+"""The suite as a client: it judges a runtime."""
