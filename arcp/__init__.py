@@ -37,12 +37,13 @@ _HOMES = {
     "ArtifactRef": "arcp.values",
     "Credential": "arcp.values",
     "JobInfo": "arcp.values",
+    "NodeInfo": "arcp.values",
     "Runtime": "arcp.runtime.app",
-    "Context": "arcp.runtime.context",
-    "CredentialRequest": "arcp.runtime.credentials",
+    "Context": "arcp.runtime.jobs.context",
+    "CredentialRequest": "arcp.runtime.authority.credentials",
     "Limits": "arcp.runtime.limits",
-    "Policy": "arcp.runtime.policy",
-    "Principal": "arcp.runtime.identity",
+    "Policy": "arcp.runtime.authority.policy",
+    "Principal": "arcp.runtime.authority.identity",
 }
 _MODULES = ("events", "sync", "testing")
 
@@ -52,12 +53,12 @@ if TYPE_CHECKING:
     from arcp.client.job import Job
     from arcp.client.session import Session
     from arcp.runtime.app import Runtime
-    from arcp.runtime.context import Context
-    from arcp.runtime.credentials import CredentialRequest
-    from arcp.runtime.identity import Principal
+    from arcp.runtime.authority.credentials import CredentialRequest
+    from arcp.runtime.authority.identity import Principal
+    from arcp.runtime.authority.policy import Policy
+    from arcp.runtime.jobs.context import Context
     from arcp.runtime.limits import Limits
-    from arcp.runtime.policy import Policy
-    from arcp.values import AgentInfo, ArtifactRef, Credential, JobInfo
+    from arcp.values import AgentInfo, ArtifactRef, Credential, JobInfo, NodeInfo
 else:
 
     def __getattr__(name):
@@ -95,6 +96,7 @@ __all__ = [
     "LeaseExpired",
     "LeaseSubsetViolation",
     "Limits",
+    "NodeInfo",
     "PermissionDenied",
     "Policy",
     "Principal",

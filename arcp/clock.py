@@ -33,5 +33,5 @@ class SharedClock(SystemClock):
     def set(self, their_time: float) -> None:
         self._offset = their_time - time.monotonic()
 
-    def now(self) -> float:  # type: ignore[override]
+    def now(self) -> float:
         return time.monotonic() + self._offset

@@ -52,7 +52,8 @@ def encode(value: Any, what: str) -> bytes:
             _refuse_non_finite(value)
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
         raise InvalidRequest(f"{what} cannot be encoded as JSON: {error}") from error
-    return encoded
+    # Only a `msgspec.Raw` can bring a line break, which would split a frame or a stored record.
+    return encoded.replace(b"\n", b" ") if b"\n" in encoded else encoded
 
 
 def _refuse_non_finite(value: Any) -> None:

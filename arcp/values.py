@@ -45,6 +45,22 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     parent_id: str | None = None
     trace_id: str | None = None
     attempt: int | None = None
+    children: list[str] = []
+    questions: list[str] = []  # the `request_id` of each that is open
+
+
+class NodeInfo(Struct, frozen=True, kw_only=True):
+    """One process of a runtime."""
+
+    id: str
+    host: str
+    agents: list[str]
+    running: int
+    max_running: int
+    sessions: int
+    draining: bool
+    started_at: datetime
+    seen_at: datetime
 
 
 class ArtifactRef(Struct, frozen=True):

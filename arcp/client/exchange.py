@@ -8,11 +8,11 @@ from typing import Any
 from arcp.client.feed import Feed, Watch
 from arcp.client.pending import PendingTable, Request
 from arcp.client.terms import Terms
+from arcp.clock import SystemClock
 from arcp.errors import ARCPError, InternalError, InvalidRequest, Unavailable
 from arcp.ids import MessageIds
 from arcp.transport.link import NORMAL, Link
 from arcp.units import timestamp
-from arcp.clock import SystemClock
 from arcp.wire import failures, features
 from arcp.wire import messages as m
 from arcp.wire.codec import BadFrame, ClientCodec

@@ -1,4 +1,4 @@
-"""Listing jobs, and describing one."""
+"""Listing jobs and nodes, and describing one job."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -6,10 +6,13 @@ from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any, cast
 
+import msgspec
+
+from arcp import typed
 from arcp.client.exchange import Exchange
 from arcp.errors import InternalError, InvalidRequest, JobNotFound
 from arcp.units import parse_time
-from arcp.values import JobInfo, Status
+from arcp.values import JobInfo, NodeInfo, Status
 from arcp.wire import failures, features
 from arcp.wire import messages as m
 
@@ -59,7 +62,16 @@ def _info(job: m.JobSummary) -> JobInfo:
         parent_id=job.parent_job_id,
         trace_id=job.trace_id,
         attempt=job.attempt,
+        children=job.children or [],
+        questions=job.questions or [],
     )
+
+
+async def nodes(exchange: Exchange) -> list[NodeInfo]:
+    exchange.require(features.NODES, "listing nodes")
+    reply: m.Nodes = await exchange.call(m.ListNodes())
+    found: list[NodeInfo] = typed.decode(msgspec.json.encode(reply.nodes), list[NodeInfo], "nodes")
+    return found
 
 
 def _time(text: Any) -> datetime | None:

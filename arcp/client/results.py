@@ -33,7 +33,9 @@ class _Assembly:
                 await self._feed.change()
             index += len(batch)
             for message in batch:
-                if message.kind == "result_chunk" and (data := self._take(bodies.to_event(message))):
+                if message.kind == "result_chunk" and (
+                    data := self._take(bodies.to_event(message))
+                ):
                     yield data
         self._check(self._feed.success(self._job_id))
 
@@ -74,7 +76,7 @@ async def stream(feed: Feed, job_id: str) -> AsyncGenerator[bytes, None]:
         await pieces.aclose()
     if assembly.count == 0:
         inline = _inline(feed.success(job_id))
-        is_text = memoryview(inline)[:1] == b'"'
+        is_text = memoryview(inline)[0] == ord('"')
         yield typed.decode(inline, str, "the result").encode() if is_text else bytes(inline)
 
 

@@ -18,7 +18,7 @@ from arcp.client.pending import Request
 from arcp.client.submission import SubmitOptions
 from arcp.errors import ARCPError, Cancelled
 from arcp.units import Duration, seconds, utc_text
-from arcp.values import AgentInfo, ArtifactRef, JobInfo, artifact_id, artifact_ref
+from arcp.values import AgentInfo, ArtifactRef, JobInfo, NodeInfo, artifact_id, artifact_ref
 from arcp.wire import features
 from arcp.wire import messages as m
 
@@ -162,6 +162,10 @@ class Session:
         statuses = [status] if isinstance(status, str) else list(status or ()) or None
         after = None if created_after is None else utc_text(created_after, "created_after")
         return listing.jobs(self._exchange, m.JobFilter(statuses, agent, after))
+
+    async def nodes(self) -> list[NodeInfo]:
+        """The processes that make up the runtime."""
+        return await listing.nodes(self._exchange)
 
     async def put_artifact(
         self,

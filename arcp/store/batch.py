@@ -32,6 +32,7 @@ class Write(StrEnum):
     )
     RESERVE_CREDENTIAL = "INSERT INTO arcp_credentials VALUES (?, ?, NULL, ?, 0, NULL)"
     KEEP_CREDENTIAL = "UPDATE arcp_credentials SET sealed = ?, revoke_at = NULL WHERE id = ?"
+    FORGET_CREDENTIAL = "DELETE FROM arcp_credentials WHERE id = ?"
     RETIRE_CREDENTIAL = "UPDATE arcp_credentials SET sealed = NULL, revoke_at = 0 WHERE id = ?"
     RETIRE_CREDENTIALS = (
         "UPDATE arcp_credentials SET sealed = NULL, revoke_at = 0 "

@@ -62,7 +62,7 @@ class Jobs:
             "WHERE principal = ? AND idempotency_key {in}",
             *(principal, keys, principal, keys),
         )
-        return {key: id for key, id in found}
+        return {row[0]: row[1] for row in found}
 
     async def page(self, principal: str, query: Listing) -> list[JobRow]:
         tests = ["principal = ?", "(retain_until IS NULL OR retain_until > ?)"]
@@ -140,7 +140,7 @@ class Jobs:
             "FROM arcp_jobs WHERE id {in}",
             ids,
         )
-        return {id: length for id, length in found}
+        return {row[0]: row[1] for row in found}
 
     async def last_seqs(self, jobs: Sequence[JobRow]) -> list[int]:
         """The `event_seq` that each job's latest record has, or will have, for its submitter."""
@@ -184,6 +184,10 @@ class Jobs:
     async def claim_due(self, node: str, now: float, limit: int) -> list[JobRow]:
         """Take jobs whose owner died, or whose deadline passed in the queue."""
         return await self._claim(node, "due_at <= ? ORDER BY due_at LIMIT ?", now, limit)
+
+    async def claim_stranded(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
+        """Take queued jobs of any agent but these."""
+        return await self._claim(node, "NOT (agent {in}) LIMIT ?", agents, limit)
 
     async def claim(self, node: str, ids: list[str]) -> list[JobRow]:
         return await self._claim(node, "id {in}", ids)

@@ -34,6 +34,7 @@ class JobState(Struct, omit_defaults=True, gc=False):
     started_at: float | None = None
     budget: dict[str, Decimal] | None = None
     children: dict[str, bool] | None = None  # by id: whether its budget has been settled
+    questions: list[str] | None = None  # the ids of the open ones
     streamed: bool = False
     artifacts: bool = False
     credentials: bool = False

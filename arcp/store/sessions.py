@@ -64,6 +64,6 @@ class Sessions:
             "SELECT id, epoch FROM arcp_sessions WHERE id {in} ORDER BY id {for_share}",
             [id for id, _ in sessions],
         )
-        epochs = {id: epoch for id, epoch in found}
+        epochs = {row[0]: row[1] for row in found}
         # A session at epoch 0 may be opened by this very commit.
         return {id for id, epoch in sessions if epochs.get(id, 0) != epoch}

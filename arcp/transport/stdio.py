@@ -116,7 +116,7 @@ async def open_child(
 ) -> Link:
     try:
         _, link = await asyncio.get_running_loop().subprocess_exec(
-            lambda: _ChildLink(max_frame_size), *map(os.fspath, argv), cwd=cwd, env=env
+            lambda: _ChildLink(max_frame_size), *[os.fspath(a) for a in argv], cwd=cwd, env=env
         )
     except OSError as error:
         raise Unavailable(f"cannot start {argv[0]}: {error.strerror}", retryable=False) from error

@@ -219,6 +219,7 @@ class JobSummary(Message):
     principal: str | None = None
     attempt: int | None = None
     children: list[str] | None = None
+    questions: list[str] | None = None
     log_length: int | None = None
 
 

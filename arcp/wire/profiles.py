@@ -38,7 +38,9 @@ CLIENTS = {
     profile.name: profile
     for profile in (
         ClientProfile(name="specification"),
-        ClientProfile(name="native", positions=True, result_fields=("result",), announce_children=False),
+        ClientProfile(
+            name="native", positions=True, result_fields=("result",), announce_children=False
+        ),
         ClientProfile(
             name="python",
             refusal="accept_then_error",

@@ -31,7 +31,9 @@ def event(tag: int, kind: bytes, stamp: bytes, body: bytes) -> bytes:
     return b'%c{"kind":"%b","ts":"%b","body":%b}' % (tag, kind, stamp, body)
 
 
-def chunk(stamp: bytes, result_id: str, index: int, data: str | bytes, more: bool) -> bytes:
+def chunk(
+    stamp: bytes, result_id: str, index: int, data: str | bytes | bytearray | memoryview, more: bool
+) -> bytes:
     body = {
         "result_id": result_id,
         "chunk_seq": index,

@@ -51,8 +51,8 @@ _FROM_RUNTIME = _EITHER_WAY | {
     VENDOR + "nodes": m.Nodes,
 }
 _TYPE_NAMES = {kind: name for name, kind in (_FROM_CLIENT | _FROM_RUNTIME).items()}
-_CLIENT_PAYLOADS = {name: Lenient(kind) for name, kind in _FROM_CLIENT.items()}
-_RUNTIME_PAYLOADS = {name: Lenient(kind) for name, kind in _FROM_RUNTIME.items()}
+_CLIENT_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_CLIENT.items()}
+_RUNTIME_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_RUNTIME.items()}
 
 _ENVELOPE = Lenient(m.Frame)
 _encode = msgspec.json.encode

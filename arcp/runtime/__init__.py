@@ -1,0 +1,1 @@
+"""The runtime: it admits jobs, runs their agents, and delivers their logs to sessions."""

@@ -1,0 +1,231 @@
+"""`Runtime`: registering agents and tools, and the ways in."""
+
+import dataclasses
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from ssl import SSLContext
+from typing import Any, TypeVar, cast, overload
+
+from arcp.client.channel import Options
+from arcp.client.connect import Connecting, Dialect, open_session
+from arcp.client.session import Session
+from arcp.clock import Clock
+from arcp.errors import InvalidRequest
+from arcp.runtime import agents
+from arcp.runtime.authority.credentials import Provisioner
+from arcp.runtime.authority.identity import Auth, Principal
+from arcp.runtime.authority.policy import PolicySource
+from arcp.runtime.host import Host
+from arcp.runtime.limits import Limits
+from arcp.runtime.settings import Settings
+from arcp.runtime.site import RuntimeSite, is_loopback
+from arcp.transport import memory, stdio
+from arcp.transport.link import Link
+from arcp.transport.listen import Listener
+from arcp.units import Duration, seconds
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Server:
+    """A runtime's listening socket."""
+
+    url: str
+    port: int
+
+
+class Runtime:
+    """Hosts agents. It starts with the first way in, and shuts down when the last is left.
+
+    Three clocks apply to a job. Its run limits count from acceptance. `input_timeout` counts from
+    each question. `ttl` counts from its finish, and never touches a live job: 10 minutes by
+    default in memory, 24 hours in a database.
+
+    With neither `tokens` nor `auth` it serves loopback only, and every caller is `local`.
+    """
+
+    def __init__(
+        self,
+        *,
+        store: str | None = None,
+        tokens: Mapping[str, str | Principal] | None = None,
+        auth: Auth | None = None,
+        policy: PolicySource = None,
+        credentials: Provisioner | None = None,
+        secret_key: str | bytes | None = None,
+        ttl: Duration | None = None,
+        input_timeout: Duration = 900,
+        resume_window: Duration = 600,
+        heartbeat: Duration = 30,
+        node_timeout: Duration = 10,
+        max_running: int = 1000,
+        limits: Limits | None = None,
+        origins: Sequence[str] = (),
+        clock: Clock | None = None,
+    ) -> None:
+        self._host = Host(
+            Settings(
+                store=store,
+                tokens=tokens,
+                auth=auth,
+                policy=policy,
+                credentials=credentials,
+                secret_key=secret_key,
+                ttl=cast(float | None, ttl),
+                input_timeout=cast(float, input_timeout),
+                resume_window=cast(float, resume_window),
+                heartbeat=cast(float, heartbeat),
+                node_timeout=cast(float, node_timeout),
+                max_running=max_running,
+                limits=limits or Limits(),
+                origins=origins,
+                clock=clock,
+            )
+        )
+
+    def _configure(self, **changes: Any) -> None:
+        """Override arguments of the constructor, before the runtime starts."""
+        if self._host.running:
+            raise InvalidRequest("a running runtime cannot be configured")
+        self._host.settings = dataclasses.replace(self._host.settings, **changes)
+
+    # Agents and tools
+
+    @overload
+    def agent(self, function: F, /) -> F: ...
+    @overload
+    def agent(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        version: str = "1",
+        default: bool = False,
+        retries: int = 0,
+    ) -> Callable[[F], F]: ...
+    def agent(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        version: str = "1",
+        default: bool = False,
+        retries: int = 0,
+    ) -> Any:
+        """Register a function of `(input)` or `(input, ctx)`; its annotation validates the input.
+
+        A bare name means the version marked `default`, or else the first. `retries` is how often
+        a job runs again after its runtime is lost; an agent's own failure is never retried.
+        """
+
+        def register(function: F) -> F:
+            self._host.agents.register(
+                agents.define(
+                    function, name=name, version=version, default=default, retries=retries
+                )
+            )
+            return function
+
+        return register if function is None else register(function)
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+    @overload
+    def tool(self, /, *, name: str | None = None) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Offer a function to `ctx.call_tool`, which passes `args` as its keyword arguments."""
+
+        def register(function: F) -> F:
+            self._host.tools.add(function, name)
+            return function
+
+        return register if function is None else register(function)
+
+    def mcp(
+        self,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        prefix: str = "",
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """Offer an MCP server's tools, each named `prefix` plus its own name.
+
+        `server` is a command, to speak to on its stdio, or the URL of a streamable HTTP server.
+        """
+        from arcp.runtime.authority.mcp import McpServer
+
+        self._host.tools.servers.append(
+            McpServer(server, prefix=prefix, env=env, cwd=cwd, headers=headers)
+        )
+
+    # The ways in
+
+    @asynccontextmanager
+    async def serve(
+        self, host: str = "127.0.0.1", port: int = 7777, ssl: SSLContext | None = None
+    ) -> AsyncIterator[Server]:
+        """Listen for WebSockets at /arcp. Port 0 takes a free one; see the server's `url`."""
+        settings, exposed = self._host.settings, not is_loopback(host)
+        if exposed and not settings.authenticator.required:
+            raise InvalidRequest(f"serving on {host or 'every address'} needs tokens or auth")
+        listener = Listener(
+            RuntimeSite(self._host),
+            exposed=exposed,
+            max_frame_size=settings.limits.frame_size,
+            handshake_timeout=settings.limits.handshake_timeout,
+        )
+        async with self._host.entered():
+            try:
+                port = await listener.start(host, port, ssl)
+            except (OSError, OverflowError) as error:
+                cause = (
+                    os.strerror(code) if (code := getattr(error, "errno", 0) or 0) > 0 else error
+                )
+                raise InvalidRequest(f"cannot listen on {host}:{port}: {cause}") from error
+            try:
+                name = {"": "localhost", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+                place = f"[{name}]" if ":" in name else name
+                yield Server(f"{'wss' if ssl else 'ws'}://{place}:{port}/arcp", port)
+            finally:
+                await listener.close(self._host.close_code)
+
+    async def serve_stdio(self) -> None:
+        """Serve one session on stdin and stdout, until it ends. Prints go to stderr meanwhile."""
+        with stdio.reserve_stdio() as (stdin, stdout):
+            async with self._host.entered():
+                link = await stdio.open_own(stdin, stdout, self._host.settings.limits.frame_size)
+                self._host.accept(link)
+                await link.wait_closed()
+
+    def connect(
+        self, principal: str | Principal = "local", *, dialect: Dialect = "v1"
+    ) -> Connecting:
+        """A session in this process, which needs no token. Await it, or use `async with`."""
+        trusted = principal if isinstance(principal, Principal) else Principal(principal)
+
+        async def dial() -> Link:
+            ours, theirs = memory.pair()
+            self._host.accept(theirs, trusted=trusted)
+            return ours
+
+        async def open() -> Session:
+            await self._host.enter()
+            try:
+                return await open_session(Options(dial=dial, dialect=dialect), self._host.leave)
+            except BaseException:
+                await self._host.leave()
+                raise
+
+        return Connecting(open)
+
+    async def drain(self, grace: Duration = 30) -> None:
+        """Take no new work, and wait up to `grace` for running jobs to end.
+
+        Call it before leaving `serve`, which then closes with the code that asks clients to resume.
+        """
+        await self._host.drain(seconds(grace, "grace", zero=True))

@@ -1,0 +1,1 @@
+"""Who may ask for what, and what a running job may do."""

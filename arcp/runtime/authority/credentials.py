@@ -1,0 +1,223 @@
+"""Provisioned credentials (§9.8): issuing, sealing, rotating, and revoking whatever happens."""
+
+import asyncio
+import hashlib
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import msgspec
+
+from arcp.errors import ARCPError, InternalError, InvalidRequest
+from arcp.ids import new_id
+from arcp.runtime.alarm import Alarm
+from arcp.store.batch import Write
+from arcp.store.database import Row, StoreError
+from arcp.store.rows import JobRow
+from arcp.units import moment
+from arcp.values import Credential
+from arcp.wire import records
+
+if TYPE_CHECKING:
+    from arcp.runtime.jobs.job import Job
+    from arcp.runtime.node import Node
+
+logger = logging.getLogger("arcp.runtime")
+
+_POLL = 1.0
+_BATCH = 32
+_UNCLAIMED_FOR = 120.0  # after which a credential that no job took up is revoked
+_LONGEST_RETRY = 300.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CredentialRequest:
+    """The bounds to bake into a credential. `id` is what `revoke` will be called with."""
+
+    id: str
+    job_id: str
+    principal: str
+    agent: str
+    lease: dict[str, list[str]]
+    budget: dict[str, Decimal]
+    expires_at: datetime | None
+
+
+class Provisioner(Protocol):
+    async def issue(self, request: CredentialRequest, /) -> Credential | None:
+        """A new credential under `request.id`, or `None` if this job needs none."""
+
+    async def revoke(self, id: str, /) -> None:
+        """Raise to be called again. It must succeed for an id that is revoked or never issued."""
+
+
+class Issued(NamedTuple):
+    id: str
+    credential: Credential
+    keep: tuple[Write, Row]  # until this commits, the credential is due to be revoked
+
+
+class _Seal:
+    def __init__(self, secret_key: str | bytes) -> None:
+        try:
+            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+        except ImportError:
+            raise InvalidRequest(
+                "credentials need cryptography: install arcp with its `credentials` extra"
+            ) from None
+        secret = secret_key.encode() if isinstance(secret_key, str) else secret_key
+        self._cipher = AESGCM(
+            hashlib.scrypt(secret, salt=b"arcp credentials", n=2**14, r=8, p=1)[:32]
+        )
+
+    def close(self, id: str, credential: Credential) -> bytes:
+        nonce = os.urandom(12)
+        return nonce + self._cipher.encrypt(nonce, msgspec.json.encode(credential), id.encode())
+
+    def open(self, id: str, sealed: bytes) -> Credential:
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            plain = self._cipher.decrypt(sealed[:12], sealed[12:], id.encode())
+        except InvalidTag:
+            raise InternalError(
+                f"credential {id} was sealed with another secret_key", retryable=False
+            ) from None
+        return msgspec.json.decode(plain, type=Credential)
+
+
+class Vault:
+    def __init__(self, node: "Node") -> None:
+        settings = node.settings
+        self.enabled = settings.credentials is not None
+        self._node = node
+        self._timeout = settings.limits.credential_timeout
+        self._alarm = Alarm(node.clock)
+        if settings.credentials is not None:
+            if node.store.durable and not settings.secret_key:
+                raise InvalidRequest("credentials in a database need a secret_key to seal them")
+            self._provisioner = settings.credentials
+            self._seal = _Seal(settings.secret_key or os.urandom(32))
+
+    async def issue(self, job: JobRow, known_as: str | None = None) -> Issued | None:
+        node, id, deadline = self._node, new_id("cred"), job.spec.lease_deadline
+        request = CredentialRequest(
+            id=id,
+            job_id=job.id,
+            principal=job.principal,
+            agent=job.agent,
+            lease={name: list(patterns) for name, patterns in (job.spec.lease or {}).items()},
+            budget=dict(job.state.budget or {}),
+            expires_at=None if deadline is None else moment(deadline),
+        )
+        # The row comes first, so that a crash at any later point still leads to a revocation.
+        due = node.clock.now() + self._timeout + _UNCLAIMED_FOR
+        node.journal.write(Write.RESERVE_CREDENTIAL, (id, job.id, due))
+        await node.journal.confirm()
+        try:
+            async with asyncio.timeout(self._timeout):
+                credential = await self._provisioner.issue(request)
+            if credential is None:
+                node.journal.write(Write.FORGET_CREDENTIAL, (id,))
+                return None
+            credential = msgspec.structs.replace(credential, id=known_as or id)
+            sealed = self._seal.close(id, credential)
+        except BaseException as error:
+            # Now, and again when the row falls due: the upstream may yet finish what it began.
+            node.spawn(self._try_revoke(id))
+            if isinstance(error, ARCPError) or not isinstance(error, Exception):
+                raise
+            logger.error("cannot issue a credential for job %s: %s", job.id, _name(error))
+            raise InternalError(f"a credential could not be issued: {_name(error)}") from None
+        return Issued(id, credential, (Write.KEEP_CREDENTIAL, (sealed, id)))
+
+    async def rotate(self, job: "Job", known_as: str) -> Credential:
+        if known_as not in (one.id for one in (job.credentials or {}).values()):
+            raise InvalidRequest(f"the job has no credential {known_as!r}")
+        issued = await self.issue(job.row, known_as)
+        if issued is None:
+            raise InternalError("the provisioner issued no replacement for the credential")
+        if job.over:
+            self.retire(issued.id)
+            job.require_live()
+        for id in job.credentials or ():
+            self.retire(id)
+        self._node.journal.write(*issued.keep)
+        job.hold_credentials({issued.id: issued.credential})
+        job.log.keep_secrets(job.id, [issued.credential])
+        body = {"phase": records.CREDENTIAL_ROTATED, "id": known_as}
+        job.emit(records.ROTATION, b"status", msgspec.json.encode(body))
+        await self._node.journal.committed()
+        return issued.credential
+
+    async def sealed(self, job_id: str) -> Sequence[Row]:
+        return await self._node.store.credentials.sealed(job_id)
+
+    def unseal(self, rows: Sequence[Row]) -> dict[str, Credential]:
+        if rows and not self.enabled:
+            raise InternalError("the job has credentials, and this node has no provisioner")
+        return {id: self._seal.open(id, sealed) for id, sealed in rows}
+
+    async def held_by(self, job_id: str) -> dict[str, Credential]:
+        return self.unseal(await self.sealed(job_id)) if self.enabled else {}
+
+    def retire(self, id: str) -> None:
+        self._node.journal.write(Write.RETIRE_CREDENTIAL, (id,))
+        self._node.journal.after(self._alarm.ring)
+
+    def retire_all(self, job_id: str) -> None:
+        self._node.journal.write(Write.RETIRE_CREDENTIALS, (job_id,))
+        self._node.journal.after(self._alarm.ring)
+
+    async def run(self) -> None:
+        while self.enabled:
+            with suppress(StoreError):
+                for id, job_id, failures in await self._claim():
+                    self._node.spawn(self._revoke(id, job_id, failures))
+            await self._alarm.wait(_POLL)
+
+    async def revoke_due(self) -> None:
+        """Before the node stops."""
+        while self.enabled and (due := await self._claim()):
+            await asyncio.gather(*(self._revoke(*row) for row in due))
+
+    async def _claim(self) -> Sequence[Row]:
+        now = self._node.clock.now()
+        due = await self._node.store.credentials.claim_due(now, now + 2 * self._timeout, _BATCH)
+        if len(due) == _BATCH:
+            self._alarm.ring()
+        return due
+
+    async def _revoke(self, id: str, job_id: str, failures: int) -> None:
+        stored, problem = self._node.store.credentials, await self._try_revoke(id)
+        with suppress(StoreError):  # it falls due again by itself
+            if problem is None:
+                await stored.revoked(id)
+                return
+            logger.error(
+                "cannot revoke credential %s of job %s (try %d): %s",
+                *(id, job_id, failures + 1, problem),
+                extra={"job_id": job_id},
+            )
+            delay = min(2.0 ** min(failures, 16), _LONGEST_RETRY)
+            await stored.failed(id, problem, self._node.clock.now() + delay)
+
+    async def _try_revoke(self, id: str) -> str | None:
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._provisioner.revoke(id)
+        except Exception as error:
+            return _name(error)
+        return None
+
+
+def _name(error: Exception) -> str:
+    """Not its text, which may quote a key."""
+    if isinstance(error, TimeoutError):
+        return "the upstream did not answer within the credential_timeout limit"
+    return error.message if isinstance(error, ARCPError) else type(error).__name__

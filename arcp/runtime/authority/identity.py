@@ -1,0 +1,94 @@
+"""Who a token belongs to."""
+
+import hashlib
+import hmac
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from arcp.errors import ARCPError, InternalError, InvalidRequest, Unauthenticated
+from arcp.units import parse_time
+
+logger = logging.getLogger("arcp.runtime")
+
+_MAX_NAME = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Principal:
+    """An authenticated caller. From `expires_at` on, its session can submit nothing more."""
+
+    name: str
+    claims: Mapping[str, Any] = field(default_factory=dict)
+    expires_at: datetime | float | None = None
+
+    def __post_init__(self) -> None:
+        name = self.name
+        if not (
+            isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= _MAX_NAME
+        ):
+            raise InvalidRequest(f"a principal's name is 1 to {_MAX_NAME} bytes of printable text")
+        if isinstance(self.expires_at, datetime):
+            parse_time(self.expires_at, "a principal's expires_at")
+
+
+Auth = Callable[[str], Principal | Awaitable[Principal | None] | None]
+
+LOCAL = Principal("local")
+
+
+def deadline_of(principal: Principal) -> float | None:
+    until = principal.expires_at
+    return until.timestamp() if isinstance(until, datetime) else until
+
+
+def require_current(principal: Principal, now: float) -> None:
+    if principal.expires_at is not None and (deadline_of(principal) or 0) <= now:
+        raise Unauthenticated("the token has expired; connect again with a new one")
+
+
+def digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()
+
+
+class Authenticator:
+    """Static tokens first, then the `auth` callable. With neither, everyone is `local`."""
+
+    def __init__(self, tokens: Mapping[str, str | Principal] | None, auth: Auth | None) -> None:
+        self.required = tokens is not None or auth is not None
+        self._auth = auth
+        self._tokens: list[tuple[bytes, Principal]] = []
+        for token, owner in (tokens or {}).items():
+            principal = owner if isinstance(owner, Principal) else Principal(owner)
+            if not isinstance(token, str) or not token.strip():
+                raise InvalidRequest(f"the token of {principal.name} is blank")
+            self._tokens.append((digest(token), principal))
+
+    async def identify(self, token: str | None) -> Principal:
+        if not self.required:
+            return LOCAL
+        if token is None or not token.strip():
+            raise Unauthenticated("this runtime needs a bearer token")
+        # Equal-length digests, and no early exit, so that the time says nothing of any token.
+        offered = digest(token)
+        found = [owner for known, owner in self._tokens if hmac.compare_digest(known, offered)]
+        principal = found[0] if found else await self._ask(token)
+        if principal is None:
+            raise Unauthenticated("the token is not valid")
+        return principal
+
+    async def _ask(self, token: str) -> Principal | None:
+        try:
+            answer = self._auth(token) if self._auth else None
+            principal = await answer if inspect.isawaitable(answer) else answer
+            if not isinstance(principal, Principal | None):
+                raise TypeError(f"auth must return a Principal or None, not {type(principal)}")
+        except ARCPError:
+            raise
+        except Exception:
+            logger.exception("the auth callable failed")
+            raise InternalError("the runtime could not check the token") from None
+        return principal

@@ -1,0 +1,50 @@
+"""`ctx.http`: an httpx client under a lease."""
+
+import ssl
+from functools import cache
+from typing import TYPE_CHECKING
+
+from arcp.errors import InternalError
+from arcp.runtime import tracing
+from arcp.runtime.authority import targets
+from arcp.runtime.authority.enforcement import Operation
+from arcp.runtime.jobs.output import keep_pace
+
+try:
+    import httpx
+except ImportError:
+    raise InternalError(
+        "ctx.http needs httpx: install arcp with its `http` extra", retryable=False
+    ) from None
+
+if TYPE_CHECKING:
+    from arcp.runtime.jobs.job import Job
+
+_TIMEOUT = httpx.Timeout(120, connect=10)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+class _Leased(httpx.AsyncHTTPTransport):
+    """Every request passes through the transport, so every redirect is checked too."""
+
+    def __init__(self, job: "Job") -> None:
+        super().__init__(verify=_tls())
+        self._job = job
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        await keep_pace(self._job)
+        with Operation(self._job, targets.NETWORK, str(request.url)) as operation:
+            request.headers.setdefault("traceparent", tracing.traceparent(self._job.row))
+            response = await super().handle_async_request(request)
+            operation.result = {"method": request.method, "status": response.status_code}
+        return response
+
+
+def client(job: "Job") -> httpx.AsyncClient:
+    opened = httpx.AsyncClient(transport=_Leased(job), follow_redirects=True, timeout=_TIMEOUT)
+    job.on_end(lambda: job.node.spawn(opened.aclose()))
+    return opened

@@ -1,0 +1,102 @@
+"""What the operator lets a principal ask for."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from arcp import globs
+from arcp import lease as leases
+from arcp.errors import ARCPError, InternalError, PermissionDenied
+from arcp.lease import BUDGET, Lease
+from arcp.runtime.authority import targets
+from arcp.runtime.authority.identity import Principal
+from arcp.units import Duration, seconds
+
+logger = logging.getLogger("arcp.runtime")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """Caps on one principal. A job gets the part of its request that they allow.
+
+    `agents` and `watch` are patterns of agent names and of other principals whose jobs it may
+    see. Without `lease` any lease is granted, except files and the network to a caller from
+    beyond loopback. `budget` and `max_runtime` also bind jobs that ask for none.
+    """
+
+    agents: str | Sequence[str] | None = None
+    lease: leases.LeaseLike | None = None
+    budget: leases.BudgetLike | None = None
+    max_runtime: Duration | None = None
+    watch: str | Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        Permissions(self, exposed=False)  # a mistake shows where the policy is written
+
+
+PolicySource = Policy | Callable[[Principal], Policy | Awaitable[Policy | None] | None] | None
+
+
+class Permissions:
+    """A policy, applied to one session."""
+
+    __slots__ = ("_agents", "_budget", "_exposed", "_lease", "_max_runtime", "watch")
+
+    def __init__(self, policy: Policy, *, exposed: bool) -> None:
+        cap = targets.canonical_lease(leases.request(policy.lease, policy.budget))
+        limit = policy.max_runtime
+        self.watch = _patterns(policy.watch)
+        self._agents = None if policy.agents is None else _patterns(policy.agents)
+        self._budget = leases.parse_budget(cap.pop(BUDGET, ()))
+        self._lease = None if policy.lease is None else cap
+        self._max_runtime = None if limit is None else seconds(limit, "max_runtime")
+        self._exposed = exposed
+
+    def may_run(self, name: str, version: str) -> bool:
+        return self._agents is None or any(
+            globs.matches(pattern, name) or globs.matches(pattern, f"{name}@{version}")
+            for pattern in self._agents
+        )
+
+    def may_watch(self, owner: str) -> bool:
+        return any(pattern == "*" or globs.matches(pattern, owner) for pattern in self.watch)
+
+    def max_runtime(self, asked: float | None) -> float | None:
+        cap = self._max_runtime
+        return asked if cap is None else min(cap, asked or cap)
+
+    def grant(self, asked: Lease) -> Lease:
+        granted: Lease = {}
+        for namespace, patterns in asked.items():
+            if namespace != BUDGET and self._lease is not None:
+                patterns = leases.overlap(patterns, self._lease.get(namespace, ()))
+            elif self._exposed and namespace in (*targets.FILES, targets.NETWORK):
+                continue
+            if patterns:
+                granted[namespace] = patterns
+        if self._budget:
+            budget = leases.parse_budget(asked.get(BUDGET, ()))
+            capped = {name: min(cap, budget.get(name, cap)) for name, cap in self._budget.items()}
+            granted[BUDGET] = leases.amounts(budget | capped)
+        return granted
+
+
+def _patterns(patterns: str | Sequence[str]) -> tuple[str, ...]:
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+async def permissions_of(source: PolicySource, principal: Principal, exposed: bool) -> Permissions:
+    if not callable(source):
+        return Permissions(source or Policy(), exposed=exposed)
+    try:
+        answer = source(principal)
+        policy = await answer if inspect.isawaitable(answer) else answer
+        if policy is None:
+            raise PermissionDenied(f"no policy admits {principal.name}")
+        return Permissions(policy, exposed=exposed)
+    except ARCPError:
+        raise
+    except Exception:
+        logger.exception("the policy callable failed for %s", principal.name)
+        raise InternalError("the runtime could not find the caller's policy") from None

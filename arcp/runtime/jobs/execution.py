@@ -1,0 +1,47 @@
+"""Running an agent, and turning what it returns or raises into the job's end."""
+
+import asyncio
+import logging
+import traceback
+from typing import TYPE_CHECKING, Any
+
+from arcp.errors import ARCPError, InternalError
+from arcp.runtime import tracing
+from arcp.runtime.agents import Agent
+from arcp.runtime.jobs.context import Context
+from arcp.runtime.jobs.output import Output
+
+if TYPE_CHECKING:
+    from arcp.runtime.jobs.job import Job
+
+logger = logging.getLogger("arcp.runtime")
+
+
+async def run(job: "Job", agent: Agent, input: Any) -> None:
+    output = Output(job)
+    try:
+        with tracing.job_span(job.row):
+            await output.finish(await agent.run(input, Context(job, output)))
+    except asyncio.CancelledError:
+        job.fail(InternalError("the agent was cancelled from within its own process"))
+        raise
+    except (Exception, SystemExit) as error:
+        job.fail(_as_failure(job, error))
+    finally:
+        job.node.forget_agent(job.task)
+
+
+def _as_failure(job: "Job", error: BaseException) -> ARCPError:
+    cause = error
+    while isinstance(cause, BaseExceptionGroup):  # of the agent's own task group
+        cause = cause.exceptions[0]
+    if isinstance(cause, ARCPError):
+        return cause
+    extra = {"job_id": job.id}
+    if job.secrets:
+        text = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")
+        logger.error("job %s failed\n%s", job.id, job.redact(text).decode(), extra=extra)
+    else:
+        logger.error("job %s failed", job.id, exc_info=error, extra=extra)
+    summary = traceback.format_exception_only(cause)[-1].strip()
+    return InternalError(f"the agent raised {summary}")

@@ -1,0 +1,156 @@
+"""A job's result: inline, or a stream of chunks, and never both (§8.4)."""
+
+import asyncio
+import codecs
+from typing import TYPE_CHECKING, Any
+
+from arcp import typed
+from arcp.errors import InternalError, InvalidRequest
+from arcp.ids import new_id
+from arcp.pieces import PIECE
+from arcp.wire import records
+from arcp.wire.messages import ASSUMED_FRAME_SIZE
+
+if TYPE_CHECKING:
+    from arcp.runtime.jobs.job import Job
+
+MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # with its envelope, it fits any peer's frame
+_TEXT_PIECE = 128 * 1024  # characters, each of up to 6 bytes in JSON
+_AHEAD = 512 * 1024  # how far a job may run ahead of the store
+
+Piece = str | bytes | bytearray | memoryview
+
+
+async def keep_pace(job: "Job") -> None:
+    """Let the rest of the runtime work, and wait for the store if the job is far ahead of it."""
+    if job.tail_size > _AHEAD and not job.over:
+        await job.node.journal.committed()
+    else:
+        await asyncio.sleep(0)
+
+
+class Output:
+    _result_id: str | None = None
+    _content_type = ""
+    _is_text = False
+    _count = 0
+    _size = 0
+    _closed = False
+    _broken: InternalError | None = None
+    _held: bytearray | None = None  # for a submitter that cannot take chunks
+
+    def __init__(self, job: "Job") -> None:
+        self._job = job
+
+    async def write(self, data: Piece, content_type: str | None, more: bool) -> None:
+        if not isinstance(data, Piece):
+            raise InvalidRequest(
+                f"a result is streamed as text or bytes, not {type(data).__name__}"
+            )
+        if self._closed:
+            if not data:
+                return
+            raise InvalidRequest("the streamed result has been closed")
+        if self._result_id is None:
+            self._open(isinstance(data, str), content_type)
+        elif self._is_text and not isinstance(data, str):
+            raise InvalidRequest("this result began as text; write all of it as bytes, or none")
+        try:
+            if not self._is_text:
+                data = memoryview(data.encode() if isinstance(data, str) else data).cast("B")
+            step = _TEXT_PIECE if self._is_text else PIECE
+            for start in range(0, len(data), step):
+                self._add(data[start : start + step], more=True)
+                await keep_pace(self._job)
+        except UnicodeEncodeError as error:
+            raise self._break(f"the streamed text is not valid Unicode: {error.reason}") from None
+        if not more:
+            self._close()
+
+    def _open(self, is_text: bool, content_type: str | None) -> None:
+        self._result_id, self._is_text = new_id("res"), is_text
+        default = "text/plain; charset=utf-8" if is_text else "application/octet-stream"
+        self._content_type = str(content_type or default)[:256]
+        if self._job.row.spec.inline_limit is not None:
+            self._held = bytearray()
+
+    def _add(self, piece: Piece, *, more: bool) -> None:
+        job = self._job
+        job.require_live()
+        assert self._result_id is not None
+        data = piece.encode() if isinstance(piece, str) else piece
+        self._size += len(data)
+        if self._size > (limit := job.node.settings.limits.result_size):
+            raise self._break(f"the result exceeds the result_size limit of {limit} bytes")
+        if self._held is not None:
+            self._require_inline(self._size)
+            self._held += data
+            return
+        if not job.row.state.streamed:
+            job.row.state.streamed = True
+            job.changed()
+        job.append(records.chunk(job.node.stamp(), self._result_id, self._count, piece, more))
+        self._count += 1
+
+    def _close(self) -> None:
+        if not self._closed:
+            self._add("" if self._is_text else b"", more=False)
+            self._closed = True
+
+    def _break(self, problem: str) -> InternalError:
+        """An agent that catches this still cannot succeed, with part of its result missing."""
+        self._broken = InternalError(problem, retryable=False)
+        return self._broken
+
+    def _require_inline(self, size: int) -> None:
+        limit = self._job.row.spec.inline_limit
+        if limit is not None and size > limit:
+            raise self._break(
+                f"the result exceeds the frame limit of {limit} bytes, and the submitter did not "
+                "negotiate result_chunk"
+            )
+
+    async def finish(self, value: Any) -> None:
+        job = self._job
+        if job.over:
+            return
+        if self._broken is not None:
+            raise self._broken
+        if self._result_id is not None and value is not None:
+            raise self._break("the agent streamed a result and then returned a value too")
+        if self._result_id is None and isinstance(value, bytes | bytearray | memoryview):
+            await self.write(value, None, more=False)
+        if self._result_id is None:
+            await self._finish_with(value)
+        elif self._held is not None:
+            as_text = self._is_text or self._content_type.startswith("text/")
+            await self._finish_with(self._held.decode(errors="replace") if as_text else self._held)
+        else:
+            self._finish_stream()
+
+    async def _finish_with(self, value: Any) -> None:
+        job = self._job
+        try:
+            encoded = typed.encode(value, "the result")
+        except InvalidRequest as error:
+            raise self._break(error.message) from error
+        if job.secrets:
+            encoded = job.redact(encoded)
+        if len(encoded) > (limit := job.node.settings.limits.result_size):
+            raise self._break(f"the result exceeds the result_size limit of {limit} bytes")
+        if len(encoded) <= MAX_RECORD or job.row.spec.inline_limit is not None:
+            self._require_inline(len(encoded))
+            job.finish("success", records.inline_result(job.node.stamp(), encoded))
+            return
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        for start in range(0, len(encoded), _TEXT_PIECE):
+            text = decoder.decode(encoded[start : start + _TEXT_PIECE])
+            await self.write(text, "application/json", more=True)
+        self._finish_stream()
+
+    def _finish_stream(self) -> None:
+        assert self._result_id is not None
+        self._close()
+        stamp = self._job.node.stamp()
+        end = records.streamed_result(stamp, self._result_id, self._size, self._content_type)
+        self._job.finish("success", end)

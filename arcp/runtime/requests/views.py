@@ -1,0 +1,90 @@
+"""A stored job as each kind of reply describes it, within a session's features."""
+
+from decimal import Decimal
+
+from arcp.lease import BUDGET, parse_budget
+from arcp.store.rows import JobRow
+from arcp.units import timestamp
+from arcp.values import Credential
+from arcp.wire import features
+from arcp.wire import messages as m
+
+
+def accepted(
+    job: JobRow, agreed: frozenset[str], credentials: list[Credential], request_id: str | None
+) -> m.Accepted:
+    """The same at every repeat of the submit (§7.2)."""
+    spec, lease = job.spec, job.spec.lease or {}
+    return m.Accepted(
+        job.id,
+        _agent(job, agreed),
+        lease,
+        timestamp(job.created_at),
+        _constraints(job),
+        _budget(parse_budget(lease[BUDGET]), agreed) if BUDGET in lease else None,
+        credentials if credentials and features.CREDENTIALS in agreed else None,
+        spec.trace_id,
+        spec.parent_id,
+        spec.delegate_id,
+        request_id,
+    )
+
+
+def subscribed(job: JobRow, agreed: frozenset[str]) -> m.Subscribed:
+    return m.Subscribed(
+        job_id=job.id,
+        current_status=_status(job, agreed),
+        agent=_agent(job, agreed),
+        lease=job.spec.lease or {},
+        lease_constraints=_constraints(job),
+        budget=_budget(job.state.budget, agreed),
+        parent_job_id=job.spec.parent_id,
+        trace_id=job.spec.trace_id,
+    )
+
+
+def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSummary:
+    created_at, state = timestamp(job.created_at), job.state
+    entry = m.JobSummary(
+        job_id=job.id,
+        agent=_agent(job, agreed),
+        status=_status(job, agreed),
+        lease=job.spec.lease or {},
+        lease_constraints=_constraints(job),
+        budget=_budget(state.budget, agreed),
+        created_at=created_at,
+        submitted_at=created_at,
+        last_event_seq=last_event_seq,
+        parent_job_id=job.spec.parent_id,
+        trace_id=job.spec.trace_id,
+    )
+    if features.DETAILS in agreed:
+        entry.budget = state.budget  # as text, so that it stays exact
+        entry.started_at = None if state.started_at is None else timestamp(state.started_at)
+        entry.finished_at = None if job.finished_at is None else timestamp(job.finished_at)
+        entry.error = state.error
+        entry.principal = job.principal
+        entry.attempt = state.attempt
+        entry.children = list(state.children) if state.children else None
+        entry.questions = state.questions if job.status == "input_required" else None
+        entry.log_length = job.log_length
+    return entry
+
+
+def _agent(job: JobRow, agreed: frozenset[str]) -> str:
+    return job.agent if features.AGENT_VERSIONS in agreed else job.agent.partition("@")[0]
+
+
+def _status(job: JobRow, agreed: frozenset[str]) -> str:
+    parked = job.status == "input_required" and features.INPUT not in agreed
+    return "running" if parked else job.status
+
+
+def _constraints(job: JobRow) -> m.Constraints | None:
+    return m.Constraints(job.spec.expires_at) if job.spec.expires_at else None
+
+
+def _budget(budget: dict[str, Decimal] | None, agreed: frozenset[str]) -> dict[str, float] | None:
+    if not budget or features.BUDGET not in agreed:
+        return None
+    return {name: float(amount) for name, amount in budget.items()}

@@ -1,0 +1,46 @@
+"""A clock that moves only when it is told to."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from arcp.units import Duration, seconds
+
+
+@dataclass(eq=False)
+class _Timer:
+    when: float
+    callback: Callable[[], object]
+    waiting: dict["_Timer", None]
+
+    def cancel(self) -> None:
+        self.waiting.pop(self, None)
+
+
+class ManualClock:
+    """Pass it as `Runtime(clock=...)`. It drives run limits, questions, retention and resume.
+
+    Heartbeats, request timeouts and an agent's own `asyncio.sleep` keep real time.
+    """
+
+    def __init__(self, start: float | None = None) -> None:
+        self._now = time.time() if start is None else start
+        self._timers: dict[_Timer, None] = {}
+
+    def now(self) -> float:
+        return self._now
+
+    def call_later(self, delay: float, callback: Callable[[], object]) -> _Timer:
+        timer = _Timer(self._now + delay, callback, self._timers)
+        self._timers[timer] = None
+        return timer
+
+    def advance(self, duration: Duration) -> None:
+        """Move forward, firing each timer at its own time. Call it on the runtime's event loop."""
+        target = self._now + seconds(duration, "the duration", zero=True)
+        while due := [timer for timer in self._timers if timer.when <= target]:
+            timer = min(due, key=lambda timer: timer.when)
+            timer.cancel()
+            self._now = max(self._now, timer.when)
+            timer.callback()
+        self._now = target
