@@ -1,0 +1,57 @@
+import asyncio
+import gc
+import inspect
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["tests.support.serving", "tests.support.stores"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("ARCP_")]:
+        if not name.startswith("ARCP_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def no_leaked_tasks():
+    yield
+    for _ in range(10):  # a cancelled task needs a turn or two of the loop to end
+        leaked = asyncio.all_tasks() - {asyncio.current_task()}
+        if not leaked:
+            break
+        await asyncio.sleep(0)
+    assert not leaked
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if inspect.iscoroutinefunction(getattr(item, "function", None)):
+            item.fixturenames.insert(0, "no_leaked_tasks")  # first in, so last out
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def official_python():
+    """The interpreter of a venv that has the official Python SDK."""
+    python = os.environ.get("ARCP_TEST_OFFICIAL_PYTHON")
+    if python is None:
+        missing = "the official SDK: set ARCP_TEST_OFFICIAL_PYTHON"
+        (pytest.fail if os.environ.get("ARCP_TEST_NO_SKIPS") else pytest.skip)(missing)
+    return Path(python)
