@@ -1,0 +1,29 @@
+# Sourced by the other scripts: makes .venv on first use, and sets ROOT and PYTHON.
+# With the argument `dev` it also installs the extras and the tools, at their locked versions.
+set -euo pipefail
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+PYTHON=$ROOT/.venv/bin/python
+
+prepare_venv() {
+  local base=${ARCP_PYTHON:-python3} level=core stamp wanted
+  [ "$1" != dev ] || level=dev
+  stamp=$ROOT/.venv/arcp-$level
+  wanted="$ROOT $(cat "$ROOT/pyproject.toml" "$ROOT/requirements.lock" | cksum)"
+  [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
+  if [ ! -x "$PYTHON" ]; then
+    "$base" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
+      echo "arcp needs Python 3.11 or later; name one in ARCP_PYTHON" >&2
+      exit 2
+    }
+    "$base" -m venv "$ROOT/.venv"
+  fi
+  echo "Installing into .venv ..." >&2
+  local install=("$PYTHON" -m pip install --quiet --disable-pip-version-check)
+  if [ "$level" = dev ]; then
+    "${install[@]}" --no-compile -r "$ROOT/requirements.lock" -e "$ROOT" -e "$ROOT/conformance" >&2
+  else
+    "${install[@]}" -c "$ROOT/requirements.lock" -e "$ROOT" >&2
+  fi
+  echo "$wanted" >"$stamp"
+}
+prepare_venv "${1:-}"
