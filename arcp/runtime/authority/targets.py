@@ -1,5 +1,6 @@
 """Paths and URLs in the one form that leases are matched in (v1.0 §14)."""
 
+import ipaddress
 import os
 import re
 from urllib.parse import quote, urlsplit
@@ -52,6 +53,18 @@ def path_pattern(pattern: str) -> str:
     if "*" in root:  # a link's target would otherwise be read as a wildcard
         raise InvalidRequest(f"the pattern {pattern!r} leads to a path with * in its name")
     return "/".join([root.rstrip("/"), *rest]) if rest else root
+
+
+def is_private_channel(url: str) -> bool:
+    """Whether nobody on a network can read or change what is exchanged with `url`."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme != "http":
+            return parts.scheme == "https" and bool(parts.hostname)
+        host = parts.hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _url(url: str) -> str:
