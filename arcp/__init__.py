@@ -41,6 +41,7 @@ _HOMES = {
     "Runtime": "arcp.runtime.app",
     "Context": "arcp.runtime.jobs.context",
     "CredentialRequest": "arcp.runtime.authority.credentials",
+    "JobLogFilter": "arcp.runtime.logfilter",
     "Limits": "arcp.runtime.limits",
     "Policy": "arcp.runtime.authority.policy",
     "Principal": "arcp.runtime.authority.identity",
@@ -49,6 +50,8 @@ _MODULES = ("events", "sync", "testing")
 
 if TYPE_CHECKING:
     from arcp import events
+    from arcp import sync as sync
+    from arcp import testing as testing
     from arcp.client.connect import connect, spawn
     from arcp.client.job import Job
     from arcp.client.session import Session
@@ -58,6 +61,7 @@ if TYPE_CHECKING:
     from arcp.runtime.authority.policy import Policy
     from arcp.runtime.jobs.context import Context
     from arcp.runtime.limits import Limits
+    from arcp.runtime.logfilter import JobLogFilter
     from arcp.values import AgentInfo, ArtifactRef, Credential, JobInfo, NodeInfo
 else:
 
@@ -92,6 +96,7 @@ __all__ = [
     "Job",
     "JobExpired",
     "JobInfo",
+    "JobLogFilter",
     "JobNotFound",
     "LeaseExpired",
     "LeaseSubsetViolation",

@@ -2,6 +2,7 @@
 
 import math
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from arcp.errors import InvalidRequest
 
@@ -27,7 +28,13 @@ def moment(epoch: float) -> datetime:
 
 def timestamp(epoch: float) -> str:
     """RFC 3339 in UTC."""
-    return moment(epoch).isoformat(timespec="microseconds")[:-6] + "Z"
+    second, microseconds = divmod(round(epoch * 1e6), 1_000_000)
+    return f"{_to_the_second(second)}.{microseconds:06d}Z"
+
+
+@lru_cache(maxsize=4)
+def _to_the_second(second: int) -> str:
+    return moment(second).isoformat()[:-6]
 
 
 def parse_time(value: datetime | str, name: str) -> datetime:

@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from arcp.store.batch import Batch, NewJob, Write
-from arcp.store.database import Row, StoreError
+from arcp.store.database import InDoubt, Row, StoreError
 from arcp.store.nodes import Replaced
-from arcp.store.store import Committed, Store
+from arcp.store.store import NOTHING_LEFT_OUT, Committed, Store
 
 if TYPE_CHECKING:
     from arcp.runtime.jobs.job import Job
@@ -20,7 +20,6 @@ logger = logging.getLogger("arcp.runtime")
 
 _FIRST_RETRY = 0.02
 _LONGEST_RETRY = 1.0
-_NOTHING_LEFT_OUT = Committed(set(), set())
 
 Reply = Callable[[StoreError | None], object]
 
@@ -29,6 +28,7 @@ class Arrival(Protocol):
     """A job that is not in the store yet."""
 
     started: bool  # it has records already, so it cannot be withdrawn
+    in_doubt: bool  # set before the replies: it may be stored, and so stays in the commit
     beaten: bool  # set before the replies: another node took its key first
 
     def first_row(self) -> NewJob: ...
@@ -125,7 +125,7 @@ class Journal:
         self._wanted = False
         for delivery in deliveries:
             delivery.seal(batch)
-        left_out = await self._commit(batch, arrivals, replies) if batch else _NOTHING_LEFT_OUT
+        left_out = await self._commit(batch, arrivals, replies) if batch else NOTHING_LEFT_OUT
         if left_out.fenced_sessions:
             for delivery in deliveries:
                 if delivery.session_id in left_out.fenced_sessions:
@@ -169,10 +169,12 @@ class Journal:
         self, batch: Batch, arrivals: list[Arrival], replies: list[Reply], error: StoreError
     ) -> None:
         """Withdraw the work that is not acknowledged yet. What running jobs wrote stays."""
-        pairs = list(zip(arrivals, batch.new_jobs, strict=True))
-        batch.withdrawn += [row.id for arrival, row in pairs if not arrival.started]
-        batch.new_jobs = [row for arrival, row in pairs if arrival.started]
-        arrivals[:] = [arrival for arrival in arrivals if arrival.started]
+        for arrival in arrivals:
+            arrival.in_doubt |= isinstance(error, InDoubt)
+        pairs = zip(arrivals, batch.new_jobs, strict=True)
+        kept = [(arrival, row) for arrival, row in pairs if arrival.started or arrival.in_doubt]
+        arrivals[:] = [arrival for arrival, _ in kept]
+        batch.new_jobs = [row for _, row in kept]
         self._arrivals = [arrival for arrival in self._arrivals if arrival.started]
         waiting, self._replies = [*replies, *self._replies], []
         replies.clear()

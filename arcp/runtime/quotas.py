@@ -27,18 +27,22 @@ class Quotas:
         self._limits = node.settings.limits
         self._usage: dict[str, Usage] = {}
 
+    def known(self, principal: str, size: int, jobs: int) -> Usage | None:
+        """The figures, if they are recent and leave room for `size` bytes and `jobs` more."""
+        usage, limits = self._usage.get(principal), self._limits
+        if usage is None or self._node.loop.time() - usage.read_at > _FRESH_FOR:
+            return None
+        full = usage.stored + size > limits.stored_bytes or usage.queued + jobs > limits.queued_jobs
+        return None if full else usage
+
     async def usage(self, principal: str, size: int, jobs: int) -> Usage:
-        """Read afresh if the figures are old, or would not allow `size` and `jobs` more."""
-        node, usage = self._node, self._usage.get(principal)
-        now = node.loop.time()
-        if usage is not None:
-            full = usage.stored + size > self._limits.stored_bytes
-            if full or usage.queued + jobs > self._limits.queued_jobs:
-                await node.journal.confirm()  # so that the store has all that was admitted
-            elif now - usage.read_at < _FRESH_FOR:
-                return usage
+        if (usage := self.known(principal, size, jobs)) is not None:
+            return usage
+        node = self._node
+        if principal in self._usage:
+            await node.journal.confirm()  # so that the store has all that was admitted
         stored, queued = await node.store.jobs.usage(principal)
-        usage = self._usage[principal] = Usage(principal, stored, queued, now)
+        usage = self._usage[principal] = Usage(principal, stored, queued, node.loop.time())
         return usage
 
     def charge(self, usage: Usage, size: int, *, queued: bool) -> None:

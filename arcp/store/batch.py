@@ -24,7 +24,7 @@ class Write(StrEnum):
     MEMO = "INSERT INTO arcp_memos VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     WATCH = "INSERT INTO arcp_watchers VALUES (?, ?) ON CONFLICT DO NOTHING"
     SIGNAL = "INSERT INTO arcp_signals VALUES (?, ?, ?, NULL)"
-    REPLY = "UPDATE arcp_signals SET reply = ? WHERE job_id = ? AND id = ?"
+    REPLY = "UPDATE arcp_signals SET reply = ? WHERE job_id = ? AND id = ? AND reply IS NULL"
     PIN = "INSERT INTO arcp_pins VALUES (?, ?) ON CONFLICT DO NOTHING"
     UNPIN = "DELETE FROM arcp_pins WHERE job_id = ?"
     DATE_ARTIFACTS = (
@@ -60,11 +60,12 @@ Writes = list[tuple[Write, Row]]
 class NewJob:
     """A job's first row, with the writes that stand or fall with it."""
 
-    __slots__ = ("extra", "id", "principal", "size", "values")
+    __slots__ = ("extra", "id", "key", "principal", "size", "values")
 
     def __init__(self, job: JobRow, extra: Writes, size: int) -> None:
         self.id = job.id
         self.principal = job.principal
+        self.key = job.idempotency_key
         self.extra = extra
         self.size = size
         self.values = (
@@ -88,14 +89,24 @@ def _changing(job: JobRow) -> tuple[Any, ...]:
 class Batch:
     def __init__(self) -> None:
         self.new_jobs: list[NewJob] = []
-        self.withdrawn: list[str] = []  # refused after a commit that may or may not have landed
         self.writes: defaultdict[Write, list[Row]] = defaultdict(list)
         # By session id and epoch: dropped if the session has been resumed elsewhere.
         self.session_writes: dict[tuple[str, int], Writes] = {}
         self.usage: defaultdict[str, int] = defaultdict(int)
+        self.size = 0  # of the log records
 
     def __bool__(self) -> bool:
-        return bool(self.new_jobs or self.writes or self.session_writes or self.withdrawn)
+        return bool(self.new_jobs or self.writes or self.session_writes)
+
+    def absorb(self, later: "Batch") -> None:
+        self.new_jobs += later.new_jobs
+        self.size += later.size
+        for write, added in later.writes.items():
+            self.writes[write] += added
+        for session, own in later.session_writes.items():
+            self.session_writes.setdefault(session, []).extend(own)
+        for principal, size in later.usage.items():
+            self.usage[principal] += size
 
     def update_job(self, job: JobRow) -> None:
         self.writes[Write.UPDATE_JOB].append((*_changing(job), job.id))
@@ -103,6 +114,7 @@ class Batch:
     def append(self, job: JobRow, records: Sequence[bytes], last: int, size: int) -> None:
         """Add `records`, of `size` bytes with a separator each, that end at position `last`."""
         segments = self.writes[Write.APPEND]
+        self.size += size
         if size <= _SEGMENT_SIZE:
             segments.append((job.id, last, b"\n".join(records)))
             self.usage[job.principal] += size - 1
@@ -118,7 +130,10 @@ class Batch:
     async def write(self, sql: Sql, fenced: set[str], shard: int, *, shared: bool) -> set[str]:
         """Run the statements, and return the jobs that were `beaten`."""
         if self.new_jobs:
-            await sql.many(_INSERT_JOB, [job.values for job in self.new_jobs])
+            values = [job.values for job in self.new_jobs]
+            if shared:  # by key, so that two nodes cannot deadlock on the same keys
+                values.sort(key=lambda job: (job[1], job[3] or ""))
+            await sql.many(_INSERT_JOB, values)
         beaten = await self.beaten(sql) if shared else set()
         usage = self.usage.copy()
         writes = dict(self.writes)

@@ -1,7 +1,8 @@
 """What a driver provides.
 
-Statements are written once, with `?` for parameters and three words that differ by engine:
-`{in}` tests against a list parameter, `{skip_locked}` and `{for_share}` lock selected rows.
+Statements are written once, with `?` for parameters and a few words that differ by engine:
+`{in}` tests against a list parameter; `{skip_locked}`, `{for_share}` and `{for_key_share}` lock
+selected rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +16,10 @@ Row = Sequence[Any]
 
 class StoreError(InternalError):
     """The store cannot be opened, read or written."""
+
+
+class InDoubt(StoreError):
+    """A commit got no answer, so it may have landed."""
 
 
 class Sql(Protocol):

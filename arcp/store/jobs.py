@@ -107,6 +107,13 @@ class Jobs:
         )
         return int(stored), queued
 
+    async def queue(self) -> tuple[int, float | None]:
+        """How many jobs wait for a node, and when the oldest of them was accepted."""
+        ((length, oldest),) = await self._database.rows(
+            f"SELECT count(*), min(created_at) FROM arcp_jobs WHERE {_UNOWNED}"
+        )
+        return length, oldest
+
     # The log
 
     async def read(self, id: str, after: int) -> list[bytes]:

@@ -14,8 +14,19 @@ class Replaced(StoreError):
 
 async def require_member(sql: Sql, node: str) -> None:
     """Keep the node from being declared dead until `sql` ends, or raise if it has been."""
-    if not await sql.rows("SELECT id FROM arcp_nodes WHERE id = ? {for_share}", node):
+    if not await sql.rows("SELECT id FROM arcp_nodes WHERE id = ? {for_key_share}", node):
         raise Replaced
+
+
+async def count_commit(sql: Sql, node: str, number: int) -> bool:
+    """Like `require_member`. False if the node's commit `number` has landed already."""
+    if await sql.rows(
+        "UPDATE arcp_commits SET number = ? WHERE node = ? AND number < ? RETURNING node",
+        *(number, node, number),
+    ):
+        return True
+    await require_member(sql, node)
+    return False
 
 
 class Nodes:
@@ -24,7 +35,8 @@ class Nodes:
 
     async def join(self, node: str, now: float, report: bytes) -> None:
         async with self._database.transaction() as sql:
-            await sql.rows("INSERT INTO arcp_nodes VALUES (?, ?, 0, ?)", node, now, report)
+            await sql.rows("INSERT INTO arcp_nodes VALUES (?, ?, ?)", node, now, report)
+            await sql.rows("INSERT INTO arcp_commits VALUES (?, 0)", node)
 
     async def beat(self, node: str, now: float, report: bytes) -> None:
         async with self._database.transaction() as sql:
@@ -45,6 +57,7 @@ class Nodes:
                 "DELETE FROM arcp_nodes WHERE id = ? AND seen_at <= ? RETURNING id", node, seen_by
             ):
                 return False
+            await sql.rows("DELETE FROM arcp_commits WHERE node = ?", node)
             await sql.rows(
                 "UPDATE arcp_jobs SET node = NULL, due_at = 0 "
                 "WHERE finished_at IS NULL AND node = ?",

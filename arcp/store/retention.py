@@ -64,14 +64,6 @@ class Retention:
             )
             await self._erase(sql, ids)
 
-    async def erase_withdrawn(self, sql: Sql, ids: list[str], node: str) -> None:
-        found = await sql.rows(
-            "SELECT id FROM arcp_jobs WHERE id {in} AND finished_at IS NULL "
-            "AND (node = ? OR node IS NULL) {skip_locked}",
-            *(ids, node),
-        )
-        await self._erase(sql, [row[0] for row in found])
-
     async def _erase(self, sql: Sql, ids: list[str]) -> None:
         freed: Counter[str] = Counter()
         for table in ("arcp_log", "arcp_memos"):

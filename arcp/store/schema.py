@@ -105,9 +105,10 @@ MIGRATIONS = [
 
     -- A node takes a new id each time that it joins. Without its row it can write nothing.
     CREATE TABLE arcp_nodes (
-        id {text} PRIMARY KEY, seen_at {time} NOT NULL, commits BIGINT NOT NULL,
-        report {bytes} NOT NULL
-    )
+        id {text} PRIMARY KEY, seen_at {time} NOT NULL, report {bytes} NOT NULL
+    );
+    -- Apart from its node's row, so that a commit that waits does not hold up the heartbeat.
+    CREATE TABLE arcp_commits (node {text} PRIMARY KEY, number BIGINT NOT NULL)
     """,
 ]
 

@@ -23,6 +23,7 @@ _WORDS = {
     "in": "IN (SELECT value FROM json_each(?))",
     "skip_locked": "",
     "for_share": "",
+    "for_key_share": "",
     "text": "TEXT",
     "bytes": "BLOB",
     "time": "REAL",

@@ -11,7 +11,8 @@ from arcp.store.batch import Batch
 from arcp.store.credentials import Credentials
 from arcp.store.database import Database, Sql
 from arcp.store.jobs import Jobs
-from arcp.store.nodes import Nodes, Replaced
+from arcp.store.memory import WriteBehind
+from arcp.store.nodes import Nodes, count_commit
 from arcp.store.retention import Retention
 from arcp.store.sessions import Sessions
 
@@ -23,6 +24,9 @@ class Committed(NamedTuple):
 
     fenced_sessions: set[str]
     beaten_jobs: set[str]
+
+
+NOTHING_LEFT_OUT = Committed(set(), set())
 
 
 class Store:
@@ -45,26 +49,27 @@ class Store:
         It may be called again after a `StoreError`, whether or not the first call landed.
         Raises `Replaced` if the node has been declared dead.
         """
+        if isinstance(self.database, WriteBehind):
+            await self.database.defer(batch)
+            return NOTHING_LEFT_OUT
         async with self.database.transaction() as sql:
             if self.shared:
                 return await self._commit_fenced(sql, batch, node, number)
             await batch.write(sql, set(), self._shard, shared=False)
-            return Committed(set(), set())
+            return NOTHING_LEFT_OUT
 
     async def _commit_fenced(self, sql: Sql, batch: Batch, node: str, number: int) -> Committed:
-        # The update holds the node's row, so the node cannot be declared dead during the commit.
-        fresh = await sql.rows(
-            "UPDATE arcp_nodes SET commits = ? WHERE id = ? AND commits < ? RETURNING id",
-            *(number, node, number),
-        )
-        if not fresh and not await sql.rows("SELECT id FROM arcp_nodes WHERE id = ?", node):
-            raise Replaced
-        if batch.withdrawn:
-            await self.retention.erase_withdrawn(sql, batch.withdrawn, node)
+        fresh = await count_commit(sql, node, number)
         fenced = await self.sessions.fenced(sql, list(batch.session_writes))
         if not fresh:
             return Committed(fenced, await batch.beaten(sql))
         return Committed(fenced, await batch.write(sql, fenced, self._shard, shared=True))
+
+    async def by_keys(self, principal: str, keys: list[str]) -> dict[str, str]:
+        """The ids of the jobs, stored or swept, that have these idempotency keys."""
+        if isinstance(self.database, WriteBehind):
+            return await self.database.by_keys(principal, keys)
+        return await self.jobs.by_keys(principal, keys)
 
     async def close(self) -> None:
         await self.database.close()
@@ -84,7 +89,7 @@ async def open_store(url: str | None) -> Store:
     check_url(url)
     database: Database
     if url is None or url in ("memory", "sqlite:///:memory:"):
-        database = await sqlite.open_memory()
+        database = WriteBehind(await sqlite.open_memory())
     elif url.startswith("sqlite:///"):
         database = await sqlite.open_file(Path(url.removeprefix("sqlite:///")))
     else:

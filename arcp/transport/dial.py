@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from ssl import SSLContext
 from urllib.parse import urlsplit
 
@@ -57,6 +59,22 @@ async def dial(
     max_frame_size: int,
 ) -> Link:
     """An open link, or `Unavailable`. The caller bounds the time."""
+    try:
+        return await _dial(uri, ssl, headers, max_frame_size)
+    except Unavailable as refusal:
+        # A runtime mounted in another web application may be routed only with a final slash.
+        if refusal.details.get("http_status") in (403, 404) and not uri.path.endswith("/"):
+            with suppress(Unavailable):
+                return await _dial(replace(uri, path=uri.path + "/"), ssl, headers, max_frame_size)
+        raise
+
+
+async def _dial(
+    uri: WebSocketURI,
+    ssl: SSLContext | None,
+    headers: Mapping[str, str] | None,
+    max_frame_size: int,
+) -> Link:
     protocol = ClientProtocol(uri, max_size=max_frame_size)
     request = protocol.connect()
     try:
@@ -78,7 +96,10 @@ async def dial(
     try:
         await link.settled.wait()
         if link.closure is not None:
-            raise Unavailable(f"no runtime at {place}{uri.path}: {link.closure}")
+            raise Unavailable(
+                f"no runtime at {place}{uri.path}: {link.closure}",
+                details={"http_status": link.http_status} if link.http_status else None,
+            )
     except BaseException:
         link.abort()
         raise

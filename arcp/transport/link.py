@@ -41,6 +41,8 @@ class Receiver(Protocol):
 class Link(ABC):
     """An ordered stream of frames, both ways. Sending on a closed link does nothing."""
 
+    frame_limit: int | None = None  # where the server that carries it takes less than the runtime
+
     def __init__(self) -> None:
         self.writable = True
         self.closure: Closure | None = None

@@ -35,7 +35,7 @@ class HttpResponse:
 class Site(Protocol):
     """What a listener serves."""
 
-    def get(self, request: HttpRequest) -> HttpResponse: ...
+    async def respond(self, request: HttpRequest) -> HttpResponse: ...
 
     def refuse_upgrade(self, request: HttpRequest) -> HttpResponse | None: ...
 
@@ -78,6 +78,7 @@ class Listener:
 
 class _ServerLink(WebSocketLink):
     _protocol: ServerProtocol
+    _answering: asyncio.Task[None] | None = None
 
     def __init__(self, listener: Listener) -> None:
         super().__init__(ServerProtocol(max_size=listener.max_frame_size), listener.max_frame_size)
@@ -90,6 +91,8 @@ class _ServerLink(WebSocketLink):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._listener.links.discard(self)
+        if self._answering is not None:
+            self._answering.cancel()
         super().connection_lost(exc)
 
     def _handshake_received(self, message: Request | Response | None) -> None:
@@ -103,12 +106,24 @@ class _ServerLink(WebSocketLink):
         request = HttpRequest(
             message.path.partition("?")[0], headers, self._listener.exposed, secure
         )
-        page = site.refuse_upgrade(request) if "upgrade" in headers else site.get(request)
+        if "upgrade" not in headers:
+            self.set_reading(False)
+            with_body = getattr(message, "method", "GET") != "HEAD"
+            self._answering = asyncio.create_task(self._answer(request, with_body))
+            return
+        page = site.refuse_upgrade(request)
         self._protocol.send_response(_response(page) if page else self._protocol.accept(message))
         if self._protocol.state is OPEN:
             self._cancel_deadline()
             self._flush_protocol()
             site.link_opened(self, request)
+
+    async def _answer(self, request: HttpRequest, with_body: bool) -> None:
+        response = _response(await self._listener.site.respond(request))
+        if self.closure is None:
+            response.body = response.body if with_body else b""
+            self._protocol.send_response(response)
+            self._flush_protocol()
 
 
 def _response(page: HttpResponse) -> Response:

@@ -38,6 +38,8 @@ _scratch = _Scratch()
 
 
 class WebSocketLink(Link, asyncio.BufferedProtocol):
+    http_status: int | None = None  # of an upgrade that was refused
+
     def __init__(self, protocol: Protocol, max_frame_size: int) -> None:
         super().__init__()
         self._protocol = protocol
@@ -138,6 +140,8 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         self._unread, self._upgraded = rest, True
         self._protocol.receive_data(bytes(head + blank_line))
         if self._is_client and not head.startswith(b"HTTP/1.1 101"):
+            status = head[9:12]
+            self.http_status = int(status) if status.isdigit() else None
             self.abort(f"it answered {bytes(head).splitlines()[0][:100].decode('latin-1')}")
             return
         events = self._protocol.events_received()

@@ -137,6 +137,7 @@ class Submit(Message):
     idempotency_key: Name | None = None
     max_runtime_sec: int | float | None = None
     ttl_sec: float | None = None  # TTL
+    minted: bool = False  # DURABLE_KEYS: the key was made for this submit
     resent: bool = False  # DURABLE_KEYS
     parent_span_id: str | None = None  # DETAILS
 

@@ -20,6 +20,7 @@ from arcp.runtime import tracing
 from arcp.runtime.agents import return_type
 from arcp.runtime.authority import enforcement
 from arcp.runtime.authority.files import Files
+from arcp.runtime.jobs import threads
 from arcp.runtime.jobs.output import MAX_RECORD, Output, Piece, keep_pace
 from arcp.runtime.jobs.questions import Questions
 from arcp.store.rows import ArtifactRow
@@ -228,7 +229,7 @@ class Context:
         data = job.memos.pop(id, None)
         if data is None:
             direct = inspect.iscoroutinefunction(fn)
-            value = fn(*args) if direct else await asyncio.to_thread(fn, *args)
+            value = fn(*args) if direct else await threads.run(fn, *args)
             data = typed.encode(await value if inspect.isawaitable(value) else value, what)
             await self._live()
             if job.row.spec.retries:
@@ -258,7 +259,7 @@ class Context:
     async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
         """Call one of the runtime's tools, under `tool.call`."""
         await self._live()
-        return await self._job.node.tools.call(self._job, name, dict(args or {}))
+        return await self._job.node.tools.call(self._job, name, dict(args or {}), self)
 
     async def rotate_credential(self, id: str) -> Credential:
         """Replace a credential's value. The old one is revoked, and the submitter is told."""

@@ -10,6 +10,7 @@ from arcp.runtime import tracing
 from arcp.runtime.agents import Agent
 from arcp.runtime.jobs.context import Context
 from arcp.runtime.jobs.output import Output
+from arcp.runtime.logfilter import current_job
 
 if TYPE_CHECKING:
     from arcp.runtime.jobs.job import Job
@@ -18,6 +19,7 @@ logger = logging.getLogger("arcp.runtime")
 
 
 async def run(job: "Job", agent: Agent, input: Any) -> None:
+    current_job.set(job.id)
     output = Output(job)
     try:
         with tracing.job_span(job.row):

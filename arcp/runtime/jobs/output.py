@@ -56,6 +56,11 @@ class Output:
         elif self._is_text and not isinstance(data, str):
             raise InvalidRequest("this result began as text; write all of it as bytes, or none")
         try:
+            if self._job.secrets:
+                redact = self._job.redact
+                data = (
+                    redact(data.encode()).decode() if isinstance(data, str) else redact(bytes(data))
+                )
             if not self._is_text:
                 data = memoryview(data.encode() if isinstance(data, str) else data).cast("B")
             step = _TEXT_PIECE if self._is_text else PIECE
@@ -66,6 +71,10 @@ class Output:
             raise self._break(f"the streamed text is not valid Unicode: {error.reason}") from None
         if not more:
             self._close()
+
+    def turn_binary(self) -> None:
+        """What began as text goes on as bytes; each chunk carries its own encoding."""
+        self._is_text, self._content_type = False, "application/octet-stream"
 
     def _open(self, is_text: bool, content_type: str | None) -> None:
         self._result_id, self._is_text = new_id("res"), is_text

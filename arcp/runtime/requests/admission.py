@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from arcp.errors import ARCPError, DuplicateKey, InternalError, JobNotFound
 from arcp.ids import new_trace_id
 from arcp.runtime import artifacts
+from arcp.runtime.agents import Agent
 from arcp.runtime.authority import identity, inheritance
 from arcp.runtime.authority.credentials import Issued
 from arcp.runtime.jobs.job import INPUT, Job, deadline_of
@@ -16,6 +17,7 @@ from arcp.runtime.requests.refusals import as_refusal
 from arcp.store.batch import NewJob, Write, Writes
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow, JobSpec, JobState
+from arcp.transport.link import RESTART
 from arcp.values import Credential
 from arcp.wire import features
 from arcp.wire import messages as m
@@ -38,6 +40,7 @@ class Admission:
     _pins: tuple[str, ...] = ()
     # What entering does.
     started = False
+    in_doubt = False
     beaten = False
     _job: Job | None = None
     _stillborn = False
@@ -50,6 +53,7 @@ class Admission:
         self.input = bytes(self._submit.input) or b"null"
         key = self._submit.idempotency_key
         self.claim = None if key is None else (connection.principal.name, key)
+        self.first_use = self._submit.minted and not self._submit.resent
 
     # Deciding
 
@@ -96,7 +100,8 @@ class Admission:
         first = await node.store.jobs.get(job_id)
         if first is None:
             raise JobNotFound("the job of this idempotency key is being deleted", retryable=True)
-        if first.fingerprint != fingerprint:
+        # A child's key covers its agent and input; its budget may differ in a later attempt.
+        if first.fingerprint != fingerprint and connection.parent is None:
             raise DuplicateKey(
                 "the idempotency key was used for a different request", details={"job_id": job_id}
             )
@@ -160,17 +165,22 @@ class Admission:
         node.quotas.charge(self._usage, len(self.input), queued=not here)
         if parent is not None:
             inheritance.reserve(parent, row)
-        node.journal.admit(self)
-        connection.delivery.follow(Route(row.id, self._frame.id, True), 0, 0, marks=True)
-        if agent is None or not here:
+        if agent is not None and here:
+            self._start(agent)
+        else:
             row.due_at = deadline_of(row)
             slots.backlog = slots.backlog or agent is not None
-            return
-        job = self._job = Job(node, row)
+        node.journal.admit(self)
+        connection.delivery.follow(Route(row.id, self._frame.id, True), 0, 0, marks=True)
+
+    def _start(self, agent: Agent) -> None:
+        node = self._connection.node
+        job = self._job = Job(node, self.row)
         if self._issued is not None:
             job.hold_credentials({self._issued.id: self._issued.credential})
         job.begin(agent, self._value)
-        # Where a crash loses the store too, nothing could run the job a second time.
+        # Where a crash loses the store too, nothing could run the job a second time. Its task is
+        # then ahead of the journal's, so a quick agent's result leaves with its acceptance.
         if not node.store.durable:
             self.started = True
             job.launch()
@@ -207,10 +217,17 @@ class Admission:
 
     def _answer(self, error: StoreError | None) -> None:
         connection, frame = self._connection, self._frame
+        if error is not None and self.in_doubt:
+            # Another node may have the job by now: only the next try can tell what to answer.
+            connection.node.journal.reply(self._answer)
+            if features.DURABLE_KEYS not in connection.features:  # it may match replies by order
+                connection.close(RESTART, "the store failed during a submit")
+            return
         connection.node.keys.release(self.claim)
         self._intake.unanswered -= 1
         if self.beaten:
             self._withdraw(None)
+            self._submit.minted = False
             self._intake.add(frame)  # now as a repeat
             return
         connection.owe(frame, -1)

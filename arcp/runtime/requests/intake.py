@@ -2,9 +2,11 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
 from arcp.errors import ARCPError
+from arcp.runtime.quotas import Usage
 from arcp.runtime.requests.admission import Admission
 from arcp.runtime.requests.refusals import as_refusal
 from arcp.wire.messages import Frame
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from arcp.runtime.sessions.connection import Connection
 
 _LARGEST_ROUND = 256
+_MINTED = "key_"
+_REPEATS_KEPT = 20_000
 
 
 class Intake:
@@ -29,9 +33,23 @@ class Intake:
 
     def add(self, frame: Frame) -> None:
         self.unanswered += 1
-        self._waiting.append(Admission(self._connection, self, frame))
-        if self._task is None:
+        admission = Admission(self._connection, self, frame)
+        if self._task is not None:
+            self._waiting.append(admission)
+        elif (usage := self._usage_unless_reads_are_needed(admission)) is None:
+            self._waiting.append(admission)
             self._task = self._node.spawn(self._run())
+        elif (rest := admission.decide({}, usage)) is None:
+            admission.enter()
+        else:
+            self._task = self._node.spawn(self._run((admission, rest)))
+
+    def _usage_unless_reads_are_needed(self, admission: Admission) -> Usage | None:
+        """Most submits need nothing from the store, and are admitted as they are read."""
+        node = self._node
+        usage = node.quotas.known(self._connection.principal.name, len(admission.input), 1)
+        direct = usage is not None and not node.keys.may_be_stored(admission)
+        return usage if direct and node.keys.claim(admission.claim) else None
 
     def refuse_in_turn(self, request: Frame | None, error: ARCPError) -> None:
         async def later() -> None:
@@ -45,8 +63,11 @@ class Intake:
         if self._task is not None:
             await asyncio.wait([self._task])
 
-    async def _run(self) -> None:
+    async def _run(self, begun: tuple[Admission, Awaitable[None]] | None = None) -> None:
         try:
+            if begun is not None:
+                await begun[1]
+                begun[0].enter()
             while self._waiting:
                 if admissions := self._next_round():
                     await self._decide(admissions)
@@ -69,12 +90,12 @@ class Intake:
 
     async def _decide(self, admissions: list[Admission]) -> None:
         node, principal = self._node, self._connection.principal.name
-        keys = [admission.claim[1] for admission in admissions if admission.claim]
+        keys = [one.claim[1] for one in admissions if one.claim and node.keys.may_be_stored(one)]
         try:
             node.journal.require_store()
             size = sum(len(admission.input) for admission in admissions)
             usage = await node.quotas.usage(principal, size, len(admissions))
-            known = await node.store.jobs.by_keys(principal, keys) if keys else {}
+            known = await node.store.by_keys(principal, keys) if keys else {}
         except Exception as error:
             refusal = as_refusal(error)
             for admission in admissions:
@@ -91,6 +112,20 @@ class Keys:
     def __init__(self) -> None:
         self._claimed: set[tuple[str, str]] = set()
         self._waiters: list[asyncio.Future[None]] = []
+        self._repeated: dict[tuple[str, str], None] = {}
+
+    def may_be_stored(self, admission: Admission) -> bool:
+        """A key that was minted for its submit is new, unless a repeat of it has got here first."""
+        key = admission.claim
+        if key is None:
+            return False
+        if admission.first_use:
+            return key in self._repeated
+        if key[1].startswith(_MINTED):
+            self._repeated[key] = None
+            if len(self._repeated) > _REPEATS_KEPT:
+                del self._repeated[next(iter(self._repeated))]
+        return True
 
     def claim(self, key: tuple[str, str] | None) -> bool:
         if key in self._claimed:

@@ -81,6 +81,12 @@ class Connection:
         node.connections.add(self)
         link.attach(self)
 
+    @property
+    def idle(self) -> bool:
+        """It owes its client nothing: no reply, and no job's frames."""
+        following = self.attached and self.delivery.follows
+        return self._early is None and not (self._owed or self._outbox or following)
+
     # Sending
 
     def send(

@@ -2,10 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +27,8 @@ from arcp.wire import messages as m
 
 if TYPE_CHECKING:
     from arcp.runtime.sessions.connection import Connection
+
+T = TypeVar("T")
 
 
 class _Terms(Struct, omit_defaults=True):
@@ -62,11 +65,8 @@ async def _agree(connection: "Connection", message_id: str | None, hello: m.Hell
     token = (
         hello.auth.token if hello.auth and hello.auth.scheme in ("bearer", "signed_jwt") else None
     )
-    try:
-        async with asyncio.timeout(node.settings.limits.handshake_timeout):
-            principal = connection.trusted or await node.settings.authenticator.identify(token)
-    except TimeoutError:
-        raise InternalError("checking the token took too long") from None
+    authenticator = node.settings.authenticator
+    principal = connection.trusted or await _promptly(connection, authenticator.identify(token))
     if offered.encodings and "json" not in offered.encodings:
         raise InvalidRequest("this runtime has only the json encoding")
     terms = _Terms(
@@ -89,12 +89,22 @@ async def _apply(connection: "Connection", terms: _Terms, principal: Principal) 
         identity.require_current(principal, node.clock.now())
     # A child's authority comes from its parent's lease, which the policy has capped already.
     policy = node.settings.policy if connection.parent is None else None
-    connection.permissions = await permissions_of(policy, principal, connection.exposed)
+    connection.permissions = await _promptly(
+        connection, permissions_of(policy, principal, connection.exposed)
+    )
     connection.principal = principal
     connection.features = _shared_set(tuple(terms.features))
     connection.max_frame_size = terms.max_frame_size
     if connection.codec.dialect == "v1":
         connection.codec.profile = profiles.CLIENTS[terms.profile]
+
+
+async def _promptly(connection: "Connection", users_code: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(connection.node.settings.limits.handshake_timeout):
+            return await users_code
+    except TimeoutError:
+        raise InternalError("checking the caller took too long") from None
 
 
 _shared_set = lru_cache(maxsize=64)(frozenset[str])
@@ -186,7 +196,7 @@ def _welcome(connection: "Connection", token: str) -> m.Welcome:
             ["json"],
             [feature for feature in node.features if feature in agreed],
             agents,
-            settings.limits.frame_size,
+            min(settings.limits.frame_size, connection.link.frame_limit or sys.maxsize),
         ),
         accepted_at=node.stamp().decode(),
         store_id=node.store.id if features.DURABLE_KEYS in agreed else None,

@@ -1,0 +1,74 @@
+"""The store in memory: the same tables, with commits gathered until something reads them."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from arcp.store.batch import Batch
+from arcp.store.database import Database, Row, Sql
+from arcp.store.jobs import Jobs
+
+_MOST_COMMITS = 64
+_MOST_JOBS = 256
+_MOST_BYTES = 256 * 1024
+
+
+class WriteBehind:
+    """A batch is as safe in a list as in a table here, and a transaction costs more than a job."""
+
+    durable = False
+    shared = False
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._written = Jobs(database)
+        self._gathered = Batch()
+        self._commits = 0
+        self._keys: dict[tuple[str, str], str] = {}
+
+    async def defer(self, batch: Batch) -> None:
+        """Takes `batch` whole, or raises because the earlier ones cannot be written."""
+        held = self._gathered
+        if (
+            self._commits >= _MOST_COMMITS
+            or len(held.new_jobs) >= _MOST_JOBS
+            or held.size >= _MOST_BYTES
+        ):
+            await self._write()
+        self._gathered.absorb(batch)
+        self._commits += 1
+        for job in batch.new_jobs:
+            if job.key is not None:
+                self._keys[job.principal, job.key] = job.id
+
+    async def by_keys(self, principal: str, keys: list[str]) -> dict[str, str]:
+        """The one read that each submit makes, and so the one that must not force a write."""
+        found = await self._written.by_keys(principal, keys)
+        for key in keys:
+            if (id := self._keys.get((principal, key))) is not None:
+                found[key] = id
+        return found
+
+    async def _write(self) -> None:
+        # Nothing here suspends, so no batch can come between the write and the reset.
+        if self._commits:
+            async with self._database.transaction() as sql:
+                await self._gathered.write(sql, set(), 0, shared=False)
+            self._gathered, self._commits, self._keys = Batch(), 0, {}
+
+    async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]:
+        await self._write()
+        return await self._database.rows(statement, *parameters)
+
+    async def many(self, statement: str, parameters: Sequence[Row], /) -> None:
+        await self._write()
+        await self._database.many(statement, parameters)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Sql]:
+        await self._write()
+        async with self._database.transaction() as sql:
+            yield sql
+
+    async def close(self) -> None:
+        await self._database.close()
