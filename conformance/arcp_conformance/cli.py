@@ -17,7 +17,7 @@ from arcp_conformance.check import Check, Level, Unusable
 from arcp_conformance.client.checks import CLIENT_CHECKS
 from arcp_conformance.client.target import ClientTarget
 from arcp_conformance.link import ChildLink
-from arcp_conformance.report import FORMATS, Report, as_text, describe
+from arcp_conformance.report import FORMATS, Report, as_text, describe, printable
 from arcp_conformance.runner import Verdict, run_checks
 from arcp_conformance.runtime.checks import RUNTIME_CHECKS
 from arcp_conformance.runtime.target import RuntimeTarget
@@ -128,15 +128,20 @@ async def _judge(options: argparse.Namespace) -> Report:
     return Report(options.role, target.name, transport, time.monotonic() - started, results)
 
 
+def _write(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"  # a report has § and whatever the peer sent
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
 def _stop(status: int, why: object) -> int:
-    print(f"arcp-conformance: {why}", file=sys.stderr)
+    print(printable(f"arcp-conformance: {why}"), file=sys.stderr)
     return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parse(list(sys.argv[1:] if argv is None else argv))
     if options.role == "list":
-        print("\n".join(describe(check) for check in options.checks))
+        _write("".join(f"{describe(check)}\n" for check in options.checks))
         return PASSED
     try:
         report = asyncio.run(_judge(options))
@@ -145,7 +150,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _stop(INTERRUPTED, "interrupted")
     rendered = FORMATS[options.format](report)
-    sys.stdout.write(as_text(report) if options.output else rendered)
+    _write(as_text(report) if options.output else rendered)
     if options.output:
         try:
             options.output.write_text(rendered, encoding="utf-8")

@@ -34,7 +34,7 @@ def describe(check: Check[Any]) -> str:
     return f"{check.level:6}  {check.id:32}  {check.title}{where}"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -58,7 +58,7 @@ def as_text(report: Report) -> str:
         f"{report.role} {report.peer} over {report.transport}: {totals[Verdict.PASS]} passed, "
         f"{totals[Verdict.FAIL]} failed, {totals[Verdict.SKIP]} skipped in {report.seconds:.1f} s",
     ]
-    return _printable("\n".join(lines) + "\n")
+    return printable("\n".join(lines) + "\n")
 
 
 def as_json(report: Report) -> str:
@@ -114,7 +114,7 @@ def as_junit(report: Report) -> str:
             failure = ElementTree.SubElement(case, "failure", message=message)
             failure.text = "\n".join([describe(result.check), *_evidence(result)])
     ElementTree.indent(root)
-    return _printable(ElementTree.tostring(root, encoding="unicode")) + "\n"
+    return printable(ElementTree.tostring(root, encoding="unicode")) + "\n"
 
 
 FORMATS: dict[str, Callable[[Report], str]] = {"text": as_text, "json": as_json, "junit": as_junit}

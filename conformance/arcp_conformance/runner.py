@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from arcp_conformance.check import Check, Failure, Fixture, Skip
-from arcp_conformance.transcript import Transcript
+from arcp_conformance.transcript import Transcript, masked
 
 Fixture_co = TypeVar("Fixture_co", covariant=True)
 
@@ -55,7 +55,7 @@ async def run_check(check: Check[Fixture], target: Target[Fixture]) -> Result:
         result.verdict, result.reason = Verdict.SKIP, str(skip)
     except Failure as failure:
         result.verdict, result.frames = Verdict.FAIL, transcript.lines()
-        result.expected, result.came = failure.expected, failure.came
+        result.expected, result.came = masked(failure.expected), masked(failure.came)
     result.seconds = time.monotonic() - started
     return result
 

@@ -17,6 +17,12 @@ def _mask(match: re.Match[str]) -> str:
     return f"{match[1]}<secret {digest[:4]}>"
 
 
+def masked(text: str) -> str:
+    """JSON text without its tokens and credential values."""
+    text = _TOKEN.sub(_mask, text)
+    return _VALUE.sub(_mask, text) if "credential" in text else text
+
+
 class Transcript:
     """The latest frames of a check, with tokens and credential values masked."""
 
@@ -28,9 +34,7 @@ class Transcript:
     def note(self, who: str, mark: str, text: str | bytes) -> None:
         if isinstance(text, bytes):
             text = f"(binary) {text.decode(errors='replace')}"
-        text = _TOKEN.sub(_mask, text)
-        if "credential" in text:
-            text = _VALUE.sub(_mask, text)
+        text = masked(text)
         if len(text) > _LONGEST_LINE:
             text = f"{text[:_LONGEST_LINE]}… ({len(text)} characters)"
         self._noted += 1

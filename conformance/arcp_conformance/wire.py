@@ -22,6 +22,7 @@ class Wire:
         self.ended = False
         self.auto_reply: Callable[[Frame], Json | None] = lambda frame: None
         self._taken: set[Frame] = set()
+        self._stderr_noted = ""
         self._news = asyncio.Event()
         self._reader = asyncio.create_task(self._read())
 
@@ -90,7 +91,9 @@ class Wire:
             await asyncio.wait([self._reader])
 
     def note_stderr(self) -> None:
-        for line in self.link.stderr().splitlines()[-10:]:
+        """Record what was logged since the last call: a driver serves several checks."""
+        earlier, self._stderr_noted = self._stderr_noted, self.link.stderr()
+        for line in self._stderr_noted.removeprefix(earlier).splitlines()[-10:]:
             self.transcript.note(self.name, "stderr:", line)
 
     def last_words(self) -> str:

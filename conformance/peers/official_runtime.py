@@ -93,8 +93,8 @@ async def main():
     runtime = ARCPRuntime(
         runtime=RuntimeInfo(name=SDK, version=version(SDK)),
         bearer=StaticBearerVerifier({"secret": "alice", "other": "bob"}),
-        heartbeat_interval_sec=1,
-        resume_window_sec=3,
+        heartbeat_interval_sec=2,
+        resume_window_sec=5,
         credential_provisioner=InMemoryCredentialProvisioner(),
         revocation_log=InMemoryRevocationLog(),
     )

@@ -1,7 +1,7 @@
 """A runtime on which no check of the suite is skipped.
 
-    arcp serve tests.conformance.app:runtime
-    arcp-conformance runtime URL --token secret --other-token other
+arcp serve tests.conformance.app:runtime
+arcp-conformance runtime URL --token secret --other-token other
 """
 
 import secrets
@@ -33,8 +33,8 @@ def make_runtime(**settings):
         "tokens": {TOKEN: "alice", OTHER_TOKEN: "bob"},
         "credentials": Provisioner(),
         "secret_key": "conformance",
-        "heartbeat": 1,
-        "resume_window": 4,
+        "heartbeat": 2,
+        "resume_window": 5,
     }
     return sample_runtime(**usual | settings)
 

@@ -49,6 +49,11 @@ def forgets_the_end(frame, hop):
     return [frame | {"type": "job.event", "payload": {"kind": "thought", "body": {"text": ""}}}]
 
 
+def stops_reading(frame, hop):
+    """A client whose reader dies, unnoticed, of a frame that is no JSON object."""
+    return [] if hop.all("not an object") else [frame]
+
+
 def closes_the_gap(frame, hop):
     return [frame | {"event_seq": len(hop.all("job.event"))}]
 
@@ -75,7 +80,12 @@ FAULTS = {
     ),
     "client.bye": ("what follows session.bye", answer("session.bye", "session.bye")),
     "client.bad-token": ("UNAUTHENTICATED", recode("UNAUTHENTICATED")),
-    "client.bad-frames": ("result to succeed", fails_the_job("not an object")),
+    "client.unknown-type": ("result to succeed", fails_the_job("x-vendor.weather")),
+    "client.bad-frames": (
+        "to return or raise",
+        Rule("job.result", stops_reading),
+        drop("not an object"),
+    ),
     "client.events": ("the log messages", swap("log", '"message": "2"', '"message": "4"')),
     "client.unknown-kind": ("logs to succeed|the log messages", fails_the_job("x-vendor.weather")),
     "client.job-error": ("retryable", put("job.error", "payload/retryable", True)),
@@ -122,6 +132,3 @@ FAULTS = {
     "client.rfc1.early-failure": ("to return or raise", drop("job.failed")),
     "client.rfc1.lost": HANGS,
 }
-
-# These are caught by a timeout, so their runs get a short one.
-SILENT = {name for name, fault in FAULTS.items() if fault[0] in (HANGS[0], "to connect again")}

@@ -131,7 +131,8 @@ async def mangling_proxy(url, rules):
             async for text in source:
                 hop = Hop(number, seen)
                 for frame in _mangle(text, rules, hop):
-                    await sink.send(frame)
+                    with contextlib.suppress(ConnectionClosed):  # the other pump passes it on
+                        await sink.send(frame)
                 for frame in hop.back:
                     await source.send(json.dumps(frame))
         if HIDE_THE_END in rules:

@@ -248,6 +248,3 @@ FAULTS = {
     "rfc1.subscribe": ("payload.event", put("subscribe", "payload/filter", {})),
     "rfc1.resume": ("replayed log frames", drop("log", connection=3)),
 }
-
-# These are caught by a timeout, so their runs get a short one.
-SILENT = {"auth.no-token", "heartbeat.idle", "idempotency.running", "end.distant-expiry"}

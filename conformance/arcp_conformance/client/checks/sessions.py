@@ -107,13 +107,27 @@ async def _(stage: Stage) -> None:
     await connecting.raises("UNAUTHENTICATED")
 
 
-@check("client.bad-frames", Level.ROBUST)
+@check("client.unknown-type", Level.ROBUST)
 async def _(stage: Stage) -> None:
-    """An unknown type or a frame that is not JSON does not cost a running job"""
+    """A message of an unknown type does not cost a running job"""
     script = await stage.session()
     job_id = await stage.job(script)
     await script.send("x-vendor.weather", {"sky": "blue"})
-    for text in ('{"type": "job.eve', "[]"):
-        await script.wire.send(text)
     await script.succeed(job_id, {"a": 1})
     same("the result", await stage.result(job_id), {"a": 1})
+
+
+@check("client.bad-frames", Level.ROBUST)
+async def _(stage: Stage) -> None:
+    """After a frame that is no JSON object, a wait ends with its result or an error"""
+    for text in ('{"type": "job.eve', "[]"):
+        script = await stage.session()
+        job_id = await stage.job(script)
+        await script.wire.send(text)
+        await script.succeed(job_id, {"a": 1})
+        # The frame may have been an event, so giving up is as sound as reading on.
+        reply = await (await stage.call("result", job_id=job_id)).outcome()
+        if reply.get("error") is None:
+            same("the result", reply.get("value"), {"a": 1})
+        await script.wire.close()
+        await (await stage.call("close")).outcome()

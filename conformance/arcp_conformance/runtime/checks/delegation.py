@@ -52,7 +52,7 @@ async def _(bench: Bench) -> None:
     await session.follow(child).value()
 
 
-@check("delegation.subset", Level.MUST, "v1.0 §9.4", "v1.0 §10.2", "v1.1 §9.4")
+@check("delegation.subset", Level.MUST, "v1.0 §9.4", "v1.0 §10.2", "v1.1 §9.4", "v1.1 §9.8.2")
 async def _(bench: Bench) -> None:
     """A wider child lease gets LEASE_SUBSET_VIOLATION"""
     session = await bench.session()

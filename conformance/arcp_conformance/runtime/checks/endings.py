@@ -11,18 +11,20 @@ from arcp_conformance.runtime.target import Bench, check
 _TTL = "x-vendor.arcp.ttl"
 
 
+async def _submit_after_a_cancel(session: Session, agent: str, input: object) -> Job:
+    """A cancel that comes too late may be refused, and that error does not answer the submit."""
+    await session.request(agent, input)
+    return session.follow(await session.wire.take_type("job.accepted"))
+
+
 async def _nothing_follows(session: Session, jobs: list[Job], seconds: float) -> None:
     for job in jobs:
         await job.end()
     await asyncio.sleep(seconds + 0.3)
-    # One more job flushes the stream. An error before its acceptance refused a late cancel.
-    await session.request("echo", {})
-    while (answer := await session.reply("job.accepted")).type != "job.accepted":
-        pass
-    await session.follow(answer).end()
+    await (await _submit_after_a_cancel(session, "echo", {})).end()  # flushes the stream
     for job in jobs:
         after = job.frames[job.frames.index(job.terminals[0]) + 1 :]
-        # Some runtimes give that refusal as a job.error, which is not an end.
+        # Some runtimes refuse a late cancel with a job.error, which is not an end.
         late = [str(frame) for frame in after if frame.get("payload.code") != "JOB_NOT_FOUND"]
         require(not late, "nothing after the job's end", late)
 
@@ -68,9 +70,12 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """When a cancel races the result, exactly one end is sent"""
     session = await bench.session()
-    jobs = []
+    jobs = [await session.run("sleep", {"seconds": 0})]
+    await session.cancel(jobs[0].id)  # this one is sure to lose
     for milliseconds in range(8):
-        jobs.append(await session.submit("sleep", {"seconds": milliseconds / 1000}))
+        jobs.append(
+            await _submit_after_a_cancel(session, "sleep", {"seconds": milliseconds / 1000})
+        )
         await session.cancel(jobs[-1].id)
     await _nothing_follows(session, jobs, 0)
 

@@ -1,0 +1,57 @@
+"""Our runtime and our client pass every check, over both transports."""
+
+import json
+import sys
+
+import pytest
+from arcp_conformance.client.checks import CLIENT_CHECKS
+from arcp_conformance.runtime.checks import RUNTIME_CHECKS
+
+from tests.conformance.running import OUR_DRIVER, TOKENS, judge, with_verdict
+from tests.support.serving import serve_process
+
+pytestmark = pytest.mark.timeout(300)
+
+APP = "tests.conformance.app:runtime"
+PATIENT = ("--timeout", "30")
+
+
+def assert_none_failed(entries, checks):
+    assert list(entries) == [check.id for check in checks]
+    failed = with_verdict("fail", entries)
+    assert not failed, json.dumps(failed, indent=1, ensure_ascii=False)
+
+
+def reasons_for_skipping(entries):
+    return {entry["reason"] for entry in with_verdict("skip", entries).values()}
+
+
+async def test_our_runtime_passes_every_check_over_websocket(tmp_path):
+    async with serve_process(APP, "--store", f"sqlite:///{tmp_path}/jobs.db") as process:
+        entries = await judge("runtime", process.url, *TOKENS, *PATIENT)
+    assert_none_failed(entries, RUNTIME_CHECKS)
+    assert reasons_for_skipping(entries) == set()
+
+
+async def test_our_runtime_passes_every_check_that_stdio_can_carry(tmp_path, monkeypatch):
+    # Each check starts a runtime, and compiling it anew would take most of the time.
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    command = (sys.executable, "-m", "arcp", "serve", APP, "--stdio", "--store", "memory")
+    entries = await judge("runtime", *TOKENS, *PATIENT, "--jobs", "4", "--", *command)
+    assert_none_failed(entries, RUNTIME_CHECKS)
+    assert reasons_for_skipping(entries) == {
+        "it needs a second connection, and a stdio runtime has only one"
+    }
+
+
+async def test_our_client_passes_every_check_over_websocket():
+    entries = await judge("client", *PATIENT, "--jobs", "3", "--", *OUR_DRIVER)
+    assert_none_failed(entries, CLIENT_CHECKS)
+    assert reasons_for_skipping(entries) == set()
+
+
+async def test_our_client_passes_every_check_that_stdio_can_carry():
+    entries = await judge("client", "--stdio", *PATIENT, "--jobs", "3", "--", *OUR_DRIVER)
+    assert_none_failed(entries, CLIENT_CHECKS)
+    assert list(with_verdict("skip", entries)) == ["client.resume", "client.gap"]
