@@ -8,11 +8,12 @@ from contextlib import aclosing
 from arcp import pieces
 from arcp.client.exchange import Exchange
 from arcp.client.pending import Request
-from arcp.errors import Cancelled, InternalError
+from arcp.errors import Cancelled, InternalError, InvalidRequest
 from arcp.ids import new_id
 from arcp.values import ArtifactRef, artifact_id
 from arcp.wire import features
 from arcp.wire import messages as m
+from arcp.wire.codec import WHOLE_ARTIFACTS
 
 OnProgress = Callable[[int, int | None], object] | None
 
@@ -29,11 +30,15 @@ async def put(
 ) -> ArtifactRef:
     exchange.require(features.ARTIFACTS, "artifacts")
     id, digest, offset = new_id("art"), hashlib.sha256(), 0
-    size = min(pieces.PIECE, exchange.terms.max_frame_size // 2)
+    whole = WHOLE_ARTIFACTS in exchange.terms.features
+    size = exchange.terms.max_frame_size // 2
+    size = size if whole else min(pieces.PIECE, size)
     sent: deque[Request] = deque()
     try:
         async with aclosing(pieces.split(source, size)) as parts:
             async for data, more in parts:
+                if whole and more:
+                    raise InvalidRequest(f"this runtime takes no artifact of over {size} bytes")
                 digest.update(data)
                 piece = m.PutArtifact(data, id, offset, more)
                 offset += len(data)

@@ -1,7 +1,6 @@
 """A session's links, one after another: the handshake, reconnecting, and closing."""
 
 import asyncio
-import inspect
 import logging
 import random
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,22 +8,23 @@ from dataclasses import dataclass
 
 from arcp.client import recovery
 from arcp.client.exchange import Exchange
+from arcp.client.tokens import Token, Tokens
 from arcp.clock import SystemClock
-from arcp.errors import ARCPError, InvalidRequest, RequestTimeout, Unauthenticated, Unavailable
+from arcp.errors import ARCPError, RequestTimeout, Unavailable
 from arcp.transport.heartbeat import Heartbeat
 from arcp.transport.link import GOING_AWAY, NORMAL, REFUSED, TOO_BIG, Closure, Link
 from arcp.units import timestamp
 from arcp.version import __version__
-from arcp.wire import dialects, features
+from arcp.wire import dialects
 from arcp.wire import messages as m
 
 logger = logging.getLogger("arcp.client")
 
 MAX_FRAME_SIZE = 128 * 1024 * 1024
-Token = str | Callable[[], str | Awaitable[str]] | None
 
 _FIRST_DELAY = 0.02
 _LONGEST_DELAY = 2.0
+_PROBE_TIMEOUT = 5.0  # for an answer in one dialect, while there is another to try
 _FATAL_CLOSES = (NORMAL, REFUSED, TOO_BIG, 1002, 1003, 1005, 1007)
 
 
@@ -41,8 +41,12 @@ class Options:
 class Channel:
     def __init__(self, options: Options) -> None:
         self.options = options
-        dialect = "v1" if options.dialect == "auto" else options.dialect
-        self.exchange = Exchange(dialects.CLIENT_SIDES[dialect](), options.request_timeout)
+        self.dialect = dialects.CHOICES[options.dialect][0]
+        self.exchange = Exchange(self.dialect.codec(self._send_aside), options.request_timeout)
+        self._tokens = Tokens(options.token, self.exchange)
+        if options.reconnect:
+            self.exchange.table.reprieve = self._tokens.reprieve
+        self._dialled = False
         self._loop = asyncio.get_running_loop()
         self._links: set[Link] = set()  # not yet fully closed
         self._heartbeat: Heartbeat | None = None
@@ -52,7 +56,7 @@ class Channel:
 
     async def open(self) -> None:
         try:
-            await self._shake_hands(resume=False)
+            await self._find_dialect()
         except BaseException:
             self._drain(Unavailable("the handshake failed"))
             await self._wait_closed()
@@ -65,26 +69,46 @@ class Channel:
         exchange = self.exchange
         link = exchange.link
         if link is not None and exchange.ready:
-            if not exchange.terms.positions:  # some runtimes know only this, others only close
-                exchange.notify(m.Bye("client.close"))
             exchange.notify(m.Close("client.close", final=exchange.terms.positions))
+            if self.dialect.has_bye and not exchange.terms.positions:
+                exchange.notify(m.Bye("client.close"))  # some know only this; nothing may follow it
             exchange.flush()
             link.close()
             self._drop_link()
         self._drain(Unavailable("the session was closed"))
         await self._wait_closed()
 
+    def _send_aside(self, frame: bytes) -> None:
+        self.exchange.flush()
+        if self.exchange.link is not None:
+            self.exchange.link.send([frame])
+
     # The handshake
 
-    async def _shake_hands(self, *, resume: bool) -> None:
+    async def _find_dialect(self) -> None:
+        """A runtime that is greeted in a dialect that it lacks closes the link or says nothing."""
+        _, *others = dialects.CHOICES[self.options.dialect]
+        for other in others:
+            try:
+                patience = min(_PROBE_TIMEOUT, self.options.request_timeout / 2)
+                await self._shake_hands(resume=False, patience=patience)
+                return
+            except Unavailable:
+                if not self._dialled:
+                    raise
+            self.dialect, self.exchange.codec = other, other.codec(self._send_aside)
+        await self._shake_hands(resume=False)
+
+    async def _shake_hands(self, *, resume: bool, patience: float | None = None) -> None:
         exchange, timeout = self.exchange, self.options.request_timeout
         try:
             async with asyncio.timeout(timeout):
                 hello = await self._hello(resume)
                 link = await self.options.dial()
                 self._links.add(link)
-                exchange.link = link
+                exchange.link, self._dialled = link, True
                 request = exchange.new_request(hello)
+                request.timeout = patience or timeout
                 exchange.table.add(request.id, request)
                 exchange.transmit(request)
                 link.attach(_Receiver(self, link))
@@ -106,8 +130,8 @@ class Channel:
         exchange = self.exchange
         hello = m.Hello(
             m.Software("arcp", __version__),
-            m.Auth("bearer", await _fetch(self.options.token)),
-            m.Capabilities(["json"], list(features.ALL), max_frame_size=MAX_FRAME_SIZE),
+            m.Auth("bearer", await self._tokens.for_handshake()),
+            m.Capabilities(["json"], list(self.dialect.features), max_frame_size=MAX_FRAME_SIZE),
         )
         if resume and exchange.terms.resume_token is not None:
             session_id = exchange.codec.session_id
@@ -205,12 +229,15 @@ class Channel:
         self._drop_link()
         self.exchange.table.drain(error)
         self.exchange.unanswered.clear()
-        if self._reconnecting is not None:
-            self._reconnecting.cancel()
+        for task in self._tasks():
+            task.cancel()
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [task for task in (self._reconnecting, self._tokens.renewing) if task is not None]
 
     async def _wait_closed(self) -> None:
-        if self._reconnecting is not None:
-            await asyncio.wait([self._reconnecting])
+        if tasks := self._tasks():
+            await asyncio.wait(tasks)
         for link in list(self._links):
             await link.wait_closed()
 
@@ -229,14 +256,3 @@ class _Receiver:
 
     def link_closed(self, closure: Closure) -> None:
         self._channel.link_closed(self._link, closure)
-
-
-async def _fetch(token: Token) -> str:
-    try:
-        value = token() if callable(token) else token or ""
-        value = await value if inspect.isawaitable(value) else value
-    except Exception as error:
-        raise Unauthenticated(f"the token callable failed: {error!r}", retryable=True) from error
-    if not isinstance(value, str):
-        raise InvalidRequest(f"a token is text, not {type(value).__name__}")
-    return value

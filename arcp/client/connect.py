@@ -6,8 +6,9 @@ from functools import partial
 from ssl import SSLContext
 from typing import Any, Literal
 
-from arcp.client.channel import MAX_FRAME_SIZE, Channel, Options, Token
+from arcp.client.channel import MAX_FRAME_SIZE, Channel, Options
 from arcp.client.session import Session
+from arcp.client.tokens import Token
 from arcp.errors import InvalidRequest
 from arcp.transport.link import Link
 from arcp.units import Duration, seconds
@@ -55,10 +56,11 @@ def connect(
 ) -> Connecting:
     """Open a session with the runtime at `url`. `ARCP_URL` and `ARCP_TOKEN` are the defaults.
 
-    `token` may be a callable, async or not, which is asked again at each reconnect. `reconnect`
-    is how long to keep trying after the link is lost; `False` never tries. `request_timeout`
-    bounds the wait for each reply, not for a job. `max_result_size` bounds what `result()`
-    assembles in memory.
+    `token` may be a callable, async or not, which is asked again at each reconnect and when the
+    runtime finds the token expired. `dialect="auto"` tries v1 and then rfc1. `reconnect` is how
+    long to keep trying after the link is lost; `False` never tries. `request_timeout` bounds the
+    wait for each reply, not for a job. `max_result_size` bounds what `result()` assembles in
+    memory.
     """
     from arcp.transport import dial  # websockets takes as long to import as all the rest
 
@@ -108,7 +110,7 @@ def _connecting(
     request_timeout: Duration,
     max_result_size: int,
 ) -> Connecting:
-    if dialect not in (known := (*dialects.CLIENT_SIDES, "auto")):
+    if dialect not in (known := dialects.CHOICES):
         raise InvalidRequest(f"unknown dialect {dialect!r}; use one of {', '.join(known)}")
     options = Options(
         dial=dial,

@@ -2,10 +2,10 @@
 
 import asyncio
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from arcp.errors import ARCPError, Cancelled, RequestTimeout
+from arcp.errors import ARCPError, Cancelled, RequestTimeout, Unauthenticated
 from arcp.wire.messages import Message, Submit
 
 
@@ -25,6 +25,7 @@ class Request:
         "job_id",
         "message",
         "outcome",
+        "reprieved",
         "sent_to",
         "timeout",
         "trace_id",
@@ -40,6 +41,7 @@ class Request:
         self.sent_to: str | None = None  # the store id of the runtime that was sent it
         self.feed: Any = None  # where the frames of the job that it asks for go
         self.cancel_if_abandoned = False
+        self.reprieved = False  # it has had its second try, with a fresh token
         self.outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
 
     def end(self, outcome: Any) -> None:
@@ -55,6 +57,8 @@ class Request:
 class PendingTable:
     def __init__(self) -> None:
         self.drained: ARCPError | None = None
+        # Says whether a request that was refused for its token stays, to be sent again.
+        self.reprieve: Callable[[Request, Unauthenticated], bool] = lambda *_: False
         self._entries: dict[str, Entry] = {}
         self.get = self._entries.get
         self._loop = asyncio.get_running_loop()
@@ -73,7 +77,11 @@ class PendingTable:
             self.settle(key, copy.copy(self.drained))
 
     def settle(self, key: str, outcome: Any) -> bool:
-        """Remove and end an entry; false if it has ended already."""
+        """Remove and end an entry; false if it has ended already, or is reprieved."""
+        if type(outcome) is Unauthenticated:
+            refused = self._entries.get(key)
+            if isinstance(refused, Request) and self.reprieve(refused, outcome):
+                return False
         entry = self._entries.pop(key, None)
         if entry is not None:
             entry.end(outcome)

@@ -3,19 +3,23 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from arcp.errors import InvalidRequest
+from arcp.errors import ARCPError, InvalidRequest
+from arcp.wire.features import VENDOR
 from arcp.wire.messages import Frame, Message
 from arcp.wire.profiles import ClientProfile
+
+# Among a session's features where an artifact must be put in one frame. It is never on the wire.
+WHOLE_ARTIFACTS = VENDOR + "whole_artifacts"
 
 
 class BadFrame(Exception):
     """A frame that cannot be understood, with as much of its envelope as could be read."""
 
-    def __init__(self, reason: str, envelope: Frame | None = None) -> None:
+    def __init__(self, reason: str | ARCPError, envelope: Frame | None = None) -> None:
         super().__init__(reason)
-        self.error = InvalidRequest(reason)
+        self.error = InvalidRequest(reason) if isinstance(reason, str) else reason
         self.envelope = envelope
 
 
@@ -25,6 +29,25 @@ class Route(Struct, array_like=True, omit_defaults=True, gc=False):
     job_id: str
     request_id: str | None = None
     submitted: bool = False
+
+
+class Observe(Message):
+    """A standing request for the jobs that match each set that is not empty. `Done` accepts it.
+
+    The runtime follows each job that it takes by a `Route` without a request id.
+    """
+
+    job_ids: frozenset[str]
+    session_ids: frozenset[str]
+    trace_ids: frozenset[str]
+    taken: set[str] = field(default_factory=set)  # the codec removes a job at its end
+    ended: bool = False
+
+    def take(self, job_id: str, session_id: str | None, trace_id: str | None) -> bool:
+        wanted = (self.job_ids, job_id), (self.session_ids, session_id), (self.trace_ids, trace_id)
+        if matches := all(not ids or id in ids for ids, id in wanted):
+            self.taken.add(job_id)
+        return matches
 
 
 class ClientCodec(Protocol):
@@ -44,7 +67,7 @@ class RuntimeCodec(Protocol):
     profile: ClientProfile
 
     def decode(self, data: bytes) -> Frame:
-        """The frame with its `message`. Raises `BadFrame`."""
+        """The frame, whose `message` is `None` if it is to be ignored. Raises `BadFrame`."""
 
     def encode(
         self, message: Message, job_id: str | None = None, trace_id: str | None = None
