@@ -1,13 +1,20 @@
 """What a runtime answers over HTTP, and which WebSockets it lets in."""
 
+import asyncio
 import ipaddress
 from urllib.parse import urlsplit
 
+from arcp import console
+from arcp.errors import ARCPError, Unauthenticated
+from arcp.runtime.authority import identity
 from arcp.runtime.host import Host
 from arcp.transport.link import Link
 from arcp.transport.listen import HttpRequest, HttpResponse
 
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
+_LOOPBACK_ONLY = HttpResponse(403, b"a runtime without tokens serves loopback only\n")
+_NOT_READY = HttpResponse(503, b"not ready\n")
+_TO_CONSOLE = {"/arcp": "./", "/arcp/": "../"}  # for a runtime's URL pasted into a browser
 
 
 def is_loopback(host: str | None) -> bool:
@@ -18,38 +25,76 @@ def is_loopback(host: str | None) -> bool:
 
 
 class RuntimeSite:
+    """Paths are those below the runtime's root, whatever prefix a mount or a proxy gives it."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
+
+    async def respond(self, request: HttpRequest) -> HttpResponse:
+        if request.path == "/metrics" and not self._is_stranger(request):
+            return await self._metrics(request)
+        return self.get(request)
 
     def get(self, request: HttpRequest) -> HttpResponse:
         if request.path == "/healthz":
             return HttpResponse(200, b"ok\n")
         if request.path == "/readyz":
-            return (
-                HttpResponse(200, b"ready\n")
-                if self._host.ready
-                else HttpResponse(503, b"not ready\n")
-            )
+            return HttpResponse(200, b"ready\n") if self._host.ready else _NOT_READY
+        if self._is_stranger(request):
+            return _LOOPBACK_ONLY
+        if request.path in _TO_CONSOLE:
+            return HttpResponse(302, b"", headers={"Location": _TO_CONSOLE[request.path]})
+        if (file := console.files().get(request.path)) is not None:
+            return HttpResponse(200, file.body, file.content_type, console.HEADERS)
         return HttpResponse(404, b"not found\n")
 
+    async def _metrics(self, request: HttpRequest) -> HttpResponse:
+        if (node := self._host.node) is None:
+            return _NOT_READY
+        try:
+            if not _is_local(request):
+                await self._authenticate(request, node.clock.now())
+        except Unauthenticated as error:
+            challenge = {"WWW-Authenticate": "Bearer"}
+            return HttpResponse(401, f"{error.message}\n".encode(), headers=challenge)
+        except (ARCPError, TimeoutError):
+            return HttpResponse(503, b"the runtime could not check the token\n")
+        try:
+            from arcp.runtime import metrics
+        except ImportError:
+            return HttpResponse(501, b"metrics need prometheus-client: the extra 'prometheus'\n")
+        return HttpResponse(200, *await metrics.scrape(node, request.headers.get("accept", "")))
+
+    async def _authenticate(self, request: HttpRequest, now: float) -> None:
+        settings = self._host.settings
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        async with asyncio.timeout(settings.limits.handshake_timeout):
+            bearer = token.strip() if scheme.lower() == "bearer" else None
+            identity.require_current(await settings.authenticator.identify(bearer), now)
+
+    def _is_stranger(self, request: HttpRequest) -> bool:
+        return not self._host.settings.authenticator.required and not _is_local(request)
+
     def refuse_upgrade(self, request: HttpRequest) -> HttpResponse | None:
-        settings, headers = self._host.settings, request.headers
+        origins, headers = self._host.settings.origins, request.headers
         if request.path.rstrip("/") not in ("", "/arcp"):
             return HttpResponse(404, b"the runtime is at /arcp\n")
-        # Without tokens, only this machine is trusted: not a proxy's callers, and not a page whose
-        # name has been made to resolve to loopback.
-        if not settings.authenticator.required and (
-            _exposed(request) or not is_loopback(_split(f"//{headers.get('host', '')}")[0])
-        ):
-            return HttpResponse(403, b"a runtime without tokens serves loopback only\n")
+        if self._is_stranger(request):
+            return _LOOPBACK_ONLY
         origin = headers.get("origin")
-        allowed = origin is None or origin in settings.origins or "*" in settings.origins
-        if not allowed and _split(origin or "")[1] != headers.get("host", "").lower():
+        if origin is None or _split(origin)[1] == headers.get("host", "").lower():
+            return None
+        if {"*", origin.lower()}.isdisjoint(one.lower().rstrip("/") for one in origins):
             return HttpResponse(403, b"this origin is not in the runtime's origins\n")
         return None
 
     def link_opened(self, link: Link, request: HttpRequest) -> None:
         self._host.accept(link, exposed=_exposed(request))
+
+
+def _is_local(request: HttpRequest) -> bool:
+    """Not from a proxy's caller, and not from a page whose name was made to resolve to loopback."""
+    return not _exposed(request) and is_loopback(_split(f"//{request.headers.get('host', '')}")[0])
 
 
 def _exposed(request: HttpRequest) -> bool:

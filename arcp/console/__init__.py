@@ -1,0 +1,41 @@
+"""The web console: an ARCP client in static files."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+_CONTENT_TYPES = {
+    "html": "text/html; charset=utf-8",
+    "css": "text/css; charset=utf-8",
+    "js": "text/javascript; charset=utf-8",
+    "svg": "image/svg+xml",
+}
+
+# Trusted types with no policy: the browser itself refuses to make markup of any string.
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class File(NamedTuple):
+    body: bytes
+    content_type: str
+
+
+@cache
+def files() -> Mapping[str, File]:
+    """By URL path. A request is only ever a key here, and never reaches the file system."""
+    found = {}
+    for entry in resources.files(__name__).iterdir():
+        if content_type := _CONTENT_TYPES.get(entry.name.rpartition(".")[2]):
+            path = "/" if entry.name == "index.html" else f"/console/{entry.name}"
+            found[path] = File(entry.read_bytes(), content_type)
+    return found

@@ -1,0 +1,55 @@
+// Signing in, and starting over when the token stops working.
+
+import { Client } from "./client.js";
+import { h } from "./dom.js";
+import { shell } from "./shell.js";
+import { labelled } from "./widgets.js";
+
+// For this tab only, and apart from other runtimes under the same origin.
+const TOKEN = `arcp-token:${location.pathname}`;
+
+function splash(...content) {
+  const logo = h("img", { src: "console/icon.svg", alt: "", width: 44, height: 44 });
+  const box = h("div.splash-box", {}, logo, h("h1", {}, "ARCP console"), content);
+  document.body.replaceChildren(h("main.splash", {}, box));
+}
+
+function askForToken(problem) {
+  const input = h("input", { type: "password", required: true, autocomplete: "off" });
+  return new Promise((resolve) => {
+    const onsubmit = (event) => {
+      event.preventDefault();
+      resolve(input.value.trim());
+    };
+    const hint = "The bearer token that your clients use. It is kept in this tab only.";
+    const alert = h("p.problem", { role: "alert" }, problem);
+    const button = h("button.primary", {}, "Sign in");
+    splash(h("form.stack", { onsubmit }, labelled("Token", input, hint), alert, button));
+    input.focus();
+  });
+}
+
+/** Returns the runtime's refusal, or nothing after a sign-out. */
+async function visit(token) {
+  const life = new AbortController();
+  const client = new Client(token, life.signal);
+  let showLink;
+  splash(h("p.muted", {}, "Connecting…"));
+  const refusal = await client.run((failure) => {
+    if (!failure && !showLink) {
+      if (token) sessionStorage.setItem(TOKEN, token);
+      showLink = shell(client, life.signal, token && (() => life.abort()));
+    }
+    if (showLink) return showLink(failure);
+    const advice = "Behind a proxy, check that it passes WebSockets and the Host header on.";
+    splash(h("p.problem", { role: "alert" }, failure.message), h("p.muted", {}, `Trying again. ${advice}`));
+  });
+  life.abort();
+  return refusal;
+}
+
+for (let token = sessionStorage.getItem(TOKEN); ; ) {
+  const refusal = await visit(token);
+  sessionStorage.removeItem(TOKEN);
+  token = await askForToken(token || refusal.code !== "UNAUTHENTICATED" ? refusal?.message : "");
+}

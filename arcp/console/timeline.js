@@ -1,0 +1,183 @@
+// A job's events, a line each. Only the lines in view exist as elements.
+
+import { h, reconcile, update } from "./dom.js";
+import * as format from "./format.js";
+import { plain, pretty } from "./json.js";
+import { card, options } from "./widgets.js";
+
+const ROW = 26; // pixels, as in views.css
+const OVERSCAN = 6;
+const LINE = 400; // characters
+const KINDS = [
+  ["", "All kinds"],
+  ["log", "Logs"],
+  ["problem", "Warnings and errors"],
+  ["thought", "Thoughts"],
+  ["tool", "Tool calls"],
+  ["status", "Status"],
+  ["progress", "Progress"],
+  ["metric", "Metrics"],
+  ["delegate", "Children"],
+  ["artifact", "Artifacts"],
+];
+
+const words = (...parts) => parts.filter((part) => part != null && part !== "").map(plain).join(" ");
+const TEXTS = new Map(
+  Object.entries({
+    log: (body) => body.message,
+    thought: (body) => body.text,
+    status: (body) => (body.request_id ? body.message : words(body.phase, body.message)),
+    progress: (body) => words(progressText(body), body.message),
+    metric: (body) => words(body.name, body.value, body.unit, body.dimensions),
+    tool_call: (body) => words(body.tool, body.args),
+    tool_result: (body) => (body.error ? words(body.error.code, body.error.message) : body.result),
+    delegate: (body) => words(body.agent, body.input),
+    artifact_ref: (body) => words(body.content_type, format.bytes(body.byte_size), body.uri),
+  }),
+);
+const LABELS = new Map([
+  ["tool_call", "call"],
+  ["tool_result", "return"],
+  ["artifact_ref", "artifact"],
+]);
+
+export function progressText({ current, total, units }) {
+  return words(format.number(current), total != null ? `of ${format.number(total)}` : "", units);
+}
+
+function textOf(event) {
+  return (event.text ??= plain(TEXTS.has(event.kind) ? TEXTS.get(event.kind)(event.body) : event.body));
+}
+
+function labelOf({ kind, body }) {
+  if (kind === "log") return body.level;
+  return kind === "status" && body.request_id ? "question" : (LABELS.get(kind) ?? kind);
+}
+
+function toneOf({ kind, body }) {
+  if (kind === "tool_result" && body.error) return "error";
+  if (kind === "status" && body.request_id) return "question";
+  if (kind !== "log") return kind;
+  return ["error", "critical"].includes(body.level) ? "error" : body.level === "warn" ? "warn" : kind;
+}
+
+function isOfKind(event, kind) {
+  return kind === "problem" ? ["warn", "error"].includes(toneOf(event)) : event.kind.startsWith(kind);
+}
+
+function line(event) {
+  return h(
+    "div.event",
+    { role: "option", id: `event-${event.number}`, "data-tone": toneOf(event) },
+    h("time", { datetime: event.ts }, format.clock(event.ts)),
+    h("span.kind", {}, labelOf(event)),
+    h("span.text", {}, textOf(event).slice(0, LINE)),
+  );
+}
+
+export class Timeline {
+  #feed;
+  #matches = [];
+  #seen = 0; // the number of the last event that the filters have looked at
+  #selected;
+  #following = true;
+  #placedAt = 0; // the scroll position that following set
+
+  #card = card("Timeline");
+  #count = h("span.muted");
+  #search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search events" });
+  #kind = h("select", { "aria-label": "Kind of event" }, options(KINDS));
+  #window = h("div.events-window");
+  #sheet = h("div", {}, this.#window);
+  #view = h("div.events", { role: "listbox", tabindex: 0, "aria-label": "Events" }, this.#sheet);
+  #detail = h("pre.event-detail", { tabindex: 0, role: "region", "aria-label": "Selected event" });
+
+  element = this.#card.element;
+
+  constructor(feed) {
+    this.#feed = feed;
+    this.element.classList.add("timeline");
+    this.#card.tools.append(this.#count, this.#search, this.#kind);
+    this.#card.body.append(this.#view, this.#detail);
+    this.#card.tools.addEventListener("input", () => {
+      [this.#matches, this.#seen, this.#following] = [[], 0, true];
+      this.paint();
+    });
+    this.#view.addEventListener("scroll", () => this.#scrolled());
+    this.#view.addEventListener("keydown", (event) => this.#pressed(event));
+    this.#view.addEventListener("click", ({ target }) => {
+      const number = Number(target.closest(".event")?.dataset.key);
+      const event = this.#matches.find((one) => one.number === number);
+      this.#select(event === this.#selected ? undefined : event);
+    });
+  }
+
+  paint() {
+    const { events, dropped } = this.#feed;
+    const [wanted, kind] = [this.#search.value.toLowerCase(), this.#kind.value];
+    if (this.#matches[0]?.number <= dropped) {
+      this.#matches = this.#matches.filter((event) => event.number > dropped);
+    }
+    for (const event of events.slice(Math.max(0, this.#seen - dropped))) {
+      if (isOfKind(event, kind) && (!wanted || textOf(event).toLowerCase().includes(wanted))) {
+        this.#matches.push(event);
+      }
+    }
+    this.#seen = dropped + events.length;
+    const [shown, all] = [this.#matches.length, format.count(this.#seen, "event")];
+    const part = wanted || kind ? format.number(shown) : `last ${format.number(shown)}`;
+    update(this.#count, shown === this.#seen ? all : `${part} of ${all}`);
+    this.#sheet.style.height = `${shown * ROW}px`;
+    if (this.#following) {
+      this.#view.scrollTop = shown * ROW;
+      this.#placedAt = this.#view.scrollTop;
+    }
+    this.#paintWindow();
+  }
+
+  #paintWindow() {
+    const first = Math.max(0, Math.floor(this.#view.scrollTop / ROW) - OVERSCAN);
+    const visible = this.#matches.slice(first, first + innerHeight / ROW + 2 * OVERSCAN);
+    const events = new Map(visible.map((event) => [event.number, event]));
+    this.#window.style.top = `${first * ROW}px`;
+    reconcile(this.#window, [...events.keys()], (number) => line(events.get(number))).forEach(
+      (element, index) => (element.ariaSelected = visible[index] === this.#selected),
+    );
+  }
+
+  #scrolled() {
+    const { scrollTop, scrollHeight, clientHeight } = this.#view;
+    if (scrollTop !== this.#placedAt) {
+      this.#following = !this.#selected && scrollHeight - scrollTop - clientHeight < ROW;
+      this.#placedAt = null;
+    }
+    this.#paintWindow();
+  }
+
+  #pressed(event) {
+    const last = this.#matches.length - 1;
+    const at = this.#matches.indexOf(this.#selected);
+    const from = at < 0 ? last + 1 : at;
+    const page = Math.floor(this.#view.clientHeight / ROW);
+    const steps = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page, Home: -from, End: last };
+    if (event.key === "Escape") return this.#select(undefined);
+    if (!(event.key in steps)) return;
+    event.preventDefault();
+    const index = Math.max(0, Math.min(last, from + steps[event.key]));
+    const lowest = (index + 1) * ROW - this.#view.clientHeight;
+    this.#view.scrollTop = Math.min(index * ROW, Math.max(lowest, this.#view.scrollTop));
+    this.#select(this.#matches[index]);
+  }
+
+  #select(event) {
+    this.#selected = event;
+    const { scrollTop, scrollHeight, clientHeight } = this.#view;
+    this.#following = !event && scrollHeight - scrollTop - clientHeight < ROW;
+    this.#view.setAttribute("aria-activedescendant", event ? `event-${event.number}` : "");
+    update(this.#detail, event?.number, () => {
+      if (!event) return "";
+      return ["log", "thought"].includes(event.kind) ? textOf(event) : pretty(event.body);
+    });
+    this.#paintWindow();
+  }
+}
