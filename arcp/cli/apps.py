@@ -1,0 +1,128 @@
+"""Finding the `Runtime` that APP names, and laying settings over its own."""
+
+import dataclasses
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import arcp
+from arcp.cli import text
+from arcp.cli.exits import Failure
+from arcp.errors import ARCPError
+from arcp.runtime.app import Runtime
+from arcp.runtime.authority.identity import Principal
+from arcp.runtime.authority.policy import Policy, PolicySource
+from arcp.runtime.settings import Settings
+
+
+def load(app: str, base: Path) -> Runtime:
+    """`app` is `module` or `file.py`, with `:attribute` unless there is only one runtime in it."""
+    source, colon, attribute = app.rpartition(":")
+    if not colon or not attribute.isidentifier():
+        source, attribute = app, ""
+    try:
+        is_file = source.endswith(".py") or "/" in source or "\\" in source
+        module = _file(base / Path(source).expanduser()) if is_file else _module(source, base)
+    except Failure:
+        raise
+    except (Exception, SystemExit) as error:
+        raise Failure(f"cannot load {source}: {_describe(error)}") from error
+    found = {name: one for name, one in vars(module).items() if isinstance(one, Runtime)}
+    if not attribute and len(set(map(id, found.values()))) == 1:
+        return next(iter(found.values()))
+    if isinstance(runtime := getattr(module, attribute or "runtime", None), Runtime):
+        return runtime
+    if not found:
+        raise Failure(f"{source} has no arcp.Runtime; add `runtime = arcp.Runtime()` at its top")
+    if not attribute:
+        raise Failure(f"{source} has several runtimes; name one, as {source}:{min(found)}")
+    raise Failure(f"{app} is not an arcp.Runtime; {text.suggestion(attribute, found)}")
+
+
+def _module(name: str, base: Path) -> ModuleType:
+    sys.path.insert(0, str(base))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise Failure(f"no module named {name}; APP is module:attribute or file.py") from None
+
+
+def _file(path: Path) -> ModuleType:
+    if path.is_dir():
+        path /= "__init__.py"
+    if not path.is_file():
+        raise Failure(f"{path} does not exist; APP is module:attribute or file.py")
+    path = path.resolve()
+    # As `python file.py` does, or from the package's root, so that relative imports work.
+    parts, root = [] if path.stem == "__init__" else [path.stem], path.parent
+    while (root / "__init__.py").is_file():
+        parts, root = [root.name, *parts], root.parent
+    sys.path.insert(0, str(root))
+    if root != path.parent:
+        return importlib.import_module(".".join(parts))
+    taken = path.stem in sys.modules or path.stem in sys.stdlib_module_names
+    spec = importlib.util.spec_from_file_location(f"_app_{path.stem}" if taken else path.stem, path)
+    if spec is None or spec.loader is None:
+        raise Failure(f"{path} is not a Python file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _describe(error: BaseException) -> str:
+    """The exception, and the last place in the app's own code that it passed."""
+    ours = (str(Path(arcp.__file__).parent), sys.base_prefix + "/lib", "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(ours)]
+    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def configure(runtime: Runtime, config: Mapping[str, Any]) -> None:
+    own = runtime._host.settings
+    changes = {key: config[key] for key in config.keys() & Settings.__dataclass_fields__.keys()}
+    changes["limits"] = dataclasses.replace(own.limits, **config.get("limits", {}))
+    if "jwt" in config:
+        from arcp.jwt import JWTAuth
+
+        changes["auth"] = JWTAuth(**config["jwt"])
+    if "policy" in config or "policies" in config:
+        changes["policy"] = _policy(config, own.policy)
+    runtime._configure(**changes)
+    _require_known(config.get("policies", {}), runtime._host.settings)
+
+
+def _policy(config: Mapping[str, Any], own: PolicySource) -> PolicySource:
+    def build(name: str, fields: Mapping[str, Any]) -> Policy:
+        try:
+            return Policy(**config.get("policy", {}) | fields)
+        except ARCPError as error:
+            raise Failure(f"[{name}]: {error.message}") from None
+
+    default = build("policy", {}) if "policy" in config else own
+    named = {
+        name: build(f"policies.{name}", one) for name, one in config.get("policies", {}).items()
+    }
+
+    def choose(principal: Principal) -> Any:
+        return named.get(principal.name) or (default(principal) if callable(default) else default)
+
+    return choose if named else default
+
+
+def _require_known(policies: Mapping[str, Any], settings: Settings) -> None:
+    """A misspelt name would leave its principal under the default policy."""
+    owners = (settings.tokens or {"": "local"}).values()
+    known = {owner if isinstance(owner, str) else owner.name for owner in owners}
+    if settings.auth is None and (unknown := policies.keys() - known):
+        name = min(unknown)
+        raise Failure(
+            f"[policies.{name}] names no principal; {text.suggestion(name, sorted(known))}"
+        )

@@ -1,0 +1,113 @@
+"""Following a job to its end: its events to stderr, and its result to stdout or a file."""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from arcp import events
+from arcp.cli import exits, narration, quantities, text
+from arcp.cli.meter import Meter
+from arcp.cli.output import Output
+from arcp.cli.questions import Interviewer
+from arcp.client.job import Job
+from arcp.errors import ARCPError
+
+
+class Detail(Enum):
+    NOTHING = auto()
+    PROGRESS = auto()
+    USUAL = auto()
+    EVERYTHING = auto()
+
+
+class Follower:
+    def __init__(self, job: Job, output: Output, interviewer: Interviewer, detail: Detail) -> None:
+        self._job = job
+        self._output = output
+        self._interviewer = interviewer
+        self._detail = detail
+        self._meter = Meter(output, job.agent, shown=detail is not Detail.NOTHING)
+
+    async def deliver(self, path: Path | None) -> None:
+        """Raises a `Failure` if the job fails, and an `ARCPError` if only the session does."""
+        output = self._output
+        with self._meter:
+            async with aclosing(self._chunks(path)) as chunks:
+                first = await anext(chunks, None)
+                if first is not None and not output.as_json:
+                    await output.deliver(_chain(first, chunks), path)
+                    return self._saved(path)
+                async for _ in chunks:
+                    pass
+        with self._its_failure():
+            value = await self._job.result()
+        if isinstance(value, str | bytes) and not output.as_json:
+            await output.deliver(_chain(value.encode() if isinstance(value, str) else value), path)
+        elif path is None:
+            output.json(value)
+        else:
+            await output.deliver(_chain(text.json(value).encode() + b"\n"), path)
+        return self._saved(path)
+
+    def _saved(self, path: Path | None) -> None:
+        self._meter.hide()
+        if path and path.is_file() and self._output.interactive and self._detail != Detail.NOTHING:
+            self._output.note((f"Saved {path} ({quantities.shown_size(path.stat().st_size)})", ""))
+
+    async def _chunks(self, path: Path | None) -> AsyncGenerator[bytes, None]:
+        """Show the events, and yield a streamed result's pieces in their places between them."""
+        size, measured = 0, False
+        # Each piece is taken from `stream`, which checks that the result is whole.
+        async with aclosing(self._job.stream()) as stream:
+            async for event in self._job.events():
+                if not isinstance(event, events.ResultChunk):
+                    measured = measured or isinstance(event, events.Progress)
+                    await self._show(event)
+                elif event.data:
+                    if not size and path is None and not self._output.to_file:
+                        self._meter.hide()
+                    size += len(event.data)
+                    if not measured:
+                        self._meter.update(size, None)
+                    with self._its_failure():
+                        piece = await anext(stream)
+                    yield piece
+            if size:
+                with self._its_failure():
+                    await anext(stream, None)
+
+    async def _show(self, event: events.Event) -> None:
+        if isinstance(event, events.Progress):
+            self._meter.message = event.message
+            self._meter.update(event.current, event.total, event.units)
+        if self._output.as_json:
+            asks = isinstance(event, events.InputRequired)
+            if asks or self._detail in (Detail.USUAL, Detail.EVERYTHING):
+                fields: dict[str, Any] = {"job_id": self._job.id} | narration.fields(event)
+                self._output.note((text.json(fields), ""))
+        elif self._detail is Detail.EVERYTHING or (
+            self._detail is Detail.USUAL and not narration.is_detail(event)
+        ):
+            self._output.note(*narration.line(event))
+        if isinstance(event, events.InputRequired):
+            with self._meter.paused():
+                await self._interviewer.attend(self._job, event)
+
+    @contextmanager
+    def _its_failure(self) -> Iterator[None]:
+        """Whatever its code: an agent may itself have failed with UNAVAILABLE."""
+        try:
+            yield
+        except ARCPError as error:
+            raise exits.job_failed(self._job.id, error) from error
+
+
+async def _chain(
+    first: bytes, rest: AsyncGenerator[bytes, None] | None = None
+) -> AsyncGenerator[bytes, None]:
+    yield first
+    if rest is not None:
+        async for piece in rest:
+            yield piece

@@ -1,0 +1,96 @@
+"""How far a job or a transfer has come: a live bar on a terminal, or else a line now and then."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Self
+
+from arcp.cli import quantities, text
+from arcp.cli.output import Output
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+BYTES = "bytes"
+
+_LINE_EVERY = 5.0
+
+
+class Meter:
+    def __init__(self, output: Output, label: str, *, shown: bool = True) -> None:
+        self._output = output
+        self._label = text.one_line(label)
+        self._shown = shown and not output.as_json
+        self._current: float | None = None
+        self._total: float | None = None
+        self._units: str | None = None
+        self.message: str | None = None
+        self._started = self._last_line = time.monotonic()
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        if self._shown and self._output.interactive:
+            from rich.live import Live
+            from rich.spinner import Spinner
+
+            self._spinner = Spinner("dots", style="cyan")
+            self._live = Live(
+                console=self._output.console, transient=True, get_renderable=self._render
+            )
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+
+    def hide(self) -> None:
+        """For good, since other output now shares its line."""
+        self._shown = self._shown and not self._output.interactive
+        self.__exit__()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.__exit__()
+        yield
+        self.__enter__()
+
+    def update(self, current: float, total: float | None, units: str | None = BYTES) -> None:
+        self._current, self._total, self._units = current, total, units
+        due = time.monotonic() - self._last_line > _LINE_EVERY
+        if due and self._shown and self._live is None:
+            self._last_line = time.monotonic()
+            self._output.note((f"{self._label}: {self._summary()}", ""))
+
+    def _summary(self) -> str:
+        done = "" if self._current is None else amount(self._current, self._total, self._units)
+        return text.one_line(f"{done}  {self.message or ''}")
+
+    def _render(self) -> "RenderableType":
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        elapsed = time.monotonic() - self._started
+        cells: list[RenderableType] = [self._spinner, Text(self._label[:30], "bold")]
+        if self._total and self._current is not None:
+            width = max(10, min(30, self._output.console.width // 4))
+            share = min(self._current / self._total, 1)
+            cells += [ProgressBar(1, share, width), Text(f"{share:4.0%}", "magenta")]
+        cells.append(Text(quantities.shown_duration(max(elapsed, 1)).rjust(5), "dim"))
+        row = Table.grid(padding=(0, 1), expand=True)
+        for _ in cells:
+            row.add_column(no_wrap=True)
+        row.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
+        row.add_row(*cells, Text(self._summary()))
+        return row
+
+
+def amount(current: float, total: float | None, units: str | None) -> str:
+    known = [current] if total is None else [current, total]
+    if units == BYTES:
+        return " / ".join(map(quantities.shown_size, known))
+    numbers = "/".join(f"{one:,}" if isinstance(one, int) else f"{one:,.6g}" for one in known)
+    return f"{numbers} {units}" if units else numbers

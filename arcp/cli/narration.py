@@ -1,0 +1,74 @@
+"""Events as lines for a person, and as JSON for a program."""
+
+from typing import Any
+
+import msgspec
+
+from arcp import events
+from arcp.cli import meter, quantities, text
+from arcp.cli.output import Line
+
+_LEVEL_STYLES = {"warn": "yellow", "error": "red", "critical": "bold red", "info": "blue"}
+_LONGEST_VALUE = 200
+
+
+def line(event: events.Event) -> Line:
+    label, style, body = _describe(event)
+    when = event.ts.astimezone().strftime("%H:%M:%S") if event.ts else "--:--:--"
+    # Indented, so that an agent's text cannot pass for a line of ours.
+    body = body.rstrip("\r\n").replace("\n", "\n" + " " * 18)
+    return [(f"{when} ", "dim"), (f"{text.one_line(label):8} ", style), (body, "")]
+
+
+def fields(event: events.Event) -> dict[str, Any]:
+    return {"kind": event.kind} | msgspec.structs.asdict(event)
+
+
+def is_detail(event: events.Event) -> bool:
+    """Whether it is too frequent or too dry to show unasked."""
+    if isinstance(event, events.Log):
+        return event.level in ("trace", "debug")
+    return not isinstance(
+        event, events.Thought | events.Status | events.ArtifactRef | events.Delegate
+    )
+
+
+def _describe(event: events.Event) -> tuple[str, str, str]:
+    match event:
+        case events.Log():
+            return event.level, _LEVEL_STYLES.get(event.level, "dim"), event.message
+        case events.Thought():
+            return "thought", "magenta", event.text
+        case events.Status():
+            return "status", "cyan", _joined(event.phase, event.message, by=": ")
+        case events.Progress():
+            done = meter.amount(event.current, event.total, event.units)
+            return "progress", "cyan", _joined(done, event.message, by="  ")
+        case events.Metric():
+            return "metric", "cyan", _joined(event.name, str(event.value), event.unit)
+        case events.ToolCall():
+            return "call", "dim", _joined(event.tool, _brief(event.args))
+        case events.ToolResult() if event.error is not None:
+            return "failed", "red", _brief(event.error)
+        case events.ToolResult():
+            return "returned", "dim", _brief(event.result)
+        case events.ArtifactRef():
+            size = None if event.byte_size is None else quantities.shown_size(event.byte_size)
+            return "artifact", "green", _joined(event.uri, event.content_type, size, by="  ")
+        case events.Delegate():
+            return "delegate", "green", _joined(event.agent, event.child_job_id)
+        case events.ResultChunk():
+            return "chunk", "dim", quantities.shown_size(len(event.data))
+        case events.InputRequired():
+            return "question", "yellow", event.prompt
+        case _:
+            return event.kind, "dim", _brief(event.body)
+
+
+def _joined(*parts: str | None, by: str = " ") -> str:
+    return by.join(part for part in parts if part)
+
+
+def _brief(value: Any) -> str:
+    shown = text.json(value)
+    return shown if len(shown) <= _LONGEST_VALUE else shown[:_LONGEST_VALUE] + "…"

@@ -1,0 +1,176 @@
+"""Results to stdout, and everything else to stderr."""
+
+import codecs
+import os
+import select
+import stat
+import sys
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import aclosing, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from arcp import pieces
+from arcp.cli import quantities, text
+from arcp.cli.blocking import aside
+from arcp.cli.exits import Failure
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+Span = tuple[str, str]  # text from anyone, and its style
+Line = Sequence[Span]
+
+_LONGEST_HIGHLIGHTED = 100_000
+_UNBOUNDED = 100_000  # columns: a pipe gets each row on one line
+
+
+class Output:
+    """rich is loaded only for a terminal or a table, so that scripts start quickly."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self._stdout = sys.stdout  # an embedded app's prints are sent elsewhere later
+        self.on_terminal = self._stdout.isatty()
+        self.interactive = sys.stderr.isatty() and not as_json
+        self._mid_line = False
+
+    @cached_property
+    def console(self) -> "Console":
+        """On stderr."""
+        return _console(sys.stderr, None)
+
+    @cached_property
+    def _results(self) -> "Console":
+        return _console(self._stdout, None if self.on_terminal else _UNBOUNDED)
+
+    @property
+    def to_file(self) -> bool:
+        """Whether stdout cannot end up on the terminal, as a pipe can."""
+        mode = os.fstat(self._stdout.fileno()).st_mode
+        return stat.S_ISREG(mode) or (stat.S_ISCHR(mode) and not self.on_terminal)
+
+    def note(self, *line: Span) -> None:
+        """A line on stderr. Its reader's leaving does not end the command."""
+        with suppress(OSError):
+            if self.interactive:
+                self._end_line()
+                self.console.print(styled(line), soft_wrap=True)
+            else:
+                print(_plain(line), file=sys.stderr, flush=True)
+
+    def line(self, *line: Span) -> None:
+        if self.on_terminal:
+            self.show(styled(line), soft_wrap=True)
+        else:
+            self._write(_plain(line).encode() + b"\n")
+
+    def json(self, value: Any) -> None:
+        shown = text.json(value, indent=self.on_terminal)
+        if self.on_terminal and len(shown) < _LONGEST_HIGHLIGHTED:
+            from rich.highlighter import JSONHighlighter
+
+            self.show(JSONHighlighter()(shown), soft_wrap=True)
+        else:
+            self._write(shown.encode() + b"\n")
+
+    def show(self, renderable: "RenderableType", *, soft_wrap: bool = False) -> None:
+        with self._results.capture() as captured:
+            self._results.print(renderable, soft_wrap=soft_wrap)
+        lines = captured.get().split("\n")
+        shown = "\n".join(lines if soft_wrap else (line.rstrip(" ") for line in lines))
+        self._write(shown.encode(self._stdout.encoding or "utf-8", "replace"))
+
+    def table(self, headings: Sequence[str] | None, rows: Iterable[Sequence[Span | str]]) -> None:
+        """Only the last column wraps: an id that is cut cannot be copied."""
+        from rich.table import Table
+
+        table = Table(box=None, pad_edge=False, show_header=bool(headings), header_style="bold")
+        cells = [[styled([(c, "") if isinstance(c, str) else c]) for c in row] for row in rows]
+        columns = headings or [""] * len(cells[0])
+        for number, heading in enumerate(columns, 1):
+            table.add_column(heading, no_wrap=number < len(columns), overflow="fold")
+        for row in cells:
+            table.add_row(*row)
+        self.show(table)
+
+    async def deliver(self, data: AsyncGenerator[bytes, None], path: Path | None) -> None:
+        """Bytes as they are, to `path` or stdout. A terminal gets only text, made safe."""
+        if path is not None:
+            await pieces.save(data, path)
+            return
+        async with aclosing(data):
+            if self.on_terminal:
+                await self._display(data)
+            else:
+                async for piece in data:
+                    await aside(self._write, piece)
+
+    async def _display(self, data: AsyncGenerator[bytes, None]) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        size, binary, held = 0, False, ""
+        try:
+            async for piece in data:
+                size += len(piece)
+                binary = binary or b"\0" in piece
+                if not binary:
+                    decoded = held + decoder.decode(piece)
+                    held = "\r" if decoded.endswith("\r") else ""  # its line feed may follow
+                    await self._type(decoded.removesuffix(held))
+            await self._type("" if binary else decoder.decode(b"", final=True))
+        finally:
+            self._end_line()
+        if binary:
+            shown = quantities.shown_size(size)
+            self.note((f"{shown} of binary data not shown: use -o FILE, or a pipe", "yellow"))
+
+    async def _type(self, decoded: str) -> None:
+        if decoded:
+            await aside(self._write, text.safe(decoded).encode())
+            self._mid_line = not decoded.endswith("\n")
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._mid_line = False
+            self._write(b"\n")
+
+    def _write(self, data: bytes) -> None:
+        # Unbuffered: Python would flush a buffer at its exit, and complain of a broken pipe.
+        rest, descriptor = memoryview(data), self._stdout.fileno()
+        while rest:
+            try:
+                rest = rest[os.write(descriptor, rest) :]
+            except BlockingIOError:  # a pipe that another process made non-blocking
+                select.select([], [descriptor], [])
+
+
+def destination(path: Path | None) -> Path | None:
+    """Refuse a file that cannot be written now, not when the work is done."""
+    if path is None or str(path) == "-":
+        return None
+    path = path.expanduser()
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise Failure(f"{path} is a directory; give a file's name")
+    if not folder.is_dir() and not path.exists():
+        raise Failure(f"cannot write {path}: there is no directory {folder}")
+    if (path.is_file() or not path.exists()) and not os.access(folder, os.W_OK):
+        raise Failure(f"cannot write {path}: no permission in {folder}")
+    return path
+
+
+def styled(line: Line) -> "Any":
+    from rich.text import Text
+
+    return Text.assemble(*((text.safe(part), style) for part, style in line))
+
+
+def _plain(line: Line) -> str:
+    return text.safe("".join(part for part, _ in line))
+
+
+def _console(file: Any, width: int | None) -> "Console":
+    from rich.console import Console
+
+    return Console(file=file, width=width, markup=False, emoji=False, highlight=False)

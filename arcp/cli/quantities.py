@@ -1,0 +1,113 @@
+"""Durations, sizes and times, as people type and read them.
+
+A reader takes text or a TOML value, and raises `ValueError` with what it expected.
+"""
+
+import math
+import re
+import time
+from datetime import datetime
+from decimal import Decimal
+from typing import NoReturn
+
+_NUMBER = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_SPAN = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
+_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+_BYTES = {"": 1, "b": 1} | {
+    f"{prefix}{infix}b": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for infix, base in (("", 1000), ("i", 1024))
+}
+_SWITCHES = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "n", "off", "0"), False
+)
+
+
+def refuse(expected: str, value: object) -> NoReturn:
+    raise ValueError(f"expected {expected}, not {repr(value)[:80]}")
+
+
+def duration(value: object) -> float:
+    written = str(value).strip().lower()
+    if isinstance(value, float) and 0 <= value < math.inf:
+        return value
+    if re.fullmatch(_NUMBER, written):
+        return float(written)
+    spans = _SPAN.findall(written)
+    if not spans or _SPAN.sub("", written) or any(unit not in _SECONDS for _, unit in spans):
+        refuse("a duration like 90, 90s, 10m, 1h30m or 2d", value)
+    return sum(float(number) * _SECONDS[unit] for number, unit in spans)
+
+
+def size(value: object) -> int:
+    found = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", str(value).strip().lower())
+    if found is None or found[2] not in _BYTES or (_BYTES[found[2]] == 1 and "." in found[1]):
+        refuse("a size like 4096, 64MB or 2GiB", value)
+    return int(Decimal(found[1]) * _BYTES[found[2]])
+
+
+def count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]+(_[0-9]+)*", str(value).strip()):
+        refuse("a whole number like 1000", value)
+    return int(str(value))
+
+
+def switch(value: object) -> bool:
+    found = _SWITCHES.get(str(value).strip().lower())
+    if found is None:
+        refuse("true or false", value)
+    return found
+
+
+def moment(value: str) -> datetime:
+    """A time that says its zone: the runtime may be in another one."""
+    try:
+        parsed = datetime.fromisoformat(re.sub(r"\s*(Z|UTC)$", "Z", value.strip().upper()))
+    except ValueError:
+        refuse("a time like 2030-01-31T12:00:00+01:00", value)
+    if parsed.utcoffset() is None:
+        refuse("a time with Z or an offset, like 2030-01-31T12:00:00+01:00", value)
+    return parsed
+
+
+def past_moment(value: str) -> datetime:
+    """A time, or how long ago."""
+    try:
+        return datetime.fromtimestamp(max(0, time.time() - duration(value))).astimezone()
+    except ValueError:
+        if not re.match(r"\s*[0-9]{4}-", value):
+            refuse("a duration like 10m, or a time like 2030-01-31T12:00:00Z", value)
+        return moment(value)
+
+
+def shown_duration(seconds: float) -> str:
+    seconds = max(seconds, 0)
+    if seconds < 60:
+        return f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m{rest:02}s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours < 24 else f"{hours // 24}d{hours % 24:02}h"
+
+
+def shown_size(size: float) -> str:
+    if size < 1000:
+        return f"{size:.0f} B"
+    power = min(int(math.log10(size) // 3), 4)
+    return f"{size / 1000**power:.1f} {'kMGT'[power - 1]}B"
+
+
+def shown_time(when: datetime | None) -> str:
+    return when.astimezone().strftime("%Y-%m-%d %H:%M:%S") if when else ""

@@ -1,0 +1,71 @@
+"""JSON Schemas for a person: in a few words, and as the way to read what they type."""
+
+from typing import Any
+
+from arcp.cli import documents, quantities, text
+from arcp.cli.exits import Failure
+
+Schema = dict[str, Any]
+
+_DEEPEST = 3
+
+
+def resolved(schema: Any, root: Schema) -> Schema:
+    if not isinstance(schema, dict):
+        return {}
+    name = str(schema.get("$ref", "")).rpartition("/")[2]
+    target = root.get("$defs", {}).get(name) if name else None
+    return target | schema if isinstance(target, dict) else schema
+
+
+def fields(root: Schema | None) -> list[tuple[str, Schema, bool]]:
+    """An object's properties, each with whether it is required."""
+    schema = resolved(root, root or {})
+    required = schema.get("required", ())
+    properties = schema.get("properties", {}).items()
+    return [(name, resolved(one, root or {}), name in required) for name, one in properties]
+
+
+def summary(schema: Any, root: Schema | None, depth: int = 0) -> str:
+    """Like `{root: string, depth?: integer}`."""
+    schema = resolved(schema, root or {})
+
+    def inner(part: Any) -> str:
+        return summary(part, root, depth + 1) if depth < _DEEPEST else "…"
+
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return " | ".join(map(inner, options))
+    if "enum" in schema or "const" in schema:
+        return " | ".join(map(text.json, schema.get("enum") or [schema.get("const")]))
+    if properties := schema.get("properties"):
+        if depth and "title" in schema:
+            return str(schema["title"])
+        required = schema.get("required", ())
+        named = (f"{n}{'' if n in required else '?'}: {inner(p)}" for n, p in properties.items())
+        return "{" + ", ".join(named) + "}"
+    if schema.get("type") == "array" and schema.get("items"):
+        return f"[{inner(schema['items'])}]"
+    kind = schema.get("type", "any")
+    return " | ".join(kind) if isinstance(kind, list) else str(kind)
+
+
+def hint(root: Schema | None) -> str:
+    return {"string": "", "any": "", "boolean": "y/n"}.get(said := summary(root, root), said)
+
+
+def value_of(written: str, root: Schema | None) -> Any:
+    """Text stays text where text is asked for, so that a name can be `42` or `null`."""
+    schema = resolved(root, root or {})
+    options = [resolved(one, root or {}) for one in schema.get("anyOf", [schema])]
+    kinds = {str(one.get("type")) for one in options} - {"null"}
+    if kinds == {"string"} or any(written.strip() in one.get("enum", ()) for one in options):
+        return written if kinds == {"string"} else written.strip()
+    try:
+        return documents.parse_json(written, "the answer")
+    except Failure:
+        if kinds <= {"object", "array"}:
+            raise
+    try:
+        return quantities.switch(written) if kinds == {"boolean"} else written
+    except ValueError:
+        raise Failure(f"the answer is yes or no, not {written!r}") from None

@@ -1,0 +1,124 @@
+"""A runtime's life as a process: start, announce, drain at a signal, stop."""
+
+import asyncio
+import os
+import ssl
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+
+from arcp.cli import exits, signals
+from arcp.runtime.app import Runtime
+
+# Open while the runtime is served. It may give a task, whose end is the end of serving.
+Door = AbstractAsyncContextManager[asyncio.Task[None] | None]
+
+_LAST_MOMENT = 2.0  # for the store's last writes, after a second signal
+
+
+@asynccontextmanager
+async def on_socket(
+    runtime: Runtime, host: str, port: int, tls: ssl.SSLContext | None
+) -> AsyncIterator[None]:
+    async with runtime.serve(host, port, tls) as server:
+        print(f"Listening on {server.url}", flush=True)
+        if sys.stderr.isatty():
+            console = server.url.replace("ws", "http", 1).removesuffix("arcp")
+            store = runtime._host.settings.store or ""
+            _say(f"  console  {console}")
+            _say(f"  store    {'PostgreSQL' if store.startswith('postgres') else store}")
+        yield
+
+
+@asynccontextmanager
+async def as_worker(runtime: Runtime) -> AsyncIterator[None]:
+    async with runtime._host.entered():
+        print("Working, with no listener", flush=True)
+        yield
+
+
+@asynccontextmanager
+async def on_stdio(runtime: Runtime) -> AsyncIterator[asyncio.Task[None]]:
+    session = asyncio.create_task(runtime.serve_stdio())
+    try:
+        yield session
+    finally:
+        session.cancel()
+        with suppress(asyncio.CancelledError):
+            await session
+
+
+def run(runtime: Runtime, door: Door, grace: float, uvloop: bool | None) -> int:
+    _allow_many_sockets()
+    with asyncio.Runner(loop_factory=_loop_factory(uvloop)) as runner:
+        shutdown = _Shutdown(runner.get_loop())
+        with signals.handled(shutdown.signalled):
+            runner.run(_serve(runtime, door, grace, shutdown))
+    return exits.INTERRUPTED if shutdown.signals > 1 else exits.SUCCESS
+
+
+class _Shutdown:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.signals = 0
+        self.asked: asyncio.Future[None] = loop.create_future()
+        self.forced: asyncio.Future[None] = loop.create_future()
+        self._loop = loop
+
+    def signalled(self, number: int) -> None:
+        self.signals += 1
+        if self.signals == 1:
+            self._loop.call_soon_threadsafe(self.asked.set_result, None)
+        elif self.signals == 2:
+            self._loop.call_soon_threadsafe(self.forced.set_result, None)
+            # An agent may block the loop, or ignore its cancellation.
+            deadline = threading.Timer(_LAST_MOMENT, os._exit, [exits.INTERRUPTED])
+            deadline.daemon = True
+            deadline.start()
+
+
+async def _serve(runtime: Runtime, door: Door, grace: float, shutdown: _Shutdown) -> None:
+    async with door as session:
+        ended = [session] if session else []
+        await asyncio.wait([shutdown.asked, *ended], return_when=asyncio.FIRST_COMPLETED)
+        if not shutdown.asked.done():
+            return
+        draining = asyncio.create_task(runtime.drain(grace))
+        await asyncio.sleep(0)  # so that the line below is true when it is read
+        if (node := runtime._host.node) is not None and node.jobs:
+            _say(
+                f"arcp: waiting up to {grace:g} s for running jobs ({len(node.jobs)}); "
+                "a second signal stops at once"
+            )
+        await asyncio.wait([draining, shutdown.forced], return_when=asyncio.FIRST_COMPLETED)
+        draining.cancel()
+        with suppress(asyncio.CancelledError):
+            await draining
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):  # a reader that has left must not spoil the shutdown
+        print(line, file=sys.stderr, flush=True)
+
+
+def _loop_factory(wanted: bool | None) -> Callable[[], asyncio.AbstractEventLoop] | None:
+    if wanted is False:
+        return None
+    try:
+        import uvloop
+    except ImportError:
+        if wanted:
+            raise exits.Failure("uvloop is missing: install arcp with its `uvloop` extra") from None
+        return None
+    return uvloop.new_event_loop
+
+
+def _allow_many_sockets() -> None:
+    """The usual soft limit of 1,024 files is far below the limit on sessions."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        if 0 < soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
