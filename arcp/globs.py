@@ -22,6 +22,32 @@ def covers(outer: str, inner: str) -> bool:
     return _match(_compile(outer), [None if part == "**" else part for part in inner.split("/")])
 
 
+def common(one: str, other: str) -> list[str]:
+    """Patterns within both. They miss nothing if one covers the other or is a `directory/**`."""
+    for outer, inner in ((one, other), (other, one)):
+        if covers(outer, inner):
+            return [inner]
+    for tree, pattern in ((one, other), (other, one)):
+        if tree.endswith("/**") and "*" not in (directory := tree[:-3]):
+            return _below(pattern, directory.split("/"))
+    return []
+
+
+def _below(pattern: str, directory: list[str]) -> list[str]:
+    parts: list[str] = []
+    for part in pattern.split("/"):
+        if part != "**" or parts[-1:] != ["**"]:
+            parts.append(part)
+    places = {0}  # how far into the pattern the directory can reach
+    for name in directory:
+        spanning = {at for at in places if parts[at : at + 1] == ["**"]}
+        trying = (places - spanning) | {at + 1 for at in spanning}
+        places = spanning | {
+            at + 1 for at in trying if at < len(parts) and matches(parts[at], name)
+        }
+    return ["/".join(directory + parts[at:]) for at in sorted(places)]
+
+
 def may_match_below(pattern: str, directory: str) -> bool:
     """Whether `pattern` can match some path inside `directory`."""
     head, *rest = _compile(pattern)

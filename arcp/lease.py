@@ -1,5 +1,6 @@
 """Leases and budgets (§9): what they allow, and when one lies within another."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Context, Decimal, InvalidOperation
@@ -9,7 +10,8 @@ from arcp import globs
 from arcp.errors import InvalidRequest, LeaseSubsetViolation
 
 Lease = dict[str, list[str]]
-LeaseLike = Mapping[str, str | Sequence[str]]
+_Pattern = str | os.PathLike[str]
+LeaseLike = Mapping[str, _Pattern | Sequence[_Pattern]]
 Budget = dict[str, Decimal]
 BudgetLike = str | Sequence[str] | Mapping[str, Decimal | float | str]
 
@@ -25,6 +27,7 @@ NAMESPACES = (
 )
 MAX_PATTERN_LENGTH = 4096
 MAX_PATTERNS = 1000
+_MAX_OVERLAP = 256 * 1024  # characters
 
 # Wide enough that no sum of accepted amounts is ever rounded.
 EXACT = Context(prec=1000)
@@ -53,6 +56,8 @@ def check(lease: LeaseLike) -> Lease:
 
 
 def _check_pattern(namespace: str, pattern: object) -> str:
+    if isinstance(pattern, os.PathLike):
+        pattern = os.fspath(pattern)
     if isinstance(pattern, str) and 0 < len(pattern) <= MAX_PATTERN_LENGTH and "\0" not in pattern:
         return pattern
     raise InvalidRequest(
@@ -67,7 +72,8 @@ def request(lease: LeaseLike | None, budget: BudgetLike | None) -> Lease:
     if budget is not None:
         if BUDGET in asked:
             raise InvalidRequest("give the budget once: as budget= or in the lease's cost.budget")
-        asked |= check({BUDGET: amounts(budget)})
+        parse_budget(entries := amounts(budget))
+        asked |= check({BUDGET: entries})
     return asked
 
 
@@ -87,14 +93,19 @@ def require_subset(child: Lease, parent: Lease) -> None:
 
 
 def overlap(asked: Iterable[str], allowed: Sequence[str]) -> list[str]:
-    """Patterns provably within both lists. Two that merely cross give nothing."""
+    """Patterns provably within both lists."""
     kept: list[str] = []
     for pattern in asked:
         if any(globs.covers(limit, pattern) for limit in allowed):
             kept.append(pattern)
         else:
-            kept.extend(limit for limit in allowed if globs.covers(pattern, limit))
-    return list(dict.fromkeys(kept))
+            kept.extend(part for limit in allowed for part in globs.common(pattern, limit))
+    kept = list(dict.fromkeys(kept))
+    if len(kept) > MAX_PATTERNS or sum(map(len, kept)) > _MAX_OVERLAP:
+        raise InvalidRequest(
+            "the lease meets the policy in too many places; ask for fewer patterns"
+        )
+    return kept
 
 
 def currency(name: str) -> str:
@@ -106,7 +117,7 @@ def amounts(budget: BudgetLike) -> list[str]:
     """`budget` as the wire's amount strings."""
     if isinstance(budget, Mapping):
         return [f"{name}:{cost(value):f}" for name, value in budget.items()]
-    return list(budget) if isinstance(budget, list | tuple) else [str(budget)]
+    return list(map(str, budget)) if isinstance(budget, list | tuple | set) else [str(budget)]
 
 
 def parse_budget(entries: Iterable[str]) -> Budget:

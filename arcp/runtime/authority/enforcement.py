@@ -1,5 +1,6 @@
 """The check before each operation (§9.3), with its audit events, and the budget's counters."""
 
+from asyncio import CancelledError
 from decimal import Decimal
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -8,7 +9,14 @@ import msgspec
 
 from arcp import lease as leases
 from arcp import typed
-from arcp.errors import ARCPError, BudgetExhausted, InternalError, LeaseExpired, PermissionDenied
+from arcp.errors import (
+    ARCPError,
+    BudgetExhausted,
+    Cancelled,
+    InternalError,
+    LeaseExpired,
+    PermissionDenied,
+)
 from arcp.ids import new_id
 from arcp.runtime.authority import targets
 from arcp.wire import failures, records
@@ -34,12 +42,15 @@ def charge(job: "Job", unit: str, amount: Decimal) -> bool:
     return True
 
 
-def require_standing(job: "Job") -> None:
-    """Raise unless the job may still do anything at all."""
-    spec, state = job.row.spec, job.row.state
+def _require_current(job: "Job") -> None:
+    spec = job.row.spec
     if spec.lease_deadline is not None and job.node.clock.now() >= spec.lease_deadline:
         raise LeaseExpired(f"the lease expired at {spec.expires_at}")
     job.require_live()
+
+
+def _require_funds(job: "Job") -> None:
+    spec, state = job.row.spec, job.row.state
     for name, left in (state.budget or {}).items():
         # A child is given zero of what it did not ask for: that stops it only once it spends.
         if left < 0 or (left == 0 and (spec.parent_id is None or _was_funded(job, name))):
@@ -54,6 +65,7 @@ class Operation:
     """Entering it checks the lease. The log gets a `tool_call`, and a `tool_result` at the exit.
 
     `target` is then in its canonical form. An operation with `aliases` is allowed under any one.
+    One that is `prepaid` needs no budget.
     """
 
     def __init__(
@@ -64,6 +76,7 @@ class Operation:
         *aliases: str,
         tool: str | None = None,
         args: Any = None,
+        prepaid: bool = False,
     ) -> None:
         self.target = target
         self.result: Any = {"allowed": True}
@@ -72,6 +85,7 @@ class Operation:
         self._aliases = aliases
         self._tool = tool or namespace
         self._args = args
+        self._prepaid = prepaid
         self._call_id = new_id("call")
 
     def __enter__(self) -> Self:
@@ -81,7 +95,9 @@ class Operation:
             finally:
                 args = {"target": _printable(self.target)} if self._args is None else self._args
                 self._emit(b"tool_call", tool=_printable(self._tool), args=_shown(args))
-            require_standing(self._job)
+            _require_current(self._job)
+            if not self._prepaid:
+                _require_funds(self._job)
             self.check()
         except ARCPError as error:
             self.__exit__(type(error), error, None)
@@ -95,7 +111,7 @@ class Operation:
         if not any(leases.allows(lease, namespace, one) for one in (self.target, *self._aliases)):
             target = _printable(self.target)
             raise PermissionDenied(
-                f"the lease does not allow {namespace} of {target}",
+                f"the lease does not allow {namespace} of {target}; {_offer(lease, namespace)}",
                 details={"namespace": namespace, "target": target},
             )
 
@@ -105,13 +121,22 @@ class Operation:
         if error is None:
             self._emit(b"tool_result", result=_shown(self.result))
             return
-        if not isinstance(error, ARCPError):
-            error = InternalError(f"{type(error).__name__}: {error}")
+        if isinstance(error, CancelledError):
+            error = Cancelled("the agent stopped waiting for it")
+        elif not isinstance(error, ARCPError):
+            error = InternalError(_printable(f"{type(error).__name__}: {error}"))
         self._emit(b"tool_result", error=failures.to_failure(error))
 
     def _emit(self, kind: bytes, **fields: Any) -> None:
         body = msgspec.json.encode({"call_id": self._call_id, **fields})
         self._job.emit(records.EVENT, kind, body)
+
+
+def _offer(lease: leases.Lease, namespace: str) -> str:
+    if not (patterns := lease.get(namespace)):
+        return f"it grants no {namespace}"
+    more = f" and {len(patterns) - 3} more" if len(patterns) > 3 else ""
+    return _printable(f"it grants {', '.join(patterns[:3])}{more}")
 
 
 def _printable(text: str) -> str:

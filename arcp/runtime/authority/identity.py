@@ -4,6 +4,8 @@ import hashlib
 import hmac
 import inspect
 import logging
+import math
+import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -33,6 +35,10 @@ class Principal:
             raise InvalidRequest(f"a principal's name is 1 to {_MAX_NAME} bytes of printable text")
         if isinstance(self.expires_at, datetime):
             parse_time(self.expires_at, "a principal's expires_at")
+        elif self.expires_at is not None and not (
+            isinstance(self.expires_at, int | float) and math.isfinite(self.expires_at)
+        ):
+            raise InvalidRequest("a principal's expires_at is a datetime or a Unix time")
 
 
 Auth = Callable[[str], Principal | Awaitable[Principal | None] | None]
@@ -89,6 +95,8 @@ class Authenticator:
         except ARCPError:
             raise
         except Exception:
-            logger.exception("the auth callable failed")
+            # An exception may quote the token, as a KeyError does.
+            trace = traceback.format_exc().replace(token, "[token]")
+            logger.error("the auth callable failed\n%s", trace)
             raise InternalError("the runtime could not check the token") from None
         return principal

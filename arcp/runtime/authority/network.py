@@ -2,7 +2,7 @@
 
 import ssl
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from arcp.errors import InternalError
 from arcp.runtime import tracing
@@ -38,13 +38,30 @@ class _Leased(httpx.AsyncHTTPTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await keep_pace(self._job)
         with Operation(self._job, targets.NETWORK, str(request.url)) as operation:
+            path, mark, query = request.url.raw_path.partition(b"?")
+            if targets.has_dot_segments(path.decode()):
+                # Send the path that was checked: a server may route on the one before `%2e%2e`.
+                checked = httpx.URL(operation.target).raw_path
+                request.url = request.url.copy_with(raw_path=checked + mark + query)
             request.headers.setdefault("traceparent", tracing.traceparent(self._job.row))
             response = await super().handle_async_request(request)
             operation.result = {"method": request.method, "status": response.status_code}
         return response
 
 
+class _Client(httpx.AsyncClient):
+    """It lasts as long as its job, so `async with ctx.http` may be written any number of times."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, exc_type: object = None, exc_value: object = None, traceback: object = None
+    ) -> None:
+        return None
+
+
 def client(job: "Job") -> httpx.AsyncClient:
-    opened = httpx.AsyncClient(transport=_Leased(job), follow_redirects=True, timeout=_TIMEOUT)
+    opened = _Client(transport=_Leased(job), follow_redirects=True, timeout=_TIMEOUT)
     job.on_end(lambda: job.node.spawn(opened.aclose()))
     return opened

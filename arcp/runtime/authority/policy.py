@@ -4,10 +4,11 @@ import inspect
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from arcp import globs
 from arcp import lease as leases
-from arcp.errors import ARCPError, InternalError, PermissionDenied
+from arcp.errors import ARCPError, InternalError, InvalidRequest, PermissionDenied
 from arcp.lease import BUDGET, Lease
 from arcp.runtime.authority import targets
 from arcp.runtime.authority.identity import Principal
@@ -46,8 +47,8 @@ class Permissions:
     def __init__(self, policy: Policy, *, exposed: bool) -> None:
         cap = targets.canonical_lease(leases.request(policy.lease, policy.budget))
         limit = policy.max_runtime
-        self.watch = _patterns(policy.watch)
-        self._agents = None if policy.agents is None else _patterns(policy.agents)
+        self.watch = _patterns(policy.watch, "watch")
+        self._agents = None if policy.agents is None else _patterns(policy.agents, "agents")
         self._budget = leases.parse_budget(cap.pop(BUDGET, ()))
         self._lease = None if policy.lease is None else cap
         self._max_runtime = None if limit is None else seconds(limit, "max_runtime")
@@ -82,8 +83,11 @@ class Permissions:
         return granted
 
 
-def _patterns(patterns: str | Sequence[str]) -> tuple[str, ...]:
-    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+def _patterns(patterns: str | Sequence[str], field: str) -> tuple[str, ...]:
+    listed = tuple(patterns) if isinstance(patterns, list | tuple | set) else (patterns,)
+    if not all(isinstance(pattern, str) for pattern in listed):
+        raise InvalidRequest(f"a policy's {field} is a list of patterns, not {patterns!r}")
+    return cast(tuple[str, ...], listed)
 
 
 async def permissions_of(source: PolicySource, principal: Principal, exposed: bool) -> Permissions:

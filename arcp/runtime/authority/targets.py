@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import re
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.lease import Lease
@@ -45,6 +45,8 @@ def path_pattern(pattern: str) -> str:
     parts = pattern.replace(os.sep, "/").split("/")
     wild = next((i for i, part in enumerate(parts) if "*" in part), len(parts))
     rest = [part for part in parts[wild:] if part not in ("", ".")]
+    if parts[0] == "~":
+        raise InvalidRequest(f"the pattern {pattern!r} starts with ~; give the directory's path")
     if ".." in rest:
         raise InvalidRequest(f"the pattern {pattern!r} has .. after a wildcard")
     if parts[0] == "**":
@@ -65,6 +67,10 @@ def is_private_channel(url: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def has_dot_segments(path: str) -> bool:
+    return any(unquote(part) in (".", "..") for part in path.split("/"))
 
 
 def _url(url: str) -> str:

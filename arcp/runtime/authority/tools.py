@@ -6,14 +6,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from arcp import typed
-from arcp.errors import InvalidRequest
+from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime import tracing
 from arcp.runtime.agents import annotation
 from arcp.runtime.authority.enforcement import Operation
+from arcp.runtime.jobs import threads
 from arcp.runtime.jobs.output import keep_pace
 
 if TYPE_CHECKING:
+    from arcp.runtime.jobs.context import Context
     from arcp.runtime.jobs.job import Job
+
+_CONTEXT = "ctx"  # a tool's parameter of this name gets the calling job's context
 
 
 class ToolServer(Protocol):
@@ -34,39 +38,57 @@ class Toolbox:
         name = name or function.__name__
         if name in self._functions:
             raise InvalidRequest(f"the tool {name} is registered twice")
+        if _CONTEXT in inspect.signature(function).parameters and not _is_async(function):
+            raise InvalidRequest(f"the tool {name} takes ctx, so it must be an async def")
         self._functions[name] = function
 
-    async def call(self, job: "Job", name: str, args: dict[str, Any]) -> Any:
+    async def call(
+        self, job: "Job", name: str, args: dict[str, Any], ctx: "Context | None" = None
+    ) -> Any:
         await keep_pace(job)
         operation = Operation(job, "tool.call", name, tool=name, args=args)
         with operation, tracing.span(f"tool {name}"):
-            operation.result = await self._call(job, name, args)
+            operation.result = await self._call(job, name, args, ctx)
         return operation.result
 
-    async def _call(self, job: "Job", name: str, args: dict[str, Any]) -> Any:
+    async def _call(self, job: "Job", name: str, args: dict[str, Any], ctx: Any) -> Any:
         if (function := self._functions.get(name)) is not None:
-            arguments = _bind(function, name, args)
-            if inspect.iscoroutinefunction(function):
+            arguments = _bind(function, name, args, ctx)
+            if _is_async(function):
                 return await function(**arguments)
-            return await asyncio.to_thread(function, **arguments)
+            return await threads.run(function, **arguments)
+        server = await self._server_of(name)
+        return await server.call(name, args, tracing.traceparent(job.row))
+
+    async def _server_of(self, name: str) -> ToolServer:
+        failure: ARCPError | None = None
         for server in self.servers:
-            if await server.has(name):
-                return await server.call(name, args, tracing.traceparent(job.row))
-        raise InvalidRequest(f"this runtime has no tool named {name!r}")
+            try:
+                if await server.has(name):
+                    return server
+            except ARCPError as error:  # one that is down does not hide the others' tools
+                failure = failure or error
+        raise failure or InvalidRequest(f"this runtime has no tool named {name!r}")
 
     async def close(self) -> None:
-        for server in self.servers:
-            await server.close()
+        await asyncio.gather(*(server.close() for server in self.servers))
 
 
-def _bind(function: Callable[..., Any], name: str, args: dict[str, Any]) -> dict[str, Any]:
+def _is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def _bind(
+    function: Callable[..., Any], name: str, args: dict[str, Any], ctx: Any
+) -> dict[str, Any]:
     """`args` as keyword arguments, each checked against its annotation."""
     signature = inspect.signature(function)
+    given = {_CONTEXT: ctx} if _CONTEXT in signature.parameters else {}
     try:
-        signature.bind(**args)
+        signature.bind(**args, **given)
     except TypeError as error:
         raise InvalidRequest(f"the arguments of tool {name}: {error}") from None
-    bound = dict(args)
+    bound = args | given
     for key in args.keys() & signature.parameters.keys():
         kind, what = annotation(function, signature.parameters[key].annotation), f"{name}({key}=)"
         if kind is not Any:
