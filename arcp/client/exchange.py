@@ -5,9 +5,12 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from arcp.client import attribution
 from arcp.client.feed import Feed, Watch
+from arcp.client.foreign import ForeignWatch
 from arcp.client.pending import PendingTable, Request
 from arcp.client.terms import Terms
+from arcp.client.tracker import Tracker
 from arcp.clock import SystemClock
 from arcp.errors import ARCPError, InternalError, InvalidRequest, Unavailable
 from arcp.ids import MessageIds
@@ -54,6 +57,9 @@ class Exchange:
         # late reply answers nobody else.
         self.unanswered: dict[str, Request] = {}
         self.unacknowledgeable: set[str] = set()  # resent requests, whose jobs' frames we ignore
+        self.tracker = Tracker(self)
+        self._new_watch: type[Watch] = Watch
+        self._children: set[str] = set()  # announced by the runtime, and watched by nobody
         self._ids = MessageIds()
         self._loop = asyncio.get_running_loop()
         self._outgoing: list[bytes] = []
@@ -130,9 +136,7 @@ class Exchange:
         if isinstance(entry, Watch):
             entry.feeds.append(feed)
         elif entry is None:
-            watch = Watch(job_id)
-            watch.feeds.append(feed)
-            self.table.add(job_id, watch)
+            self.table.add(job_id, self._new_watch(job_id, feed))
         else:
             feed.end(InternalError(f"the runtime gave a job the id of a request: {job_id}"))
 
@@ -181,11 +185,10 @@ class Exchange:
         assert frame.event_seq is not None
         if self.terms.profile.subscriptions_restart_seq:
             watch = self.table.get(frame.job_id or "")
-            if not isinstance(watch, Watch):
+            if isinstance(watch, ForeignWatch) and not watch.subscribed:
                 self.last_seq = max(self.last_seq, frame.event_seq)
-                return True
-            if not any(feed.submitted for feed in watch.feeds):
-                return True
+            self.progressed = True
+            return True
         if frame.event_seq == self.last_seq + 1:
             self.last_seq += 1
             self.progressed = True
@@ -205,6 +208,8 @@ class Exchange:
             for feed in watch.feeds:
                 if feed.takes(frame.pos):
                     feed.add(frame.message)
+        elif isinstance(watch, ForeignWatch):
+            watch.take(frame.message)
 
     def _end(self, frame: m.Frame) -> None:
         end: m.JobEnd = frame.message
@@ -217,22 +222,26 @@ class Exchange:
                 self.unwatch(job_id, feed, end)
             if not self.terms.positions:  # some runtimes answer a cancel with the end alone
                 while cancel := self._oldest((m.Cancel,), job_id):
-                    self._answer(cancel, m.CancelAccepted())
+                    self._answer(cancel, cancel_outcome(end))
+        else:
+            self._children.discard(job_id)
 
     def _refused_by(self, frame: m.Frame, watched: bool) -> Request | None:
         """The request that a job's failure really refuses, as some runtimes do."""
         end: m.JobEnd = frame.message
         if end.request_id in self.unanswered:
             return self.unanswered[end.request_id]
-        if frame.pos is not None:
+        if frame.pos is not None or not self.terms.profile.refuses_with_job_error:
             return None
         if end.code == "DUPLICATE_KEY":
             return self._oldest((m.Submit,))
-        if end.code in ("JOB_NOT_FOUND", "PERMISSION_DENIED") and (
+        if end.code in attribution.OF_A_NAMED_JOB and (
             request := self._oldest((m.Cancel, m.Subscribe), frame.job_id)
         ):
             return request
-        return None if watched else self._oldest((m.Submit,))
+        if watched or end.code == "JOB_NOT_FOUND" or frame.job_id in self._children:
+            return None
+        return self._oldest((m.Submit,))
 
     def _other(self, frame: m.Frame, link: Link) -> None:
         message = frame.message
@@ -242,6 +251,8 @@ class Exchange:
             self._nack(frame)
         elif isinstance(message, m.Ping):
             self.notify(m.Pong(message.nonce, timestamp(SystemClock.now())))
+        elif isinstance(message, m.Pong):
+            self.tracker.ponged(message)
         elif isinstance(message, m.Bye | m.Closed):
             link.close(NORMAL, f"the runtime closed the session: {message.reason or 'no reason'}")
 
@@ -253,13 +264,16 @@ class Exchange:
         elif getattr(message, "delegate_id", None) is None:
             request = self._oldest(kinds, getattr(message, "job_id", frame.job_id))
         else:
-            return  # a child's acceptance answers no submit
+            self._children.add(message.job_id)  # its acceptance answers no submit
+            return
         if request is None or not isinstance(request.message, kinds):
             return
         if isinstance(message, m.Accepted):
             self._accepted(request, message)
-        elif isinstance(message, m.Subscribed) and request.feed.position is None:
-            request.feed.position = message.after
+        elif isinstance(message, m.Subscribed):
+            if request.feed.position is None:
+                request.feed.position = message.after
+            self.tracker.subscribed(message)
         elif isinstance(message, m.Welcome):
             message.session_id = frame.session_id or message.session_id
             self._welcomed(request.message, message)
@@ -268,6 +282,7 @@ class Exchange:
     def _welcomed(self, hello: Any, welcome: m.Welcome) -> None:
         """In the reader's own step, since replayed frames follow at once."""
         self.terms = Terms.of(hello, welcome)
+        self._new_watch = Watch if self.terms.positions else ForeignWatch
         if hello.resume is None or welcome.session_id != hello.resume.session_id:
             self.last_seq = self._acked = 0
         self.codec.session_id = welcome.session_id
@@ -282,6 +297,8 @@ class Exchange:
         known = self.table.get(accepted.job_id)
         if isinstance(known, Watch) and not self.terms.positions:
             request.feed = known.feeds[0]  # such a runtime does not send the job's events again
+            request.feed.keeps_events |= feed.keeps_events
+            request.feed.opening = request.feed.opening or accepted
         else:
             self.watch(accepted.job_id, feed)
         if request.cancel_if_abandoned:
@@ -295,10 +312,12 @@ class Exchange:
         elif frame.job_id is not None and self.terms.positions:
             self.table.settle(frame.job_id, error)
             return
-        else:  # runtimes that name no request answer in order
-            request = None if self.terms.positions and self.ready else self._oldest((m.Message,))
+        elif self.terms.positions and self.ready:
+            request = None
+        else:
+            request = attribution.culprit(error, self.unanswered.values())
         if request is not None:
-            self._answer(request, error)
+            self._answer(request, attribution.explain(error, request, self.terms.profile))
         else:
             self.last_complaint = error
 
@@ -341,10 +360,19 @@ class Exchange:
             self._ack_timer = self._loop.call_later(_ACK_DELAY, self._acknowledge)
         elif features.ACK in self.terms.features:
             self._acked = self.last_seq
-            self.notify(m.Ack(self.last_seq))
+            if (seq := self.last_seq - self.terms.profile.ack_lag) > 0:
+                self.notify(m.Ack(seq))
 
     def require(self, feature: str, what: str) -> None:
         if self.table.drained is not None:
             raise Unavailable(self.table.drained.message, retryable=self.table.drained.retryable)
         if feature not in self.terms.features:
             raise InvalidRequest(f"this runtime does not support {what} (feature {feature})")
+
+
+def cancel_outcome(end: m.JobEnd) -> m.CancelAccepted | ARCPError:
+    """What a job's end says to a cancel, for runtimes that say no more."""
+    if end.final_status == "cancelled" or end.code == "CANCELLED":
+        return m.CancelAccepted()
+    status = end.final_status or ("error" if end.code else "success")
+    return InvalidRequest(f"the job has ended already, as {status}", details={"status": status})

@@ -116,9 +116,9 @@ class Watch:
 
     __slots__ = ("feeds", "job_id")
 
-    def __init__(self, job_id: str) -> None:
+    def __init__(self, job_id: str, feed: Feed) -> None:
         self.job_id = job_id
-        self.feeds: list[Feed] = []
+        self.feeds = [feed]
 
     def end(self, outcome: Any) -> None:
         if isinstance(outcome, ARCPError):

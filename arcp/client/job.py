@@ -11,6 +11,7 @@ from msgspec import Raw
 from arcp import pieces, typed
 from arcp.client import listing, results
 from arcp.client.channel import Channel
+from arcp.client.exchange import cancel_outcome
 from arcp.client.feed import Feed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.events import Event
@@ -80,8 +81,14 @@ class Job:
 
     async def cancel(self, reason: str = "cancelled by the caller") -> None:
         """End the job as cancelled. Raises `InvalidRequest` if it has ended in another way."""
+        exchange, end = self._channel.exchange, self._feed.outcome
+        if isinstance(end, m.JobEnd) and not exchange.terms.positions:
+            if isinstance(outcome := cancel_outcome(end), ARCPError):
+                outcome.job_id = self.id
+                raise outcome
+            return  # such a runtime has forgotten the job, or would not reply
         try:
-            await self._channel.exchange.call(m.Cancel(reason), self.id)
+            await exchange.call(m.Cancel(reason), self.id)
         except InvalidRequest as error:
             if error.details.get("status") != "cancelled":
                 raise

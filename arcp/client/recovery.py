@@ -9,6 +9,7 @@ from arcp.client.exchange import Exchange
 from arcp.client.feed import Feed, Watch
 from arcp.client.pending import Request
 from arcp.errors import ARCPError, JobExpired, Unavailable
+from arcp.wire import features
 from arcp.wire import messages as m
 
 
@@ -17,6 +18,18 @@ def suspend(exchange: Exchange) -> None:
     for entry in exchange.table:
         if isinstance(entry, Request):
             entry.deadline = None
+    terms = exchange.terms
+    if terms.profile.subscriptions_restart_seq and features.SUBSCRIBE in terms.features:
+        # Its resume drops running jobs, and a subscription's history has all that it would replay.
+        exchange.terms = replace(terms, resume_token=None)
+
+
+def resume_points(exchange: Exchange) -> list[int]:
+    """Each `last_event_seq` to offer in turn. If all are refused, a new session has to do."""
+    terms, seq = exchange.terms, exchange.last_seq
+    if terms.resume_token is None:
+        return []
+    return [seq, seq - 1] if terms.profile.resume_needs_replay and seq else [seq]
 
 
 def restore(exchange: Exchange, *, resumed: bool) -> None:
@@ -27,10 +40,13 @@ def restore(exchange: Exchange, *, resumed: bool) -> None:
     entries = list(exchange.table)
     requests = [entry for entry in entries if isinstance(entry, Request)]
     for request in [*abandoned, *requests]:
-        _send_again(exchange, request)
+        if exchange.terms.positions or not isinstance(request.message, m.Subscribe):
+            _send_again(exchange, request)
+    if not exchange.terms.positions:
+        exchange.tracker.reconnected(resumed=resumed)
     if not resumed:
         asked_again = {id(request.feed) for request in requests}
-        for watch in (entry for entry in entries if isinstance(entry, Watch)):
+        for watch in (entry for entry in entries if type(entry) is Watch):
             for feed in list(watch.feeds):
                 if id(feed) not in asked_again:
                     _reattach(exchange, watch.job_id, feed)
@@ -45,7 +61,7 @@ def _send_again(exchange: Exchange, request: Request) -> None:
             return
         message.resent = True
         exchange.unacknowledgeable.add(request.id)
-    elif isinstance(message, m.Subscribe) and exchange.terms.positions:
+    elif isinstance(message, m.Subscribe):
         message.after = request.feed.position
     exchange.transmit(request)
 

@@ -1,5 +1,6 @@
 """The calls that a program makes."""
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
@@ -11,7 +12,8 @@ from arcp import pieces
 from arcp.client import artifacts, listing, submission
 from arcp.client.artifacts import OnProgress
 from arcp.client.channel import Channel
-from arcp.client.feed import Feed, Watch
+from arcp.client.feed import Feed
+from arcp.client.foreign import ForeignWatch
 from arcp.client.invocation import OnEvent, OnInput, attend
 from arcp.client.job import Job
 from arcp.client.pending import Request
@@ -134,8 +136,10 @@ class Session:
         exchange = self._exchange
         exchange.require(features.SUBSCRIBE, "subscriptions")
         known = exchange.table.get(job_id)
-        if isinstance(known, Watch) and not exchange.terms.positions and known.feeds[0].opening:
-            return Job(self._channel, known.feeds[0])  # its frames could not be told apart
+        if isinstance(
+            known, ForeignWatch
+        ):  # a second subscription's frames could not be told apart
+            return await self._share(known.feeds[0], job_id, history)
         feed = Feed(submitted=False, keeps_events=True, position=0 if history else None)
         request = exchange.new_request(m.Subscribe(job_id, history, 0 if history else None), job_id)
         request.feed = feed
@@ -149,6 +153,18 @@ class Session:
             if not refused and exchange.table.get(job_id) is None:
                 exchange.notify(m.Unsubscribe(job_id))
             raise
+        return Job(self._channel, feed)
+
+    async def _share(self, feed: Feed, job_id: str, history: bool) -> Job:
+        feed.keeps_events = True
+        while feed.opening is None:
+            asking = [e for e in self._exchange.table if isinstance(e, Request) and e.feed is feed]
+            if asking:
+                await asyncio.wait([asking[0].outcome])
+            elif feed.outcome is None:
+                await asyncio.sleep(0)  # the first caller has its reply, and runs next
+            else:
+                return await self.subscribe(job_id, history=history)
         return Job(self._channel, feed)
 
     def jobs(

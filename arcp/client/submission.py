@@ -18,6 +18,7 @@ from arcp.ids import new_id
 from arcp.units import Duration, seconds, timestamp, utc_text
 from arcp.wire import features
 from arcp.wire import messages as m
+from arcp.wire.profiles import RuntimeProfile
 
 _TRACE = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:-([0-9a-f]{16})-[0-9a-f]{2})?")
 
@@ -38,8 +39,6 @@ def build(exchange: Exchange, agent: str, input: Any, options: SubmitOptions) ->
     request = exchange.new_request(submit)
     if options:
         _apply(exchange, submit, options)
-    if submit.idempotency_key is None:
-        submit.idempotency_key = new_id("key")
     if trace := options.get("trace_id") or _current_trace():
         found = _TRACE.fullmatch(str(trace).lower())
         if found is None:
@@ -47,6 +46,11 @@ def build(exchange: Exchange, agent: str, input: Any, options: SubmitOptions) ->
         request.trace_id = found[1]
         if features.DETAILS in exchange.terms.features:
             submit.parent_span_id = found[2]
+    if submit.idempotency_key is None:
+        submit.idempotency_key = new_id("key")
+        submit.minted = exchange.terms.store_id is not None
+    elif not exchange.terms.positions:
+        exchange.tracker.may_repeat(request)
     return request
 
 
@@ -69,6 +73,19 @@ def _apply(exchange: Exchange, submit: m.Submit, options: SubmitOptions) -> None
         exchange.require(features.TTL, "a ttl for each job")
         submit.ttl_sec = seconds(ttl, "ttl", zero=True)
     submit.idempotency_key = options.get("idempotency_key")
+    if not exact:
+        _check_limits(submit, exchange.terms.profile)
+
+
+def _check_limits(submit: m.Submit, profile: RuntimeProfile) -> None:
+    """Beyond these, a runtime answers with an error that asks for a retry."""
+    if (submit.max_runtime_sec or 0) > profile.longest_runtime:
+        raise InvalidRequest(f"this runtime's max_runtime is at most {profile.longest_runtime} s")
+    key = submit.idempotency_key
+    if key is not None and not 0 < len(str(key)) <= profile.longest_key:
+        raise InvalidRequest(
+            f"this runtime's idempotency_key has 1 to {profile.longest_key} characters"
+        )
 
 
 def _expiry(

@@ -1,5 +1,6 @@
 """The few places where no one form suits every peer. A stranger gets the specification's."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +9,9 @@ from arcp.wire import features
 from arcp.wire.messages import Hello, Welcome
 
 _ULID = "[0-9A-HJKMNP-TV-Z]{26}"
+_UUID7 = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
+# The Go client can be renamed, but no other lists its features in this order.
+_GO_FEATURES = ["heartbeat", "ack", "list_jobs", "subscribe", "agent_versions", "lease_expires_at"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,7 +35,16 @@ class RuntimeProfile:
     """What a client must expect of a kind of runtime."""
 
     name: str
-    subscriptions_restart_seq: bool = False
+    subscriptions_restart_seq: bool = False  # so a replay cannot be told from a subscription
+    history_precedes_reply: bool = False
+    resume_keeps_jobs: bool = True  # False where a running job's later frames are never sent
+    resume_needs_replay: bool = False  # it refuses a resume that has missed nothing
+    repeats_are_silent: bool = False  # a repeated key gets `job.accepted`, but not the job's frames
+    refuses_with_job_error: bool = True
+    ack_lag: int = 0  # frames to leave unacknowledged, where an ack deletes subscribers' history
+    longest_runtime: float = math.inf
+    longest_key: float = math.inf
+    agent_names: re.Pattern[str] | None = None
 
 
 CLIENTS = {
@@ -54,6 +67,36 @@ CLIENTS = {
     )
 }
 
+RUNTIMES = {
+    profile.name: profile
+    for profile in (
+        RuntimeProfile(name="specification"),
+        RuntimeProfile(
+            name="python",
+            subscriptions_restart_seq=True,
+            history_precedes_reply=True,
+            resume_keeps_jobs=False,
+            repeats_are_silent=True,
+            refuses_with_job_error=False,
+            ack_lag=1000,
+            longest_runtime=86400,
+            longest_key=256,
+            agent_names=re.compile(r"[a-zA-Z][a-zA-Z0-9._-]*(@[a-zA-Z0-9][a-zA-Z0-9._-]*)?"),
+        ),
+        RuntimeProfile(
+            name="typescript",
+            history_precedes_reply=True,
+            resume_keeps_jobs=False,
+            resume_needs_replay=True,
+            repeats_are_silent=True,
+            agent_names=re.compile(r"[a-z0-9][a-z0-9._-]*(@.+)?"),
+        ),
+        RuntimeProfile(
+            name="go", repeats_are_silent=True, refuses_with_job_error=False, ack_lag=1000
+        ),
+    )
+}
+
 
 def of_client(message_id: str | None, hello: Hello) -> ClientProfile:
     offered = hello.capabilities
@@ -63,12 +106,23 @@ def of_client(message_id: str | None, hello: Hello) -> ClientProfile:
         return CLIENTS["python"]
     if re.fullmatch(f"msg_{_ULID}", message_id or ""):
         return CLIENTS["typescript"]
-    if hello.client and hello.client.name == "arcp-go-client":
+    if (hello.client and hello.client.name == "arcp-go-client") or (
+        re.fullmatch(_UUID7, message_id or "")
+        and offered
+        and (offered.features or [])[: len(_GO_FEATURES)] == _GO_FEATURES
+    ):
         return CLIENTS["go"]
     return CLIENTS["specification"]
 
 
 def of_runtime(welcome: Welcome) -> RuntimeProfile:
-    if re.fullmatch(f"rtk_{_ULID}", welcome.resume_token or ""):
-        return RuntimeProfile(name="python", subscriptions_restart_seq=True)
-    return RuntimeProfile(name="specification")
+    """By the form of its resume token: a runtime's name is its operator's choice."""
+    token = welcome.resume_token or ""
+    if re.fullmatch(f"rtk_{_ULID}", token):
+        return RUNTIMES["python"]
+    if welcome.accepted_at is None and not (welcome.runtime and welcome.runtime.name == "arcp"):
+        if re.fullmatch("rt_[0-9a-f]{64}", token):
+            return RUNTIMES["typescript"]
+        if re.fullmatch(_ULID, token):
+            return RUNTIMES["go"]
+    return RUNTIMES["specification"]
