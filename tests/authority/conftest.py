@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import arcp
+from arcp.store.nodes import Nodes
 from arcp.testing import sample_runtime
 from tests.authority.upstreams import HttpServer
 from tests.support.waiting import collect, soon
@@ -79,6 +80,26 @@ def hold(stage):
         return await (await stage()).start(**options)
 
     return start
+
+
+@pytest.fixture
+def crash(stage, durable_store):
+    """`await crash()` starts a runtime; `await crash(it)` loses that one and starts the next."""
+
+    async def restart(lost=None, **settings):
+        if lost is not None:
+            await lost.served.node.journal.confirm()
+            await lost.served.node.halt()
+        started = await stage(store=durable_store, **settings)
+        node = started.served.node
+        if lost is not None and node.store.shared:  # without the wait for node_timeout
+            await Nodes(node.store.database).remove(
+                lost.served.node.id, seen_by=node.clock.now() + 60, sessions_until=0
+            )
+            node.dispatcher.look_at("due")
+        return started
+
+    return restart
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ import asyncio
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("arcp.runtime")
 
 _POLL = 1.0
-_BATCH = 32
+_AT_ONCE = 64  # revocations
+_LAST_ISSUES = 2.0  # how long a stopping node waits for credentials that are being issued
 _UNCLAIMED_FOR = 120.0  # after which a credential that no job took up is revoked
 _LONGEST_RETRY = 300.0
 
@@ -98,13 +99,30 @@ class Vault:
         self._node = node
         self._timeout = settings.limits.credential_timeout
         self._alarm = Alarm(node.clock)
+        self._claiming = asyncio.Lock()
+        self._issuing: set[asyncio.Future[None]] = set()
+        self._revoking: set[asyncio.Task[object]] = set()
+        self._more_due = self._stopping = False
+        self._in_memory: dict[str, str] = {}  # by id, the job of each that no database remembers
         if settings.credentials is not None:
             if node.store.durable and not settings.secret_key:
                 raise InvalidRequest("credentials in a database need a secret_key to seal them")
+            if not node.store.durable:
+                logger.warning("with the store in memory, a crash leaves credentials unrevoked")
             self._provisioner = settings.credentials
             self._seal = _Seal(settings.secret_key or os.urandom(32))
 
     async def issue(self, job: JobRow, known_as: str | None = None) -> Issued | None:
+        if self._stopping:
+            raise InternalError("the runtime is shutting down and issues no credentials")
+        self._issuing.add(done := self._node.loop.create_future())
+        try:
+            return await self._issue(job, known_as)
+        finally:
+            self._issuing.remove(done)
+            done.set_result(None)
+
+    async def _issue(self, job: JobRow, known_as: str | None) -> Issued | None:
         node, id, deadline = self._node, new_id("cred"), job.spec.lease_deadline
         request = CredentialRequest(
             id=id,
@@ -119,20 +137,25 @@ class Vault:
         due = node.clock.now() + self._timeout + _UNCLAIMED_FOR
         node.journal.write(Write.RESERVE_CREDENTIAL, (id, job.id, due))
         await node.journal.confirm()
+        if not node.store.durable:
+            self._in_memory[id] = job.id
         try:
             async with asyncio.timeout(self._timeout):
                 credential = await self._provisioner.issue(request)
             if credential is None:
                 node.journal.write(Write.FORGET_CREDENTIAL, (id,))
+                self._in_memory.pop(id, None)
                 return None
             credential = msgspec.structs.replace(credential, id=known_as or id)
             sealed = self._seal.close(id, credential)
         except BaseException as error:
             # Now, and again when the row falls due: the upstream may yet finish what it began.
-            node.spawn(self._try_revoke(id))
-            if isinstance(error, ARCPError) or not isinstance(error, Exception):
+            self._track(self._try_revoke(id))
+            if not isinstance(error, Exception):
                 raise
             logger.error("cannot issue a credential for job %s: %s", job.id, _name(error))
+            if isinstance(error, ARCPError):
+                raise
             raise InternalError(f"a credential could not be issued: {_name(error)}") from None
         return Issued(id, credential, (Write.KEEP_CREDENTIAL, (sealed, id)))
 
@@ -177,26 +200,55 @@ class Vault:
     async def run(self) -> None:
         while self.enabled:
             with suppress(StoreError):
-                for id, job_id, failures in await self._claim():
-                    self._node.spawn(self._revoke(id, job_id, failures))
+                await self._start_due()
             await self._alarm.wait(_POLL)
 
     async def revoke_due(self) -> None:
-        """Before the node stops."""
-        while self.enabled and (due := await self._claim()):
-            await asyncio.gather(*(self._revoke(*row) for row in due))
+        """Before the node stops. A store in memory goes with it, so all that it has is due."""
+        if not self.enabled:
+            return
+        self._stopping = True
+        try:
+            if self._issuing:
+                await asyncio.wait(self._issuing, timeout=_LAST_ISSUES)
+            await self._node.journal.confirm()
+            await self._start_due()
+            while self._revoking:
+                await asyncio.wait(self._revoking, return_when=asyncio.FIRST_COMPLETED)
+                await self._start_due()
+            rest = list(self._in_memory.items())
+            for start in range(0, len(rest), _AT_ONCE):
+                some = rest[start : start + _AT_ONCE]
+                await asyncio.gather(*(self._revoke(id, job_id, 0) for id, job_id in some))
+        finally:
+            for id, job_id in self._in_memory.items():
+                logger.error("credential %s of job %s is left unrevoked", id, job_id)
 
-    async def _claim(self) -> Sequence[Row]:
-        now = self._node.clock.now()
-        due = await self._node.store.credentials.claim_due(now, now + 2 * self._timeout, _BATCH)
-        if len(due) == _BATCH:
+    async def _start_due(self) -> None:
+        async with self._claiming:
+            now, room = self._node.clock.now(), _AT_ONCE - len(self._revoking)
+            if room > 0:
+                stored = self._node.store.credentials
+                for row in await stored.claim_due(now, now + 2 * self._timeout, room):
+                    self._track(self._revoke(*row))
+                    room -= 1
+            self._more_due = room <= 0
+
+    def _track(self, revocation: Coroutine[Any, Any, object]) -> None:
+        task = self._node.spawn(revocation)
+        self._revoking.add(task)
+        task.add_done_callback(self._revocation_ended)
+
+    def _revocation_ended(self, task: asyncio.Task[object]) -> None:
+        self._revoking.discard(task)
+        if self._more_due:
             self._alarm.ring()
-        return due
 
     async def _revoke(self, id: str, job_id: str, failures: int) -> None:
         stored, problem = self._node.store.credentials, await self._try_revoke(id)
         with suppress(StoreError):  # it falls due again by itself
             if problem is None:
+                self._in_memory.pop(id, None)
                 await stored.revoked(id)
                 return
             logger.error(

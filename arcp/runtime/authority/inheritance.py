@@ -16,6 +16,7 @@ from arcp.wire import records
 
 if TYPE_CHECKING:
     from arcp.runtime.jobs.job import Job
+    from arcp.runtime.node import Node
 
 _MAX_SHOWN_INPUT = 16 * 1024
 _ORPHANED = "its parent job ended"
@@ -95,6 +96,23 @@ def announce(parent: "Job", child: JobRow, input: bytes, credentials: list[Crede
     if credentials:
         parent.log.keep_secrets(child.id, credentials)
     parent.emit(records.DELEGATE, b"delegate", msgspec.json.encode(body))
+
+
+async def parents_of(node: "Node", children: list[JobRow]) -> dict[str, JobRow]:
+    """For `end_if_orphaned`. A parent on this node is given as its own row, which stays current."""
+    ids = {row.spec.parent_id for row in children if row.spec.parent_id}
+    parents = {id: node.jobs[id].row for id in ids if id in node.jobs}
+    for id in ids - parents.keys():
+        if isinstance(stored := await node.store.jobs.get(id), JobRow):
+            parents[id] = stored
+    return parents
+
+
+def end_if_orphaned(job: "Job", parents: dict[str, JobRow]) -> None:
+    """The signal from a parent's end may come after its child is taken from the queue."""
+    id = job.row.spec.parent_id
+    if id is not None and (id not in parents or parents[id].ended):
+        job.fail(Cancelled(_ORPHANED))
 
 
 def end_children(parent: "Job") -> None:

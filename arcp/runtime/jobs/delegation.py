@@ -1,8 +1,11 @@
 """Child jobs. A parent submits them through a session of its own, as any client would."""
 
 import asyncio
+import os
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from arcp import typed
 from arcp.client.channel import Options
@@ -10,7 +13,7 @@ from arcp.client.connect import open_session
 from arcp.client.job import Job as Handle
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
-from arcp.errors import ARCPError
+from arcp.errors import ARCPError, PermissionDenied
 from arcp.runtime import tracing
 from arcp.runtime.authority import enforcement, inheritance
 from arcp.runtime.authority.identity import Principal
@@ -22,6 +25,8 @@ from arcp.transport.link import Link
 
 if TYPE_CHECKING:
     from arcp.runtime.jobs.job import Job
+
+T = TypeVar("T")
 
 _NO_HURRY = 365 * 86400.0  # the parent's own end bounds every wait
 _RETRY_DELAY = 0.25
@@ -38,6 +43,15 @@ class Child(Handle):
         await asyncio.wait([self._settled])
         return await super().result(type)
 
+    async def cancel(self, reason: str = "cancelled by its parent") -> None:
+        await super().cancel(reason)
+        await asyncio.wait([self._settled])
+
+    async def save(self, path: str | os.PathLike[str]) -> Path:
+        saved = await super().save(path)
+        await asyncio.wait([self._settled])
+        return saved
+
 
 class Children:
     def __init__(self, parent: "Job") -> None:
@@ -49,10 +63,18 @@ class Children:
 
     async def start(self, agent: str, input: Any, **options: Unpack[SubmitOptions]) -> Child:
         parent = self._parent
-        with enforcement.Operation(parent, "agent.delegate", *self._names(agent)) as operation:
-            # A retried parent asks under the same key, and so finds the child that it has.
-            request = typed.encode([agent, input], "the input")
-            options["idempotency_key"] = f"{parent.id}/{parent.name_for('child', request)}"
+        # A retried parent asks under the same key, and so finds the child that it has paid for.
+        request = typed.encode([agent, input], "the input")
+        key = options["idempotency_key"] = f"{parent.id}/{parent.name_for('child', request)}"
+        known = parent.row.state.attempt > 1 and bool(
+            await _patiently(lambda: parent.node.store.jobs.by_keys(parent.row.principal, [key]))
+        )
+        names = self._names(agent)
+        with enforcement.Operation(parent, "agent.delegate", *names, prepaid=known) as operation:
+            if parent.redact(request) != request:  # §9.8.2
+                raise PermissionDenied(
+                    "a job's credential cannot be passed on; a child gets its own"
+                )
             options["trace_id"] = tracing.traceparent(parent.row)
             started: asyncio.Future[Handle | Exception] = parent.node.loop.create_future()
             task = parent.node.spawn(self._raise(started, agent, input, options))
@@ -101,12 +123,7 @@ class Children:
                 inheritance.settle(parent, handle.id, None)
 
     async def _settle(self, child_id: str) -> None:
-        while True:
-            try:
-                child = await self._parent.node.store.jobs.get(child_id)
-                break
-            except StoreError:
-                await asyncio.sleep(_RETRY_DELAY)
+        child = await _patiently(lambda: self._parent.node.store.jobs.get(child_id))
         if isinstance(child, JobRow) and child.ended:
             inheritance.settle(self._parent, child_id, child.state.budget)
 
@@ -128,3 +145,11 @@ class Children:
             task.cancel()
         if self._session is not None:
             self._parent.node.spawn(self._session.close())
+
+
+async def _patiently(read: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await read()
+        except StoreError:
+            await asyncio.sleep(_RETRY_DELAY)

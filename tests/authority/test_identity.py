@@ -1,0 +1,201 @@
+import hmac
+import ssl
+import time
+from datetime import datetime
+
+import pytest
+import trustme
+
+import arcp
+from arcp import Principal, events
+from arcp.ids import new_id
+from arcp.testing import ManualClock, sample_runtime
+from arcp.wire import features
+from tests.support.waiting import collect, first, soon
+
+TOKENS = {"alice-token": "alice", "bob-token": "bob"}
+
+
+@pytest.mark.parametrize(
+    "auth",
+    [
+        None,
+        {"scheme": "none"},
+        {"scheme": "none", "token": "alice-token"},
+        *({"scheme": "bearer", "token": one} for one in ("", " ", "alice", "alice-token ", "é")),
+    ],
+    ids=ascii,
+)
+async def test_a_hello_without_a_known_token_is_refused(serve, auth):
+    raw = await (await serve(tokens=TOKENS)).raw(hello=False)
+    assert (await raw.hello(auth=auth))["payload"]["code"] == "UNAUTHENTICATED"
+    await soon(raw.socket.wait_closed())
+
+
+@pytest.mark.parametrize("token", ["alice-token", "x"])
+async def test_every_token_is_compared_in_full_whichever_is_offered(serve, monkeypatch, token):
+    sizes, compare = [], hmac.compare_digest
+    monkeypatch.setattr(
+        hmac, "compare_digest", lambda a, b: sizes.append((len(a), len(b))) or compare(a, b)
+    )
+    await (await (await serve(tokens=TOKENS)).raw(hello=False)).hello(token)
+    assert sizes == [(32, 32)] * len(TOKENS)
+
+
+async def test_a_callable_is_asked_about_what_is_no_static_token(stage):
+    async def auth(token):
+        return Principal("carol", {"team": "red"}) if token == "carol-token" else None
+
+    def policy(principal):
+        return arcp.Policy(lease={"tool.call": [principal.claims.get("team", "none")]})
+
+    stage = await stage(tokens=TOKENS, auth=auth, policy=policy, token="carol-token")
+    held = await stage.start(lease={"tool.call": ["*"]})
+    assert (held.ctx.principal, held.ctx.lease) == ("carol", {"tool.call": ["red"]})
+    await stage.served.connect(token="bob-token")
+    with pytest.raises(arcp.Unauthenticated):
+        await stage.served.connect(token="other")
+
+
+@pytest.mark.parametrize("auth", [{}.__getitem__, lambda token: True], ids=["raises", "wrong type"])
+async def test_a_broken_callable_lets_nobody_in_and_logs_no_token(serve, auth, caplog):
+    with pytest.raises(arcp.InternalError):
+        await (await serve(auth=auth)).connect(token="private-token", reconnect=False)
+    assert "the auth callable failed" in caplog.text and "private-token" not in caplog.text
+
+
+async def test_an_expired_token_submits_nothing_more_but_its_jobs_go_on(stage):
+    clock = ManualClock()
+    tokens = {"token": Principal("alice", expires_at=clock.now() + 60)}
+    stage = await stage(tokens=tokens, clock=clock, token="token")
+    held, raw = (
+        await stage.start(lease={"agent.delegate": ["*"]}),
+        await stage.served.raw(token="token"),
+    )
+    clock.advance(60)
+    for attempt in (stage.session.submit("echo"), stage.served.connect(token="token")):
+        with pytest.raises(arcp.Unauthenticated, match="expired"):
+            await attempt
+    resumer = await stage.served.raw(hello=False)
+    await resumer.send("session.resume", {"resume_token": raw.token, "last_event_seq": 0})
+    assert (await resumer.welcome())["payload"]["code"] == "UNAUTHENTICATED"
+    held.end(await soon(await held.ctx.delegate("echo", 1)))
+    assert await soon(held.job) == 1
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Principal(""),
+        lambda: Principal("two\nlines"),
+        lambda: Principal("a", expires_at=float("nan")),
+        lambda: Principal("a", expires_at="2999-01-01"),
+        lambda: Principal("a", expires_at=datetime.fromtimestamp(time.time())),
+        lambda: arcp.Runtime(tokens={" ": "alice"}),
+        lambda: arcp.Runtime(tokens={None: "alice"}),
+    ],
+)
+def test_an_identity_that_cannot_be_checked_is_refused(build):
+    with pytest.raises(arcp.InvalidRequest):
+        build()
+
+
+async def test_no_operation_reaches_another_principals_work(serve, store):
+    async def keeper(_, ctx):
+        await ctx.put_artifact(b"private")
+        return await ctx.ask("private?")
+
+    async def fetcher(uri, ctx):
+        return await ctx.fetch_artifact(uri)
+
+    served = await serve(keeper, fetcher, store=store, tokens=TOKENS, max_running=1)
+    alice, bob = [await served.connect(token=token) for token in TOKENS]
+    parked = await alice.submit("keeper", idempotency_key="shared")
+    question = await first(parked, events.InputRequired)
+    made = await first(parked, events.ArtifactRef)
+    uploaded = await alice.put_artifact(b"private")
+    finished = await alice.submit("echo", "private")
+    await soon(finished)
+
+    async def refused(attempt, error):
+        with pytest.raises(error):
+            await soon(attempt)
+
+    for ref in (made.uri, uploaded.uri):
+        await refused(bob.fetch_artifact(ref), arcp.ArtifactNotFound)
+        await refused(bob.release_artifact(ref), arcp.ArtifactNotFound)
+        await refused(bob.invoke("fetcher", ref), arcp.ArtifactNotFound)
+    assert await soon(bob.invoke("echo", "his", idempotency_key="shared")) == "his"
+
+    running, queued = [await alice.submit("sleep", {"seconds": 600}) for _ in range(2)]
+    raw = await served.raw(token="bob-token", features=features.ALL)
+    for job in (parked, finished, running, queued):
+        for kind, payload in [
+            ("job.subscribe", {"job_id": job.id, "history": True}),
+            ("job.subscribe", {"job_id": job.id, "reattach": True, "submitter": True}),
+            ("job.cancel", {}),
+            (features.VENDOR + "answer", {"question_id": question.request_id, "value": "his"}),
+        ]:
+            await raw.send(kind, payload, job_id=job.id)
+            reply = await raw.read()
+            assert reply["payload"].get("code") == "PERMISSION_DENIED", (kind, reply)
+    assert {job.principal for job in await collect(bob.jobs())} == {"bob"}
+
+    theirs, resumer = await served.raw(token="alice-token"), await served.raw(hello=False)
+    resume = {"session_id": theirs.session_id, "resume_token": theirs.token, "last_event_seq": 0}
+    assert (await resumer.hello("bob-token", resume=resume))["payload"]["code"] == "UNAUTHENTICATED"
+    await theirs.settle()
+
+    statuses = [(await job.info()).status for job in (parked, finished, running, queued)]
+    assert statuses == ["input_required", "success", "running", "pending"]
+    assert [await alice.fetch_artifact(ref) for ref in (made, uploaded)] == [b"private"] * 2
+
+
+@pytest.mark.parametrize("control", [False, True])
+async def test_a_subscriber_cancels_only_if_it_negotiated_control(serve, control):
+    served = await serve()
+    job = await (await served.connect()).submit("sleep", {"seconds": 600})
+    raw = await served.raw(**{"features": features.ALL} if control else {})
+    await raw.send("job.subscribe", {"job_id": job.id})
+    await raw.expect("job.subscribed")
+    await raw.send("job.cancel", job_id=job.id)
+    reply = await raw.expect("job.cancelled", "session.error")
+    assert reply["payload"].get("code") == (None if control else "PERMISSION_DENIED")
+    assert (await job.info()).status == ("cancelled" if control else "running")
+
+
+def test_one_id_says_nothing_of_the_next():
+    tails = [new_id("job")[-16:] for _ in range(2000)]
+    assert all(len({tail[place] for tail in tails}) == 32 for place in range(16))
+
+
+@pytest.fixture
+async def secure(stack):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    runtime = sample_runtime(tokens=TOKENS)
+    server = await stack.enter_async_context(runtime.serve("127.0.0.1", 0, context))
+    trusting = ssl.create_default_context()
+    authority.configure_trust(trusting)
+    return server.url, trusting
+
+
+async def test_a_session_over_tls_carries_large_results(secure):
+    url, trusting = secure
+    assert url.startswith("wss://")
+    async with arcp.connect(url, token="alice-token", ssl=trusting) as session:
+        assert len(await soon(session.invoke("blob", {"bytes": 3_000_000}))) == 3_000_000
+
+
+@pytest.mark.parametrize("fault", ["unknown authority", "another name", "no TLS"])
+async def test_no_session_opens_unless_the_certificate_is_verified(secure, fault):
+    url, trusting = secure
+    wrong_url, context, cause = {
+        "unknown authority": (url, None, "certificate"),
+        "another name": (url.replace("127.0.0.1", "localhost"), trusting, "certificate"),
+        "no TLS": (url.replace("wss", "ws"), None, "127.0.0.1"),
+    }[fault]
+    with pytest.raises(arcp.Unavailable, match=cause):
+        await soon(arcp.connect(wrong_url, token="alice-token", ssl=context))
+    async with arcp.connect(url, token="alice-token", ssl=trusting) as session:
+        assert await soon(session.invoke("echo", 1)) == 1
