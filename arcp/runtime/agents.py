@@ -2,16 +2,20 @@
 
 import inspect
 import re
-import typing
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from arcp import typed
-from arcp.errors import AgentNotAvailable, AgentVersionNotAvailable, InvalidRequest
+from arcp.errors import AgentNotAvailable, AgentVersionNotAvailable, InternalError, InvalidRequest
+from arcp.runtime import signatures
+from arcp.runtime.jobs import threads
+from arcp.runtime.signatures import annotation as annotation
+from arcp.runtime.signatures import return_type as return_type
 from arcp.values import AgentInfo
 
 if TYPE_CHECKING:
@@ -58,8 +62,21 @@ class Agent:
 def define(
     function: Callable[..., Any], *, name: str | None, version: str, default: bool, retries: int
 ) -> Agent:
-    name = name or getattr(function, "__name__", "")
-    if not _NAME.fullmatch(name):
+    if not callable(function):
+        raise InvalidRequest(f"an agent is a function, not {function!r}; to name one, pass name=")
+    name = name or signatures.name_of(function)
+    signature, form = signatures.read(function, f"the agent {name}"), signatures.form_of(function)
+    streams = form in ("generator", "async generator")
+    output = None if streams else _output_schema(function)
+    description = signatures.description_of(function)
+    offer = Offer(name, version, default, retries, description, output_schema=output)
+    return checked(offer, _runner(signature, form), signature.input_type)
+
+
+def checked(offer: Offer, run: Run, input_type: Any) -> Agent:
+    """The agent with its input's schema, unless something in the offer is unusable."""
+    name, version, retries = offer.name, offer.version, offer.retries
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise InvalidRequest(
             f"{name!r} cannot name an agent: pass name= with lower-case letters, digits and ._-"
         )
@@ -67,73 +84,54 @@ def define(
         raise InvalidRequest(f'the version of {name} is text like "1.2.0", not {version!r}')
     if type(retries) is not int or retries < 0:
         raise InvalidRequest(f"the retries of {name} must be 0 or more, not {retries!r}")
-    parameters = [
-        parameter
-        for index, parameter in enumerate(inspect.signature(function).parameters.values())
-        if parameter.kind is not parameter.VAR_KEYWORD
-        and (parameter.default is parameter.empty or index == 0 or parameter.name == "ctx")
-    ]
-    if len(parameters) not in (1, 2):
-        raise InvalidRequest(f"the agent {name} must take (input) or (input, ctx)")
     try:
-        input_type = annotation(function, parameters[0].annotation)
         typed.decoder(input_type)
-        input_schema = typed.schema(input_type)
-    except (NameError, TypeError) as error:
+        schema = typed.schema(input_type)
+    except (NameError, TypeError, RuntimeError) as error:
         raise InvalidRequest(f"the input type of {name} cannot be used: {error}") from error
-    offer = Offer(
-        name, version, default, retries, inspect.getdoc(function), input_schema, _output(function)
-    )
-    return Agent(offer, _runner(function, takes_context=len(parameters) == 2), input_type)
+    return Agent(structs.replace(offer, input_schema=schema), run, input_type)
 
 
-def annotation(function: Callable[..., Any], written: Any) -> Any:
-    """One annotation of `function` as a type, whether or not its others can be resolved."""
-    if written is inspect.Parameter.empty:
-        return Any
-    holder = type("Holder", (), {"__annotations__": {"it": written}})
-    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-    return typing.get_type_hints(holder, scope, scope, include_extras=True)["it"]
-
-
-def return_type(function: Callable[..., Any]) -> Any:
-    """What `function` is declared to return, or `Any` if JSON cannot be read as that."""
-    try:
-        kind = annotation(function, inspect.signature(function).return_annotation)
-        typed.decoder(kind)
-    except (NameError, TypeError, ValueError):
-        return Any
-    return kind
-
-
-def _output(function: Callable[..., Any]) -> dict[str, Any] | None:
-    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+def _output_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
+    kind = signatures.return_type(function)
+    if kind in (NoneType, bytes):  # the result is, or may be, a stream
         return None
     try:
-        return typed.schema(return_type(function))
-    except TypeError:
+        return typed.schema(kind)
+    except (NameError, TypeError, RuntimeError):
         return None
 
 
-def _runner(function: Callable[..., Any], *, takes_context: bool) -> Run:
-    call: Callable[[Any, Any], Any] = (
-        function if takes_context else lambda input, _: function(input)
-    )
-    forms = (function, type(function).__call__)
-    if any(map(inspect.iscoroutinefunction, forms)):
+def _runner(signature: signatures.Signature, form: signatures.Form) -> Run:
+    call = signature.call
+    if form == "coroutine":
         return call
-    if not any(map(inspect.isasyncgenfunction, forms)):
-        from arcp.runtime.jobs import threads
+    if form == "async generator":
+        return lambda input, ctx: _stream(call(input, ctx), ctx)
+    in_thread = threads.runner(call)
 
-        return threads.runner(call)
+    async def run(input: Any, ctx: "Context") -> Any:
+        value = await in_thread(input, ctx)
+        if not (inspect.iscoroutine(value) or inspect.isasyncgen(value)):
+            return value
+        if not signature.takes_context:
+            return await (value if inspect.iscoroutine(value) else _stream(value, ctx))
+        if inspect.iscoroutine(value):
+            value.close()
+        raise InternalError(
+            "a plain def handed its blocking ctx to async code: make it an async def, "
+            "or give its decorator functools.wraps",
+            retryable=False,
+        )
 
-    async def stream(input: Any, ctx: "Context") -> None:
-        async with aclosing(call(input, ctx)) as pieces:
-            async for piece in pieces:
-                await ctx.write(piece)
-        await ctx.write("")  # with no pieces, the result is still a stream
+    return run
 
-    return stream
+
+async def _stream(pieces: AsyncGenerator[Any, Any], ctx: "Context") -> None:
+    async with aclosing(pieces):
+        async for piece in pieces:
+            await ctx.write(piece)
+    await ctx.write("")  # with no pieces, the result is still a stream
 
 
 class Catalogue:
@@ -149,6 +147,9 @@ class Catalogue:
         current = self._offers.get(offer.name)
         if current is None or offer.default or current.id == offer.id:
             self._offers[offer.name] = offer
+
+    def replace(self, offers: Iterable[Offer]) -> None:
+        self._offers = Catalogue(offers)._offers
 
     def offers(self) -> list[Offer]:
         return [offer for key, offer in self._offers.items() if "@" in key]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from ssl import SSLContext
 from typing import Any, TypeVar, cast, overload
@@ -13,10 +13,13 @@ from arcp.client.session import Session
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest
 from arcp.runtime import agents
+from arcp.runtime.asgi import Application
 from arcp.runtime.authority.credentials import Provisioner
 from arcp.runtime.authority.identity import Auth, Principal
 from arcp.runtime.authority.policy import PolicySource
 from arcp.runtime.host import Host
+from arcp.runtime.jobs.command import Argv, Command
+from arcp.runtime.jobs.command_environment import Environment
 from arcp.runtime.limits import Limits
 from arcp.runtime.settings import Settings
 from arcp.runtime.site import RuntimeSite, is_loopback
@@ -131,6 +134,38 @@ class Runtime:
 
         return register if function is None else register(function)
 
+    def command(
+        self,
+        name: str,
+        argv: Argv | Callable[..., Argv | Awaitable[Argv]],
+        *,
+        description: str | None = None,
+        input_type: Any = None,
+        content_type: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str | None] | None = None,
+        inherit_env: bool = True,
+        version: str = "1",
+        default: bool = False,
+        retries: int = 0,
+    ) -> None:
+        """Register a program. No shell is involved, and its process group ends with the job.
+
+        The input is its stdin, its stdout the streamed result, and each line on stderr a log
+        event. `argv` may be a function of `(input)` or `(input, ctx)`, whose annotation validates
+        the input. The program inherits neither `ARCP_*` nor this runtime's secrets.
+        """
+        command = Command(
+            name,
+            argv,
+            content_type=content_type,
+            cwd=cwd,
+            environment=Environment(lambda: self._host.settings, env or {}, inherit=inherit_env),
+        )
+        offer = agents.Offer(name, version, default, retries, description or command.description)
+        kind = command.input_type if input_type is None else input_type
+        self._host.agents.register(agents.checked(offer, command.run, kind))
+
     @overload
     def tool(self, function: F, /) -> F: ...
     @overload
@@ -201,6 +236,17 @@ class Runtime:
                 link = await stdio.open_own(stdin, stdout, self._host.settings.limits.frame_size)
                 self._host.accept(link)
                 await link.wait_closed()
+
+    def asgi(self, *, grace: Duration = 0) -> Application:
+        """The runtime as an ASGI application. For FastAPI or Starlette, prefer `mount`.
+
+        At shutdown it waits up to `grace` for running jobs.
+        """
+        return Application(self._host, seconds(grace, "grace", zero=True))
+
+    def mount(self, app: Any, path: str = "/arcp", *, grace: Duration = 0) -> None:
+        """Serve at `path` of a FastAPI or Starlette `app`, and start and stop with it."""
+        self.asgi(grace=grace).mount(app, path)
 
     def connect(
         self, principal: str | Principal = "local", *, dialect: Dialect = "v1"

@@ -45,7 +45,7 @@ class _Upload(httpx.AsyncByteStream):
     def __init__(self, body: object) -> None:
         self._body = cast(Iterable[bytes], body)
 
-    def __aiter__(self) -> AsyncIterator[bytes]:  # type: ignore[override]
+    def __aiter__(self) -> AsyncIterator[bytes]:
         return from_caller(self._body)
 
 

@@ -9,8 +9,8 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Self
 
 from arcp.client import connect as client
-from arcp.client.channel import Token
 from arcp.client.connect import Connecting, Dialect
+from arcp.client.tokens import Token
 from arcp.sync.background import background
 from arcp.sync.session import Session
 from arcp.units import Duration

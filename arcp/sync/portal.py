@@ -115,7 +115,9 @@ class Portal:
                 call.error = call.error or error
 
         def done(task: asyncio.Task[None]) -> None:
-            call.end(Unavailable("the call was cancelled") if task.cancelled() else task.exception())
+            call.end(
+                Unavailable("the call was cancelled") if task.cancelled() else task.exception()
+            )
 
         if not call.ended:
             call.task = self._loop.create_task(run())

@@ -5,9 +5,8 @@ A pool would make the next call wait for those that block, and keep the process 
 
 import asyncio
 import contextvars
-import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -36,7 +35,7 @@ def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, "Context"], Awaita
 
     def work(input: Any, ctx: sync.Context) -> Any:
         value = call(input, ctx)
-        if not inspect.isgenerator(value):
+        if not isinstance(value, Generator):
             return value
         with closing(value):
             for piece in value:

@@ -1,0 +1,157 @@
+"""A child process with its group, and bounded pipes to it."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import cast
+
+STDIN, STDOUT, STDERR = 0, 1, 2
+
+_GRACE = 2.0  # from SIGTERM to SIGKILL
+_LINGER = 1.0  # for a process that outlives the program and holds its pipes
+_AHEAD = 4  # reads that may wait to be taken
+_AHEAD_AT_THE_END = 64  # enough for all that a pipe can hold
+
+
+class Process(asyncio.SubprocessProtocol):
+    def __init__(self) -> None:
+        self._transport: asyncio.SubprocessTransport
+        self._stdin: asyncio.WriteTransport
+        self._readers: dict[int, asyncio.ReadTransport] = {}  # those still open
+        self._output: dict[int, asyncio.Queue[bytes]] = {
+            STDOUT: asyncio.Queue(),
+            STDERR: asyncio.Queue(),
+        }
+        self._ahead = _AHEAD
+        self._discarding = False
+        self._closed = False
+        self._writable = asyncio.Event()
+        self._exited = asyncio.Event()
+        self._gone = asyncio.Event()  # it has exited, and its pipes have closed
+
+    async def read(self, fd: int) -> bytes:
+        """Empty at the end."""
+        if self._output[fd].empty() and fd in self._readers:
+            self._readers[fd].resume_reading()
+        return await self._output[fd].get()
+
+    async def write(self, data: bytes) -> bool:
+        """False once the program takes no more."""
+        await self._writable.wait()
+        if self._stdin.is_closing():
+            return False
+        self._stdin.write(data)
+        return True
+
+    def close_stdin(self) -> None:
+        self._stdin.close()
+
+    async def wait(self) -> int:
+        """Its exit status. What it left running is ended, so that its output ends too."""
+        await self._exited.wait()
+        self._close_stdin_now()
+        if not await self._gone_within(_LINGER):
+            self._signal_group(kill=True)
+            self._read_on(_AHEAD_AT_THE_END)
+            await self._gone_within(_LINGER)
+        self._signal_group(kill=True)
+        self._close()
+        return cast(int, self._transport.get_returncode())
+
+    async def end(self) -> None:
+        if self._closed:
+            return
+        try:
+            self._discarding = True
+            self._read_on(_AHEAD)
+            self._close_stdin_now()
+            self._signal_group(kill=False)
+            await self._gone_within(_GRACE)
+        finally:
+            self._signal_group(kill=True)
+            try:
+                await self._gone_within(_LINGER)
+            finally:
+                self._close()
+
+    def _close(self) -> None:
+        self._closed = True
+        self._transport.close()
+
+    def _signal_group(self, *, kill: bool) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if hasattr(os, "killpg"):
+                os.killpg(self._transport.get_pid(), signal.SIGKILL if kill else signal.SIGTERM)
+            else:
+                self._transport.kill()
+
+    async def _gone_within(self, limit: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(limit):
+                await self._gone.wait()
+        return self._gone.is_set()
+
+    def _read_on(self, ahead: int) -> None:
+        self._ahead = ahead
+        for reader in self._readers.values():
+            reader.resume_reading()
+
+    def _close_stdin_now(self) -> None:
+        if not self._stdin.is_closing() or self._stdin.get_write_buffer_size():
+            self._stdin.abort()
+
+    # asyncio's side
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        pipe = self._transport.get_pipe_transport
+        self._stdin = cast(asyncio.WriteTransport, pipe(STDIN))
+        self._readers = {fd: cast(asyncio.ReadTransport, pipe(fd)) for fd in self._output}
+        self._writable.set()
+
+    def pipe_data_received(self, fd: int, data: bytes | bytearray) -> None:
+        if not self._discarding:
+            self._output[fd].put_nowait(bytes(data))
+            if self._output[fd].qsize() >= self._ahead:
+                self._readers[fd].pause_reading()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == STDIN:
+            self._writable.set()
+        else:
+            del self._readers[fd]
+            self._output[fd].put_nowait(b"")
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._gone.set()
+
+
+@asynccontextmanager
+async def running(
+    argv: Sequence[str], cwd: str | os.PathLike[str] | None, env: Mapping[str, str]
+) -> AsyncIterator[Process]:
+    """However the block is left, nothing in the program's process group outlives it."""
+    loop, process = asyncio.get_running_loop(), Process()
+    # Cancelled half-way, asyncio would end the program but not what it had started.
+    starting = loop.create_task(
+        loop.subprocess_exec(lambda: process, *argv, cwd=cwd, env=env, start_new_session=True)
+    )
+    try:
+        await asyncio.shield(starting)
+        yield process
+    finally:
+        if not starting.done():
+            await asyncio.wait([starting])
+        if not starting.cancelled() and starting.exception() is None:
+            await process.end()
