@@ -91,15 +91,16 @@ class Channel:
         for other in others:
             try:
                 patience = min(_PROBE_TIMEOUT, self.options.request_timeout / 2)
-                await self._shake_hands(resume=False, patience=patience)
+                await self._shake_hands(patience=patience)
                 return
             except Unavailable:
                 if not self._dialled:
                     raise
             self.dialect, self.exchange.codec = other, other.codec(self._send_aside)
-        await self._shake_hands(resume=False)
+        await self._shake_hands()
 
-    async def _shake_hands(self, *, resume: bool, patience: float | None = None) -> None:
+    async def _shake_hands(self, resume: int | None = None, patience: float | None = None) -> None:
+        """`resume` is the last event seen, to resume the session after it."""
         exchange, timeout = self.exchange, self.options.request_timeout
         try:
             async with asyncio.timeout(timeout):
@@ -126,16 +127,16 @@ class Channel:
                 raise Unavailable(f"the runtime did not answer within {timeout:g} s") from None
             raise
 
-    async def _hello(self, resume: bool) -> m.Hello:
+    async def _hello(self, resume: int | None) -> m.Hello:
         exchange = self.exchange
         hello = m.Hello(
             m.Software("arcp", __version__),
             m.Auth("bearer", await self._tokens.for_handshake()),
             m.Capabilities(["json"], list(self.dialect.features), max_frame_size=MAX_FRAME_SIZE),
         )
-        if resume and exchange.terms.resume_token is not None:
+        if resume is not None and exchange.terms.resume_token is not None:
             session_id = exchange.codec.session_id
-            hello.resume = m.Resume(exchange.terms.resume_token, exchange.last_seq, session_id)
+            hello.resume = m.Resume(exchange.terms.resume_token, resume, session_id)
         return hello
 
     def _go_live(self) -> None:
@@ -206,15 +207,13 @@ class Channel:
     async def _try_again(self) -> ARCPError | None:
         await asyncio.sleep(self._delay * random.uniform(0.5, 1))
         self._delay = min(max(self._delay * 2, _FIRST_DELAY), _LONGEST_DELAY)
-        try:
+        for point in (*recovery.resume_points(self.exchange), None):
             try:
-                await self._shake_hands(resume=True)
-            except ARCPError as refusal:
-                if refusal.retryable:
-                    raise
-                await self._shake_hands(resume=False)
-        except ARCPError as error:
-            return error
+                await self._shake_hands(point)
+                break
+            except ARCPError as error:
+                if error.retryable or point is None:
+                    return error
         return None
 
     def _drop_link(self) -> None:

@@ -17,7 +17,7 @@ _REFUSALS = ("nack", "session.rejected", "session.unauthenticated", "cancel.refu
 _FAILURES = ("job.failed", "tool.error", "job.cancelled")
 # The Rust runtime gives a refused cancel no code, only one of these reasons.
 _CANCEL_CODES = {"permission denied": "PERMISSION_DENIED", "no such": "JOB_NOT_FOUND"}
-_NO_REPLY = (m.Ack, m.Ping, m.Pong, m.Close, m.Unsubscribe)
+_NO_REPLY = (m.Ack, m.Pong, m.Close, m.Unsubscribe)
 _ASIDE = "_aside"
 
 
