@@ -1,44 +1,20 @@
 """This node among the others. They never talk to each other, only to the database."""
 
 import asyncio
-import logging
-import math
-import socket
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
-import msgspec
-from msgspec import Struct
-
-from arcp.clock import SharedClock
-from arcp.runtime.agents import Offer
 from arcp.runtime.alarm import Alarm
 from arcp.runtime.logs import Log
+from arcp.runtime.membership import Membership
 from arcp.store.database import SharedDatabase, StoreError
-from arcp.store.nodes import Replaced
-from arcp.units import timestamp
 from arcp.wire.messages import NodeSummary
 
 if TYPE_CHECKING:
     from arcp.runtime.node import Node
 
-logger = logging.getLogger("arcp.runtime")
-
 _POLL = 1.0
-_BEATS_PER_TIMEOUT = 10
-
-
-class _Report(Struct):
-    """What a node says of itself. This is a stored format."""
-
-    host: str
-    offers: list[Offer]
-    running: int
-    max_running: int
-    sessions: int
-    draining: bool
-    started_at: float
-    timeout: float  # of silence, after which it may be taken for dead
+_POLL_WITHOUT_HINTS = 0.1
 
 
 class Cluster:
@@ -46,67 +22,42 @@ class Cluster:
 
     def __init__(self, node: "Node") -> None:
         self._node = node
-        self._nodes = node.store.nodes
         self._database = cast(SharedDatabase, node.store.database)
-        self._started_at = node.clock.now()
-        self._has_peers = False
-        self._beat = Alarm(node.clock)
         self._poll = Alarm(node.clock)
         self._unsure: set[str] = set()  # logs whose hints may have come before we listened
-        self._connected_since: float | None = None
+        self.membership = Membership(node)
 
     async def join(self) -> None:
-        node = self._node
-        if not node.store.shared:  # whoever had this file before is gone
-            for id, _, _ in await self._nodes.all():
-                await self._remove(id, seen_by=math.inf)
-        await self._nodes.join(node.id, node.clock.now(), self._report())
-        if node.store.shared:
+        await self.membership.join()
+        if self._node.store.shared:
             self._database.listen(self._heard)
-            await self._meet_peers()
-            self.hint("node")
+            await self._tell("node")
 
     async def leave(self) -> None:
-        await self._remove(self._node.id, seen_by=math.inf)
+        await self.membership.leave()
+        await self._tell("node", "due")
 
-    async def _remove(self, id: str, *, seen_by: float) -> bool:
-        until = self._node.clock.now() + self._node.settings.resume_window
-        return await self._nodes.remove(id, seen_by=seen_by, sessions_until=until)
-
-    def _report(self) -> bytes:
-        node, settings = self._node, self._node.settings
-        offers = [agent.offer for agent in node.agents.local.values()]
-        running = settings.max_running - node.slots.free
-        return msgspec.json.encode(
-            _Report(
-                *(socket.gethostname(), offers, running, settings.max_running, len(node.sessions)),
-                *(node.draining, self._started_at, settings.node_timeout),
-            )
-        )
+    async def keep_alive(self) -> None:
+        self._node._keep(self.membership.watch_peers())
+        await self.membership.keep_alive()
 
     async def describe(self) -> list[NodeSummary]:
-        node, summaries = self._node, []
-        for id, seen_at, data in await self._nodes.all():
-            if id == node.id:
-                seen_at, data = node.clock.now(), self._report()
-            report = msgspec.json.decode(data, type=_Report)
-            summaries.append(
-                NodeSummary(
-                    *(id, report.host, [offer.id for offer in report.offers], report.running),
-                    *(report.max_running, report.sessions, report.draining),
-                    *(timestamp(report.started_at), timestamp(seen_at)),
-                )
-            )
-        return summaries
+        return await self.membership.describe()
 
     # Hints: sent after a commit, and only ever a reason to look sooner.
 
     def hint(self, text: str) -> None:
-        if self._has_peers:
+        if self.membership.has_peers:
             self._database.hint(text)
 
+    async def _tell(self, *hints: str) -> None:
+        if self.membership.has_peers:
+            for hint in hints:
+                self._database.hint(hint)
+            await self._database.send_hints()
+
     def log_grew(self, log: Log) -> None:
-        if self._has_peers:
+        if self.membership.has_peers:
             self._database.hint(f"{log.id}:{log.length}")
 
     def session_moved(self, session_id: str, epoch: int) -> None:
@@ -129,55 +80,33 @@ class Cluster:
             if older is not None and older.delivery.epoch < int(number):
                 older.delivery.fenced()
         elif name == "node":
-            self._has_peers = True
-            self._beat.ring()
+            self.membership.look_again()
         else:
             node.dispatcher.look_at(name)
 
     # Polling
 
-    async def keep_alive(self) -> None:
-        """Raises `Replaced` once the others have taken this node for dead."""
-        node = self._node
-        while True:
-            try:
-                if isinstance(node.clock, SharedClock):
-                    node.clock.set(await self._database.time())
-                await self._nodes.beat(node.id, node.clock.now(), self._report())
-                await self._meet_peers()
-            except Replaced:
-                raise
-            except StoreError as error:
-                logger.debug("cannot report to the database: %s", error)
-                self._connected_since = None
-            await self._beat.wait(min(_POLL, node.settings.node_timeout / _BEATS_PER_TIMEOUT))
-
-    async def _meet_peers(self) -> None:
-        node, now = self._node, self._node.clock.now()
-        if self._connected_since is None:
-            self._connected_since = now
-        peers = [row for row in await self._nodes.all() if row[0] != node.id]
-        self._has_peers = bool(peers)
-        for id, seen_at, data in peers:
-            report = msgspec.json.decode(data, type=_Report)
-            for offer in report.offers:  # kept, so that jobs queue while their workers restart
-                if offer.id not in node.agents.local:
-                    node.agents.add(offer)
-            # After an outage of the database, the others get their full time to come back.
-            if max(seen_at, self._connected_since) < now - report.timeout:
-                await self._database.evict(id)
-                if await self._remove(id, seen_by=seen_at):
-                    logger.warning("node %s on %s is dead; its jobs are freed", id, report.host)
-                    node.dispatcher.look_at("due")
-
     async def follow_logs(self) -> None:
         node, polled_at = self._node, 0.0
         while True:
-            await self._poll.wait(_POLL)
+            interval = _POLL if self._database.listening else _POLL_WITHOUT_HINTS
+            await self._poll.wait(interval)
             ids, self._unsure = list(self._unsure), set()
-            if not ids or node.loop.time() - polled_at > _POLL:
+            if not ids or node.loop.time() - polled_at > interval:
                 ids, polled_at = node.logs.written_elsewhere(), node.loop.time()
             with suppress(StoreError):
-                for id, length in (await node.store.jobs.log_lengths(ids) if ids else {}).items():
-                    node.logs.heard(id, length)
+                if ids:
+                    await self._measure(ids)
             await asyncio.sleep(0)
+
+    async def _measure(self, ids: list[str]) -> None:
+        logs = self._node.logs
+        lengths = await self._node.store.jobs.log_lengths(ids)
+        for id, length in lengths.items():
+            logs.heard(id, length)
+        if missing := set(ids).difference(lengths):
+            for log in map(logs.open, missing.intersection(logs.written_elsewhere())):
+                # A submitter follows its job before that is stored. Any other follower has seen
+                # it stored, so it was swept: one record more makes the backlog find out and say so.
+                if any(follow.offset is None for follow in log.followers):
+                    log.grew(log.length + 1)

@@ -39,7 +39,9 @@ class Host:
     @property
     def ready(self) -> bool:
         node = self.node
-        return node is not None and not node.draining and node.journal.failure is None
+        if node is None or node.draining:
+            return False
+        return node.journal.failure is None and not node.cluster.membership.cut_off
 
     @asynccontextmanager
     async def entered(self) -> AsyncIterator[None]:
@@ -78,6 +80,7 @@ class Host:
     async def _start(self) -> None:
         node = await Node.start(self.settings, self.agents, self.tools)
         node.on_lost = self._replace
+        node.draining = self.close_code == RESTART  # replaced in the middle of a drain
         self.node = node
 
     async def _stop(self) -> None:
@@ -98,7 +101,11 @@ class Host:
             self._rejoining = lost.loop.create_task(self._rejoin(lost))
 
     async def _rejoin(self, lost: Node) -> None:
-        await lost.halt()
+        halting = lost.loop.create_task(lost.halt())
+        try:
+            await asyncio.shield(halting)
+        finally:  # a stop cancels the rejoining, and must still find nothing left running
+            await asyncio.wait([halting])
         while self.node is None:
             try:
                 await self._start()

@@ -2,16 +2,18 @@
 
 import asyncio
 import itertools
+import logging
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
+from arcp.errors import InvalidRequest
 from arcp.ids import new_id
 from arcp.store import schema
-from arcp.store.database import Row, Sql, StoreError
+from arcp.store.database import InDoubt, Row, Sql, StoreError
 
 try:
     import asyncpg
@@ -20,10 +22,13 @@ except ImportError:
         "a PostgreSQL store needs asyncpg: install arcp with its `postgres` extra", retryable=False
     ) from None
 
+logger = logging.getLogger("arcp.runtime")
+
 _WORDS = {
     "in": "= ANY(?::text[])",
     "skip_locked": "FOR UPDATE SKIP LOCKED",
     "for_share": "FOR SHARE",
+    "for_key_share": "FOR KEY SHARE",
     "text": 'TEXT COLLATE "C"',
     "bytes": "BYTEA",
     "time": "DOUBLE PRECISION",
@@ -40,15 +45,25 @@ _FAILURES = (
 _CONNECT_TIMEOUT = 5.0
 _STATEMENT_TIMEOUT = 30.0
 _POOL_SIZE = 8
+_RESERVED_SIZE = 2
 _MIGRATION_LOCK = int.from_bytes(b"arcp")
-_CHANNEL = "arcp"
-_HINTS_PER_NOTIFY = 150  # a payload holds under 8000 bytes
+_HINTS_PER_NOTIFY = 140  # a payload holds under 8000 bytes
+# A prepared statement keeps its plan, and one made while a table was small would scan it for ever.
+_PLANNER = "SET enable_seqscan = off; SET jit = off"
+_EVICT = (
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    "WHERE starts_with(application_name, ?) AND application_name <> ?"
+)
 
 
 @lru_cache(maxsize=512)
 def _spell(statement: str) -> str:
     numbers = itertools.count(1)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", statement.format_map(_WORDS))
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) or "no answer"
 
 
 class _Connection:
@@ -63,41 +78,74 @@ class _Connection:
         await self.raw.executemany(_spell(statement), parameters)
 
 
-class Postgres:
+class _Server:
+    """Where the database is, and how this node connects to it."""
+
+    def __init__(self, url: str, node: str) -> None:
+        parts = urlsplit(url)
+        options = parts.query.split("&")
+        listen = [unquote(one[len("listen=") :]) for one in options if one.startswith("listen=")]
+        query = "&".join(one for one in options if not one.startswith("listen="))
+        self.url = f"{parts.scheme}://{parts.netloc}{parts.path}?{query}"
+        user = "".join(parts.netloc.rpartition("@")[:2])
+        self.listen_url = None
+        if listen:
+            self.listen_url = f"{parts.scheme}://{user}{listen[-1]}{parts.path}?{query}"
+        self.pooled: bool | None = None  # known from the first connection on
+        self.label = node  # on each transaction, so that it can be ended from outside
+
+    async def connect(self, url: str | None = None) -> Any:
+        # Behind a pooler, the next statement may run where the last was not prepared.
+        raw = await asyncpg.connect(
+            url or self.url,
+            timeout=_CONNECT_TIMEOUT,
+            command_timeout=_STATEMENT_TIMEOUT,
+            statement_cache_size=256 if self.pooled is False else 0,
+            max_cached_statement_lifetime=0,
+        )
+        try:
+            if self.pooled is None:  # a pooler makes up the process id that it greets with
+                self.pooled = raw.get_server_pid() != await raw.fetchval("SELECT pg_backend_pid()")
+            if not self.pooled:
+                await raw.execute(_PLANNER)
+        except BaseException:
+            raw.terminate()
+            raise
+        return raw
+
+
+class _Pool:
+    # Not asyncpg's pool: that waits on the server to reset or cancel a connection, and here one
+    # in doubt must be dropped at once, so that nothing hangs on a database that is away.
     durable = True
     shared = True
 
-    def __init__(self, url: str) -> None:
-        self.name = new_id("node")
-        self._url = url
+    def __init__(self, server: _Server, size: int) -> None:
+        self._server = server
+        self._slots = asyncio.Semaphore(size)
         self._idle: list[Any] = []
-        self._slots = asyncio.Semaphore(_POOL_SIZE)
-        self._hints: list[str] = []
-        self._hinted = asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
-
-    async def _connect(self) -> Any:
-        return await asyncpg.connect(
-            self._url, timeout=_CONNECT_TIMEOUT, command_timeout=_STATEMENT_TIMEOUT
-        )
+        self._busy: set[Any] = set()
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[_Connection]:
-        # Not asyncpg's pool: that waits on the server to reset or cancel a connection, and here
-        # one in doubt must be dropped at once, so that nothing hangs on a database that is away.
         async with self._slots:
             raw = None
             try:
                 while self._idle and self._idle[-1].is_closed():
-                    self._idle.pop()
-                raw = self._idle.pop() if self._idle else await self._connect()
+                    self._idle.pop().terminate()
+                raw = self._idle.pop() if self._idle else await self._server.connect()
+                self._busy.add(raw)
                 yield _Connection(raw)
             except BaseException as error:
                 if raw is not None:
                     raw.terminate()
+                if isinstance(error, asyncpg.CharacterNotInRepertoireError):
+                    raise InvalidRequest("a name cannot hold the character NUL") from error
                 if isinstance(error, _FAILURES):
-                    raise StoreError(f"the database failed: {error or 'no answer'}") from error
+                    raise StoreError(f"the database failed: {_describe(error)}") from error
                 raise
+            finally:
+                self._busy.discard(raw)
             self._idle.append(raw)
 
     async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]:
@@ -112,45 +160,111 @@ class Postgres:
     async def transaction(self) -> AsyncIterator[Sql]:
         async with self._connection() as connection:
             await connection.raw.execute(
-                f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{self.name}'"
+                "BEGIN ISOLATION LEVEL READ COMMITTED; "
+                f"SET LOCAL application_name = '{self._server.label}'; "
+                f"SET LOCAL idle_in_transaction_session_timeout = '{_STATEMENT_TIMEOUT:g}s'"
             )
             yield connection
-            await connection.raw.execute("COMMIT")
+            try:
+                await connection.raw.execute("COMMIT")
+            except _FAILURES as error:
+                raise InDoubt(f"the database failed: {_describe(error)}") from error
+
+    def disconnect(self) -> None:
+        for raw in [*self._idle, *self._busy]:
+            raw.terminate()
+        self._idle.clear()
+
+    async def close(self) -> None:
+        self.disconnect()
+
+
+class Postgres(_Pool):
+    def __init__(self, url: str) -> None:
+        self.name = new_id("node")
+        super().__init__(_Server(url, self.name), _POOL_SIZE)
+        self.reserved = _Pool(self._server, _RESERVED_SIZE)
+        self.listening = False
+        self._resets = 0
+        self._evicted_resets = 0
+        self._channel = ""
+        self._hints: dict[str, None] = {}
+        self._hinted = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def migrate(self, name: str) -> None:
+        async def exists(sql: Sql) -> bool:
+            found = await sql.rows(
+                "SELECT 1 FROM pg_tables WHERE tablename = 'arcp_meta' "
+                "AND schemaname = ANY(current_schemas(false))"
+            )
+            return bool(found)
+
+        if not await exists(self) or await schema.read_version(self, name) < len(schema.MIGRATIONS):
+            async with self.transaction() as sql:
+                # Nodes that start together take turns; the later ones find nothing left to do.
+                await sql.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
+                await schema.migrate(sql, exists=await exists(sql), name=name)
+        ((id,),) = await self.rows("SELECT value FROM arcp_meta WHERE name = 'id'")
+        self._channel = f"arcp_{id}"  # a database may hold several stores, each in its schema
+        self.disconnect()  # the first connection was made without knowing whether to prepare
+
+    # Liveness
 
     async def time(self) -> float:
-        ((now,),) = await self.rows("SELECT extract(epoch FROM clock_timestamp())::float8")
+        ((now,),) = await self.reserved.rows("SELECT extract(epoch FROM clock_timestamp())::float8")
         return float(now)
 
     async def evict(self, name: str) -> None:
-        await self.rows(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = ?",
-            name,
-        )
+        if name != self.name:
+            await self.reserved.rows(_EVICT, name, "")
+        elif self._evicted_resets < (resets := self._resets):
+            await self.reserved.rows(_EVICT, name, self._server.label)
+            self._evicted_resets = resets
+
+    def reset(self) -> None:
+        self._resets += 1
+        self._server.label = f"{self.name}.{self._resets}"
+        self.disconnect()
+        self.reserved.disconnect()
+
+    # Hints
 
     def hint(self, text: str) -> None:
-        self._hints.append(text)
+        self._hints[text] = None
         self._hinted.set()
 
     def listen(self, on_hint: Callable[[str], None]) -> None:
-        self._tasks += map(asyncio.create_task, (self._send_hints(), self._hear_hints(on_hint)))
+        self._tasks.append(asyncio.create_task(self._keep_sending()))
+        if self._server.pooled and self._server.listen_url is None:
+            logger.warning(
+                "the database is behind a pooler, so this node polls for the others' events; "
+                "add listen=HOST:PORT of PostgreSQL itself to the store's URL"
+            )
+        else:
+            self._tasks.append(asyncio.create_task(self._keep_listening(on_hint)))
 
-    async def _send_hints(self) -> None:
-        # Outside the commit's transaction: inside, NOTIFY would serialise all nodes' commits.
+    async def _keep_sending(self) -> None:
         while await self._hinted.wait():
             self._hinted.clear()
-            hints, self._hints = list(dict.fromkeys(self._hints)), []
-            payloads = [
-                " ".join([self.name, *hints[start : start + _HINTS_PER_NOTIFY]])
-                for start in range(0, len(hints), _HINTS_PER_NOTIFY)
-            ]
-            with suppress(StoreError):
+            await self.send_hints()
+
+    async def send_hints(self) -> None:
+        # Outside the commit's transaction: inside, NOTIFY would serialise all nodes' commits.
+        hints, self._hints = list(self._hints), {}
+        payloads = [
+            " ".join([self.name, *hints[start : start + _HINTS_PER_NOTIFY]])
+            for start in range(0, len(hints), _HINTS_PER_NOTIFY)
+        ]
+        with suppress(StoreError):
+            if payloads:
                 await self.rows(
                     "SELECT set_config('synchronous_commit', 'off', true), pg_notify(?, payload) "
                     "FROM unnest(?::text[]) payload",
-                    *(_CHANNEL, payloads),
+                    *(self._channel, payloads),
                 )
 
-    async def _hear_hints(self, on_hint: Callable[[str], None]) -> None:
+    async def _keep_listening(self, on_hint: Callable[[str], None]) -> None:
         def heard(_connection: object, _pid: int, _channel: str, payload: str) -> None:
             sender, *hints = payload.split(" ")
             for hint in hints if sender != self.name else ():
@@ -158,40 +272,44 @@ class Postgres:
 
         while True:
             with suppress(*_FAILURES):
-                raw = await self._connect()
+                raw = await self._server.connect(self._server.listen_url)
                 try:
-                    await raw.add_listener(_CHANNEL, heard)
+                    await raw.add_listener(self._channel, heard)
+                    self.listening = True
+                    on_hint("node")  # one may have joined while nobody listened
                     while True:
                         await asyncio.sleep(1)
                         await raw.execute("SELECT 1", timeout=_CONNECT_TIMEOUT)
                 finally:
+                    self.listening = False
                     raw.terminate()
             await asyncio.sleep(0.5)
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        while self._idle:
-            self._idle.pop().terminate()
+        try:
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        finally:
+            self.disconnect()
+            self.reserved.disconnect()
 
 
 async def open_database(url: str) -> Postgres:
-    database = Postgres(url)
-    parts = urlsplit(url)
-    name = parts.netloc.rpartition("@")[2] + parts.path  # without the password
+    name = url.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0]  # no password
+    database = None
     try:
-        async with database.transaction() as sql:
-            # Nodes that start together take turns; the later ones find nothing left to do.
-            await sql.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
-            tables = await sql.rows(
-                "SELECT 1 FROM pg_tables WHERE tablename = 'arcp_meta' "
-                "AND schemaname = ANY(current_schemas(false))"
-            )
-            await schema.migrate(sql, exists=bool(tables), name=name)
-    except (StoreError, ValueError) as error:
-        if isinstance(error, StoreError) and error.__cause__ is None:
-            raise
-        cause = error.__cause__ or error
-        raise StoreError(f"the store {name} cannot be opened: {cause or 'no answer'}") from cause
+        database = Postgres(url)
+        await database.migrate(name)
+    except BaseException as error:
+        if database is not None:
+            await database.close()
+        if isinstance(error, ValueError | OverflowError):  # its text may quote the password
+            problem = "its URL is malformed"
+            raise StoreError(
+                f"the store {name} cannot be opened: {problem}", retryable=False
+            ) from None
+        if isinstance(error, StoreError) and (cause := error.__cause__) is not None:
+            raise StoreError(f"the store {name} cannot be opened: {_describe(cause)}") from cause
+        raise
     return database

@@ -4,10 +4,12 @@ Every claim is made by this one loop, so that no job is ever adopted twice.
 """
 
 import logging
+import math
 from typing import TYPE_CHECKING
 
 from arcp.errors import AgentNotAvailable, ARCPError
 from arcp.runtime.alarm import Alarm
+from arcp.runtime.authority import inheritance
 from arcp.runtime.jobs import signals
 from arcp.runtime.jobs.job import INPUT, Job, deadline_of
 from arcp.runtime.requests.refusals import as_refusal
@@ -22,6 +24,7 @@ logger = logging.getLogger("arcp.runtime")
 
 _POLL = 0.5
 _BATCH = 128
+_DOUBT = 35.0  # by when the database has ended a transaction that lost its client
 _LOST = "the runtime was lost while the job ran"
 
 
@@ -31,7 +34,7 @@ class Dispatcher:
         self._jobs = node.store.jobs
         self._alarm = Alarm(node.clock)
         self._wanted: set[str] = set()
-        self._in_doubt_since: float | None = None  # a claim may have landed, unknown to us
+        self._in_doubt_until = 0.0  # a claim may land, unknown to us
 
     def job_queued(self) -> None:
         self.look_at("queue")
@@ -48,35 +51,38 @@ class Dispatcher:
         """At the start of a node that has its store to itself."""
         while await self._take_due():
             pass
-        agents = list(self._node.agents.local)
-        while rows := await self._jobs.claim_stranded(self._node.id, agents, _BATCH):
-            for job in await self._adopt(rows):
-                job.fail(AgentNotAvailable(f"the runtime restarted without {job.row.agent}"))
+        while await self._take_stranded():
+            pass
         await self._node.journal.confirm()
         await self._take_queued()
 
     async def run(self) -> None:
-        polled_at = 0.0
-        while True:
+        node, polled_at = self._node, 0.0
+        while not node.cluster.membership.left:
             wanted, self._wanted = self._wanted, set()
-            if not wanted or self._node.loop.time() - polled_at > _POLL:
-                wanted, polled_at = {"due", "signal", "queue"}, self._node.loop.time()
+            if not wanted or node.loop.time() - polled_at > _POLL:
+                wanted |= {"doubt", "due", "signal", "queue"}
+                polled_at = node.loop.time()
             try:
                 await self._pass(wanted)
             except Replaced:
-                raise
+                if not node.cluster.membership.left:
+                    raise
             except StoreError as error:
                 logger.debug("cannot claim jobs: %s", error)
-                self._in_doubt_since = self._node.next_creation_time()
+                self._in_doubt_until = math.inf
             await self._alarm.wait(_POLL)
 
     async def _pass(self, wanted: set[str]) -> None:
         if self._node.journal.failure is not None:
             return
-        if self._in_doubt_since is not None:
-            await self._return_unknown(self._in_doubt_since)
+        if "doubt" in wanted and (now := self._node.loop.time()) < self._in_doubt_until:
+            await self._return_unknown()
+            self._in_doubt_until = min(self._in_doubt_until, now + _DOUBT)
         if "due" in wanted and await self._take_due():
             self.look_at("due")
+        if "stranded" in wanted and await self._take_stranded():
+            self.look_at("stranded")
         if "signal" in wanted:
             await self._take_signals()
         if "queue" in wanted:
@@ -91,20 +97,31 @@ class Dispatcher:
             job.inserted()
         return jobs
 
-    async def _return_unknown(self, since: float) -> None:
+    async def _return_unknown(self) -> None:
+        """Give back the jobs that the store says are this node's, and that it does not have."""
         node = self._node
-        known = set(node.jobs)
-        rows = await self._jobs.owned_by(node.id)
-        self._in_doubt_since = None
-        unknown = [
-            row
-            for row in rows
-            if row.id not in known
-            and row.id not in node.jobs
-            and (row.created_at < since or row.status == "pending")
-        ]
-        for job in await self._adopt(unknown):
-            job.interrupt(_LOST)
+        unknown = {row.id for row in await self._jobs.owned_by(node.id)} - node.jobs.keys()
+        if unknown:  # or they ended during that read: a second one tells
+            rows = [row for row in await self._jobs.owned_by(node.id) if row.id in unknown]
+            for job in await self._adopt(rows):
+                job.interrupt(_LOST)
+
+    async def _take_stranded(self) -> bool:
+        """End the queued jobs whose agent no node has."""
+        node = self._node
+        rows = await self._jobs.claim_stranded(node.id, self._offered(), _BATCH)
+        if rows and node.store.shared:  # a worker may have joined that we have not heard of
+            await node.cluster.membership.survey()
+        offered = self._offered()
+        for job in await self._adopt(rows):
+            if job.row.agent in offered:
+                job.interrupt(_LOST)
+            else:
+                job.fail(AgentNotAvailable(f"the runtime no longer has {job.row.agent}"))
+        return len(rows) == _BATCH
+
+    def _offered(self) -> list[str]:
+        return [offer.id for offer in self._node.agents.offers()]
 
     async def _take_due(self) -> bool:
         node = self._node
@@ -134,8 +151,12 @@ class Dispatcher:
             return
         memos = await self._jobs.memos([row.id for row in rows])
         held = {row.id: await node.vault.sealed(row.id) for row in rows if row.state.credentials}
+        parents = await inheritance.parents_of(node, rows)
         for job in await self._adopt(rows):
             job.memos = memos[job.id]
+            inheritance.end_if_orphaned(job, parents)
+            if job.over:
+                continue
             try:
                 if job.id in held:
                     job.hold_credentials(node.vault.unseal(held[job.id]))
@@ -154,7 +175,19 @@ class Dispatcher:
             return
         agent = node.agents.local[job.row.agent]
         job.begin(agent, agent.read_input(job.memos.pop(INPUT)))
-        node.journal.after(job.launch)
+        if job.credentials and job.row.state.attempt > 1 and node.store.shared:
+            node.spawn(self._launch_with_new_credentials(job))
+        else:
+            node.journal.after(job.launch)
+
+    async def _launch_with_new_credentials(self, job: Job) -> None:
+        """The node of the lost attempt may be only cut off, with its agent still spending."""
+        try:
+            for credential in list((job.credentials or {}).values()):
+                await self._node.vault.rotate(job, credential.id)
+        except Exception as error:
+            job.fail(as_refusal(error))
+        job.launch()
 
     async def _take_signals(self) -> None:
         node = self._node
@@ -169,7 +202,9 @@ class Dispatcher:
             await self._adopt(await self._jobs.claim(node.id, queued))
         handled = False
         # Those that need no read go first, so that a failed read leaves no claimed job behind.
-        for job_id, id, signal, _, _ in sorted(found, key=lambda one: one[0] not in node.jobs):
+        for job_id, id, signal, _, ended in sorted(found, key=lambda one: one[0] not in node.jobs):
+            if job_id not in node.jobs and not ended and signal.question_id is None:
+                continue  # another node took the job first
             try:
                 if not await self._act(job_id, signal):
                     continue

@@ -1,0 +1,132 @@
+"""Copying a whole store into an empty one, as when a runtime moves from SQLite to PostgreSQL."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from arcp.errors import InvalidRequest
+from arcp.store.database import Row, SharedDatabase, Sql
+from arcp.store.store import Store, check_url, open_store
+
+_PAGE_ROWS = 2000
+_PAGE_SIZE = 8 * 1024 * 1024
+_SILENCE = 10.0  # ten times the longest gap between a live node's heartbeats
+
+
+class _Table(NamedTuple):
+    name: str
+    key: str
+    size: str = "0"  # of a row, where that can be large
+    columns: str = "*"
+
+
+# The target numbers them itself, so that its counter goes on from there.
+_TOMBSTONE = "job_id, principal, idempotency_key, fingerprint, finished_at, expired_at"
+_TABLES = (
+    _Table("arcp_jobs", "id", "length(spec) + length(state)"),
+    _Table("arcp_log", "job_id, last", "length(data)"),
+    _Table("arcp_marks", "job_id, pos"),
+    _Table("arcp_memos", "job_id, name", "length(data)"),
+    _Table("arcp_signals", "job_id, id", "length(body)"),
+    _Table("arcp_watchers", "job_id, session_id"),
+    _Table("arcp_tombstones", "number", columns=_TOMBSTONE),
+    _Table("arcp_sessions", "id"),
+    _Table("arcp_ledger", "session_id, number", "length(data)"),
+    _Table("arcp_artifacts", "id"),
+    _Table("arcp_pieces", "artifact_id, start", "length(data)"),
+    _Table("arcp_pins", "job_id, artifact_id"),
+    _Table("arcp_credentials", "id"),
+    _Table("arcp_usage", "principal, shard"),
+    # A node that crashed comes along, so that the first runtime on the copy frees its jobs.
+    _Table("arcp_nodes", "id"),
+    _Table("arcp_commits", "node"),
+)
+
+
+async def copy(
+    source_url: str, target_url: str, on_progress: Callable[[str, int], object] | None = None
+) -> dict[str, int]:
+    """Copy everything or nothing, and return the number of rows by table.
+
+    No runtime may be using either store, and the target must be empty. The source is only read.
+    `on_progress` is called with a table's name and its rows so far.
+    """
+    for url in (source_url, target_url):
+        check_url(url)
+        if url in ("memory", "sqlite:///:memory:"):
+            raise InvalidRequest("a store in memory cannot be copied, or copied into")
+    if source_url == target_url:
+        raise InvalidRequest("the source and the target are the same store")
+    file = source_url.removeprefix("sqlite:///")
+    if file != source_url and not Path(file).expanduser().is_file():
+        raise InvalidRequest(f"there is no store at {file}")
+    async with AsyncExitStack() as stack:
+        source = await _open_unused(source_url, "source", stack)
+        target = await _open_unused(target_url, "target", stack)
+        async with target.database.transaction() as sql:
+            # First, so that a second copy into this target waits here and then finds it full.
+            # With its old id, clients know the copy as the store that has their keys.
+            await sql.rows("UPDATE arcp_meta SET value = ? WHERE name = 'id'", source.id)
+            await _require_empty(sql)
+            counts = {
+                table.name: await _copy_table(table, source.database, sql, on_progress)
+                for table in _TABLES
+            }
+            await _require_unused(source, "source")
+            for table in _TABLES if target.shared else ():
+                await sql.rows(f"ANALYZE {table.name}")
+    return counts
+
+
+async def _open_unused(url: str, role: str, stack: AsyncExitStack) -> Store:
+    store = await open_store(url)
+    stack.push_async_callback(store.close)
+    await _require_unused(store, role)
+    return store
+
+
+async def _require_unused(store: Store, role: str) -> None:
+    if store.shared:  # a SQLite file that is in use does not open
+        now = await cast(SharedDatabase, store.database).time()
+        if any(seen_at > now - _SILENCE for _, seen_at, _ in await store.nodes.all()):
+            raise InvalidRequest(f"a runtime is using the {role} store; stop it first")
+
+
+async def _require_empty(sql: Sql) -> None:
+    for table in _TABLES:
+        if await sql.rows(f"SELECT 1 FROM {table.name} LIMIT 1"):
+            raise InvalidRequest(f"the target store is not empty: {table.name} has rows")
+
+
+async def _copy_table(
+    table: _Table, source: Sql, target: Sql, on_progress: Callable[[str, int], object] | None
+) -> int:
+    named, count = "" if table.columns == "*" else f"({table.columns})", 0
+    async for rows in _pages(table, source):
+        insert = f"INSERT INTO {table.name} {named} VALUES ({_marks(rows[0])})"
+        await target.many(insert, [tuple(row) for row in rows])
+        count += len(rows)
+        if on_progress is not None:
+            on_progress(table.name, count)
+    return count
+
+
+async def _pages(table: _Table, source: Sql) -> AsyncIterator[Sequence[Row]]:
+    after: Row = ()
+    while True:
+        where = f"WHERE ({table.key}) > ({_marks(after)})" if after else ""
+        rest = f"FROM {table.name} {where} ORDER BY {table.key} LIMIT ?"
+        # Sizes first, so that a page is bounded in bytes.
+        keys = await source.rows(f"SELECT {table.size}, {table.key} {rest}", *after, _PAGE_ROWS)
+        count = size = 0
+        while count < len(keys) and size < _PAGE_SIZE:
+            count, size = count + 1, size + keys[count][0]
+        if not count:
+            return
+        yield await source.rows(f"SELECT {table.columns} {rest}", *after, count)
+        after = tuple(keys[count - 1])[1:]
+
+
+def _marks(values: Row) -> str:
+    return ", ".join("?" * len(values))
