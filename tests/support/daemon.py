@@ -2,12 +2,14 @@
 
 import os
 import pwd
+import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -34,9 +36,12 @@ def require(*programs):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below those that the system hands out, so that it stays free while its server restarts."""
+    for _ in range(100):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", 15000 + secrets.randbelow(17000)))
+            return probe.getsockname()[1]
+    raise RuntimeError("no port is free")
 
 
 class Daemon:

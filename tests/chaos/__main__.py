@@ -1,0 +1,49 @@
+"""Run jobs through random faults, and count what must never happen. Exits 1 if anything did."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.chaos import audit
+from tests.chaos.run import FAULTS, run
+from tests.cluster.processes import run_script
+
+
+async def main(options):
+    def show_progress(submitted):
+        if submitted % 1000 == 0:
+            print(f"{submitted:,} submitted", file=sys.stderr, flush=True)
+
+    directory = Path(tempfile.mkdtemp(prefix="arcp-chaos-"))
+    print(f"Logs are in {directory}, and stay if the run fails", file=sys.stderr)
+    report = await run(options.kind, options.jobs, options.seed, directory, None, show_progress)
+    ends = [case.stored[-1] for case in report.cases if case.stored]
+    facts = {
+        "jobs": len(report.cases),
+        "events": sum(len(case.stored) for case in report.cases) - len(ends),
+        **{name: report.faults[name] for name in FAULTS[options.kind]},
+        "nodes that woke up replaced": report.replacements,
+        "jobs that ran again": sum(end[0] == "result" and end[2] > 1 for end in ends),
+        "jobs ended with a retryable error": ends.count(audit.RUNTIME_LOST),
+    }
+    print(f"{options.kind}, seed {options.seed}, {report.seconds:.0f} s")
+    for section in (facts, report.counts):
+        print("", *(f"{count:>8,}  {name}" for name, count in section.items()), sep="\n")
+    for case in [case for case in report.cases if audit.faults_of(case)][:5]:
+        print(f"\n{', '.join(audit.faults_of(case))}: {case}")
+    if any(report.counts.values()):
+        return 1
+    shutil.rmtree(directory)
+    return 0
+
+
+parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+parser.add_argument("kind", choices=FAULTS, help="one process on SQLite, or three on PostgreSQL")
+parser.add_argument("--jobs", type=int, default=10_000, help="the faults scale with it")
+parser.add_argument("--seed", type=int, default=1)
+arguments = parser.parse_args()
+if arguments.jobs < 20:
+    parser.error("--jobs must be 20 or more")
+run_script(lambda: main(arguments), *(("initdb", "nginx") if arguments.kind == "cluster" else ()))

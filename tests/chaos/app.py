@@ -1,0 +1,22 @@
+"""The agents of a chaos run. Each start is noted in a file that the runtime knows nothing of."""
+
+import asyncio
+import os
+
+import arcp
+
+TOKEN = "chaos"
+
+runtime = arcp.Runtime(tokens={TOKEN: "chaos"}, heartbeat=1, node_timeout=2, max_running=24)
+
+
+@runtime.agent(name="once")
+@runtime.agent(name="again", retries=1000)
+async def work(order: dict[str, float], ctx: arcp.Context) -> dict[str, int]:
+    number = int(order["number"])
+    with open(os.environ["CHAOS_STARTS"], "a") as starts:
+        starts.write(f"{number} {ctx.job_id} {ctx.attempt}\n")
+    for index in range(int(order["events"])):
+        await ctx.log(f"{ctx.attempt} {index}")
+        await asyncio.sleep(order["delay"])
+    return {"number": number, "attempt": ctx.attempt}

@@ -1,0 +1,103 @@
+"""The jobs of a run: submitting and following them, and reading back what became of them."""
+
+import asyncio
+import json
+import re
+
+import arcp
+from arcp.store.store import open_store
+from arcp.wire import records
+from tests.chaos.audit import Case
+
+PATIENCE = 120  # for one job, from its submit to its end
+
+
+def plan_jobs(random, count):
+    return [
+        Case(
+            number,
+            agent=random.choice(["once", "again"]),
+            events=random.randint(0, 10),
+            delay=random.choices([0, 0.002, 0.02, 0.2], [40, 40, 18, 2])[0],
+            watched=random.random() < 0.2,
+        )
+        for number in range(count)
+    ]
+
+
+async def see_through(case, submitter, watcher):
+    try:
+        async with asyncio.timeout(PATIENCE):
+            order = {"number": case.number, "events": case.events, "delay": case.delay}
+            key = str(case.number)
+            job = await _insist(lambda: submitter.submit(case.agent, order, idempotency_key=key))
+            case.job_id = job.id
+            handles = [job]
+            if case.watched:
+                handles.append(await _insist(lambda: watcher.subscribe(job.id)))
+            case.seen = [await _follow(handle) for handle in handles]
+    except (TimeoutError, arcp.RequestTimeout):
+        return
+    except arcp.ARCPError as error:
+        case.seen = [[("error", repr(error))]]
+    case.hung = False
+
+
+async def _insist(request):
+    """As a caller does with a refusal that says the database is away."""
+    while True:
+        try:
+            return await request()
+        except arcp.InternalError as error:
+            if not error.retryable:
+                raise
+        await asyncio.sleep(0.1)
+
+
+async def _follow(job):
+    stream = []
+    try:
+        async for event in job.events():
+            stream.append(_event(event.message))
+        result = await job.result()
+        stream.append(("result", result["number"], result["attempt"]))
+    except arcp.ARCPError as error:
+        stream.append(("error", error.details.get("cause", error.message)))
+    return stream
+
+
+def _event(message):
+    if retry := re.search(r"attempt (\d+)$", message):
+        return "retrying", int(retry[1])
+    return "event", *map(int, message.split())
+
+
+def read_starts(cases, path):
+    for line in path.read_text().splitlines():
+        number, job_id, attempt = line.split()
+        cases[int(number)].starts.append((job_id, int(attempt)))
+
+
+async def read_store(cases, url):
+    """Straight from the tables: a subscriber would not be shown what follows a job's end."""
+    store = await open_store(url)
+    try:
+        jobs = await store.database.rows("SELECT id, idempotency_key FROM arcp_jobs")
+        logs = await store.database.rows("SELECT job_id, data FROM arcp_log ORDER BY job_id, last")
+    finally:
+        await store.close()
+    for job_id, key in jobs:
+        cases[int(key)].stored_ids.append(job_id)
+    by_id = {case.job_id: case for case in cases}
+    for job_id, data in logs:
+        if job_id in by_id:
+            by_id[job_id].stored += map(_stored, data.split(b"\n"))
+
+
+def _stored(record):
+    if record[0] not in records.TERMINAL:
+        return _event(records.read_body(record)["message"])
+    payload = json.loads(record[record.index(b"{") :])
+    if "result" in payload:
+        return "result", payload["result"]["number"], payload["result"]["attempt"]
+    return "error", payload.get("details", {}).get("cause", payload["message"])
