@@ -7,6 +7,7 @@ from collections import deque
 
 _LONGEST_LINE = 600
 _MOST_LINES = 200
+_TICKS_KEPT = 5
 _TOKEN = re.compile(r'("(?:resume_)?token"\s*:\s*")((?:[^"\\]|\\.)*)')
 _VALUE = re.compile(r'("value"\s*:\s*")((?:[^"\\]|\\.)*)')
 
@@ -30,16 +31,38 @@ class Transcript:
         self._started = time.monotonic()
         self._lines: deque[str] = deque(maxlen=_MOST_LINES)
         self._noted = 0
+        self._ticks = 0  # log events in a row
+        self._last_ticks: deque[str] = deque(maxlen=_TICKS_KEPT)
 
-    def note(self, who: str, mark: str, text: str | bytes) -> None:
+    def note(self, who: str, mark: str, text: str | bytes, *, tick: bool = False) -> None:
+        """Only the two ends of a run of ticks are kept, lest it bury the frames that matter."""
         if isinstance(text, bytes):
             text = f"(binary) {text.decode(errors='replace')}"
         text = masked(text)
         if len(text) > _LONGEST_LINE:
             text = f"{text[:_LONGEST_LINE]}… ({len(text)} characters)"
-        self._noted += 1
-        self._lines.append(f"{time.monotonic() - self._started:6.3f} {who} {mark} {text}")
+        line = f"{time.monotonic() - self._started:6.3f} {who} {mark} {text}"
+        if tick:
+            self._ticks += 1
+        else:
+            self._end_the_run()
+        if self._ticks > _TICKS_KEPT:
+            self._last_ticks.append(line)
+        else:
+            self._keep(line)
+
+    def _keep(self, *lines: str) -> None:
+        self._noted += len(lines)
+        self._lines.extend(lines)
+
+    def _end_the_run(self) -> None:
+        if (left_out := self._ticks - 2 * _TICKS_KEPT) > 0:
+            self._keep(f"({left_out} more log events)")
+        self._keep(*self._last_ticks)
+        self._last_ticks.clear()
+        self._ticks = 0
 
     def lines(self) -> list[str]:
+        self._end_the_run()
         dropped = self._noted - len(self._lines)
-        return [f"({dropped} earlier frames)"] * bool(dropped) + list(self._lines)
+        return [f"({dropped} earlier lines)"] * bool(dropped) + list(self._lines)

@@ -28,8 +28,8 @@ class Wire:
 
     async def _read(self) -> None:
         while (raw := await self.link.receive()) is not None:
-            self.transcript.note(self.name, "<", raw)
             frame = Frame(raw)
+            self.transcript.note(self.name, "<", raw, tick="log" in (frame.type, frame.kind))
             self.frames.append(frame)
             self._news.set()
             if reply := self.auto_reply(frame):

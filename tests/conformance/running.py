@@ -37,7 +37,7 @@ async def judge(role, *arguments, **options):
     """The entries of the JSON report, by the id of their check."""
     done = await suite(role, "--format", "json", *arguments, **options)
     assert done.returncode in (0, 1), done.stderr
-    assert done.stderr == ""
+    assert not done.stderr, done.stderr
     return {entry["id"]: entry for entry in json.loads(done.stdout)["checks"]}
 
 

@@ -74,5 +74,5 @@ def test_the_check_catches_its_fault(results, id):
 
 
 def test_the_client_passes_through_a_proxy_that_breaks_nothing(results):
-    unbroken = [results[check.id, False] for check in CLIENT_CHECKS]
-    assert [result for result in unbroken if result.verdict != "pass"] == []
+    for result in (results[check.id, False] for check in CLIENT_CHECKS):
+        assert result.verdict == "pass", "\n".join([result.expected, result.came, *result.frames])

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -72,6 +73,14 @@ async def test_the_text_report_shows_what_was_expected_what_came_and_the_frames(
     assert r"came: session.error \x1b[2J <&> \x00 \ud800 é" in "\n".join(lines)
     assert any("#1 >" in line and "no-such-agent" in line for line in lines)
     assert any("#1 <" in line and "session.error" in line for line in lines)
+
+
+async def test_a_long_run_of_log_events_is_shown_by_its_two_ends(run, mangled):
+    peer = await mangled(put("job.result", "payload/final_status", "unheard-of"))
+    _, out, _ = await run(*peer, "--token", TOKEN, "--only", "events.order")
+    shown = re.findall(r"job\.submit|tick \d+|\(\d+ more log events\)|job\.result\"", out)
+    first, last = ([f"tick {n}" for n in numbers] for numbers in (range(5), range(25, 30)))
+    assert shown == ["job.submit", *first, "(20 more log events)", *last, 'job.result"']
 
 
 async def test_the_json_report_has_each_verdict_with_its_evidence(run, broken):

@@ -125,7 +125,7 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """A subscription delivers the events that match its filter, wrapped in subscribe.event"""
     session = await bench.rfc1_session("subscriptions")
-    request = await session.invoke("ticker", {"n": 200, "delay": 0.05})
+    request = await session.invoke("ticker", LONG_TICKER)
     job_id = (await session.answer(request)).is_a("job.accepted").job_id
     accepted = await session.ask("subscribe", {"filter": {"job_id": [job_id], "types": ["log"]}})
     subscription = accepted.is_a("subscribe.accepted").need("payload.subscription_id", str)
