@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
-from typing import cast
+from typing import Self, cast
 
 import httpx
 
@@ -11,11 +11,23 @@ from arcp.sync.portal import Portal, from_caller
 
 
 def client(portal: Portal, leased: httpx.AsyncClient) -> httpx.Client:
-    return httpx.Client(
+    return _Client(
         transport=_Transport(portal, leased),
         follow_redirects=leased.follow_redirects,
         timeout=leased.timeout,
     )
+
+
+class _Client(httpx.Client):
+    """It lasts as long as its job, so `with ctx.http` may be written any number of times."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, exc_type: object = None, exc_value: object = None, traceback: object = None
+    ) -> None:
+        return None
 
 
 class _Transport(httpx.BaseTransport):

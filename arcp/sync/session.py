@@ -45,6 +45,10 @@ class Session:
     def features(self) -> frozenset[str]:
         return self._session.features
 
+    @property
+    def dialect(self) -> str:
+        return self._session.dialect
+
     def close(self) -> None:
         """End the session. Its jobs run on; waits on them raise `Unavailable`."""
         self._portal.call(self._session.close)

@@ -1,0 +1,155 @@
+import json
+import runpy
+import subprocess
+import sys
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler
+
+import httpx
+import pytest
+
+import arcp
+from arcp import events
+from arcp.testing import Harness
+from tests.hosting.web import under_uvicorn, web_server
+from tests.support.daemon import require
+from tests.support.serving import ROOT
+from tests.support.waiting import collect, soon
+
+EXAMPLES = ROOT / "examples"
+
+
+def load(name, run_name=None):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name=run_name)
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+async def test_git_log_lists_the_commits_of_a_leased_repository(tmp_path):
+    require("git")
+    run("git", "init", cwd=tmp_path)
+    for subject in ("First", "Café"):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        run("git", *identity, "commit", "--allow-empty", "-m", subject, cwd=tmp_path)
+    command = [sys.executable, "-m", "arcp", "run", "git-log", '{"count": 1}']
+    command += ["--app", EXAMPLES / "git_log.py", "--lease", f"fs.read={tmp_path}"]
+    assert run(*command, cwd=tmp_path).split()[1:] == ["Café"]
+    async with load("git_log")["runtime"].connect() as session:
+        with pytest.raises(arcp.PermissionDenied):
+            await soon(session.invoke("git-log", {"repository": tmp_path}))
+
+
+@pytest.mark.parametrize(("answer", "result"), [(True, "released"), (False, "declined")])
+async def test_a_release_waits_for_its_approval_across_a_restart(
+    tmp_path, monkeypatch, answer, result
+):
+    monkeypatch.chdir(tmp_path)
+    runtime = load("approval")["runtime"]
+    async with Harness() as harness:
+        session = await harness.connect(runtime, store="sqlite:///jobs.db")
+        job = await session.submit("release", {"version": "1.4.0"})
+        question = await harness.wait_for(job, events.InputRequired)
+    assert not (tmp_path / "RELEASED").exists()
+    async with Harness() as harness:
+        session = await harness.connect(runtime, store="sqlite:///jobs.db")
+        job = await session.subscribe(job.id)
+        await job.answer(question.request_id, answer)
+        assert await soon(job.result()) == result
+    assert (tmp_path / "RELEASED").exists() == answer
+
+
+async def test_the_fastapi_app_knows_a_caller_by_its_jwt(monkeypatch, capsys):
+    monkeypatch.setenv("JWT_SECRET", "s" * 64)
+    monkeypatch.setattr(sys, "argv", ["fastapi_app.py", "alice"])
+    app = load("fastapi_app", "__main__")["app"]
+    token = capsys.readouterr().out.strip()
+    async with under_uvicorn(app) as address, httpx.AsyncClient(trust_env=False) as http:
+        async with arcp.connect(f"ws://{address}/arcp", token=token) as session:
+            assert await soon(session.invoke("greet", {"greeting": "Hi"})) == "Hi, alice"
+        with pytest.raises(arcp.Unauthenticated):
+            await arcp.connect(f"ws://{address}/arcp", token="not-a-jwt")
+        assert (await http.get(f"http://{address}/agents")).json() == ["greet"]
+
+
+def test_the_notebook_runs_as_a_script(tmp_path):
+    printed = run(sys.executable, "-Werror", EXAMPLES / "notebook.py", cwd=tmp_path)
+    assert printed.split("\n")[:4] == [
+        "1 of 2 columns",
+        "2 of 2 columns",
+        "width,2.0",
+        "height,20.0",
+    ]
+
+
+@pytest.fixture
+def asked():
+    return []
+
+
+@pytest.fixture
+async def llm(monkeypatch, asked):
+    """A session with the example, whose endpoint behaves as the model's name says."""
+
+    class Endpoint(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            asked.append((self.path, self.headers["Authorization"], body["max_tokens"]))
+            self.send_response(429 if body["model"] == "busy" else 200)
+            self.end_headers()
+            deltas = [{"role": "assistant", "content": None}, {"content": "Blu"}, {"content": "é"}]
+            chunks = [json.dumps({"choices": [{"delta": delta}]}) for delta in deltas]
+            if body["model"] != "broken":
+                usage = {"prompt_tokens": 10, "completion_tokens": 2}
+                chunks += [json.dumps({"choices": [], "usage": usage}), "[DONE]"]
+            self.wfile.write("".join(f": wait\n\ndata: {one}\n\n" for one in chunks).encode())
+
+    with web_server(Endpoint) as url:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "key")
+        monkeypatch.setenv("no_proxy", "*")
+        async with load("llm")["runtime"].connect() as session:
+            yield session
+
+
+def chat(session, model, *, allowed="*", budget="USD:0.0001"):
+    request = {"model": model, "prompt": "Why?"}
+    return session.submit("chat", request, lease={"model.use": [allowed]}, budget=budget)
+
+
+async def spent(job):
+    seen = await collect(job.events())
+    return sum(Decimal(str(one.value)) for one in seen if getattr(one, "name", "") == "cost.spent")
+
+
+async def test_the_llm_streams_its_text_within_the_budget(llm, asked):
+    job = await chat(llm, "small")
+    assert await collect(job.stream()) == [b"Blu", "é".encode()]
+    assert asked == [("/v1/chat/completions", "Bearer key", 24)]
+    assert await spent(job) == Decimal("0.000018")
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"allowed": "other"}, arcp.PermissionDenied),
+        ({"budget": "USD:0.000003"}, arcp.BudgetExhausted),
+    ],
+)
+async def test_the_llm_is_not_called_without_a_lease_and_money(llm, asked, options, error):
+    with pytest.raises(error):
+        await soon(await chat(llm, "small", **options))
+    assert not asked
+
+
+@pytest.mark.parametrize(("model", "cause"), [("busy", "429"), ("broken", "ended early")])
+async def test_an_endpoint_that_fails_fails_the_job_and_half_an_answer_is_charged(
+    llm, model, cause
+):
+    job = await chat(llm, model)
+    with pytest.raises(arcp.InternalError, match=cause):
+        await soon(job)
+    assert (await spent(job) > 0) == (model == "broken")
