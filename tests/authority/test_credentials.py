@@ -67,6 +67,18 @@ async def test_a_queued_job_keeps_its_key_until_it_ends(stage, store, keys, vaul
     await until(lambda: not keys.live)
 
 
+async def test_a_child_has_a_key_of_its_own_that_its_parent_does_not_see(stage, keys, vault):
+    stage = await stage(**vault)
+    parent = await stage.start(lease=ANY | {"model.use": ["*"]}, budget="USD:5", expires_in=60)
+    child = await stage.child(parent, lease={"model.use": ["a"]}, budget="USD:1")
+    wide, narrow = keys.requests
+    assert (narrow.lease["model.use"], narrow.budget) == (["a"], {"USD": 1})
+    assert narrow.expires_at == wide.expires_at
+    assert (child.ctx.credentials[0].value, child.job.credentials) == (keys.values[1], [])
+    with pytest.raises(arcp.PermissionDenied, match="cannot be passed on"):
+        await parent.ctx.delegate("echo", {"key": keys.values[0]})
+
+
 async def test_a_repeated_submit_gets_the_same_key(stage, store, keys, vault):
     stage = await stage(store=store, **vault)
     held = await stage.start(idempotency_key="once")
@@ -194,19 +206,21 @@ async def test_keys_of_running_queued_and_half_accepted_jobs_across_a_crash(cras
 
 
 @pytest.mark.parametrize("secret_key", ["a secret key", "another"])
-async def test_a_retried_job_has_its_latest_key_if_it_can_be_unsealed(
-    crash, keys, vault, secret_key
-):
+async def test_a_retried_job_has_one_live_key_if_it_can_be_unsealed(crash, keys, vault, secret_key):
     before = await crash(retries=1, **vault)
     held = await before.start()
-    latest = await held.ctx.rotate_credential(*keys.live)
+    rotated = await held.ctx.rotate_credential(*keys.live)
+    await until(lambda: len(keys.live) == 1)
     after = await crash(before, retries=1, **vault | {"secret_key": secret_key})
     if secret_key == "another":
         with pytest.raises(arcp.InternalError, match="another secret_key"):
             await soon(await after.session.subscribe(held.job.id))
     else:
         retried = await after.next()
-        assert retried.ctx.credentials == [latest] and latest.value in keys.live.values()
+        (credential,) = retried.ctx.credentials
+        # In a cluster the first attempt may only be cut off, so its value is replaced.
+        assert (credential == rotated) is not after.served.node.store.shared
+        await until(lambda: list(keys.live.values()) == [credential.value])
         retried.end()
     await until(lambda: not keys.live)
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 from arcp import typed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime import tracing
-from arcp.runtime.agents import annotation
 from arcp.runtime.authority.enforcement import Operation
 from arcp.runtime.jobs import threads
 from arcp.runtime.jobs.output import keep_pace
+from arcp.runtime.signatures import annotation, form_of, name_of
 
 if TYPE_CHECKING:
     from arcp.runtime.jobs.context import Context
@@ -35,16 +35,16 @@ class Toolbox:
         self._functions: dict[str, Callable[..., Any]] = {}
 
     def add(self, function: Callable[..., Any], name: str | None) -> None:
-        name = name or function.__name__
+        name = name or name_of(function)
         if name in self._functions:
             raise InvalidRequest(f"the tool {name} is registered twice")
-        if _CONTEXT in inspect.signature(function).parameters and not _is_async(function):
+        if (form := form_of(function)) not in ("coroutine", "plain"):
+            raise InvalidRequest(f"the tool {name} is a generator; a tool returns one value")
+        if _CONTEXT in inspect.signature(function).parameters and form != "coroutine":
             raise InvalidRequest(f"the tool {name} takes ctx, so it must be an async def")
         self._functions[name] = function
 
-    async def call(
-        self, job: "Job", name: str, args: dict[str, Any], ctx: "Context | None" = None
-    ) -> Any:
+    async def call(self, job: "Job", name: str, args: dict[str, Any], ctx: "Context") -> Any:
         await keep_pace(job)
         operation = Operation(job, "tool.call", name, tool=name, args=args)
         with operation, tracing.span(f"tool {name}"):
@@ -54,7 +54,7 @@ class Toolbox:
     async def _call(self, job: "Job", name: str, args: dict[str, Any], ctx: Any) -> Any:
         if (function := self._functions.get(name)) is not None:
             arguments = _bind(function, name, args, ctx)
-            if _is_async(function):
+            if form_of(function) == "coroutine":
                 return await function(**arguments)
             return await threads.run(function, **arguments)
         server = await self._server_of(name)
@@ -72,10 +72,6 @@ class Toolbox:
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self.servers))
-
-
-def _is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def _bind(

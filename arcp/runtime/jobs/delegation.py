@@ -22,6 +22,7 @@ from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.transport import memory
 from arcp.transport.link import Link
+from arcp.wire import features
 
 if TYPE_CHECKING:
     from arcp.runtime.jobs.job import Job
@@ -67,7 +68,7 @@ class Children:
         request = typed.encode([agent, input], "the input")
         key = options["idempotency_key"] = f"{parent.id}/{parent.name_for('child', request)}"
         known = parent.row.state.attempt > 1 and bool(
-            await _patiently(lambda: parent.node.store.jobs.by_keys(parent.row.principal, [key]))
+            await _patiently(lambda: parent.node.store.by_keys(parent.row.principal, [key]))
         )
         names = self._names(agent)
         with enforcement.Operation(parent, "agent.delegate", *names, prepaid=known) as operation:
@@ -132,12 +133,15 @@ class Children:
             if self._session is None:
                 options = Options(dial=self._dial, reconnect=0, request_timeout=_NO_HURRY)
                 self._session = await open_session(options)
+                # A child's credential is not for its parent, whose log would not redact it.
+                self._connection.features -= {features.CREDENTIALS}
         return self._session
 
     async def _dial(self) -> Link:
         ours, theirs = memory.pair()
         parent = self._parent
-        Connection(parent.node, theirs, trusted=Principal(parent.row.principal), parent=parent)
+        owner = Principal(parent.row.principal)
+        self._connection = Connection(parent.node, theirs, trusted=owner, parent=parent)
         return ours
 
     def _close(self) -> None:
