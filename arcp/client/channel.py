@@ -47,6 +47,7 @@ class Channel:
         if options.reconnect:
             self.exchange.table.reprieve = self._tokens.reprieve
         self._dialled = False
+        self._resumed = False  # the latest handshake went on with the session before it
         self._loop = asyncio.get_running_loop()
         self._links: set[Link] = set()  # not yet fully closed
         self._heartbeat: Heartbeat | None = None
@@ -119,6 +120,8 @@ class Channel:
                     exchange.unanswered.pop(request.id, None)
             if exchange.link is not link:
                 raise Unavailable(f"the link closed after the handshake: {link.closure}")
+            asked = hello.resume
+            self._resumed = asked is not None and asked.session_id == exchange.codec.session_id
         except BaseException as error:
             if exchange.link is not None:
                 exchange.link.abort()
@@ -185,7 +188,6 @@ class Channel:
             self._give_up_at = self._loop.time() + self.options.reconnect
             self._delay = 0.0 if exchange.progressed else max(self._delay, _FIRST_DELAY)
         exchange.progressed = False
-        old_session = exchange.codec.session_id
         last: ARCPError = cause
         try:
             async with asyncio.timeout_at(self._give_up_at):
@@ -195,7 +197,7 @@ class Channel:
                         break
                 else:
                     self._go_live()
-                    recovery.restore(exchange, resumed=exchange.codec.session_id == old_session)
+                    recovery.restore(exchange, resumed=self._resumed)
                     return
         except TimeoutError:
             pass

@@ -76,6 +76,11 @@ class PendingTable:
         if self.drained is not None:
             self.settle(key, copy.copy(self.drained))
 
+    def rename(self, request: Request, id: str) -> None:
+        """Give a waiting request a new message id."""
+        self._entries[id] = self._entries.pop(request.id)
+        request.id = id
+
     def settle(self, key: str, outcome: Any) -> bool:
         """Remove and end an entry; false if it has ended already, or is reprieved."""
         if type(outcome) is Unauthenticated:
