@@ -43,11 +43,14 @@ class Observe(Message):
     taken: set[str] = field(default_factory=set)  # the codec removes a job at its end
     ended: bool = False
 
-    def take(self, job_id: str, session_id: str | None, trace_id: str | None) -> bool:
+    def covers(self, job_id: str | None, session_id: str | None, trace_id: str | None) -> bool:
         wanted = (self.job_ids, job_id), (self.session_ids, session_id), (self.trace_ids, trace_id)
-        if matches := all(not ids or id in ids for ids, id in wanted):
+        return all(not ids or id in ids for ids, id in wanted)
+
+    def take(self, job_id: str, session_id: str | None, trace_id: str | None) -> bool:
+        if covered := self.covers(job_id, session_id, trace_id):
             self.taken.add(job_id)
-        return matches
+        return covered
 
 
 class ClientCodec(Protocol):

@@ -26,7 +26,7 @@ def write(message: m.Message, job_id: str | None) -> Form:
         case m.Ack():
             return Form("session.ack", message, ("last_processed_seq",))
         case m.Ping():
-            return Form("ping", {"nonce": message.nonce}, ("nonce",))
+            return Form("ping", m.Ping(message.nonce), ("nonce",))
         case m.Pong():
             return Form("session.pong", message, ("ping_nonce", "received_at"))
         case m.Cancel():

@@ -87,6 +87,7 @@ class RuntimeSide:
     def _read(self, frame: Received) -> m.Message | None:
         if frame.type == "tool.invoke" and self._welcomed:
             self._invokes.add(frame.id)
+            self._subscriptions.invoked(frame.id, self.session_id, frame.trace_id)
         elif frame.type in _OPENINGS and not self._welcomed:
             self._opening, self._extended = frame, frame.extended
         elif frame.type in ("ping", "session.ping"):
@@ -133,13 +134,11 @@ class RuntimeSide:
                 opening, self._opening = self._opening, None
                 return self._welcome(message, opening), opening.id
             case m.Pong() if self._ping.type == "ping":
-                return Form("pong", {"nonce": message.ping_nonce or None}), self._ping.id
+                return Form("pong", m.Ping(message.ping_nonce or None)), self._ping.id
             case m.Pong():
                 return Form("session.pong", message), self._ping.id
             case m.Closed():
                 answers = self._close_id
-            case m.Accepted():
-                self._subscriptions.offer(message.job_id, self.session_id, message.trace_id)
             case m.CancelAccepted():
                 return Form("cancel.accepted", {"target_id": cancelled}, ("request_id",)), answers
             case m.Done() if accepted := self._subscriptions.accepted(answers):
@@ -187,9 +186,7 @@ class RuntimeSide:
             frames.insert(0, envelope.enclose(started, self._ids.next(), self.session_id, at))
         for frame in frames:
             frame.job_id, frame.correlation_id = route.job_id, route.request_id
-        observed = [
-            self._wrap(frame, id) for id, frame in self._subscriptions.match(route.job_id, frames)
-        ]
+        observed = [self._wrap(frame, id) for id, frame in self._subscriptions.match(route, frames)]
         asked_for = frames if route.request_id is not None else ()
         return [_encode(frame) for frame in (*asked_for, *observed)]
 

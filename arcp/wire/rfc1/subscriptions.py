@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from arcp.errors import ARCPError
 from arcp.ids import new_id
-from arcp.wire.codec import Observe
+from arcp.wire.codec import Observe, Route
 from arcp.wire.rfc1 import reports, shapes
 from arcp.wire.rfc1.envelope import Envelope, Received
 from arcp.wire.rfc1.requests import unimplemented
@@ -16,6 +16,7 @@ _MOST = 64  # for one link
 class _Subscription(NamedTuple):
     filter: shapes.Filter
     scope: Observe
+    invokes: set[str | None]  # the ids of this link's own that it covers, until their jobs end
 
     def wants(self, frame: Envelope) -> bool:
         by = self.filter
@@ -37,7 +38,7 @@ class Subscriptions:
             raise ARCPError(f"a link has at most {_MOST} subscriptions", code="RESOURCE_EXHAUSTED")
         by = asked.filter
         scope = Observe(by.job_id, by.session_id, by.trace_id)
-        self._requested[frame.id] = _Subscription(by, scope)
+        self._requested[frame.id] = _Subscription(by, scope, set())
         return scope
 
     def accepted(self, request_id: str | None) -> shapes.Subscription | None:
@@ -49,18 +50,24 @@ class Subscriptions:
 
     def refused(self, request_id: str | None) -> None:
         self._requested.pop(request_id, None)
+        for subscription in self._open.values():
+            subscription.invokes.discard(request_id)
 
     def end(self, id: str) -> None:
         if (subscription := self._open.pop(id, None)) is not None:
             subscription.scope.ended = True
 
-    def offer(self, job_id: str, session_id: str, trace_id: str | None) -> None:
-        for subscription in (*self._requested.values(), *self._open.values()):
-            subscription.scope.take(job_id, session_id, trace_id)
+    def invoked(self, request_id: str | None, session_id: str, trace_id: str | None) -> None:
+        """A job's first frames may be encoded before its acceptance, which tells its id."""
+        for subscription in self._open.values():
+            if subscription.scope.covers(None, session_id, trace_id):
+                subscription.invokes.add(request_id)
 
-    def match(self, job_id: str, frames: Sequence[Envelope]) -> Iterator[tuple[str, Envelope]]:
+    def match(self, route: Route, frames: Sequence[Envelope]) -> Iterator[tuple[str, Envelope]]:
         for id, subscription in self._open.items():
-            if job_id in subscription.scope.taken:
+            taken, invokes = subscription.scope.taken, subscription.invokes
+            if route.job_id in taken or route.request_id in invokes:
                 yield from ((id, frame) for frame in frames if subscription.wants(frame))
                 if frames[-1].type in reports.ENDS:
-                    subscription.scope.taken.remove(job_id)
+                    taken.discard(route.job_id)
+                    invokes.discard(route.request_id)
