@@ -37,10 +37,6 @@ class Cluster:
         await self.membership.leave()
         await self._tell("node", "due")
 
-    async def keep_alive(self) -> None:
-        self._node._keep(self.membership.watch_peers())
-        await self.membership.keep_alive()
-
     async def describe(self) -> list[NodeSummary]:
         return await self.membership.describe()
 

@@ -29,6 +29,7 @@ _WORDS = {
     "skip_locked": "FOR UPDATE SKIP LOCKED",
     "for_share": "FOR SHARE",
     "for_key_share": "FOR KEY SHARE",
+    "agent_name": "split_part(agent, '@', 1)",
     "text": 'TEXT COLLATE "C"',
     "bytes": "BYTEA",
     "time": "DOUBLE PRECISION",
