@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 import shlex
+import signal
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -152,8 +154,10 @@ class ChildLink(LineLink):
         return False
 
     def cut(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self._process.kill()
+        # Not `kill()`: it may reap a child that has just exited, and asyncio then logs a warning.
+        if self._process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
     def stderr(self) -> str:
         return self._logged.decode(errors="replace")

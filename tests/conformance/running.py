@@ -41,5 +41,19 @@ async def judge(role, *arguments, **options):
     return {entry["id"]: entry for entry in json.loads(done.stdout)["checks"]}
 
 
+@contextlib.asynccontextmanager
+async def announcing(*command):
+    """Run a server until the exit. Yields the line that it prints once it listens."""
+    process = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, cwd=ROOT)
+    try:
+        line = await soon(process.stdout.readline(), 60)
+        assert line, "the server did not start"
+        yield line.decode().strip()
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await soon(process.communicate())
+
+
 def with_verdict(verdict, entries):
     return {id: entry for id, entry in entries.items() if entry["verdict"] == verdict}

@@ -8,9 +8,8 @@ import pytest
 from arcp_conformance.client.checks import CLIENT_CHECKS
 from arcp_conformance.runtime.checks import RUNTIME_CHECKS
 
-from tests.conformance.running import SUITE, TOKENS, judge, with_verdict
+from tests.conformance.running import SUITE, TOKENS, announcing, judge, with_verdict
 from tests.support.serving import ROOT
-from tests.support.waiting import soon
 
 PAGE = (ROOT / "docs" / "conformance.md").read_text(encoding="utf-8")
 
@@ -27,18 +26,11 @@ def test_our_totals_count_every_check():
 
 @pytest.mark.timeout(300)
 async def test_the_official_sdk_fails_the_checks_that_the_page_explains(official_python):
-    process = await asyncio.create_subprocess_exec(
-        official_python, SUITE / "peers" / "official_runtime.py", stdout=asyncio.subprocess.PIPE
-    )
-    try:
-        url = (await soon(process.stdout.readline(), 60)).decode().strip()
+    async with announcing(official_python, SUITE / "peers" / "official_runtime.py") as url:
         driver = (official_python, SUITE / "peers" / "official_client.py")
         runtime, client = await asyncio.gather(
             judge("runtime", url, *TOKENS), judge("client", "--jobs", "4", "--", *driver)
         )
-    finally:
-        process.kill()
-        await soon(process.communicate())
     explained = re.findall(r"^- `([\w.-]+)` \(", PAGE, re.MULTILINE)
     assert list(with_verdict("fail", runtime | client)) == explained
     for role, entries in (("runtime", runtime), ("client", client)):

@@ -2,12 +2,14 @@
 
 import json
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from arcp_conformance.client.checks import CLIENT_CHECKS
 from arcp_conformance.runtime.checks import RUNTIME_CHECKS
 
-from tests.conformance.running import OUR_DRIVER, TOKENS, judge, with_verdict
+from tests.conformance.running import OUR_DRIVER, TOKENS, announcing, judge, with_verdict
 from tests.support.serving import serve_process
 
 pytestmark = pytest.mark.timeout(300)
@@ -33,16 +35,27 @@ async def test_our_runtime_passes_every_check_over_websocket(tmp_path):
     assert reasons_for_skipping(entries) == set()
 
 
-async def test_our_runtime_passes_every_check_that_stdio_can_carry(tmp_path, monkeypatch):
-    # Each check starts a runtime, and compiling it anew would take most of the time.
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    command = (sys.executable, "-m", "arcp", "serve", APP, "--stdio", "--store", "memory")
-    entries = await judge("runtime", *TOKENS, *PATIENT, "--jobs", "4", "--", *command)
+@pytest.fixture
+async def stdio_command():
+    with tempfile.TemporaryDirectory() as folder:  # tmp_path can be too long for a socket
+        path = f"{folder}/socket"
+        command = (sys.executable, "-m", "tests.conformance.forking", "serve", path)
+        async with announcing(*command):
+            yield sys.executable, "-S", Path(__file__).with_name("forking.py"), "attach", path
+
+
+async def test_our_runtime_passes_every_check_that_stdio_can_carry(stdio_command):
+    entries = await judge("runtime", *TOKENS, *PATIENT, "--", *stdio_command)
     assert_none_failed(entries, RUNTIME_CHECKS)
     assert reasons_for_skipping(entries) == {
         "it needs a second connection, and a stdio runtime has only one"
     }
+
+
+async def test_the_serve_command_puts_only_frames_on_its_stdout():
+    command = (sys.executable, "-m", "arcp", "serve", APP, "--stdio", "--store", "memory")
+    entries = await judge("runtime", *TOKENS, *PATIENT, "--only", "envelope.fields", "--", *command)
+    assert entries["envelope.fields"]["verdict"] == "pass", entries
 
 
 async def test_our_client_passes_every_check_over_websocket():

@@ -157,13 +157,15 @@ async def _(stage: Stage) -> None:
 
 @check("client.after-the-end", Level.ROBUST)
 async def _(stage: Stage) -> None:
-    """Frames after a job's end change nothing"""
+    """Frames after a job's end change nothing, and answer no waiting submit"""
     script = await stage.session()
     job_id = await stage.job(script)
     await script.log(job_id, "before")
     await script.succeed(job_id, {"a": 1})
+    submitting, submit = await stage.submit(script)
     await script.log(job_id, "after")
     await script.fail(job_id, "LEASE_EXPIRED")
-    await stage.round_trip(script)
+    next_job = await script.accept(submit)
+    same("the job id that submit returns", await submitting.value(), next_job)
     same("the log messages", await stage.logs(job_id), ["before"])
     same("the result", await stage.result(job_id), {"a": 1})
