@@ -119,6 +119,8 @@ async def test_a_job_that_a_dropped_link_has_lost_raises(open):
         ("job is no longer in-flight", arcp.InvalidRequest),
         ("permission denied: not authorized to cancel this job", arcp.PermissionDenied),
         ("no such in-flight job", arcp.JobNotFound),
+        ("not_found", arcp.JobNotFound),
+        ("already_terminal", arcp.InvalidRequest),
     ],
 )
 async def test_a_refused_cancel_raises_by_its_reason(open, reason, error):
@@ -136,12 +138,20 @@ async def test_a_release_returns_though_it_has_no_reply(open):
     assert [frame["type"] for frame in peer.frames[1:]] == ["artifact.release", "ping"]
 
 
-async def test_a_challenge_fails_the_handshake_at_once(stack):
+@pytest.mark.parametrize(
+    ("type", "payload", "cause"),
+    [
+        ("session.challenge", {"challenge": "?"}, "challenge"),
+        ("session.unauthenticated", {"code": "UNAUTHENTICATED", "message": "wrong"}, "wrong"),
+        ("session.unauthenticated", {"reason": "stale"}, "stale"),
+    ],
+)
+async def test_a_handshake_that_cannot_succeed_fails_at_once(stack, type, payload, cause):
     script = await stack.enter_async_context(Script(Rust()))
     connecting = script.dial()
     peer = await script.greeted()
-    await peer.send(script.voice.frame("session.challenge", {"challenge": "?"}, peer.hello))
-    with pytest.raises(arcp.Unauthenticated, match="challenge"):
+    await peer.send(script.voice.frame(type, payload, peer.hello))
+    with pytest.raises(arcp.Unauthenticated, match=cause):
         await soon(connecting)
 
 
@@ -168,6 +178,7 @@ async def test_typescript_names_the_refused_request_in_the_payload(open):
     script, voice, session, peer = await open(TypeScript)
     fetching, fetch = await script.ask(peer, session.fetch_artifact(URI))
     submitting, invoke = await script.ask(peer, session.submit("nobody"))
+    assert invoke["payload"] == {"tool": "nobody", "arguments": {}}  # it refuses null
     await peer.send(voice.nack(invoke, "UNIMPLEMENTED"), voice.nack(fetch, "NOT_FOUND"))
     with pytest.raises(arcp.AgentNotAvailable):
         await soon(submitting)

@@ -32,9 +32,9 @@ def of_client(offered: Mapping[str, Any]) -> list[str]:
     return [*_named(offered), *_SINCE_1_1, features.PROGRESS]
 
 
-def of_runtime(agreed: Mapping[str, Any], version: str | None) -> list[str]:
+def of_runtime(agreed: Mapping[str, Any], *, original: bool) -> list[str]:
     always = (features.HEARTBEAT, features.PROGRESS, features.RESULT_CHUNK, WHOLE_ARTIFACTS)
-    return [*_named(agreed), *always, *((*_SINCE_1_1, features.ACK) if version != "1.0" else ())]
+    return [*_named(agreed), *always, *(() if original else (*_SINCE_1_1, features.ACK))]
 
 
 def agreed(offered: Mapping[str, Any], negotiated: list[str]) -> dict[str, Any]:

@@ -15,8 +15,12 @@ from arcp.wire.rfc1.envelope import Extensions, Form, Received
 _HEARTBEAT = 30  # seconds: the dialect names no interval, but every runtime answers a ping
 _REFUSALS = ("nack", "session.rejected", "session.unauthenticated", "cancel.refused")
 _FAILURES = ("job.failed", "tool.error", "job.cancelled")
-# The Rust runtime gives a refused cancel no code, only one of these reasons.
-_CANCEL_CODES = {"permission denied": "PERMISSION_DENIED", "no such": "JOB_NOT_FOUND"}
+# A refused cancel has no code, only a reason that starts so.
+_CANCEL_CODES = {
+    "permission denied": "PERMISSION_DENIED",
+    "no such": "JOB_NOT_FOUND",
+    "not_found": "JOB_NOT_FOUND",
+}
 _NO_REPLY = (m.Ack, m.Pong, m.Close, m.Unsubscribe)
 _ASIDE = "_aside"
 
@@ -28,6 +32,7 @@ class ClientSide:
         self.session_id: str | None = None
         self._send_aside = send_aside
         self._extended = False  # the runtime is ours
+        self._original = False  # it says version 1.0, and has nothing that Rust added
         # Of this link:
         self._asked: dict[str, m.Message] = {}
         self._repeats: dict[str, m.Accepted] = {}  # by the id of the subscription that they await
@@ -75,6 +80,8 @@ class ClientSide:
                 raise InvalidRequest("this runtime does not support max_runtime; use expires_in")
             if envelope.too_deep(bytes(message.input)):
                 raise InvalidRequest(f"the input is nested over {envelope.MAX_DEPTH} levels deep")
+            if self._original and bytes(message.input) == b"null":  # it takes only an object
+                return msgspec.structs.replace(message, input=msgspec.Raw(b"{}"))
         elif isinstance(message, m.Unsubscribe):
             self._running.discard(message.job_id or "")
         return message
@@ -133,7 +140,9 @@ class ClientSide:
             return refusal
         if named and request is not None and (reply := replies.read(frame, request, named)):
             del self._asked[named]
-            return reply if self._extended else self._follow_up(frame, request, reply, named)
+            if self._extended or self._original:
+                return reply
+            return self._follow_up(frame, request, reply, named)
         if frame.type in reports.EVENTS:
             return None if frame.job_id in self._ends_only else reports.read_event(frame)
         if frame.type in reports.ENDS:
@@ -150,13 +159,13 @@ class ClientSide:
             return None
         accepted = frame.read(shapes.SessionAccepted)
         del self._asked[hellos[0]]
-        self._extended = frame.extended
+        self._extended, self._original = frame.extended, frame.arcp == "1.0"
         runtime = accepted.runtime and m.Software(accepted.runtime.kind, accepted.runtime.version)
         if self._extended:
             return m.Welcome(runtime, accepted.session_id, accepted.resume_token)
         agreed = accepted.capabilities or {}
         agents = msgspec.convert(agreed.get("agents") or [], list)
-        features = capabilities.of_runtime(agreed, frame.arcp)
+        features = capabilities.of_runtime(agreed, original=self._original)
         # No resume token: Rust's resume does not bring back a running job, whose wait would hang.
         return m.Welcome(
             runtime,
@@ -205,6 +214,9 @@ def _refusal(frame: Received, request: m.Message | None, request_id: str | None)
         reason = frame.read(shapes.Reason).reason or "the cancel was refused"
         codes = (code for start, code in _CANCEL_CODES.items() if reason.startswith(start))
         return m.Failure(next(codes, InvalidRequest.code), reason, request_id=request_id)
+    if frame.type == "session.unauthenticated":  # Rust's has a message, TypeScript's a reason
+        said = text_field(frame.payload, "message") or text_field(frame.payload, "reason")
+        return m.Failure("UNAUTHENTICATED", said or "", request_id=request_id)
     error = frame.read(shapes.Error)
     failure = vocabulary.read_error(error, request_id)
     if error.code == "NOT_FOUND" and isinstance(request, m.FetchArtifact | m.ReleaseArtifact):
