@@ -19,7 +19,9 @@ export function setAttribute(element, name, value) {
 }
 
 function present(children) {
-  return children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+  return children
+    .flat(Infinity)
+    .filter((child) => child != null && child !== false && child !== "");
 }
 
 const shown = new WeakMap();

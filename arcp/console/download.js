@@ -39,12 +39,17 @@ export async function downloadResult(client, id, { end, stream }) {
         else if (payload.kind === "result_chunk") parts.push(new Blob([chunkBytes(payload.body)]));
       };
     });
-    await session.request("job.subscribe", { job_id: id, history: true, after: stream.after });
+    await session.request("job.subscribe", {
+      job_id: id,
+      history: true,
+      after: stream?.after ?? 0,
+    });
     const failure = await Promise.race([ended, session.closed]);
     if (failure) throw failure;
   });
   const blob = new Blob(parts);
-  if (blob.size !== end.result_size) throw new Error(`got ${blob.size} of ${end.result_size} bytes`);
+  if (blob.size !== end.result_size)
+    throw new Error(`got ${blob.size} of ${end.result_size} bytes`);
   save(blob, id, end.content_type);
 }
 

@@ -43,12 +43,12 @@ export class Family {
 
   async refresh(job) {
     const line = [job];
-    for (let parent; line[0].parent_job_id && (parent = await this.#find(line[0].parent_job_id)); ) {
+    for (let parent; line[0].parent_job_id && (parent = await this.#find(line[0].parent_job_id));) {
       line.unshift(parent);
     }
     const known = new Map(line.map((one) => [one.job_id, one]));
     let hidden = 0;
-    for (let level = line; level.length; ) {
+    for (let level = line; level.length;) {
       const ids = level.flatMap((one) => one.children ?? []).filter((id) => !known.has(id));
       const wanted = ids.slice(0, Math.max(0, this.#limit - known.size));
       hidden += ids.length - wanted.length;
@@ -57,7 +57,9 @@ export class Family {
     }
     const walk = (one, depth) => [
       { job: one, depth },
-      ...(one.children ?? []).flatMap((id) => (known.has(id) ? walk(known.get(id), depth + 1) : [])),
+      ...(one.children ?? []).flatMap((id) =>
+        known.has(id) ? walk(known.get(id), depth + 1) : [],
+      ),
     ];
     this.#paint(walk(line[0], 0), job, hidden);
     this.settled = [...known.values()].every((one) => one.finished_at);
@@ -68,12 +70,14 @@ export class Family {
     this.#more.hidden = !hidden;
     update(this.#more, `Show more (${format.number(hidden)})`);
     const ids = members.map(({ job }) => job.job_id);
-    reconcile(this.#rows, ids, (id) => h("a.member", route.to("jobs", id))).forEach((element, index) => {
-      const { job, depth } = members[index];
-      element.style.setProperty("--depth", depth);
-      setAttribute(element, "aria-current", job.job_id === current.job_id && "true");
-      const time = h("span.muted", {}, format.elapsed(job, this.#client.now()));
-      patch(element, statusMark(job.status), agentName(job.agent), time);
-    });
+    reconcile(this.#rows, ids, (id) => h("a.member", route.to("jobs", id))).forEach(
+      (element, index) => {
+        const { job, depth } = members[index];
+        element.style.setProperty("--depth", depth);
+        setAttribute(element, "aria-current", job.job_id === current.job_id && "true");
+        const time = h("span.muted", {}, format.elapsed(job, this.#client.now()));
+        patch(element, statusMark(job.status), agentName(job.agent), time);
+      },
+    );
   }
 }

@@ -1,4 +1,4 @@
-// One job's log, followed from its start, and across reconnections by position.
+// One job's log, followed across reconnections by position.
 
 import { backOff } from "./timing.js";
 
@@ -19,39 +19,41 @@ export class Feed {
   dropped = 0; // the oldest events, no longer kept
   progress;
   questions = new Map();
-  artifacts = [];
+  artifacts = new Map();
   /** Of a streamed result: where it starts in the log, and its first text, if it is text. */
   stream;
   end;
   failure;
 
-  #position = 0;
   #size = 0;
   #decoder = new TextDecoder("utf-8", { fatal: true });
 
-  /** `onChange` gets each event's kind. */
-  constructor(onChange) {
+  /** `onChange` gets each event's kind. A feed that starts `after` a position is `partial`. */
+  constructor(onChange, after = 0) {
     this.onChange = onChange;
+    this.position = after;
+    this.partial = after > 0;
   }
 
   async follow(client, id, signal) {
-    for (let failures = 0; !signal.aborted && !this.end && !this.failure; ) {
-      const before = this.#position;
+    for (let failures = 0; !signal.aborted && !this.end && !this.failure;) {
+      const before = this.position;
+      const chunks = !this.partial && !this.stream?.cut;
       try {
-        await client.borrow({ signal, chunks: !this.stream?.cut }, (one) => this.#read(one, id));
+        await client.borrow({ signal, chunks }, (one) => this.#read(one, id));
       } catch (failure) {
         if (!failure.retryable) this.failure = failure;
       }
       this.onChange();
-      if (this.#position > before) failures = 0;
+      if (this.position > before) failures = 0;
       else await backOff(failures++, signal);
     }
   }
 
   async #read(session, id) {
     session.onJobFrame = ({ type, pos, payload }, size) => {
-      if (pos <= this.#position) return;
-      this.#position = pos;
+      if (pos <= this.position) return;
+      this.position = pos;
       if (type !== "job.event") this.end = payload;
       else if (payload.kind === "result_chunk") this.#preview(payload.body);
       else this.#keep(payload, size);
@@ -59,13 +61,18 @@ export class Feed {
       if (this.end || (payload.kind === "result_chunk" && this.stream.cut)) session.close();
       this.onChange(payload.kind);
     };
-    const after = this.#position;
-    await session.request("job.subscribe", { job_id: id, history: true, after, reattach: after > 0 });
+    const after = this.position;
+    await session.request("job.subscribe", {
+      job_id: id,
+      history: true,
+      after,
+      reattach: after > 0,
+    });
     throw await session.closed;
   }
 
   #preview(chunk) {
-    const stream = (this.stream ??= { after: this.#position - 1, text: "", cut: false });
+    const stream = (this.stream ??= { after: this.position - 1, text: "", cut: false });
     try {
       const text = this.#decoder.decode(chunkBytes(chunk), { stream: chunk.more });
       if (text.includes("\0")) throw new TypeError("not text");
@@ -79,10 +86,10 @@ export class Feed {
   #keep(event, size) {
     const { kind, body } = event;
     if (kind === "progress") this.progress = body;
-    else if (kind === "artifact_ref") this.artifacts.push(body);
+    else if (kind === "artifact_ref") this.artifacts.set(body.uri, body);
     else if (kind === "status" && body.request_id) this.questions.set(body.request_id, body);
     event.size = size;
-    event.number = this.dropped + this.events.length + 1;
+    event.position = this.position;
     this.events.push(event);
     this.#size += size;
     if (this.events.length > MAX_EVENTS || this.#size > MAX_TEXT) {

@@ -29,7 +29,12 @@ export function duration(ms) {
 
 export function ago(time, now) {
   const seconds = (now - Date.parse(time)) / 1000;
-  const units = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+    ["s", 1],
+  ];
   const [name, size] = units.find(([, size]) => seconds >= size) ?? [];
   return seconds < 2 ? "just now" : `${Math.floor(seconds / size)} ${name} ago`;
 }
@@ -40,7 +45,10 @@ const timeOfDay = new Intl.DateTimeFormat("en-GB", {
   second: "2-digit",
   fractionalSecondDigits: 3,
 });
-const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const dateAndTime = new Intl.DateTimeFormat(undefined, {
+  dateStyle: "medium",
+  timeStyle: "medium",
+});
 
 export const clock = (time) => timeOfDay.format(new Date(time));
 export const moment = (time) => dateAndTime.format(new Date(time));
@@ -48,7 +56,9 @@ export const moment = (time) => dateAndTime.format(new Date(time));
 /** How long a job has taken since it started. */
 export function elapsed(job, now) {
   if (!job.started_at) return "";
-  return duration((job.finished_at ? Date.parse(job.finished_at) : now) - Date.parse(job.started_at));
+  return duration(
+    (job.finished_at ? Date.parse(job.finished_at) : now) - Date.parse(job.started_at),
+  );
 }
 
 /** An id's random end: its start is the same for jobs of the same hour. */

@@ -4,11 +4,20 @@ import { h, patch, update } from "./dom.js";
 import { Family } from "./family.js";
 import { Feed } from "./feed.js";
 import * as format from "./format.js";
+import { followLog } from "./history.js";
 import * as panels from "./panels.js";
 import { questionsPanel } from "./questions.js";
 import { Timeline } from "./timeline.js";
 import { eachFrame, poll } from "./timing.js";
-import { action, agentName, facts, labelled, problemLine, reportPolled, statusPill } from "./widgets.js";
+import {
+  action,
+  agentName,
+  facts,
+  labelled,
+  problemLine,
+  reportPolled,
+  statusPill,
+} from "./widgets.js";
 
 function cancelDialog(client, id, onCancelled) {
   const [reason, problem] = [h("input", { placeholder: "Optional" }), problemLine()];
@@ -45,19 +54,21 @@ function details(job, now) {
 
 export function jobView(client, id, signal) {
   let job;
+  let feed = new Feed();
   const repaint = eachFrame(paint);
-  const feed = new Feed((kind) => {
+  const logChanged = (latest, kind) => {
+    feed = latest;
     const asked = kind === "status" && feed.events.at(-1).body.request_id;
     if (asked || feed.end) hurry();
     repaint();
-  });
-  const timeline = new Timeline(feed);
+  };
+  const timeline = new Timeline();
   const family = new Family(client, () => hurry());
   const dialog = cancelDialog(client, id, () => hurry());
-  const notices = [questionsPanel(client, id, feed, () => hurry()), panels.errorPanel()];
-  const result = panels.resultPanel(client, id, feed);
-  const gauges = [panels.progressPanel(feed), panels.budgetPanel()];
-  const extras = [panels.artifactsPanel(client, feed), panels.leasePanel(client)];
+  const notices = [questionsPanel(client, id, () => hurry()), panels.errorPanel()];
+  const result = panels.resultPanel(client, id);
+  const gauges = [panels.progressPanel(), panels.budgetPanel()];
+  const extras = [panels.artifactsPanel(client), panels.leasePanel(client)];
   const elements = (list) => list.map((one) => one.element);
 
   const [heading, about, problem] = [h("div.heading"), h("dl.facts"), problemLine()];
@@ -71,7 +82,7 @@ export function jobView(client, id, signal) {
       "div.job-grid",
       {},
       h("div.stack", {}, result.element, timeline.element),
-      h("div.stack", {}, elements(gauges), family.element, elements(extras)),
+      h("div.stack.job-side", {}, elements(gauges), family.element, elements(extras)),
     ),
     dialog,
   ];
@@ -84,7 +95,8 @@ export function jobView(client, id, signal) {
     patch(about, details(job, client.now()));
     cancel.hidden = Boolean(job.finished_at);
     if (feed.failure) update(problem, feed.failure.message);
-    for (const panel of [...notices, result, ...gauges, ...extras, timeline]) panel.paint(job);
+    for (const panel of [...notices, result, ...gauges, ...extras, timeline])
+      panel.paint(job, feed);
   }
 
   async function refresh() {
@@ -92,7 +104,7 @@ export function jobView(client, id, signal) {
     try {
       const first = !job;
       if (!job?.finished_at) job = await client.job(id);
-      if (first) feed.follow(client, id, signal);
+      if (first) followLog(client, job, signal, logChanged);
       reportPolled(problem, feed.failure);
       repaint();
       await family.refresh(job);

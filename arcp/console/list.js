@@ -77,7 +77,12 @@ export function listView(client, signal) {
   const chips = new Map(
     Array.from(GROUPS, ([key, { label }]) => [
       key,
-      h("button.chip", { onclick: () => setFilter("status", key) }, label, key === "input" && waiting),
+      h(
+        "button.chip",
+        { onclick: () => setFilter("status", key) },
+        label,
+        key === "input" && waiting,
+      ),
     ]),
   );
   const select = (name, label) =>
@@ -91,7 +96,11 @@ export function listView(client, signal) {
   const scroller = h("div.scroller", {}, problem, rows, empty);
   const range = h("span.muted");
   const newer = h("button", { onclick: () => turnTo(cursors.slice(0, -1)) }, "Newer");
-  const older = h("button", { onclick: () => page && turnTo([...cursors, page.next_cursor]) }, "Older");
+  const older = h(
+    "button",
+    { onclick: () => page && turnTo([...cursors, page.next_cursor]) },
+    "Older",
+  );
 
   function turnTo(path) {
     [cursors, page] = [path, null];
@@ -104,7 +113,10 @@ export function listView(client, signal) {
     const chosen = filters.get("agent") ?? "";
     const names = [...new Set(["", ...client.agents.map(({ name }) => name), chosen])];
     update(agent, names, () => options(names.map((name) => [name, name || "All agents"])));
-    for (const [control, value] of [[agent, chosen], [period, filters.get("since") ?? ""]]) {
+    for (const [control, value] of [
+      [agent, chosen],
+      [period, filters.get("since") ?? ""],
+    ]) {
       if (control.value !== value) control.value = value;
     }
   }
@@ -114,9 +126,14 @@ export function listView(client, signal) {
     paintFilters(filters);
     if (!page) return;
     const { jobs } = page;
-    const elements = reconcile(rows, jobs.map((job) => job.job_id), () => h("a.row"));
+    const elements = reconcile(
+      rows,
+      jobs.map((job) => job.job_id),
+      () => h("a.row"),
+    );
     const open = elements.find((element) => view === "jobs" && element.dataset.key === name);
-    const stop = elements.find((element) => element === document.activeElement) ?? open ?? elements[0];
+    const stop =
+      elements.find((element) => element === document.activeElement) ?? open ?? elements[0];
     elements.forEach((element, index) => {
       element.href = route.link("jobs", element.dataset.key);
       element.tabIndex = element === stop ? 0 : -1; // one stop for Tab; the arrows do the rest
@@ -124,8 +141,14 @@ export function listView(client, signal) {
       patch(element, row(jobs[index], client.now()));
     });
     const first = cursors.length * PAGE;
-    update(empty, !jobs.length && (String(filters) ? "No jobs match these filters." : "No jobs yet."));
-    update(range, jobs.length > 0 && `${format.number(first + 1)}–${format.number(first + jobs.length)}`);
+    update(
+      empty,
+      !jobs.length && (String(filters) ? "No jobs match these filters." : "No jobs yet."),
+    );
+    update(
+      range,
+      jobs.length > 0 && `${format.number(first + 1)}–${format.number(first + jobs.length)}`,
+    );
     newer.disabled = !cursors.length;
     older.disabled = !page.next_cursor;
   }
@@ -139,7 +162,9 @@ export function listView(client, signal) {
       ]);
       if (asked !== cursors) return;
       page = found;
-      const total = parked.jobs.length ? `${parked.jobs.length}${parked.next_cursor ? "+" : ""}` : "";
+      const total = parked.jobs.length
+        ? `${parked.jobs.length}${parked.next_cursor ? "+" : ""}`
+        : "";
       update(waiting, total);
       document.title = `${total && `(${total}) `}ARCP console`;
       reportPolled(problem, null);

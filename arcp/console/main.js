@@ -42,13 +42,16 @@ async function visit(token) {
     }
     if (showLink) return showLink(failure);
     const advice = "Behind a proxy, check that it passes WebSockets and the Host header on.";
-    splash(h("p.problem", { role: "alert" }, failure.message), h("p.muted", {}, `Trying again. ${advice}`));
+    splash(
+      h("p.problem", { role: "alert" }, failure.message),
+      h("p.muted", {}, `Trying again. ${advice}`),
+    );
   });
   life.abort();
   return refusal;
 }
 
-for (let token = sessionStorage.getItem(TOKEN); ; ) {
+for (let token = sessionStorage.getItem(TOKEN); ;) {
   const refusal = await visit(token);
   sessionStorage.removeItem(TOKEN);
   token = await askForToken(token || refusal.code !== "UNAUTHENTICATED" ? refusal?.message : "");

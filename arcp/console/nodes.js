@@ -26,7 +26,13 @@ function tile(node, now) {
     h("div.split", {}, h("span.muted", {}, "Running"), h("strong", {}, load)),
     gauge("meter", "Running", node.running / node.max_running),
     h("dl.facts", {}, facts(details)),
-    h("div.tags", {}, node.agents.length ? node.agents.map((agent) => h("code", {}, agent)) : "A gateway: no agents"),
+    h(
+      "div.tags",
+      {},
+      node.agents.length
+        ? node.agents.map((agent) => h("code", {}, agent))
+        : "A gateway: no agents",
+    ),
   ];
 }
 
@@ -38,7 +44,10 @@ export function nodesView(client, signal) {
     try {
       const nodes = await client.nodes();
       const running = nodes.reduce((sum, node) => sum + node.running, 0);
-      update(lead, `${format.count(nodes.length, "node")}, running ${format.count(running, "job")}`);
+      update(
+        lead,
+        `${format.count(nodes.length, "node")}, running ${format.count(running, "job")}`,
+      );
       const keys = nodes.map((node) => node.id);
       reconcile(tiles, keys, () => h("article.card.tile")).forEach((element, index) =>
         patch(element, tile(nodes[index], client.now())),

@@ -12,21 +12,26 @@ const BUDGET = "cost.budget";
 
 function panel(title, contentOf) {
   const { element, body } = card(title);
-  const paint = (job) => {
-    patch(body, contentOf(job));
+  const paint = (job, feed) => {
+    patch(body, contentOf(job, feed));
     element.hidden = !body.children.length;
   };
   return { element, paint };
 }
 
-export function progressPanel(feed) {
-  return panel("Progress", (job) => {
+export function progressPanel() {
+  return panel("Progress", (job, feed) => {
     if (!feed.progress) return [];
     const { current, total, message } = feed.progress;
     const fraction = total ? format.exact(current) / format.exact(total) : null;
     const percent = fraction === null ? "" : `${Math.floor(fraction * 100)}%`;
     return [
-      h("div.split", {}, h("strong", {}, progressText(feed.progress)), h("span.muted", {}, percent)),
+      h(
+        "div.split",
+        {},
+        h("strong", {}, progressText(feed.progress)),
+        h("span.muted", {}, percent),
+      ),
       (total > 0 || !job.finished_at) && gauge("progressbar", "Progress", fraction, job.status),
       message && h("p.muted", {}, message),
     ];
@@ -58,10 +63,20 @@ export function leasePanel(client) {
     const grants = Object.entries(lease ?? {}).filter(([namespace]) => namespace !== BUDGET);
     const expiry = limits?.expires_at;
     const left = Date.parse(expiry) - client.now();
-    const when = expiry && (finished || left <= 0 ? format.moment(expiry) : `in ${format.duration(left)}`);
+    const when =
+      expiry && (finished || left <= 0 ? format.moment(expiry) : `in ${format.duration(left)}`);
     return [
       grants.map(([namespace, patterns]) =>
-        h("div.grant", {}, h("span", {}, namespace), h("div.tags", {}, patterns.map((one) => h("code", {}, one)))),
+        h(
+          "div.grant",
+          {},
+          h("span", {}, namespace),
+          h(
+            "div.tags",
+            {},
+            patterns.map((one) => h("code", {}, one)),
+          ),
+        ),
       ),
       !grants.length && h("p.muted", {}, "No grants."),
       when && h("div.grant", { title: expiry }, h("span", {}, "Expiry"), h("div", {}, when)),
@@ -69,12 +84,11 @@ export function leasePanel(client) {
   });
 }
 
-export function artifactsPanel(client, feed) {
+export function artifactsPanel(client) {
   const { element, body } = card("Artifacts");
   const [rows, problem] = [h("div.files"), problemLine()];
   body.append(rows, problem);
-  const row = (index) => {
-    const artifact = feed.artifacts[index];
+  const row = (artifact) => {
     const id = artifactId(artifact.uri);
     const onclick = action(problem, () => downloadArtifact(client, artifact));
     return h(
@@ -85,28 +99,39 @@ export function artifactsPanel(client, feed) {
       h("span.muted", {}, format.bytes(artifact.byte_size)),
     );
   };
-  const paint = () => {
-    element.hidden = !feed.artifacts.length;
-    if (rows.children.length < feed.artifacts.length) reconcile(rows, [...feed.artifacts.keys()], row);
+  const paint = (_job, { artifacts }) => {
+    element.hidden = !artifacts.size;
+    if (rows.children.length !== artifacts.size) {
+      reconcile(rows, [...artifacts.keys()], (uri) => row(artifacts.get(uri)));
+    }
   };
   return { element, paint };
 }
 
-export function resultPanel(client, id, feed) {
+export function resultPanel(client, id) {
+  let feed;
   const { element, body, tools } = card("Result");
-  const [text, note, size, problem] = [h("pre", { tabindex: 0 }), h("p.muted"), h("span.muted"), problemLine()];
+  const [text, note, size, problem] = [
+    h("pre", { tabindex: 0 }),
+    h("p.muted"),
+    h("span.muted"),
+    problemLine(),
+  ];
   const onclick = action(problem, () => downloadResult(client, id, feed));
   const download = h("button", { onclick }, icon("download"), "Download");
   tools.append(size, download);
   body.append(text, note, problem);
-  const paint = () => {
+  const paint = (_job, latest) => {
+    feed = latest;
     const { end, stream } = feed;
     const succeeded = end?.final_status === "success";
     element.hidden = !stream && !succeeded;
     download.hidden = !succeeded;
     if (element.hidden) return;
     update(text, [stream?.text.length, stream?.cut], () => {
-      const whole = stream?.text ?? (typeof end.result === "string" ? end.result : pretty(end.result ?? null));
+      if (!stream && end.result_id) return ""; // its start has not been read yet
+      const whole =
+        stream?.text ?? (typeof end.result === "string" ? end.result : pretty(end.result ?? null));
       const cut = stream?.cut || whole.length > MAX_PREVIEW;
       update(note, cut && (whole ? "Only the start is shown." : "Binary data is not shown."));
       return whole.slice(0, MAX_PREVIEW);

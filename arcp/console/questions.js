@@ -23,17 +23,17 @@ function questionForm({ message, schema }, send) {
   );
 }
 
-export function questionsPanel(client, id, feed, onAnswered) {
+export function questionsPanel(client, id, onAnswered) {
   const element = h("div.stack");
-  const create = (questionId) =>
+  const create = (feed, questionId) =>
     questionForm(feed.questions.get(questionId), async (value) => {
       await client.answer(id, questionId, value);
       onAnswered();
     });
-  const paint = (job) => {
+  const paint = (job, feed) => {
     const open = (job.questions ?? []).filter((questionId) => feed.questions.has(questionId));
     element.hidden = !open.length;
-    reconcile(element, open, create);
+    reconcile(element, open, (questionId) => create(feed, questionId));
   };
   return { element, paint };
 }

@@ -1,9 +1,21 @@
 // All that a link can name is in the URL's fragment: #/jobs/ID?status=failed, #/new/AGENT, #/nodes.
 
+function decode(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
 export function current() {
   const [path, query] = location.hash.slice(1).split("?");
   const [, view, name] = path.split("/");
-  return { view: view || "jobs", name: name || null, filters: new URLSearchParams(query) };
+  return {
+    view: view || "jobs",
+    name: name ? decode(name) : null,
+    filters: new URLSearchParams(query),
+  };
 }
 
 /** A link that keeps the list's filters, but for `changes`. */

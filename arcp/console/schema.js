@@ -34,7 +34,12 @@ function choice(values, schema, required) {
 function numeric(schema, required) {
   const step = schema.type === "integer" ? 1 : "any";
   const limits = { min: schema.minimum, max: schema.maximum, step };
-  const element = h("input", { type: "number", required, placeholder: placeholderOf(schema), ...limits });
+  const element = h("input", {
+    type: "number",
+    required,
+    placeholder: placeholderOf(schema),
+    ...limits,
+  });
   const read = () => {
     if (!element.value) return undefined;
     return /^-?[1-9]\d*$/.test(element.value) ? parse(element.value) : Number(element.value);
@@ -62,7 +67,12 @@ function lines(required) {
 }
 
 function json(schema, required, name) {
-  const element = textArea({ class: "code", rows: 3, required, placeholder: placeholderOf(schema) ?? "JSON" });
+  const element = textArea({
+    class: "code",
+    rows: 3,
+    required,
+    placeholder: placeholderOf(schema) ?? "JSON",
+  });
   const read = () => {
     try {
       return element.value.trim() ? parse(element.value) : undefined;
@@ -79,7 +89,11 @@ function group(schema, root, depth) {
     field(inner, root, name, schema.required?.includes(name) ?? false, depth + 1),
   ]);
   return {
-    element: h("div.stack", {}, fields.map(([, one]) => one.element)),
+    element: h(
+      "div.stack",
+      {},
+      fields.map(([, one]) => one.element),
+    ),
     read: () => Object.fromEntries(fields.map(([name, one]) => [name, one.read()])),
   };
 }

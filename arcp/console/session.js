@@ -12,6 +12,7 @@ const FEATURES = [
   ),
 ];
 const PATIENCE = 15000; // ms of silence after which a link counts as dead
+const REQUEST_TIMEOUT = 30000;
 const ACK_EVERY = 2000;
 
 export class Failure extends Error {
@@ -77,10 +78,16 @@ export class Session {
 
   /** Resolves with the reply's payload, or rejects with a `Failure`. */
   request(type, payload, jobId) {
-    return new Promise((resolve, reject) => {
-      if (this.#failure) return reject(this.#failure);
-      this.#pending.set(this.#send(type, payload, jobId), { resolve, reject });
-    });
+    if (this.#failure) return Promise.reject(this.#failure);
+    const id = this.#send(type, payload, jobId);
+    const late = {
+      code: "REQUEST_TIMEOUT",
+      message: "the runtime did not answer in time",
+      retryable: true,
+    };
+    const timer = setTimeout(() => this.#settle(id, "session.error", late), REQUEST_TIMEOUT);
+    const reply = new Promise((resolve, reject) => this.#pending.set(id, { resolve, reject }));
+    return reply.finally(() => clearTimeout(timer));
   }
 
   close() {
@@ -113,9 +120,9 @@ export class Session {
   #settle(id, type, payload) {
     const waiter = this.#pending.get(id);
     const failure = type === "session.error" && new Failure(payload);
-    if (failure && (!waiter || id === "hello")) return this.#end(failure);
+    if (failure && (!id || id === "hello")) return this.#end(failure);
     this.#pending.delete(id);
-    if (failure) waiter.reject(failure);
+    if (failure) waiter?.reject(failure);
     else waiter?.resolve(payload);
   }
 

@@ -24,7 +24,12 @@ function switchTheme() {
 
 function finder() {
   const label = "Open a job by its id";
-  const input = h("input", { type: "search", required: true, placeholder: label, "aria-label": label });
+  const input = h("input", {
+    type: "search",
+    required: true,
+    placeholder: label,
+    "aria-label": label,
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     route.go("jobs", input.value.trim());
@@ -78,7 +83,7 @@ export function shell(client, signal, signOut) {
     const focused = main.contains(document.activeElement);
     main.replaceChildren(viewFor(client, place, life.signal));
     main.scrollTop = 0;
-    (main.querySelector("[autofocus]") ?? (focused ? main : null))?.focus();
+    (main.querySelector("[data-focus]") ?? (focused ? main : null))?.focus();
   }
   addEventListener("hashchange", navigate, { signal });
   signal.addEventListener("abort", () => life.abort());

@@ -8,7 +8,8 @@ import { action, labelled, options, problemLine } from "./widgets.js";
 
 function readLease(grants, budget) {
   const lease = new Map();
-  const add = (namespace, pattern) => lease.set(namespace, [...(lease.get(namespace) ?? []), pattern]);
+  const add = (namespace, pattern) =>
+    lease.set(namespace, [...(lease.get(namespace) ?? []), pattern]);
   for (const line of grants.split("\n").filter((one) => one.trim())) {
     const [, namespace, pattern] = /^\s*([^=\s]+)\s*=\s*(\S.*?)\s*$/.exec(line) ?? [];
     if (!namespace) throw new Error(`a grant looks like fs.read=/data/**, not ${line}`);
@@ -19,7 +20,11 @@ function readLease(grants, budget) {
 }
 
 function limitFields() {
-  const grants = h("textarea.code", { rows: 2, placeholder: "fs.read=/data/**", spellcheck: "false" });
+  const grants = h("textarea.code", {
+    rows: 2,
+    placeholder: "fs.read=/data/**",
+    spellcheck: "false",
+  });
   const budget = h("input", { placeholder: "USD:5" });
   const [expiry, runtime] = [0, 1].map(() =>
     h("input", { type: "number", min: 0, step: "any", placeholder: "seconds" }),
@@ -31,7 +36,13 @@ function limitFields() {
       {},
       h("legend", {}, "Authority and limits"),
       labelled("Grants", grants, "A namespace and a pattern on each line."),
-      h("div.columns", {}, labelled("Budget", budget), labelled("Lease expires in", expiry), labelled("Longest run", runtime)),
+      h(
+        "div.columns",
+        {},
+        labelled("Budget", budget),
+        labelled("Lease expires in", expiry),
+        labelled("Longest run", runtime),
+      ),
     ),
     read: () => ({
       lease_request: readLease(grants.value, budget.value),
@@ -51,12 +62,17 @@ export function submitView(client, wanted) {
       ),
     ),
   );
-  if (!offers.size) return h("div.page", {}, title, h("p.muted", {}, "This runtime offers you no agents."));
+  if (!offers.size)
+    return h("div.page", {}, title, h("p.muted", {}, "This runtime offers you no agents."));
 
   let input, attempt;
   const [about, fields, toggle, problem] = [h("p.muted.about"), h("div"), h("span"), problemLine()];
   const limits = limitFields();
-  const agent = h("select", { autofocus: true, onchange: choose }, options([...offers.keys()].map((id) => [id, id])));
+  const agent = h(
+    "select",
+    { "data-focus": true, onchange: choose },
+    options([...offers.keys()].map((id) => [id, id])),
+  );
 
   function choose() {
     const { description, input_schema: schema } = offers.get(agent.value);

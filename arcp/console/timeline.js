@@ -21,13 +21,18 @@ const KINDS = [
   ["artifact", "Artifacts"],
 ];
 
-const words = (...parts) => parts.filter((part) => part != null && part !== "").map(plain).join(" ");
+const words = (...parts) =>
+  parts
+    .filter((part) => part != null && part !== "")
+    .map(plain)
+    .join(" ");
+const phrases = (...parts) => parts.filter(Boolean).join(" · ");
 const TEXTS = new Map(
   Object.entries({
     log: (body) => body.message,
     thought: (body) => body.text,
-    status: (body) => (body.request_id ? body.message : words(body.phase, body.message)),
-    progress: (body) => words(progressText(body), body.message),
+    status: (body) => (body.request_id ? body.message : phrases(body.phase, body.message)),
+    progress: (body) => phrases(progressText(body), body.message),
     metric: (body) => words(body.name, body.value, body.unit, body.dimensions),
     tool_call: (body) => words(body.tool, body.args),
     tool_result: (body) => (body.error ? words(body.error.code, body.error.message) : body.result),
@@ -46,7 +51,9 @@ export function progressText({ current, total, units }) {
 }
 
 function textOf(event) {
-  return (event.text ??= plain(TEXTS.has(event.kind) ? TEXTS.get(event.kind)(event.body) : event.body));
+  return (event.text ??= plain(
+    TEXTS.has(event.kind) ? TEXTS.get(event.kind)(event.body) : event.body,
+  ));
 }
 
 function labelOf({ kind, body }) {
@@ -58,17 +65,23 @@ function toneOf({ kind, body }) {
   if (kind === "tool_result" && body.error) return "error";
   if (kind === "status" && body.request_id) return "question";
   if (kind !== "log") return kind;
-  return ["error", "critical"].includes(body.level) ? "error" : body.level === "warn" ? "warn" : kind;
+  return ["error", "critical"].includes(body.level)
+    ? "error"
+    : body.level === "warn"
+      ? "warn"
+      : kind;
 }
 
 function isOfKind(event, kind) {
-  return kind === "problem" ? ["warn", "error"].includes(toneOf(event)) : event.kind.startsWith(kind);
+  return kind === "problem"
+    ? ["warn", "error"].includes(toneOf(event))
+    : event.kind.startsWith(kind);
 }
 
 function line(event) {
   return h(
     "div.event",
-    { role: "option", id: `event-${event.number}`, "data-tone": toneOf(event) },
+    { role: "option", id: `event-${event.position}`, "data-tone": toneOf(event) },
     h("time", { datetime: event.ts }, format.clock(event.ts)),
     h("span.kind", {}, labelOf(event)),
     h("span.text", {}, textOf(event).slice(0, LINE)),
@@ -78,7 +91,7 @@ function line(event) {
 export class Timeline {
   #feed;
   #matches = [];
-  #seen = 0; // the number of the last event that the filters have looked at
+  #seen = 0; // how many of the feed's events the filters have looked at
   #selected;
   #following = true;
   #placedAt = 0; // the scroll position that following set
@@ -94,29 +107,38 @@ export class Timeline {
 
   element = this.#card.element;
 
-  constructor(feed) {
-    this.#feed = feed;
+  constructor() {
     this.element.classList.add("timeline");
     this.#card.tools.append(this.#count, this.#search, this.#kind);
     this.#card.body.append(this.#view, this.#detail);
     this.#card.tools.addEventListener("input", () => {
       [this.#matches, this.#seen, this.#following] = [[], 0, true];
-      this.paint();
+      this.#paint();
     });
     this.#view.addEventListener("scroll", () => this.#scrolled());
     this.#view.addEventListener("keydown", (event) => this.#pressed(event));
     this.#view.addEventListener("click", ({ target }) => {
-      const number = Number(target.closest(".event")?.dataset.key);
-      const event = this.#matches.find((one) => one.number === number);
+      const position = Number(target.closest(".event")?.dataset.key);
+      const event = this.#matches.find((one) => one.position === position);
       this.#select(event === this.#selected ? undefined : event);
     });
   }
 
-  paint() {
-    const { events, dropped } = this.#feed;
+  paint(_job, feed) {
+    const top = this.#matches[Math.floor(this.#view.scrollTop / ROW)];
+    if (feed !== this.#feed) {
+      [this.#feed, this.#matches, this.#seen] = [feed, [], 0];
+      this.#selected &&= feed.events.find(({ position }) => position === this.#selected.position);
+    }
+    this.#paint(top);
+  }
+
+  /** `top` stays the first line in view, though events come or go above it. */
+  #paint(top) {
+    const { events, dropped, partial } = this.#feed;
     const [wanted, kind] = [this.#search.value.toLowerCase(), this.#kind.value];
-    if (this.#matches[0]?.number <= dropped) {
-      this.#matches = this.#matches.filter((event) => event.number > dropped);
+    if (this.#matches[0]?.position < events[0]?.position) {
+      this.#matches = this.#matches.filter((event) => event.position >= events[0].position);
     }
     for (const event of events.slice(Math.max(0, this.#seen - dropped))) {
       if (isOfKind(event, kind) && (!wanted || textOf(event).toLowerCase().includes(wanted))) {
@@ -126,11 +148,14 @@ export class Timeline {
     this.#seen = dropped + events.length;
     const [shown, all] = [this.#matches.length, format.count(this.#seen, "event")];
     const part = wanted || kind ? format.number(shown) : `last ${format.number(shown)}`;
-    update(this.#count, shown === this.#seen ? all : `${part} of ${all}`);
+    const total = shown === this.#seen ? all : `${part} of ${all}`;
+    update(this.#count, partial ? "Loading earlier events…" : total);
     this.#sheet.style.height = `${shown * ROW}px`;
     if (this.#following) {
       this.#view.scrollTop = shown * ROW;
       this.#placedAt = this.#view.scrollTop;
+    } else if (top && top !== this.#matches[Math.floor(this.#view.scrollTop / ROW)]) {
+      this.#view.scrollTop = ROW * this.#matches.findIndex((one) => one.position >= top.position);
     }
     this.#paintWindow();
   }
@@ -138,9 +163,9 @@ export class Timeline {
   #paintWindow() {
     const first = Math.max(0, Math.floor(this.#view.scrollTop / ROW) - OVERSCAN);
     const visible = this.#matches.slice(first, first + innerHeight / ROW + 2 * OVERSCAN);
-    const events = new Map(visible.map((event) => [event.number, event]));
+    const events = new Map(visible.map((event) => [event.position, event]));
     this.#window.style.top = `${first * ROW}px`;
-    reconcile(this.#window, [...events.keys()], (number) => line(events.get(number))).forEach(
+    reconcile(this.#window, [...events.keys()], (position) => line(events.get(position))).forEach(
       (element, index) => (element.ariaSelected = visible[index] === this.#selected),
     );
   }
@@ -159,7 +184,14 @@ export class Timeline {
     const at = this.#matches.indexOf(this.#selected);
     const from = at < 0 ? last + 1 : at;
     const page = Math.floor(this.#view.clientHeight / ROW);
-    const steps = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page, Home: -from, End: last };
+    const steps = {
+      ArrowUp: -1,
+      ArrowDown: 1,
+      PageUp: -page,
+      PageDown: page,
+      Home: -from,
+      End: last,
+    };
     if (event.key === "Escape") return this.#select(undefined);
     if (!(event.key in steps)) return;
     event.preventDefault();
@@ -173,8 +205,8 @@ export class Timeline {
     this.#selected = event;
     const { scrollTop, scrollHeight, clientHeight } = this.#view;
     this.#following = !event && scrollHeight - scrollTop - clientHeight < ROW;
-    this.#view.setAttribute("aria-activedescendant", event ? `event-${event.number}` : "");
-    update(this.#detail, event?.number, () => {
+    this.#view.setAttribute("aria-activedescendant", event ? `event-${event.position}` : "");
+    update(this.#detail, event?.position, () => {
       if (!event) return "";
       return ["log", "thought"].includes(event.kind) ? textOf(event) : pretty(event.body);
     });

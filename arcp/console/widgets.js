@@ -13,7 +13,7 @@ const ICONS = {
   timed_out: `${RING}M8 4.75V8l2 1.5`,
   download: "M8 2.5v8M4.75 7.5 8 10.75l3.25-3.25M3 13.5h10",
   plus: "M8 3v10M3 8h10",
-  theme: `${RING}M8 1.75v12.5M8 5l4.4-1.4M8 8.5l5.9-2M8 12l6.1-2.3`,
+  theme: "M13.75 9.6A6 6 0 1 1 6.4 2.25a5.2 5.2 0 0 0 7.35 7.35z",
 };
 const STATUSES = {
   pending: "Queued",
@@ -39,7 +39,11 @@ export function icon(name) {
 
 export function statusMark(status) {
   const name = STATUSES[status];
-  return h("span.mark", { "data-status": status, role: "img", "aria-label": name, title: name }, icon(status));
+  return h(
+    "span.mark",
+    { "data-status": status, role: "img", "aria-label": name, title: name },
+    icon(status),
+  );
 }
 
 export function statusPill(status) {
@@ -57,7 +61,11 @@ export function gauge(role, label, fraction, tone) {
   const fill = h("div");
   if (percent !== null) fill.style.width = `${percent}%`;
   const value = percent === null ? null : Math.round(percent);
-  return h("div.gauge", { role, "aria-label": label, "aria-valuenow": value, "data-tone": tone }, fill);
+  return h(
+    "div.gauge",
+    { role, "aria-label": label, "aria-valuenow": value, "data-tone": tone },
+    fill,
+  );
 }
 
 /** A titled box, with `body` to fill and `tools` beside the title. */
@@ -69,7 +77,13 @@ export function card(title) {
 }
 
 export function labelled(label, control, hint) {
-  return h("label.field", {}, h("span.label", {}, label), control, hint && h("span.hint", {}, hint));
+  return h(
+    "label.field",
+    {},
+    h("span.label", {}, label),
+    control,
+    hint && h("span.hint", {}, hint),
+  );
 }
 
 export function options(pairs) {

@@ -31,17 +31,14 @@ class RuntimeSite:
         self._host = host
 
     async def respond(self, request: HttpRequest) -> HttpResponse:
-        if request.path == "/metrics" and not self._is_stranger(request):
-            return await self._metrics(request)
-        return self.get(request)
-
-    def get(self, request: HttpRequest) -> HttpResponse:
         if request.path == "/healthz":
             return HttpResponse(200, b"ok\n")
         if request.path == "/readyz":
             return HttpResponse(200, b"ready\n") if self._host.ready else _NOT_READY
         if self._is_stranger(request):
             return _LOOPBACK_ONLY
+        if request.path == "/metrics":
+            return await self._metrics(request)
         if request.path in _TO_CONSOLE:
             return HttpResponse(302, b"", headers={"Location": _TO_CONSOLE[request.path]})
         if (file := console.files().get(request.path)) is not None:

@@ -18,7 +18,7 @@ def traceparent(job: JobRow) -> str:
     api = sys.modules.get(_API)
     current = api.get_current_span().get_span_context() if api else None
     if current is not None and f"{current.trace_id:032x}" == job.spec.trace_id:
-        return f"00-{job.spec.trace_id}-{current.span_id:016x}-01"
+        return f"00-{job.spec.trace_id}-{current.span_id:016x}-{current.trace_flags.sampled:02x}"
     return f"00-{job.spec.trace_id}-{_span_id(job)}-01"
 
 
@@ -49,7 +49,7 @@ def _job_span(api: Any, job: JobRow) -> Iterator[None]:
     if spec.expires_at is not None:
         attributes["arcp.lease.expires_at"] = spec.expires_at
     parent = api.set_span_in_context(api.NonRecordingSpan(caller))
-    with _span(api, f"job {job.agent}", context=parent, attributes=attributes) as opened:
+    with _span(api, f"job {job.agent}", job, context=parent, attributes=attributes) as opened:
         try:
             yield
         finally:
@@ -64,13 +64,19 @@ def span(name: str) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def _span(api: Any, name: str, **options: Any) -> Iterator[Any]:
+def _span(api: Any, name: str, job: JobRow | None = None, **options: Any) -> Iterator[Any]:
     # Only an exception's type is recorded: its text may quote a credential.
     with api.get_tracer("arcp", __version__).start_as_current_span(
         name, record_exception=False, set_status_on_exception=False, **options
     ) as opened:
+        cause = None
         try:
             yield opened
         except BaseException as error:
-            opened.set_status(api.StatusCode.ERROR, type(error).__name__)
+            cause = type(error).__name__
             raise
+        finally:
+            if job is not None and job.state.error is not None:
+                cause = job.state.error.code  # its agent saw only a cancellation
+            if cause is not None:
+                opened.set_status(api.StatusCode.ERROR, cause)

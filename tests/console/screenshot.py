@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 import arcp
-from tests.console import chromium
+from tests.console.chromium import Chromium, page_url
 
 TOKEN = "screenshot"
 runtime = arcp.Runtime(tokens={TOKEN: "ci"})
@@ -85,7 +85,8 @@ async def triage(spend: float, ctx: arcp.Context) -> dict[str, list[str]]:
 async def staged():
     """Yields the console's URL, and the id of a release that waits for its approval."""
     async with runtime.serve(port=0) as server, runtime.connect("ci") as session:
-        for spend in (0.2, 0.7, 3):
+        await (await session.submit("crawl", 600)).cancel()
+        for spend in (0.1, 0.2, 0.7, 3):
             await session.submit("triage", spend, lease={"model.use": ["*"]}, budget="USD:1")
         await session.submit("crawl", 600)
         await session.submit("triage", 0.4, lease={"model.use": ["*"]}, budget="USD:1")
@@ -98,13 +99,12 @@ async def staged():
         job = await session.submit(
             "release", Release("2.4.0"), lease=lease, budget="USD:5", expires_in=3600
         )
-        yield chromium.page_url(server.url), job.id
+        yield page_url(server.url), job.id
 
 
-async def main(path):
-    async with chromium.launch() as browser, staged() as (url, job_id):
-        viewport = {"width": 1440, "height": 900}
-        page = await browser.new_page(viewport=viewport, device_scale_factor=1.5)
+async def main(chromium, path):
+    options = {"viewport": {"width": 1500, "height": 1010}, "device_scale_factor": 1.5}
+    async with chromium.page(**options) as page, staged() as (url, job_id):
         await page.goto(f"{url}#/jobs/{job_id}")
         await page.get_by_label("Token").fill(TOKEN)
         await page.keyboard.press("Enter")
@@ -114,4 +114,5 @@ async def main(path):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+    with Chromium() as chromium:
+        asyncio.run(main(chromium, sys.argv[1]))

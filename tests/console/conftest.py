@@ -1,0 +1,52 @@
+import pytest
+from playwright.async_api import expect
+
+from tests.console.chromium import Chromium, page_url
+from tests.support.daemon import require
+from tests.support.waiting import TIMEOUT
+
+expect.set_options(timeout=TIMEOUT * 1000)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    require("chromium")
+    with Chromium() as started:
+        yield started
+
+
+@pytest.fixture
+async def page(chromium, stack):
+    """A tab. A script error, a breach of the page's policy or a foreign request fails the test."""
+    options = {"viewport": {"width": 1280, "height": 800}, "reduced_motion": "reduce"}
+    page = await stack.enter_async_context(chromium.page(**options))
+    page.set_default_timeout(TIMEOUT * 1000)
+    faults = []
+
+    def logged(message):
+        if message.type == "error" and not message.text.startswith("WebSocket"):
+            faults.append(message.text)
+
+    def requested(request):
+        if "://127.0.0.1:" not in request.url:
+            faults.append(request.url)
+
+    page.on("console", logged)
+    page.on("request", requested)
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    yield page
+    assert not faults
+
+
+@pytest.fixture
+def visit(page):
+    """`await visit(runtime_url, "jobs/ID")`, signing in if there is a `token`."""
+
+    async def open(runtime_url, place="", token=None):
+        await page.goto(f"{page_url(runtime_url)}#/{place}")
+        if token is not None:
+            await page.get_by_label("Token").fill(token)
+            await page.keyboard.press("Enter")
+        await expect(page.get_by_role("status", name="Connection")).to_have_text("Live")
+
+    return open
