@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,7 +60,8 @@ class Exchange:
         self.unacknowledgeable: set[str] = set()  # resent requests, whose jobs' frames we ignore
         self.tracker = Tracker(self)
         self._new_watch: type[Watch] = Watch
-        self._children: set[str] = set()  # announced by the runtime, and watched by nobody
+        # Children and ended jobs. A failure of one of these is no refusal of a submit.
+        self._unwatched: deque[str] = deque(maxlen=4096)
         self._ids = MessageIds()
         self._loop = asyncio.get_running_loop()
         self._outgoing: list[bytes] = []
@@ -220,17 +222,17 @@ class Exchange:
         elif isinstance(watch, Watch):
             for feed in [feed for feed in watch.feeds if feed.takes(frame.pos)]:
                 self.unwatch(job_id, feed, end)
-            if not self.terms.positions:  # some runtimes answer a cancel with the end alone
+            if not self.terms.positions:
+                self._unwatched.append(job_id)
+                # Some runtimes answer a cancel with the end alone.
                 while cancel := self._oldest((m.Cancel,), job_id):
                     self._answer(cancel, cancel_outcome(end))
-        else:
-            self._children.discard(job_id)
 
     def _refused_by(self, frame: m.Frame, watched: bool) -> Request | None:
         """The request that a job's failure really refuses, as some runtimes do."""
         end: m.JobEnd = frame.message
-        if end.request_id in self.unanswered:
-            return self.unanswered[end.request_id]
+        if end.request_id is not None:
+            return self.unanswered.get(end.request_id)
         if frame.pos is not None or not self.terms.profile.refuses_with_job_error:
             return None
         if end.code == "DUPLICATE_KEY":
@@ -239,7 +241,7 @@ class Exchange:
             request := self._oldest((m.Cancel, m.Subscribe), frame.job_id)
         ):
             return request
-        if watched or end.code == "JOB_NOT_FOUND" or frame.job_id in self._children:
+        if watched or end.code == "JOB_NOT_FOUND" or frame.job_id in self._unwatched:
             return None
         return self._oldest((m.Submit,))
 
@@ -264,7 +266,7 @@ class Exchange:
         elif getattr(message, "delegate_id", None) is None:
             request = self._oldest(kinds, getattr(message, "job_id", frame.job_id))
         else:
-            self._children.add(message.job_id)  # its acceptance answers no submit
+            self._unwatched.append(message.job_id)  # its acceptance answers no submit
             return
         if request is None or not isinstance(request.message, kinds):
             return
@@ -312,7 +314,9 @@ class Exchange:
         elif frame.job_id is not None and self.terms.positions:
             self.table.settle(frame.job_id, error)
             return
-        elif self.terms.positions and self.ready:
+        elif not self.ready:  # the other requests were sent on a link that is gone
+            request = self._oldest((m.Hello,))
+        elif self.terms.positions:
             request = None
         else:
             request = attribution.culprit(error, self.unanswered.values())

@@ -25,12 +25,14 @@ class ForeignWatch(Watch):
         "frames",
         "lost_because",
         "on_end",
+        "own",
         "subscribed",
     )
 
     def __init__(self, job_id: str, feed: Feed) -> None:
         super().__init__(job_id, feed)
         self.subscribed = not feed.submitted  # its frames come by subscription
+        self.own = feed.submitted  # this session started it, and so holds its history
         self.frames = 0  # a sign of life
         self.attempts = 0  # subscriptions in a row that brought neither a reply nor news
         self.lost_because: str | None = None  # why no end is expected once it falls silent

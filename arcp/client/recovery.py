@@ -9,6 +9,7 @@ from arcp.client.exchange import Exchange
 from arcp.client.feed import Feed, Watch
 from arcp.client.pending import Request
 from arcp.errors import ARCPError, JobExpired, Unavailable
+from arcp.ids import new_id
 from arcp.wire import features
 from arcp.wire import messages as m
 
@@ -39,6 +40,9 @@ def restore(exchange: Exchange, *, resumed: bool) -> None:
     exchange.unacknowledgeable.clear()
     entries = list(exchange.table)
     requests = [entry for entry in entries if isinstance(entry, Request)]
+    if exchange.terms.profile.drops_repeated_ids:
+        for request in requests:
+            exchange.table.rename(request, new_id("msg"))
     for request in [*abandoned, *requests]:
         if exchange.terms.positions or not isinstance(request.message, m.Subscribe):
             _send_again(exchange, request)

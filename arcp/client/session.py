@@ -53,6 +53,11 @@ class Session:
         """The features that both sides have."""
         return self._exchange.terms.features
 
+    @property
+    def dialect(self) -> str:
+        """The one that is spoken: `"v1"` or `"rfc1"`."""
+        return self._channel.dialect.name
+
     async def close(self) -> None:
         """End the session. Its jobs run on; waits on them raise `Unavailable`."""
         on_close, self._on_close = self._on_close, None

@@ -130,14 +130,16 @@ class Tracker:
             exchange.table.start_clock(request)
         if clear:
             exchange.notify(m.Unsubscribe(watch.job_id))
-            self._after_round_trip(lambda _: self._send(watch, request))
+            history = not watch.own  # the resume has replayed all of those
+            self._after_round_trip(lambda _: self._send(watch, request, history=history))
         elif exchange.ready:
-            self._send(watch, request)
+            watch.own = False
+            self._send(watch, request, history=True)
 
-    def _send(self, watch: ForeignWatch, request: Request) -> None:
+    def _send(self, watch: ForeignWatch, request: Request, *, history: bool) -> None:
         if not request.outcome.done():
             watch.subscribed = True
-            request.message = m.Subscribe(watch.job_id, history=watch.rewind())
+            request.message = m.Subscribe(watch.job_id, history=history and watch.rewind())
             self._exchange.transmit(request)
 
     def _refused(self, watch: ForeignWatch, reply: asyncio.Future[Any]) -> None:

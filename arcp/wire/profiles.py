@@ -21,7 +21,7 @@ class ClientProfile:
     name: str
     # How to refuse a submit while other jobs are in flight, for clients that take any
     # `session.error` as the failure of them all.
-    refusal: Literal["nack", "job_error", "accept_then_error"] = "nack"
+    refusal: Literal["nack", "accept_then_error"] = "nack"
     positions: bool = False
     budget_as_text: bool = False
     only_error_status: bool = False  # `final_status` of a job.error must be "error"
@@ -39,6 +39,7 @@ class RuntimeProfile:
     history_precedes_reply: bool = False
     resume_keeps_jobs: bool = True  # False where a running job's later frames are never sent
     resume_needs_replay: bool = False  # it refuses a resume that has missed nothing
+    drops_repeated_ids: bool = False
     repeats_are_silent: bool = False  # a repeated key gets `job.accepted`, but not the job's frames
     refuses_with_job_error: bool = True
     ack_lag: int = 0  # frames to leave unacknowledged, where an ack deletes subscribers' history
@@ -62,7 +63,7 @@ CLIENTS = {
             history_delay=0.05,
             announce_children=False,
         ),
-        ClientProfile(name="typescript", refusal="job_error"),
+        ClientProfile(name="typescript", refusal="accept_then_error", announce_children=False),
         ClientProfile(name="go", result_fields=("output", "result"), announce_children=False),
     )
 }
@@ -88,6 +89,7 @@ RUNTIMES = {
             history_precedes_reply=True,
             resume_keeps_jobs=False,
             resume_needs_replay=True,
+            drops_repeated_ids=True,
             repeats_are_silent=True,
             agent_names=re.compile(r"[a-z0-9][a-z0-9._-]*(@.+)?"),
         ),

@@ -1,0 +1,88 @@
+import asyncio
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+import arcp
+from arcp.testing import Proxy
+from tests.interop.peers.runtimes import GoRuntime, TypeScriptRuntime
+from tests.support.waiting import soon
+
+PEERS = Path(__file__).parent / "peers"
+
+
+@pytest.fixture
+async def ours(serve):
+    """Our runtime, with the samples and the agents that wait at a gate."""
+    gates = defaultdict(asyncio.Event)
+
+    async def gated(gate, ctx):
+        await ctx.log("before")
+        await gates[gate].wait()
+        await ctx.log("after")
+        return "through"
+
+    async def release(gate):
+        gates[gate].set()
+
+    return await serve(gated, release, tokens={"secret": "alice"})
+
+
+@pytest.fixture(scope="session")
+def official(official_python):
+    """Starts a script of `peers` with the official SDK, until the tests end."""
+    started = []
+
+    def start(script):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen([official_python, PEERS / script], cwd=PEERS, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture(scope="session")
+def official_url(official):
+    url = official("official_host.py").stdout.readline().strip()
+    assert url.startswith("ws://")
+    return url
+
+
+class Theirs:
+    """Another implementation's runtime. `model` is `None` for the live one."""
+
+    def __init__(self, name, url, model, stack):
+        self.name, self.url, self.model, self._stack = name, url, model, stack
+
+    async def connect(self, url=None, **options):
+        connecting = arcp.connect(url or self.url, **{"token": "secret"} | options)
+        return await self._stack.enter_async_context(connecting)
+
+    async def behind_proxy(self, **options):
+        proxy = await self._stack.enter_async_context(Proxy(self.url))
+        return await self.connect(proxy.url, **options), proxy
+
+    async def release(self, gate):
+        async with arcp.connect(self.url, token="secret") as session:
+            await soon(session.invoke("release", gate))
+
+
+@pytest.fixture(params=["python", "typescript", "go"])
+async def theirs(request, stack):
+    if request.param == "python":
+        yield Theirs("python", request.getfixturevalue("official_url"), None, stack)
+        return
+    model = {"typescript": TypeScriptRuntime, "go": GoRuntime}[request.param]()
+    await stack.enter_async_context(model.serve())
+    yield Theirs(request.param, model.url, model, stack)
+    assert not model.dropped
+
+
+@pytest.fixture
+def gate():
+    return arcp.ids.new_id("gate")

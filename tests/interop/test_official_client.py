@@ -1,0 +1,45 @@
+"""The official Python SDK's client, live, on our runtime."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.support.waiting import soon
+
+SCENARIOS = """
+    handshake bad_token echo events unknown_agent agent_error cancel streamed_result listing
+    live_subscription subscription_with_history resume_with_replay resume_of_a_running_job
+    repeated_key conflicting_key ping ack close
+""".split()  # noqa: SIM905
+
+
+@pytest.fixture(scope="session")
+def player(official):
+    return official("official_scenarios.py")
+
+
+async def play(player, url, scenario, variant):
+    print(url, scenario, variant, file=player.stdin, flush=True)
+    failure = json.loads(await soon(asyncio.to_thread(player.stdout.readline), 90))
+    assert failure is None, failure
+
+
+@pytest.mark.parametrize("variant", ["plain", "budget"])
+@pytest.mark.parametrize("scenario", SCENARIOS)
+async def test_it_passes(ours, player, scenario, variant):
+    await play(player, ours.url, scenario, variant)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "timeout",
+        "refusal_among_other_jobs",
+        "delegation_among_submits",
+        "new_handle_after_a_resume",
+        "large_inline_result",
+    ],
+)
+async def test_it_survives_what_would_end_its_reading_or_its_other_jobs(ours, player, scenario):
+    await play(player, ours.url, scenario, "plain")
