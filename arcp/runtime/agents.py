@@ -14,8 +14,6 @@ from arcp import typed
 from arcp.errors import AgentNotAvailable, AgentVersionNotAvailable, InternalError, InvalidRequest
 from arcp.runtime import signatures
 from arcp.runtime.jobs import threads
-from arcp.runtime.signatures import annotation as annotation
-from arcp.runtime.signatures import return_type as return_type
 from arcp.values import AgentInfo
 
 if TYPE_CHECKING:
