@@ -8,8 +8,8 @@ from arcp.store.database import Database, Row, Sql, StoreError
 class Replaced(StoreError):
     """This node was declared dead, and others have its work."""
 
-    def __init__(self) -> None:
-        super().__init__("this node was away too long and has been replaced")
+    def __init__(self, why: str = "this node was away too long and has been replaced") -> None:
+        super().__init__(why)
 
 
 async def require_member(sql: Sql, node: str) -> None:
@@ -21,11 +21,15 @@ async def require_member(sql: Sql, node: str) -> None:
 async def count_commit(sql: Sql, node: str, number: int) -> bool:
     """Like `require_member`. False if the node's commit `number` has landed already."""
     if await sql.rows(
-        "UPDATE arcp_commits SET number = ? WHERE node = ? AND number < ? RETURNING node",
-        *(number, node, number),
+        "UPDATE arcp_commits SET number = ? WHERE node = ? AND number = ? RETURNING node",
+        *(number, node, number - 1),
     ):
         return True
-    await require_member(sql, node)
+    found = await sql.rows("SELECT number FROM arcp_commits WHERE node = ?", node)
+    if not found:
+        raise Replaced
+    if found[0][0] < number:  # a replica that lagged took over: appending would leave holes
+        raise Replaced("the database has lost commits that it had confirmed")
     return False
 
 

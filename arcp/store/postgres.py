@@ -275,6 +275,8 @@ class Postgres(_Pool):
             with suppress(*_FAILURES):
                 raw = await self._server.connect(self._server.listen_url)
                 try:
+                    # For `evict`: the server would queue hints for a paused listener without end.
+                    await raw.execute(f"SET application_name = '{self._server.label}'")
                     await raw.add_listener(self._channel, heard)
                     self.listening = True
                     on_hint("node")  # one may have joined while nobody listened

@@ -56,6 +56,16 @@ async def test_a_database_that_stops_answering_is_given_up_on(fleet):
     assert await soon(session.invoke("echo", 1)) == 1
 
 
+async def test_a_node_starts_over_when_the_database_has_lost_its_commits(fleet, postgres, caplog):
+    worker = await fleet.worker()
+    session, old_id = await worker.connect(), worker.node.id
+    await session.invoke("echo")
+    postgres.sql("UPDATE arcp_commits SET number = number - 1", fleet.store)
+    assert await soon(session.invoke("echo", 1)) == 1
+    assert worker.node.id != old_id
+    assert "has lost commits" in caplog.text
+
+
 def lose_one_answer(monkeypatch, owner, name, *, lands, wanted):
     """The next call that is `wanted` fails as when the link drops during its COMMIT."""
     real = getattr(owner, name)

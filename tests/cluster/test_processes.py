@@ -32,7 +32,7 @@ async def test_the_conformance_suite_passes_through_nginx_on_three_nodes(stack, 
     checks = await judge("runtime", await behind_nginx(stack, nodes), *TOKENS)
     passed = with_verdict("pass", checks)
     assert passed
-    assert [(id, entry.get("reason")) for id, entry in checks.items() if id not in passed] == []
+    assert [str(entry) for id, entry in checks.items() if id not in passed] == []
 
 
 async def test_a_rolling_restart_loses_nothing(stack, postgres_store):

@@ -185,6 +185,8 @@ class Dispatcher:
         try:
             for credential in list((job.credentials or {}).values()):
                 await self._node.vault.rotate(job, credential.id)
+        except StoreError:
+            job.interrupt(_LOST)
         except Exception as error:
             job.fail(as_refusal(error))
         job.launch()
