@@ -70,10 +70,10 @@ def test_frames_stay_whole_and_a_bad_line_costs_only_itself():
     assert done.returncode == 0
 
 
-def test_nothing_that_an_agent_prints_reaches_the_wire():
-    done = subprocess.run(
-        SCRIPT, input=HELLO + submit("noisy"), capture_output=True, timeout=TIMEOUT
-    )
+def test_nothing_that_an_agent_prints_reaches_the_wire(tmp_path):
+    (tmp_path / "in").write_bytes(HELLO + submit("noisy"))
+    with (tmp_path / "in").open() as stdin:
+        done = subprocess.run(SCRIPT, stdin=stdin, capture_output=True, timeout=TIMEOUT)
     types = [frame["type"] for frame in frames(done.stdout)]
     assert types == ["session.welcome", "job.accepted", "job.result"]
     assert len(frames(done.stderr)) == 6

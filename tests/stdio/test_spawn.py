@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import arcp
+from arcp.transport import stdio
 from tests.support.serving import ROOT
 from tests.support.waiting import collect, soon
 
@@ -58,17 +59,24 @@ async def test_a_child_that_dies_fails_every_wait_with_its_status_and_last_lines
     ids=["traceback", "usage", "signal", "closes stdout", "a grandchild holds the pipes"],
 )  # fmt: skip
 async def test_a_child_that_never_serves_is_explained(source, said, monkeypatch):
-    monkeypatch.setattr("arcp.transport.stdio.CLOSE_TIMEOUT", 0.5 if "os" in source else 20)
+    monkeypatch.setattr(
+        stdio, "CLOSE_TIMEOUT", 0.5 if "sleep" in source or "Popen" in source else 20
+    )
     with pytest.raises(arcp.Unavailable, match=f"(?s){said}"):
         await soon(arcp.spawn(python(source)))
 
 
-async def test_a_silent_child_is_given_up_and_killed(tmp_path):
-    argv = ["sh", "-c", f"echo $$ > {tmp_path}/pid; exec sleep 600"]
+async def test_a_silent_child_is_given_up_and_killed(monkeypatch):
+    links, open_child = [], stdio.open_child
+
+    async def recording(*arguments, **options):
+        links.append(await open_child(*arguments, **options))
+        return links[-1]
+
+    monkeypatch.setattr(stdio, "open_child", recording)
     with pytest.raises(arcp.Unavailable, match="did not answer"):
-        await soon(arcp.spawn(argv, request_timeout=0.5))
-    with pytest.raises(ProcessLookupError):
-        os.kill(int((tmp_path / "pid").read_text()), 0)
+        await soon(arcp.spawn(["sleep", "600"], request_timeout=1))
+    assert [link._process.get_returncode() for link in links] == [-9]
 
 
 async def test_what_a_child_prints_among_its_frames_is_logged_and_costs_nothing(caplog):
