@@ -82,7 +82,9 @@ def report(samples: dict[tuple[str, str], list[Sample]]) -> dict[tuple[str, str]
             ratio = medians[ours, workload] / medians[theirs, workload]
             ratio = 1 / ratio if workload == "W1" else ratio
             verdict = "holds" if ratio >= target else "MISSED"
-            print(f"{workload} {ours} to {theirs}: {ratio:.2f} times; the target {target} {verdict}")
+            print(
+                f"{workload} {ours} to {theirs}: {ratio:.2f} times; the target {target} {verdict}"
+            )
     return medians
 
 
@@ -91,7 +93,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="of each workload's size")
     parser.add_argument("--workloads", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--peers", nargs="+", default=[""], help="those whose name has one of these")
+    parser.add_argument(
+        "--peers", nargs="+", default=[""], help="those whose name has one of these"
+    )
     parser.add_argument("--postgres", metavar="URL", help="also run on this database")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     options = parser.parse_args()

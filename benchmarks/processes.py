@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 import venv
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,3 +49,20 @@ def official_python() -> str:
         pin = str(ROOT / "benchmarks" / "official.txt")
         subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", pin], check=True)
     return python
+
+
+class Runtime(Program):
+    url: str
+    file: Path
+
+
+@contextmanager
+def runtime(kind: str, store: str) -> Iterator[Runtime]:
+    """One of peers/variants.py's, on `memory` or `sqlite`."""
+    with tempfile.TemporaryDirectory() as directory:
+        file = Path(directory, "store.db")
+        url = f"sqlite:///{file}" if store == "sqlite" else store
+        with program("variants.py", "serve", f"{kind},{url}") as started:
+            served = Runtime(started.process)
+            served.url, served.file = served.read(), file
+            yield served

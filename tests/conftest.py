@@ -55,3 +55,7 @@ def official_python():
         missing = "the official SDK: set ARCP_TEST_OFFICIAL_PYTHON"
         (pytest.fail if os.environ.get("ARCP_TEST_NO_SKIPS") else pytest.skip)(missing)
     return Path(python)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--simulation-seeds", type=int, default=1, help="workloads to simulate")

@@ -108,7 +108,8 @@ class Node:
         await self.cluster.join()
         self._keep(self.journal.run())
         if self.store.shared:
-            self._keep(self.cluster.keep_alive())
+            self._keep(self.cluster.membership.keep_alive())
+            self._keep(self.cluster.membership.watch_peers())
             self._keep(self.cluster.follow_logs())
         elif self.store.durable:
             await self.dispatcher.recover()
@@ -187,7 +188,8 @@ class Node:
             await self.halt()
 
     async def _hand_over(self) -> None:
-        if self.lost:
+        # An event loop that is closing has cancelled the journal too.
+        if self.lost or any(task.cancelling() for task in self._loops):
             return
         await self.journal.confirm()
         while self.jobs and not self.lost:
@@ -196,7 +198,6 @@ class Node:
                     job.interrupt("the runtime shut down while the job ran")
             await self.journal.confirm()
         await self.cluster.leave()
-        self.cluster.hint("due")
         await self.vault.revoke_due()
 
     def _close_connections(self, code: int) -> None:

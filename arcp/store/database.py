@@ -43,6 +43,14 @@ class Database(Sql, Protocol):
 
 class SharedDatabase(Database, Protocol):
     name: str  # marks this node's transactions, for `evict`
+    listening: bool  # hints are coming through
+
+    @property
+    def reserved(self) -> Database:
+        """Connections that ordinary work cannot use up."""
+
+    def reset(self) -> None:
+        """Drop every connection, so that nothing waits on a database that does not answer."""
 
     async def time(self) -> float: ...
 
@@ -51,5 +59,11 @@ class SharedDatabase(Database, Protocol):
 
     def hint(self, text: str) -> None: ...
 
+    async def send_hints(self) -> None:
+        """Now; they also go by themselves."""
+
     async def evict(self, name: str) -> None:
-        """End the transactions of a dead node, which would hold their locks while it is paused."""
+        """End the transactions of a dead node, which would hold their locks while it is paused.
+
+        For this node's own name, end those that a `reset` left behind.
+        """

@@ -72,9 +72,15 @@ class Jobs:
             values.append(query.statuses)
             if set(query.statuses).issubset(LIVE):
                 tests.append("finished_at IS NULL")  # selects the index of live jobs
+            elif set(query.statuses).isdisjoint((*LIVE, "success")):
+                tests.append("finished_at IS NOT NULL AND status <> 'success'")  # and of failed
         if query.agent is not None:
-            tests.append("(agent = ? OR substr(agent, 1, ?) = ?)")
-            values += query.agent, len(query.agent) + 1, query.agent + "@"
+            name, pinned, _ = query.agent.partition("@")
+            tests.append("{agent_name} = ?")
+            values.append(name)
+            if pinned:
+                tests.append("agent = ?")
+                values.append(query.agent)
         if query.created_after is not None:
             tests.append("created_at > ?")
             values.append(query.created_after)

@@ -18,6 +18,7 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     expires_at: str | None = None
     lease_deadline: float | None = None
     max_runtime: float | None = None
+    runtime_deadline: float | None = None
     retries: int = 0
     inline_limit: int | None = None  # set where the submitter cannot take a streamed result
     parent_span_id: str | None = None

@@ -20,6 +20,9 @@ MIGRATIONS = [
         finished_at {time}, retain_until {time}, sweep_at {time}
     );
     CREATE INDEX arcp_jobs_listed ON arcp_jobs (principal, created_at);
+    CREATE INDEX arcp_jobs_agent ON arcp_jobs (principal, {agent_name}, created_at);
+    CREATE INDEX arcp_jobs_failed ON arcp_jobs (principal, created_at)
+        WHERE finished_at IS NOT NULL AND status <> 'success';
     CREATE UNIQUE INDEX arcp_jobs_key ON arcp_jobs (principal, idempotency_key)
         WHERE idempotency_key IS NOT NULL;
     CREATE INDEX arcp_jobs_live ON arcp_jobs (principal, created_at) WHERE finished_at IS NULL;

@@ -24,6 +24,7 @@ _WORDS = {
     "skip_locked": "",
     "for_share": "",
     "for_key_share": "",
+    "agent_name": "substr(agent, 1, instr(agent, '@') - 1)",
     "text": "TEXT",
     "bytes": "BLOB",
     "time": "REAL",

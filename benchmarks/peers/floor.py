@@ -108,7 +108,9 @@ class Server(End):
 
     async def emit(self, job: int, agent: str, count: int) -> None:
         for number in range(count):
-            body = Body("info", f"tick {number}") if agent == "ticker" else Body(data=workloads.PIECE)
+            body = (
+                Body("info", f"tick {number}") if agent == "ticker" else Body(data=workloads.PIECE)
+            )
             self.send(Envelope("job.event", job, Payload(kind=agent, ts=STAMP, body=body), number))
             if self.unsent > BATCH:
                 self.flush()

@@ -17,12 +17,12 @@ from arcp import pieces, typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.ids import new_id
 from arcp.runtime import tracing
-from arcp.runtime.agents import return_type
 from arcp.runtime.authority import enforcement
 from arcp.runtime.authority.files import Files
 from arcp.runtime.jobs import threads
 from arcp.runtime.jobs.output import MAX_RECORD, Output, Piece, keep_pace
 from arcp.runtime.jobs.questions import Questions
+from arcp.runtime.signatures import return_type
 from arcp.store.rows import ArtifactRow
 from arcp.units import Duration, seconds
 from arcp.values import ARTIFACT_SCHEME, ArtifactRef, Credential, artifact_id, artifact_ref

@@ -38,10 +38,8 @@ _STATUS_OF: dict[str, Status] = {Cancelled.code: "cancelled", Timeout.code: "tim
 
 def deadline_of(row: JobRow) -> float | None:
     """When the first of its run limits ends the job."""
-    lease, limit = row.spec.lease_deadline, row.spec.max_runtime
-    if limit is None:
-        return lease
-    return row.created_at + limit if lease is None else min(lease, row.created_at + limit)
+    lease, runtime = row.spec.lease_deadline, row.spec.runtime_deadline
+    return lease if runtime is None else min(runtime, lease or runtime)
 
 
 class Job:

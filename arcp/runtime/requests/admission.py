@@ -192,8 +192,8 @@ class Admission:
         if connection.codec.profile.refusal == "nack" or not others or node.journal.failure:
             return
         # With no ttl, it is never listed, and lasts only while this session may replay it.
-        spec, now = JobSpec(new_trace_id(), ttl=0), node.next_creation_time()
-        self.row = validation.new_row(connection, "refused", now, spec, JobState())
+        spec = JobSpec(new_trace_id(), ttl=0)
+        self.row = validation.new_row(connection, "refused", spec, JobState())
         self.started = self._stillborn = True
         self._pins, self._issued, self._credentials = (), None, ()
         node.journal.admit(self)

@@ -45,9 +45,10 @@ async def fetch(connection: "Connection", frame: m.Frame) -> None:
     request: m.FetchArtifact = frame.message
     artifacts = connection.node.artifacts
     found = await _find(connection, request.artifact_id)
+    limit = min(connection.node.settings.limits.frame_size, connection.max_frame_size) // 2
     if not request.whole:
         data = await artifacts.read(found, request.offset)
-    elif found.size > (limit := connection.node.settings.limits.frame_size // 2):
+    elif found.size > limit:
         raise InvalidRequest(f"this dialect cannot carry an artifact of over {limit} bytes")
     else:
         data = b"".join([piece async for piece in artifacts.pieces(found.id, found.size)])

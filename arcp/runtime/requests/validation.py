@@ -82,7 +82,7 @@ def plan(connection: "Connection", frame: m.Frame) -> tuple[Offer, JobRow]:
         raise PermissionDenied(
             f"the policy does not let {connection.principal.name} run {offer.id}"
         )
-    now = node.next_creation_time()
+    now = node.clock.now()
     trace = _TRACE.fullmatch(frame.trace_id.lower()) if frame.trace_id else None
     spec = JobSpec(trace[1] if trace else new_trace_id(), node.ttl, retries=offer.retries)
     if trace and _SPAN.fullmatch(span := trace[2] or submit.parent_span_id or ""):
@@ -93,6 +93,8 @@ def plan(connection: "Connection", frame: m.Frame) -> tuple[Offer, JobRow]:
     spec.max_runtime = connection.permissions.max_runtime(
         None if asked is None else seconds(asked, "max_runtime_sec")
     )
+    if spec.max_runtime is not None:
+        spec.runtime_deadline = now + spec.max_runtime
     if features.RESULT_CHUNK not in connection.features:
         spec.inline_limit = connection.max_frame_size - _ENVELOPE_SIZE
     if submit.lease_constraints is not None:
@@ -105,12 +107,10 @@ def plan(connection: "Connection", frame: m.Frame) -> tuple[Offer, JobRow]:
     state = JobState()
     if spec.lease and leases.BUDGET in spec.lease:
         state.budget = leases.parse_budget(spec.lease[leases.BUDGET])
-    return offer, new_row(connection, offer.id, now, spec, state)
+    return offer, new_row(connection, offer.id, spec, state)
 
 
-def new_row(
-    connection: "Connection", agent: str, now: float, spec: JobSpec, state: JobState
-) -> JobRow:
+def new_row(connection: "Connection", agent: str, spec: JobSpec, state: JobState) -> JobRow:
     return JobRow(
         id=new_id("job"),
         principal=connection.principal.name,
@@ -118,7 +118,7 @@ def new_row(
         idempotency_key=None,
         fingerprint=None,
         session_id=connection.delivery.session_id,
-        created_at=now,
+        created_at=connection.node.next_creation_time(),
         spec=spec,
         status="pending",
         node=None,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from arcp.errors import ARCPError, HeartbeatLost, InvalidRequest
 from arcp.runtime.authority.identity import Principal
 from arcp.runtime.authority.policy import Permissions
-from arcp.runtime.requests import artifacts, control, listing, subscriptions
+from arcp.runtime.requests import artifacts, control, listing, observation, subscriptions
 from arcp.runtime.requests.intake import Intake
 from arcp.runtime.requests.refusals import as_refusal
 from arcp.runtime.sessions import handshake
@@ -17,7 +17,7 @@ from arcp.transport.heartbeat import Heartbeat
 from arcp.transport.link import NORMAL, REFUSED, RESTART, Closure, Link
 from arcp.wire import dialects, failures
 from arcp.wire import messages as m
-from arcp.wire.codec import BadFrame, RuntimeCodec
+from arcp.wire.codec import BadFrame, Observe, RuntimeCodec
 
 if TYPE_CHECKING:
     from arcp.runtime.jobs.job import Job
@@ -29,6 +29,7 @@ Handler = Callable[["Connection", m.Frame], Awaitable[None]]
 _LANES: dict[type[m.Message], tuple[str, Handler]] = {
     m.Subscribe: ("queries", subscriptions.subscribe),
     m.Unsubscribe: ("queries", subscriptions.unsubscribe),
+    Observe: ("queries", observation.observe),
     m.ListJobs: ("queries", listing.list_jobs),
     m.ListNodes: ("queries", listing.list_nodes),
     m.PutArtifact: ("artifacts", artifacts.put),

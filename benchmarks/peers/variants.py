@@ -1,0 +1,45 @@
+"""Our runtime as the scale and memory measurements need it. The option is a kind and a store."""
+
+import time
+from typing import Any
+
+import ours
+import workloads
+
+import arcp
+from arcp.store import sqlite
+
+SYNC_DELAY = 0.010
+
+
+def slow_down_syncs() -> None:
+    commit = sqlite._Transaction._commit
+
+    def slow_commit(transaction: Any) -> Any:
+        time.sleep(SYNC_DELAY)
+        return commit(transaction)
+
+    sqlite._Transaction._commit = slow_commit  # type: ignore[method-assign, assignment]
+
+
+async def serve(option: str) -> None:
+    kind, store = option.split(",")
+    settings: dict[str, dict[str, Any]] = {
+        "heartbeats": {"heartbeat": 5},
+        "short ttl": {"ttl": 0.5},
+    }
+    if kind == "slow syncs":
+        slow_down_syncs()
+    runtime = ours.build(store, **settings.get(kind, {}))
+
+    @runtime.agent
+    async def gated(count: int, ctx: arcp.Context) -> None:
+        await ctx.ask("Start?")
+        await ours.ticker(count, ctx)
+
+    async with runtime.serve("127.0.0.1", 0) as server:
+        await workloads.serve_until_told(server.url)
+
+
+if __name__ == "__main__":
+    workloads.main(serve, ours.connect)

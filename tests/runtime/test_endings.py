@@ -1,0 +1,252 @@
+"""Nothing follows a job's end."""
+
+import asyncio
+import itertools
+import logging
+from contextlib import suppress
+from typing import get_args
+
+import pytest
+
+import arcp
+from arcp.runtime.jobs.job import NEXT
+from arcp.testing import ManualClock
+from arcp.units import timestamp
+from arcp.values import LIVE, Status
+from tests.support.waiting import collect, first, soon, until
+
+HOUR = 3600
+ENDS = ("job.result", "job.error")
+
+
+def timers_of_jobs(clock):
+    owners = (getattr(timer.callback, "__self__", None) for timer in clock._timers)
+    return [owner for owner in owners if not isinstance(owner, asyncio.Event)]  # those are loops'
+
+
+def tasks_of_jobs():
+    return [task for task in asyncio.all_tasks() if task.get_name().startswith("job_")]
+
+
+async def end_by(way, raw, clock, **limits):
+    agent, input = {"result": ("echo", 1), "failure": ("fail", 1)}.get(way, ("ask", "Well?"))
+    job_id = (await raw.submit(agent, input, **limits))["job_id"]
+    if agent == "ask":
+        await raw.expect("job.event")
+    if way == "cancel":
+        await raw.send("job.cancel", job_id=job_id)
+    elif way == "timeout":
+        clock.advance(900)  # the question's deadline
+    return await raw.expect(*ENDS)
+
+
+@pytest.mark.parametrize("limit", ["expires_at", "max_runtime"])
+@pytest.mark.parametrize(
+    ("way", "status"),
+    [
+        ("result", "success"),
+        ("failure", "error"),
+        ("cancel", "cancelled"),
+        ("timeout", "timed_out"),
+    ],
+)
+async def test_an_end_stops_every_timer_and_task(serve, way, status, limit):
+    clock = ManualClock()
+    served = await serve(clock=clock, ttl=10 * HOUR)
+    raw = await served.raw()
+    limits = {
+        "expires_at": {"lease_constraints": {"expires_at": timestamp(clock.now() + HOUR)}},
+        "max_runtime": {"max_runtime_sec": HOUR},
+    }
+    end = await end_by(way, raw, clock, **limits[limit])
+    assert end["payload"]["final_status"] == status
+    await until(lambda: not tasks_of_jobs() and not served.node.jobs)
+    assert timers_of_jobs(clock) == []
+    assert served.node.slots.free == served.node.settings.max_running
+
+    clock.advance(2 * HOUR)
+    await raw.send("session.list_jobs")
+    (listed,) = (await raw.expect("session.jobs"))["payload"]["jobs"]
+    assert listed["status"] == status
+    assert [frame for frame in raw.frames if "event_seq" in frame][-1] is end
+
+
+@pytest.mark.parametrize(
+    ("limit", "error", "status"),
+    [("expires_in", arcp.LeaseExpired, "error"), ("max_runtime", arcp.Timeout, "timed_out")],
+)
+async def test_a_run_limit_cancels_the_agent_on_the_real_clock(serve, store, limit, error, status):
+    cancelled = asyncio.Event()
+
+    async def forever(input, ctx):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    session = await (await serve(forever, store=store)).connect()
+    job = await session.submit("forever", **{limit: 0.3})
+    with pytest.raises(error) as raised:
+        await soon(job.result())
+    assert not raised.value.retryable
+    assert (await job.info()).status == status
+    await soon(cancelled.wait())
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["result", "cancel", "clocks"])))
+async def test_racing_ends_give_one_terminal_frame(serve, order):
+    clock, go = ManualClock(), asyncio.Event()
+
+    async def racer(input):
+        with suppress(asyncio.CancelledError):
+            await go.wait()
+        return "done"
+
+    served = await serve(racer, clock=clock)
+    raw = await served.raw()
+    expiry = {"expires_at": timestamp(clock.now() + 5)}
+    job_id = (await raw.submit("racer", max_runtime_sec=5, lease_constraints=expiry))["job_id"]
+    job = served.node.jobs[job_id]
+    moves = {
+        "result": go.set,
+        "cancel": lambda: job.fail(arcp.Cancelled("now")),
+        "clocks": lambda: clock.advance(5),
+    }
+    for move in order:
+        moves[move]()
+        await asyncio.sleep(0)
+    await raw.expect(*ENDS)
+    await until(lambda: not tasks_of_jobs())
+    await raw.send("job.cancel", job_id=job_id)
+    assert (await raw.expect("session.error"))["payload"]["code"] == "INVALID_REQUEST"
+    await raw.send("session.list_jobs")
+    (listed,) = (await raw.expect("session.jobs"))["payload"]["jobs"]
+    (end,) = raw.of_type(*ENDS)
+    assert listed["status"] == end["payload"]["final_status"]
+    assert (listed["status"] == "success") == (order[0] == "result")
+    assert (listed["status"] == "cancelled") == (order[0] == "cancel")
+    assert len(await served.node.store.jobs.read(job_id, 0)) == 1
+
+
+async def test_an_agent_that_swallows_cancellation_is_abandoned(serve, caplog):
+    clock, let_go, refused = ManualClock(), asyncio.Event(), []
+
+    async def stubborn(input, ctx):
+        await ctx.log("before")
+        while not let_go.is_set():
+            with suppress(asyncio.CancelledError):
+                await let_go.wait()
+            try:
+                await ctx.log("after")
+            except arcp.Cancelled as error:
+                refused.append(error)
+        return "too late"
+
+    served = await serve(stubborn, clock=clock, max_running=1)
+    session = await served.connect()
+    job = await session.submit("stubborn")
+    await first(job, arcp.events.Log)
+    await job.cancel()
+    queued = await session.submit("echo", 1)
+    assert (await queued.info()).status == "pending"  # the slot is the agent's during its grace
+
+    clock.advance(arcp.Limits().cancel_grace)
+    assert await soon(queued.result()) == 1
+    assert "ignored cancellation" in caplog.text
+    let_go.set()
+    await until(lambda: not tasks_of_jobs())
+    assert refused
+    replay = await session.subscribe(job.id)
+    assert [event.message for event in await collect(replay.events())] == ["before"]
+    with pytest.raises(arcp.Cancelled):
+        await replay.result()
+
+
+async def test_a_context_that_outlives_its_job_can_do_nothing(serve, tmp_path):
+    kept = []
+
+    async def leaky(input, ctx):
+        kept.append(ctx)
+
+    session = await (await serve(leaky)).connect()
+    job = await session.submit("leaky", lease={"fs.write": f"{tmp_path}/**"})
+    await soon(job.result())
+    (ctx,) = kept
+    for late in (
+        ctx.log("late"),
+        ctx.write("late"),
+        ctx.ask("late?"),
+        ctx.put_artifact(b"late"),
+        ctx.fs.write_text(tmp_path / "late", "late"),
+    ):
+        with pytest.raises(arcp.Cancelled):
+            await soon(late)
+    assert await collect((await session.subscribe(job.id)).events()) == []
+    assert not list(tmp_path.iterdir())
+
+
+async def test_cancelling_a_running_a_finished_and_an_unknown_job(serve, store):
+    raw = await (await serve(store=store)).raw()
+    job_id = (await raw.submit("sleep", {"seconds": HOUR}))["job_id"]
+    await raw.send("job.cancel", {"reason": "enough"}, job_id=job_id)
+    assert (await raw.read())["type"] == "job.cancelled"
+    end = (await raw.read())["payload"]
+    assert (end["final_status"], end["code"], end["message"]) == (
+        "cancelled",
+        "CANCELLED",
+        "enough",
+    )
+    for target, code in ((job_id, "INVALID_REQUEST"), ("job_" + "0" * 26, "JOB_NOT_FOUND")):
+        await raw.send("job.cancel", job_id=target)
+        assert (await raw.read())["payload"]["code"] == code
+
+
+async def test_a_refused_submit_leaves_no_job_and_no_timer(serve):
+    clock = ManualClock()
+    served = await serve(clock=clock)
+    session = await served.connect()
+    with pytest.raises(arcp.InvalidRequest, match="seconds"):
+        await session.submit("sleep", {"seconds": "soon"}, max_runtime=1)
+    assert timers_of_jobs(clock) == []
+    assert await collect(session.jobs()) == []
+
+
+@pytest.mark.parametrize(
+    "error", [ValueError("bad"), SystemExit(3), ExceptionGroup("", [OSError()])]
+)
+async def test_an_agents_exception_fails_its_job_alone(serve, caplog, error):
+    async def raises(input):
+        raise error
+
+    session = await (await serve(raises)).connect()
+    with caplog.at_level(logging.ERROR), pytest.raises(arcp.InternalError) as raised:
+        await soon(session.invoke("raises"))
+    assert raised.value.retryable
+    assert "Traceback" in caplog.text
+    assert __file__ not in repr((raised.value.message, raised.value.details))
+    assert await session.invoke("echo", 1) == 1
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        arcp.PermissionDenied("no", details={"why": [1]}),
+        arcp.InternalError("no", retryable=False),
+        arcp.ARCPError("no", code="QUOTA", retryable=True),
+    ],
+)
+async def test_an_agents_own_error_reaches_the_caller_as_raised(serve, error):
+    async def raises(input):
+        raise error
+
+    session = await (await serve(raises)).connect()
+    with pytest.raises(type(error)) as raised:
+        await soon(session.invoke("raises"))
+    for field in ("code", "message", "retryable", "details"):
+        assert getattr(raised.value, field) == getattr(error, field)
+
+
+def test_only_live_states_lead_anywhere():
+    assert set(NEXT) == set(LIVE)
+    assert set().union(*NEXT.values()) == set(get_args(Status))
+    assert "success" not in NEXT["pending"]
