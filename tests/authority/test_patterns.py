@@ -3,10 +3,11 @@
 import itertools
 import re
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import arcp
@@ -20,6 +21,7 @@ patterns = st.lists(st.sampled_from(SEGMENTS), min_size=1, max_size=4).map("/".j
 pattern_lists = st.lists(patterns, min_size=1, max_size=3)
 
 
+@cache
 def matched(*patterns):
     """By regular expressions, which share no code with the matcher."""
     expressions = (
@@ -68,16 +70,24 @@ def test_a_pattern_that_would_backtrack_for_ever_is_answered(pattern, target):
     assert not globs.matches(pattern, target)
 
 
-@settings(max_examples=300)
-@given(pattern_lists, pattern_lists)
-def test_whatever_a_delegated_lease_allows_its_parent_allows(candidates, parent):
-    for pattern in candidates:
+def near(pattern):
+    """Each pattern with one segment replaced or added, where a wrong proof is likeliest."""
+    parts = pattern.split("/")
+    for at, segment in itertools.product(range(len(parts) + 1), SEGMENTS):
+        yield "/".join([*parts[:at], segment, *parts[at + 1 :]])
+        yield "/".join([*parts[:at], segment, *parts[at:]])
+
+
+@given(pattern_lists)
+def test_whatever_a_delegated_lease_allows_its_parent_allows(parent):
+    allowed = matched(*parent)
+    for pattern in near(parent[0]):
         try:
             leases.require_subset({"tool.call": [pattern]}, {"tool.call": parent})
         except arcp.LeaseSubsetViolation:
             assert pattern not in parent
         else:
-            assert matched(pattern) <= matched(*parent)
+            assert matched(pattern) <= allowed
 
 
 @given(pattern_lists, pattern_lists)

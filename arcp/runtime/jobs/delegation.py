@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from arcp import typed
 from arcp.client.channel import Options
@@ -40,6 +40,10 @@ class Child(Handle):
         super().__init__(handle._channel, handle._feed)
         self._settled = settled
 
+    @overload
+    async def result(self, type: None = None) -> Any: ...
+    @overload
+    async def result(self, type: type[T]) -> T: ...
     async def result(self, type: Any = None) -> Any:
         await asyncio.wait([self._settled])
         return await super().result(type)
