@@ -6,9 +6,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from arcp_conformance.client.checks import CLIENT_CHECKS
-from arcp_conformance.runtime.checks import RUNTIME_CHECKS
 
+from tests.conformance.documented import assert_totals_are_documented
 from tests.conformance.running import OUR_DRIVER, TOKENS, announcing, judge, with_verdict
 from tests.support.serving import serve_process
 
@@ -18,10 +17,10 @@ APP = "tests.conformance.app:runtime"
 PATIENT = ("--timeout", "30")
 
 
-def assert_none_failed(entries, checks):
-    assert list(entries) == [check.id for check in checks]
+def assert_none_failed(entries, role, transport):
     failed = with_verdict("fail", entries)
     assert not failed, json.dumps(failed, indent=1, ensure_ascii=False)
+    assert_totals_are_documented(entries, "arcp", role, transport)
 
 
 def reasons_for_skipping(entries):
@@ -31,7 +30,7 @@ def reasons_for_skipping(entries):
 async def test_our_runtime_passes_every_check_over_websocket(tmp_path):
     async with serve_process(APP, "--store", f"sqlite:///{tmp_path}/jobs.db") as process:
         entries = await judge("runtime", process.url, *TOKENS, *PATIENT)
-    assert_none_failed(entries, RUNTIME_CHECKS)
+    assert_none_failed(entries, "runtime", "WebSocket")
     assert reasons_for_skipping(entries) == set()
 
 
@@ -46,7 +45,7 @@ async def stdio_command():
 
 async def test_our_runtime_passes_every_check_that_stdio_can_carry(stdio_command):
     entries = await judge("runtime", *TOKENS, *PATIENT, "--", *stdio_command)
-    assert_none_failed(entries, RUNTIME_CHECKS)
+    assert_none_failed(entries, "runtime", "stdio")
     assert reasons_for_skipping(entries) == {
         "it needs a second connection, and a stdio runtime has only one"
     }
@@ -60,11 +59,11 @@ async def test_the_serve_command_puts_only_frames_on_its_stdout():
 
 async def test_our_client_passes_every_check_over_websocket():
     entries = await judge("client", *PATIENT, "--jobs", "3", "--", *OUR_DRIVER)
-    assert_none_failed(entries, CLIENT_CHECKS)
+    assert_none_failed(entries, "client", "WebSocket")
     assert reasons_for_skipping(entries) == set()
 
 
 async def test_our_client_passes_every_check_that_stdio_can_carry():
     entries = await judge("client", "--stdio", *PATIENT, "--jobs", "3", "--", *OUR_DRIVER)
-    assert_none_failed(entries, CLIENT_CHECKS)
+    assert_none_failed(entries, "client", "stdio")
     assert list(with_verdict("skip", entries)) == ["client.resume", "client.gap"]
