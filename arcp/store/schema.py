@@ -74,7 +74,7 @@ MIGRATIONS = [
     CREATE TABLE arcp_ledger (
         session_id {text} NOT NULL, number BIGINT NOT NULL, data {bytes} NOT NULL,
         PRIMARY KEY (session_id, number)
-    );
+    ) {compact};
 
     -- `sha256` is set when the upload completes. An artifact stays while it has a pin.
     CREATE TABLE arcp_artifacts (
@@ -104,7 +104,7 @@ MIGRATIONS = [
     CREATE TABLE arcp_usage (
         principal {text} NOT NULL, shard BIGINT NOT NULL, bytes BIGINT NOT NULL,
         PRIMARY KEY (principal, shard)
-    );
+    ) {compact};
 
     -- A node takes a new id each time that it joins. Without its row it can write nothing.
     CREATE TABLE arcp_nodes (

@@ -1,12 +1,14 @@
 """The SQLite driver, for a file or for memory.
 
 Statements run on the event loop: they touch only the page cache, and a thread would wait for the
-GIL at every row. The commit, which waits for the disk, runs in a thread.
+GIL at every row. The commit waits for the disk, so it runs in a thread unless the disk has been
+quicker than that handover.
 """
 
 import asyncio
 import os
 import sqlite3
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -33,6 +35,8 @@ _WORDS = {
 }
 _CACHE_KIB = 16 * 1024
 _WAL_KEPT = 16 * 1024 * 1024
+_QUICK_COMMIT = 0.001
+_QUICK_RUN = 8  # quick commits that make up for two slow ones
 
 
 @lru_cache(maxsize=512)
@@ -68,6 +72,7 @@ class _Transaction:
     def __init__(self, connection: _Connection, committer: ThreadPoolExecutor | None) -> None:
         self._connection = connection
         self._committer = committer
+        self._quickness = 0
         self.turn = asyncio.Lock()
 
     async def __aenter__(self) -> Sql:
@@ -80,7 +85,7 @@ class _Transaction:
         return self._connection
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None and self._committer is not None:
+        if kind is None and self._committer is not None and self._quickness <= 0:
             done = asyncio.get_running_loop().run_in_executor(self._committer, self._commit)
             # The turn ends with the commit, even if its caller is cancelled meanwhile.
             done.add_done_callback(lambda _: self._end())
@@ -92,11 +97,17 @@ class _Transaction:
             raise _failed(error) from error
 
     def _commit(self) -> sqlite3.Error | None:
+        start = time.monotonic()
         try:
-            self._connection.raw.execute("COMMIT")
+            self._sync()
         except sqlite3.Error as error:
             return error
+        change = 1 if time.monotonic() - start < _QUICK_COMMIT else -_QUICK_RUN // 2
+        self._quickness = max(-_QUICK_RUN, min(self._quickness + change, _QUICK_RUN))
         return None
+
+    def _sync(self) -> None:
+        self._connection.raw.execute("COMMIT")
 
     def _end(self) -> None:
         if self._connection.raw.in_transaction:

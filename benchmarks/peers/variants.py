@@ -13,13 +13,13 @@ SYNC_DELAY = 0.010
 
 
 def slow_down_syncs() -> None:
-    commit = sqlite._Transaction._commit
+    commit = sqlite._Transaction._sync
 
     def slow_commit(transaction: Any) -> Any:
         time.sleep(SYNC_DELAY)
         return commit(transaction)
 
-    sqlite._Transaction._commit = slow_commit  # type: ignore[method-assign, assignment]
+    sqlite._Transaction._sync = slow_commit  # type: ignore[method-assign, assignment]
 
 
 async def serve(option: str) -> None:
