@@ -37,7 +37,8 @@ def official(official_python):
 
     def start(script):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen([official_python, PEERS / script], cwd=PEERS, **pipes))
+        isolated = [official_python, "-I", PEERS / script]  # or it might import our `arcp`
+        started.append(subprocess.Popen(isolated, **pipes))
         return started[-1]
 
     yield start

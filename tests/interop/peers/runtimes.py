@@ -15,6 +15,7 @@ from http import HTTPStatus
 
 from websockets.asyncio.server import broadcast, serve
 from websockets.exceptions import ConnectionClosed
+from websockets.protocol import State
 
 from tests.interop.peers.frames import FEATURES, has_null, now, ulid, uuid7
 
@@ -114,10 +115,10 @@ class ModelRuntime:
             broadcast([session.socket], json.dumps(frame))
 
     def hang_up(self, session, code=1000):
-        if session.socket is not None:
+        if session.socket is not None and session.socket.state is State.OPEN:
             session.socket.protocol.send_close(code)
             session.socket.send_data()
-            session.socket = None
+        session.socket = None
 
     # Sessions
 
