@@ -84,6 +84,9 @@ class Tracker:
             self._doubt(watch, self._doubted.get(watch, JobNotFound))
             if self._exchange.terms.profile.history_precedes_reply:
                 self._give_up(watch)
+        elif not self._exchange.terms.profile.resume_keeps_jobs:
+            # Its frames may stop for everyone when the submitter's link does.
+            self._doubt(watch, Unavailable)
 
     def reconnected(self, *, resumed: bool) -> None:
         """Get every job's frames flowing on the new link."""

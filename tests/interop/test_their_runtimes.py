@@ -236,9 +236,13 @@ async def test_closing_says_so_in_a_form_that_it_knows_and_leaves_the_job(theirs
     if theirs.model is not None:
         known = {"typescript": "session.bye", "go": "session.close"}[theirs.name]
         assert (await until(lambda: theirs.model.of_type(known)))[0]["payload"]["reason"]
-    watched = await (await theirs.connect()).subscribe(job.id)
+    watched = await (await theirs.connect(request_timeout=2)).subscribe(job.id)
     await theirs.release(gate)
-    assert await soon(watched.result()) == "through"
+    if theirs.name == "typescript":  # it sends nobody the frames of a job whose submitter has left
+        with pytest.raises(arcp.Unavailable, match="no longer running"):
+            await soon(watched.result())
+    else:
+        assert await soon(watched.result()) == "through"
 
 
 async def test_a_frame_over_a_mebibyte_is_never_sent(session):
