@@ -78,6 +78,9 @@ class RuntimeSite:
             return HttpResponse(404, b"the runtime is at /arcp\n")
         if self._is_stranger(request):
             return _LOOPBACK_ONLY
+        node = self._host.node
+        if node is None or node.cluster.membership.cut_off:  # so that a proxy tries the next
+            return HttpResponse(503, b"this node cannot reach its database\n")
         origin = headers.get("origin")
         if origin is None or _split(origin)[1] == headers.get("host", "").lower():
             return None

@@ -27,6 +27,9 @@ class Chromium(Daemon):
             *(["--no-sandbox"] if os.geteuid() == 0 else []),
             f"--user-data-dir={self.directory}",
             "--remote-debugging-port=0",
+            # Or each new window starts more processes, for pages that nobody sees.
+            "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,"
+            "InitialWebUI,PreloadTopChromeWebUI,SpareRendererForSitePerProcess",
         ]
 
     def ready(self):

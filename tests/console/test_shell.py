@@ -180,13 +180,17 @@ async def test_it_works_under_an_asgi_mount(stack, page):
     await page.close()
 
 
-async def test_nodes_show_their_load_and_draining(serve, page, visit):
-    served = await serve(sample_runtime(max_running=4))
-    await (await served.connect()).submit("sleep", {"seconds": 600})
-    await visit(served.url, "nodes")
-    node = page.get_by_role("article")
-    for text in (served.node.id, "Ready", "1 of 4", "sleep@1"):
-        await expect(node).to_contain_text(text)
-    await expect(node.get_by_role("meter")).to_have_attribute("aria-valuenow", "25")
-    await served.runtime.drain(0)
-    await expect(node).to_contain_text("Draining")
+async def test_every_node_shows_its_load_and_draining(serve, postgres_store, page, visit):
+    worker = await serve(store=postgres_store, max_running=4)
+    gateway = await serve(arcp.Runtime(store=postgres_store))
+    await (await gateway.connect()).submit("sleep", {"seconds": 600})
+    await visit(gateway.url, "nodes")
+    await expect(page.get_by_text("2 nodes, running 1 job")).to_be_visible()
+    tiles = page.get_by_role("article")
+    await expect(tiles.filter(has_text=gateway.node.id)).to_contain_text("A gateway")
+    tile = tiles.filter(has_text=worker.node.id)
+    for text in ("1 of 4", "sleep@1", "Ready"):
+        await expect(tile).to_contain_text(text)
+    await expect(tile.get_by_role("meter")).to_have_attribute("aria-valuenow", "25")
+    await worker.runtime.drain(0)
+    await expect(tile).to_contain_text("Draining")
