@@ -30,12 +30,16 @@ FROM (SELECT data FROM arcp_log LIMIT 1) real, generate_series(1, {{size}}) n;
 INSERT INTO arcp_marks
 SELECT 'job_' || lpad(n::text, 26, '0'), 1, n FROM generate_series(1, {{size}}) n
 """
-_QUEUE = f"""
+_QUEUE = """
 INSERT INTO arcp_jobs
-SELECT 'job_Q' || lpad(n::text, 25, '0'), principal, agent, NULL, NULL, NULL,
-    created_at - 2e7 + n, spec, 'pending', NULL, NULL, state, NULL, NULL, NULL
-FROM (SELECT * FROM arcp_jobs LIMIT 1) real, generate_series(1, {_RARE}) n
+SELECT 'job_{name}' || lpad(n::text, 21, '0'), '{name}', '{agent}', NULL, NULL, NULL,
+    created_at - {age} + n, spec, 'pending', NULL, NULL, state, NULL, NULL, NULL
+FROM (SELECT * FROM arcp_jobs ORDER BY created_at DESC LIMIT 1) real, generate_series(1, {size}) n
 """
+_MIDDLE = (
+    "SELECT created_at, id FROM arcp_jobs WHERE status = 'success' "
+    "ORDER BY created_at OFFSET ? LIMIT 1"
+)
 
 
 async def costs(server: Postgres, sizes: tuple[int, int]) -> dict[str, list[float]]:
@@ -67,14 +71,14 @@ async def costs(server: Postgres, sizes: tuple[int, int]) -> dict[str, list[floa
             await store.close()
 
 
-_MIDDLE = "SELECT created_at, id FROM arcp_jobs ORDER BY created_at OFFSET ? LIMIT 1"
-
-
 async def _filled(server: Postgres, size: int) -> Store:
     url = server.new_store()
     async with sample_runtime(store=url).connect() as session:
         await session.invoke("echo", {"n": 1})
-    server.sql(_FILL.format(size=size) + ";" + _QUEUE, url)
+    server.sql(_QUEUE.format(name="local", agent="echo@1", age=2e7, size=_RARE), url)
+    # Ahead of those in the queue, a backlog that the claimer has no agent for.
+    server.sql(_QUEUE.format(name="other", agent="other@1", age=3e7, size=size // 10), url)
+    server.sql(_FILL.format(size=size), url)
     store = await open_store(url)
     await store.nodes.join("claimer", 0, b"")
     return store

@@ -30,6 +30,7 @@ _WORDS = {
     "for_share": "FOR SHARE",
     "for_key_share": "FOR KEY SHARE",
     "agent_name": "split_part(agent, '@', 1)",
+    "queue_order": "agent, created_at",
     "text": 'TEXT COLLATE "C"',
     "bytes": "BYTEA",
     "time": "DOUBLE PRECISION",

@@ -118,7 +118,7 @@ class Scene:
         node.wake()
 
     async def _restart(self, database, length):
-        await asyncio.to_thread(database.crash)
+        await asyncio.to_thread(database.stop)
         await asyncio.sleep(3 * length)
         await asyncio.to_thread(database.start)
 

@@ -8,13 +8,15 @@ from arcp.testing import sample_runtime
 from tests.cluster.processes import DatabaseLink
 from tests.support.waiting import until
 
-# They share an event loop, so a slow machine stalls them all, and none takes another for dead.
+# For tests that wait for a death. The nodes share an event loop, so a slow machine stalls them
+# all, and none takes another for dead.
 NODE_TIMEOUT = 1
 
 
 class Fleet:
     def __init__(self, serve, stack, store):
         self.store = store
+        self.node_timeout = 10
         self.members = []
         self._serve = serve
         self._stack = stack
@@ -33,7 +35,7 @@ class Fleet:
         return arcp.Runtime(**self._settings(settings))
 
     def _settings(self, settings):
-        return {"store": self.store, "node_timeout": NODE_TIMEOUT} | settings
+        return {"store": self.store, "node_timeout": self.node_timeout} | settings
 
     async def add(self, runtime):
         """Serve it, and wait for the other nodes to know its agents."""

@@ -49,10 +49,11 @@ async def test_queued_jobs_that_every_node_races_to_cancel_end_once(fleet):
     gate = Gate()
     await fleet.worker(gate.agent, max_running=1)
     sessions = [await (await fleet.gateway()).connect() for _ in range(2)]
-    jobs = [await sessions[n % 2].submit("held") for n in range(20)]
+    await sessions[0].submit("held")
     await until(lambda: gate.contexts)
-    await soon(asyncio.gather(*(job.cancel() for job in jobs[1:])))
-    for job in jobs[1:]:
+    jobs = [await sessions[n % 2].submit("held") for n in range(20)]
+    await soon(asyncio.gather(*(job.cancel() for job in jobs)))
+    for job in jobs:
         with pytest.raises(arcp.Cancelled):
             await soon(job.result())
     assert len(gate.contexts) == 1

@@ -1,5 +1,8 @@
 """Moving a store, with all that a caller may come back for."""
 
+import subprocess
+import sys
+
 import pytest
 
 import arcp
@@ -7,7 +10,7 @@ from arcp.store import copy as copying
 from arcp.store.copy import copy
 from arcp.store.store import open_store
 from arcp.testing import sample_runtime
-from tests.cluster.fleet import Gate, messages
+from tests.cluster.fleet import NODE_TIMEOUT, Gate, messages
 from tests.support.raw import Raw
 from tests.support.waiting import collect, soon, until
 
@@ -57,7 +60,7 @@ async def test_a_copy_serves_what_its_source_did(
 
 
 async def test_the_jobs_of_a_crashed_runtime_go_on_in_the_copy(fleet, sqlite_store):
-    gate = Gate()
+    gate, fleet.node_timeout = Gate(), NODE_TIMEOUT
     old = await fleet.worker(gate.agent, retries=1, store=sqlite_store, max_running=1)
     session = await old.connect(reconnect=False)
     ids = [(await session.submit("held")).id for _ in range(2)]
@@ -66,6 +69,15 @@ async def test_the_jobs_of_a_crashed_runtime_go_on_in_the_copy(fleet, sqlite_sto
     gate.open.set()
     session = await (await fleet.worker(gate.agent, retries=1)).connect()
     assert [await soon((await session.subscribe(id)).result()) for id in ids] == [2, 1]
+
+
+async def test_a_backup_of_a_running_sqlite_store_opens(serve, sqlite_store, tmp_path):
+    job = await (await (await serve(store=sqlite_store)).connect()).submit("echo", 1)
+    await job
+    backup = "import sqlite3; sqlite3.connect('jobs.db').execute(\"VACUUM INTO 'backup.db'\")"
+    subprocess.run([sys.executable, "-c", backup], cwd=tmp_path, check=True, timeout=60)
+    restored = await (await serve(store=f"sqlite:///{tmp_path}/backup.db")).connect()
+    assert await soon((await restored.subscribe(job.id)).result()) == 1
 
 
 async def test_every_table_is_copied(sqlite_store, postgres, postgres_store):

@@ -26,12 +26,12 @@ def own_postgres(postgres):
 
 
 async def test_jobs_and_nodes_outlast_a_crash_of_the_database(own_postgres, fleet):
-    gate, fleet.store = Gate(), own_postgres.url
+    gate, fleet.store, fleet.node_timeout = Gate(), own_postgres.url, NODE_TIMEOUT
     nodes = [await fleet.worker(gate.agent), await fleet.gateway()]
     session, ids = await nodes[1].connect(), {one.node.id for one in nodes}
     job = await session.submit("held")
     await first(job, events.Log)
-    await asyncio.to_thread(own_postgres.crash)
+    await asyncio.to_thread(own_postgres.stop)
     await until(lambda: not any(one.runtime._host.ready for one in nodes))
     await refused(session)
     gate.open.set()

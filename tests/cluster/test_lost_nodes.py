@@ -10,8 +10,16 @@ from arcp import events
 from arcp.store.batch import Batch, Write
 from arcp.store.nodes import Replaced
 from arcp.store.store import open_store
-from tests.cluster.fleet import Gate, Keys, messages
+from tests.cluster.fleet import NODE_TIMEOUT, Gate, Keys, messages
+from tests.support.daemon import require
+from tests.support.nginx import Nginx
 from tests.support.waiting import collect, first, soon, until
+
+
+@pytest.fixture
+def fleet(fleet):
+    fleet.node_timeout = NODE_TIMEOUT
+    return fleet
 
 
 async def test_a_dead_nodes_job_ends_as_retryable_and_its_credential_is_revoked(fleet):
@@ -147,3 +155,19 @@ async def test_a_node_that_is_cut_off_sends_its_clients_to_the_others(fleet):
     link.cut()
     gate.open.set()
     assert await soon(job.result()) == 1
+
+
+async def test_nginx_passes_over_a_node_that_is_cut_off(fleet, stack):
+    require("nginx")
+    link, tokens = await fleet.link(), {"secret": "alice"}
+    nodes = [
+        await fleet.gateway(store=link.store, tokens=tokens),
+        await fleet.worker(tokens=tokens),
+    ]
+    nginx = stack.enter_context(Nginx([node.url for node in nodes]))
+    link.refusing = True
+    link.cut()
+    await until(lambda: not nodes[0].runtime._host.ready)
+    for _ in nodes:
+        async with arcp.connect(nginx.url, token="secret", reconnect=False) as session:
+            assert await session.invoke("echo", 1) == 1

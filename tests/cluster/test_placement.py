@@ -8,7 +8,7 @@ import pytest
 import arcp
 from arcp import events
 from arcp.runtime import membership
-from tests.cluster.fleet import Gate, Keys
+from tests.cluster.fleet import NODE_TIMEOUT, Gate, Keys
 from tests.support.waiting import first, soon, until
 
 
@@ -78,7 +78,7 @@ async def test_jobs_queue_while_their_only_worker_restarts(fleet):
 
 
 async def test_a_job_whose_agent_never_comes_back_ends(fleet, monkeypatch):
-    gateway = await fleet.gateway()
+    gateway = await fleet.gateway(node_timeout=NODE_TIMEOUT)
     async with with_version(fleet, "1").connect():
         await until(gateway.node.agents.offers)
     session = await gateway.connect()

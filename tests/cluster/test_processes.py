@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -16,7 +17,7 @@ from tests.conformance.running import TOKENS, judge, with_verdict
 from tests.support.daemon import require
 from tests.support.nginx import Nginx
 from tests.support.serving import ROOT
-from tests.support.waiting import collect, first, soon
+from tests.support.waiting import collect, first, soon, until
 
 SAMPLES = "arcp.testing:runtime"
 
@@ -81,6 +82,14 @@ async def test_a_paused_process_wakes_to_find_its_job_ended(stack, fleet):
     assert await gateway.node.store.jobs.log_lengths([job.id]) == {job.id: len(seen) + 1}
 
 
+async def has_expired(session, job_id):
+    try:
+        await session.subscribe(job_id)
+    except arcp.JobExpired:
+        return True
+    return False
+
+
 async def test_nodes_whose_clocks_are_days_apart_keep_the_databases_time(stack, postgres_store):
     nodes = [
         NodeProcess("tests.cluster.skewed:runtime", postgres_store, env={"SKEW": str(skew)})
@@ -95,9 +104,7 @@ async def test_nodes_whose_clocks_are_days_apart_keep_the_databases_time(stack, 
         assert abs((await kept.info()).created_at.timestamp() - time.time()) < 600
         brief = await here.submit("echo", 1, ttl=0.05)
         await brief
-        await there.invoke("sleep", {"seconds": 0.3})
-        with pytest.raises(arcp.JobExpired):
-            await there.subscribe(brief.id)
+        await until(partial(has_expired, there, brief.id))
     members = await fast.nodes()
     assert len(members) == 2
     assert all(abs(node.seen_at.timestamp() - time.time()) < 600 for node in members)

@@ -1,6 +1,7 @@
 """Opening a PostgreSQL store: together, behind a pooler, and when it cannot be done."""
 
 import asyncio
+import socket
 from contextlib import AsyncExitStack
 
 import pytest
@@ -48,6 +49,19 @@ async def test_a_store_that_does_not_open_names_the_cause_and_not_the_password(
     assert postgres.password not in str(caught.value)
 
 
+async def test_a_url_may_name_several_servers_and_leave_out_the_password(
+    postgres, postgres_store, monkeypatch
+):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        url = postgres_store.replace(
+            f":{postgres.password}@", f"@127.0.0.1:{down.getsockname()[1]},"
+        )
+        async with sample_runtime(store=url + "&target_session_attrs=read-write").connect() as one:
+            assert await one.invoke("echo", 1) == 1
+
+
 @pytest.fixture
 def pooler(postgres):
     require("pgbouncer")
@@ -58,7 +72,7 @@ def pooler(postgres):
 @pytest.mark.parametrize("listens", [True, False])
 async def test_nodes_work_through_a_transaction_pooler(pooler, postgres, fleet, caplog, listens):
     fleet.store = pooler.url + (f"?listen=127.0.0.1:{postgres.port}" if listens else "")
-    worker, gateway = await fleet.worker(), await fleet.gateway()
+    worker, gateway = await fleet.worker(node_timeout=2), await fleet.gateway(node_timeout=2)
     session = await gateway.connect()
     jobs = await asyncio.gather(*(session.submit("ticker", {"delay": 0.01}) for _ in range(30)))
     for job in jobs:

@@ -131,11 +131,11 @@ class Daemon:
                 raise RuntimeError(f"{type(self).__name__} did not start:\n{self.log}")
             time.sleep(0.01)
 
-    def stop(self, how=None):
+    def stop(self):
         process, self._process = self._process, None
         if process is None:
             return
-        process.send_signal(how or self.stop_signal)
+        process.send_signal(self.stop_signal)
         try:
             process.wait(_START_TIMEOUT)
         finally:

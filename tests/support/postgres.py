@@ -7,13 +7,18 @@ from pathlib import Path
 
 from tests.support.daemon import Daemon, find
 
-_THROWAWAY = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "32MB"}
+_THROWAWAY = {
+    "fsync": "off",
+    "full_page_writes": "off",
+    "autovacuum": "off",
+    "shared_buffers": "32MB",
+}
 
 
 class Postgres(Daemon):
     """`with Postgres() as server`. Only a `synced` one would outlast a crash of the machine."""
 
-    stop_signal = signal.SIGINT
+    stop_signal = signal.SIGQUIT  # as in a crash: with no checkpoint, so a `start` has to recover
 
     def __init__(self, port=None, *, synced=False, **settings):
         super().__init__(port)
@@ -51,10 +56,6 @@ class Postgres(Daemon):
         except FileNotFoundError:
             return False
         return lines[:1] == [str(self.pid)] and lines[-1].strip() == "ready"
-
-    def crash(self):
-        """Stop without a checkpoint, so that the next `start` has to recover."""
-        self.stop(signal.SIGQUIT)
 
     def sql(self, statement, url=None):
         """What psql prints for it: a line for each row, with `|` between the columns."""
