@@ -111,10 +111,11 @@ class Exchange:
 
     def _write(self, frame: bytes) -> None:
         self._outgoing.append(frame)
-        if len(self._outgoing) == 1:
-            self._loop.call_soon(self.flush)
-        elif len(self._outgoing) >= _FLUSH_AT:
+        # With nothing else under way, no other frame is likely to share the write.
+        if len(self._outgoing) >= _FLUSH_AT or len(self.unanswered) == len(self.table) == 1:
             self.flush()
+        elif len(self._outgoing) == 1:
+            self._loop.call_soon(self.flush)
 
     def flush(self) -> None:
         frames, self._outgoing = self._outgoing, []

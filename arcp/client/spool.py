@@ -9,6 +9,7 @@ import msgspec
 from arcp.wire.messages import JobEvent
 
 _MEMORY_LIMIT = 1024 * 1024
+_HEADER = 4
 _EVENT_OVERHEAD = 400  # its objects, and the envelope that its body keeps alive
 
 
@@ -37,8 +38,13 @@ class Spool:
         assert self._file is not None
         first, offset, size = self._blocks[bisect_right(self._blocks, index, key=_first) - 1]
         self._file.seek(offset)
-        block = msgspec.msgpack.decode(self._file.read(size))
-        return [JobEvent(kind, ts, msgspec.Raw(body)) for kind, ts, body in block[index - first :]]
+        data = memoryview(self._file.read(size))
+        start = int.from_bytes(data[:_HEADER]) + _HEADER
+        block = []
+        for kind, ts, length in msgspec.msgpack.decode(data[_HEADER:start]):
+            block.append(JobEvent(kind, ts, msgspec.Raw(data[start : start + length])))
+            start += length
+        return block[index - first :]
 
     def _spill(self) -> None:
         if self._file is None:
@@ -46,13 +52,13 @@ class Spool:
 
             self._file = tempfile.TemporaryFile(prefix="arcp-")  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        # MessagePack copies a body as it is, where JSON would scan it again.
-        block = [(event.kind, event.ts, bytes(event.body)) for event in self._recent]
-        data = msgspec.msgpack.encode(block)
+        # A table of contents, then the bodies as they are: a large one is not copied.
+        contents = msgspec.msgpack.encode([(e.kind, e.ts, len(e.body)) for e in self._recent])
         offset = self._file.seek(0, 2)
-        self._file.write(data)
+        self._file.write(len(contents).to_bytes(_HEADER) + contents)
+        self._file.writelines(event.body for event in self._recent)
         self._file.flush()
-        self._blocks.append((self._spilled, offset, len(data)))
+        self._blocks.append((self._spilled, offset, self._file.tell() - offset))
         self._spilled += len(self._recent)
         self._recent, self._recent_size = [], 0
 

@@ -21,6 +21,12 @@ _COLUMNS = (
 )
 _TOMBSTONE_COLUMNS = "job_id, principal, idempotency_key, fingerprint, finished_at, expired_at"
 _UNOWNED = "node IS NULL AND finished_at IS NULL"
+# Where nodes differ, each agent's queue is read by itself: another's backlog then costs nothing.
+_OLDEST_OF_AGENTS = (
+    "SELECT id FROM unnest(?::text[]) wanted, LATERAL (SELECT id, created_at FROM arcp_jobs "
+    f"WHERE {_UNOWNED} AND status = 'pending' AND agent = wanted ORDER BY created_at LIMIT ? "
+    "{skip_locked}) oldest ORDER BY created_at LIMIT ?"
+)
 
 
 def _job(row: Row) -> JobRow:
@@ -124,17 +130,7 @@ class Jobs:
 
     async def read(self, id: str, after: int) -> list[bytes]:
         """A page of the records after position `after`; empty at the end of the log."""
-        # Sizes first, so that the page is bounded in bytes however the records were grouped.
-        sizes = await self._database.rows(
-            "SELECT last, length(data) FROM arcp_log WHERE job_id = ? AND last > ? "
-            "ORDER BY last LIMIT ?",
-            *(id, after, _PAGE_SEGMENTS),
-        )
-        end, total = after, 0
-        for last, size in sizes:
-            end, total = last, total + size
-            if total >= _PAGE_SIZE:
-                break
+        end = await self._page_end(id, after)
         segments = await self._database.rows(
             "SELECT data FROM arcp_log WHERE job_id = ? AND last > ? AND last <= ? ORDER BY last",
             *(id, after, end),
@@ -145,6 +141,23 @@ class Jobs:
         if len(records) < end - after:
             raise StoreError(f"the log of {id} has a hole after position {after}")
         return records[after - end :]
+
+    async def _page_end(self, id: str, after: int) -> int:
+        """By sizes, so that a page is bounded in bytes however its records were grouped."""
+        end, total = after, 0
+        for limit in (2, _PAGE_SEGMENTS):  # where segments are large, two are enough
+            sizes = await self._database.rows(
+                "SELECT last, length(data) FROM arcp_log WHERE job_id = ? AND last > ? "
+                "ORDER BY last LIMIT ?",
+                *(id, end, limit),
+            )
+            for last, size in sizes:
+                end, total = last, total + size
+                if total >= _PAGE_SIZE:
+                    return end
+            if len(sizes) < limit:
+                break
+        return end
 
     async def log_lengths(self, ids: list[str]) -> dict[str, int]:
         """For those of `ids` that are stored."""
@@ -190,6 +203,8 @@ class Jobs:
     # Ownership
 
     async def claim_queued(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
+        if self._database.shared:
+            return await self._take(node, _OLDEST_OF_AGENTS, agents, limit, limit)
         return await self._claim(
             node, "status = 'pending' AND agent {in} ORDER BY created_at LIMIT ?", agents, limit
         )
@@ -206,12 +221,16 @@ class Jobs:
         return await self._claim(node, "id {in}", ids)
 
     async def _claim(self, node: str, which: str, *values: Any) -> list[JobRow]:
-        candidates = f"SELECT id FROM arcp_jobs WHERE {_UNOWNED} AND {which}"
-        if not await self._database.rows(candidates, *values):  # usually so: spare the write
+        candidates = f"SELECT id FROM arcp_jobs WHERE {_UNOWNED} AND {which} {{skip_locked}}"
+        return await self._take(node, candidates, *values)
+
+    async def _take(self, node: str, candidates: str, *values: Any) -> list[JobRow]:
+        # There are usually none: spare the write.
+        if not await self._database.rows(candidates.replace("{skip_locked}", ""), *values):
             return []
         async with self._database.transaction() as sql:
             await require_member(sql, node)
-            ids = [row[0] for row in await sql.rows(candidates + " {skip_locked}", *values)]
+            ids = [row[0] for row in await sql.rows(candidates, *values)]
             await sql.rows("UPDATE arcp_jobs SET node = ?, due_at = NULL WHERE id {in}", node, ids)
             found = await sql.rows(
                 f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id {{in}} ORDER BY created_at", ids

@@ -26,7 +26,7 @@ MIGRATIONS = [
     CREATE UNIQUE INDEX arcp_jobs_key ON arcp_jobs (principal, idempotency_key)
         WHERE idempotency_key IS NOT NULL;
     CREATE INDEX arcp_jobs_live ON arcp_jobs (principal, created_at) WHERE finished_at IS NULL;
-    CREATE INDEX arcp_jobs_queue ON arcp_jobs (created_at)
+    CREATE INDEX arcp_jobs_queue ON arcp_jobs ({queue_order})
         WHERE node IS NULL AND finished_at IS NULL;
     CREATE INDEX arcp_jobs_due ON arcp_jobs (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX arcp_jobs_sweep ON arcp_jobs (sweep_at) WHERE sweep_at IS NOT NULL;

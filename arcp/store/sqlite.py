@@ -27,6 +27,7 @@ _WORDS = {
     "for_share": "",
     "for_key_share": "",
     "agent_name": "substr(agent, 1, instr(agent, '@') - 1)",
+    "queue_order": "created_at",
     "text": "TEXT",
     "bytes": "BLOB",
     "time": "REAL",

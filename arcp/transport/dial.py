@@ -14,7 +14,7 @@ from websockets.uri import WebSocketURI, parse_uri
 
 from arcp.errors import InvalidRequest, Unavailable
 from arcp.transport.link import Link
-from arcp.transport.websocket import WebSocketLink
+from arcp.transport.websocket import WebSocketLink, protocol_logger
 
 _SCHEMES = {"http": "ws", "https": "wss"}
 
@@ -75,7 +75,7 @@ async def _dial(
     headers: Mapping[str, str] | None,
     max_frame_size: int,
 ) -> Link:
-    protocol = ClientProtocol(uri, max_size=max_frame_size)
+    protocol = ClientProtocol(uri, max_size=max_frame_size, logger=protocol_logger)
     request = protocol.connect()
     try:
         request.headers.update(headers or {})

@@ -13,7 +13,7 @@ from websockets.protocol import OPEN
 from websockets.server import ServerProtocol
 
 from arcp.transport.link import GOING_AWAY, Link
-from arcp.transport.websocket import WebSocketLink
+from arcp.transport.websocket import WebSocketLink, protocol_logger
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +81,8 @@ class _ServerLink(WebSocketLink):
     _answering: asyncio.Task[None] | None = None
 
     def __init__(self, listener: Listener) -> None:
-        super().__init__(ServerProtocol(max_size=listener.max_frame_size), listener.max_frame_size)
+        size = listener.max_frame_size
+        super().__init__(ServerProtocol(max_size=size, logger=protocol_logger), size)
         self._listener = listener
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

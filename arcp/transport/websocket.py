@@ -5,6 +5,7 @@ data frames, nearly all the traffic, are cut and built here, at a fifth of its c
 """
 
 import asyncio
+import logging
 import os
 import struct
 import threading
@@ -16,6 +17,10 @@ from websockets.http11 import Request, Response
 from websockets.protocol import OPEN, Protocol, Side
 
 from arcp.transport.link import CLOSE_TIMEOUT, DROPPED, NORMAL, TOO_BIG, Closure, Link
+
+# Below warnings, the library reports each link, and the headers of its handshake.
+protocol_logger = logging.getLogger("arcp.websocket")
+protocol_logger.setLevel(logging.WARNING)
 
 _WHOLE_TEXT, _WHOLE_BINARY = 0x81, 0x82
 _READ_SIZE = 256 * 1024
@@ -122,13 +127,13 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self.reads += 1
         if self._upgraded and not self._unread:
-            self._cut_frames(bytes(_scratch.view[:nbytes]))
+            self._cut_frames(_scratch.view[:nbytes])
             return
         self._unread += _scratch.view[:nbytes]
         if not self._upgraded:
             self._read_handshake()
         if self._upgraded and len(self._unread) >= self._needed:
-            data, self._unread = bytes(self._unread), bytearray()
+            data, self._unread = self._unread, bytearray()
             self._cut_frames(data)
 
     def _read_handshake(self) -> None:
@@ -148,7 +153,8 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         self._handshake_received(cast(Request | Response, events[0]) if events else None)
         self._flush_protocol()
 
-    def _cut_frames(self, data: bytes) -> None:
+    def _cut_frames(self, buffer: bytearray | memoryview) -> None:
+        data = memoryview(buffer)
         frames: list[bytes] = []
         start, available = 0, len(data)
         mask_size = 0 if self._is_client else 4
@@ -172,13 +178,16 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
                 break
             whole = first in (_WHOLE_TEXT, _WHOLE_BINARY) and self._fragments is None
             if not whole or body - key != mask_size:
-                self._feed_protocol(data[start:end], frames)
+                self._feed_protocol(bytes(data[start:end]), frames)
             elif self.closure is None:
+                payload = data[body:end]
                 frames.append(
-                    apply_mask(data[body:end], data[key:body]) if mask_size else data[body:end]
+                    apply_mask(payload, data[key:body].tobytes())
+                    if mask_size
+                    else payload.tobytes()
                 )
             start = end
-        self._unread += memoryview(data)[start:]
+        self._unread += data[start:]
         if frames:
             self._deliver(frames)
 

@@ -53,28 +53,28 @@ def _read_status(body: Raw) -> events.Event:
     return msgspec.convert(fields, events.Status)
 
 
-class _Chunk(Struct):
+class _Chunk(Struct, tag_field="encoding"):
     result_id: str
     chunk_seq: int
-    data: Raw
-    encoding: str
     more: bool
 
 
-_decode_chunk = msgspec.json.Decoder(_Chunk, strict=False).decode
-_decode_base64 = msgspec.json.Decoder(bytes).decode  # twice as fast as the base64 module
-_decode_text = msgspec.json.Decoder(str).decode
+class _TextChunk(_Chunk, tag="utf8"):
+    data: str
+
+
+class _BinaryChunk(_Chunk, tag="base64"):
+    data: bytes  # decoded by msgspec, twice as fast as by the base64 module
+
+
+_decode_chunk = msgspec.json.Decoder(_TextChunk | _BinaryChunk, strict=False).decode
 
 
 def _read_chunk(body: Raw) -> events.Event:
     chunk = _decode_chunk(body)
-    if chunk.encoding == "utf8":
-        data = _decode_text(chunk.data).encode()
-    elif chunk.encoding == "base64":
-        data = _decode_base64(chunk.data)
-    else:
-        raise ValueError(chunk.encoding)
-    return events.ResultChunk(chunk.result_id, chunk.chunk_seq, data, chunk.encoding, chunk.more)
+    data = chunk.data
+    data, encoding = (data.encode(), "utf8") if isinstance(data, str) else (data, "base64")
+    return events.ResultChunk(chunk.result_id, chunk.chunk_seq, data, encoding, chunk.more)
 
 
 _READERS: dict[str, _Reader] = {

@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Literal
 
 from arcp.wire import features
 from arcp.wire.messages import Hello, Welcome
@@ -19,9 +18,9 @@ class ClientProfile:
     """How a runtime must speak to a kind of client."""
 
     name: str
-    # How to refuse a submit while other jobs are in flight, for clients that take any
-    # `session.error` as the failure of them all.
-    refusal: Literal["nack", "accept_then_error"] = "nack"
+    # False where it takes a `session.error` as the failure of all its jobs. While others are in
+    # flight, a submit is then refused by accepting it and failing its job.
+    takes_nacks: bool = True
     positions: bool = False
     budget_as_text: bool = False
     only_error_status: bool = False  # `final_status` of a job.error must be "error"
@@ -57,13 +56,13 @@ CLIENTS = {
         ),
         ClientProfile(
             name="python",
-            refusal="accept_then_error",
+            takes_nacks=False,
             budget_as_text=True,
             only_error_status=True,
             history_delay=0.05,
             announce_children=False,
         ),
-        ClientProfile(name="typescript", refusal="accept_then_error", announce_children=False),
+        ClientProfile(name="typescript", takes_nacks=False, announce_children=False),
         ClientProfile(name="go", result_fields=("output", "result"), announce_children=False),
     )
 }

@@ -1,7 +1,7 @@
 """ARCP v1.1, with v1.0 beneath it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw
@@ -61,6 +61,16 @@ _encode = msgspec.json.encode
 _MAX_REPEATED_RESULT = m.ASSUMED_FRAME_SIZE // 2 - 4096
 
 
+class _EventFrame(m.Frame, kw_only=True, gc=False):
+    """Nearly all frames are events, so these are read in one pass."""
+
+    type: Literal["job.event"]
+    payload: m.JobEvent  # type: ignore[assignment]
+
+
+_decode_event_frame = msgspec.json.Decoder(_EventFrame).decode
+
+
 def _decode(data: bytes, payloads: Mapping[str, Lenient[Any]]) -> m.Frame:
     try:
         frame = _ENVELOPE.decode(data)
@@ -88,6 +98,14 @@ class ClientSide:
         )
 
     def decode(self, data: bytes) -> m.Frame:
+        if data.find(b'"job.event"', 0, 96) >= 0:
+            try:
+                event = _decode_event_frame(data)
+            except UNREADABLE:
+                pass  # the general way is more lenient, and names the cause
+            else:
+                event.message = event.payload
+                return event
         frame = _decode(data, _RUNTIME_PAYLOADS)
         if frame.type == "job.error" and frame.message.code is None:
             frame.message.code = "INTERNAL_ERROR"

@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 
 MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # with its envelope, it fits any peer's frame
 _TEXT_PIECE = 128 * 1024  # characters, each of up to 6 bytes in JSON
-_AHEAD = 512 * 1024  # how far a job may run ahead of the store
+# How far a job may run ahead of the store. Chunks cost far less to deliver, byte for byte.
+_AHEAD = 512 * 1024
+_AHEAD_IN_CHUNKS = 2 * 1024 * 1024
 
 Piece = str | bytes | bytearray | memoryview
 
 
-async def keep_pace(job: "Job") -> None:
+async def keep_pace(job: "Job", ahead: int = _AHEAD) -> None:
     """Let the rest of the runtime work, and wait for the store if the job is far ahead of it."""
-    if job.tail_size > _AHEAD and not job.over:
+    if job.tail_size > ahead and not job.over:
         await job.node.journal.committed()
     else:
         await asyncio.sleep(0)
@@ -66,7 +68,7 @@ class Output:
             step = _TEXT_PIECE if self._is_text else PIECE
             for start in range(0, len(data), step):
                 self._add(data[start : start + step], more=True)
-                await keep_pace(self._job)
+                await keep_pace(self._job, _AHEAD_IN_CHUNKS)
         except UnicodeEncodeError as error:
             raise self._break(f"the streamed text is not valid Unicode: {error.reason}") from None
         if not more:

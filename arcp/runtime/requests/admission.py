@@ -189,7 +189,7 @@ class Admission:
         """For clients that take a session's error as the failure of all their jobs."""
         connection = self._connection
         node, others = connection.node, connection.delivery.follows or self._intake.unanswered > 1
-        if connection.codec.profile.refusal == "nack" or not others or node.journal.failure:
+        if connection.codec.profile.takes_nacks or not others or node.journal.failure:
             return
         # With no ttl, it is never listed, and lasts only while this session may replay it.
         spec = JobSpec(new_trace_id(), ttl=0)
@@ -232,8 +232,7 @@ class Admission:
             return
         connection.owe(frame, -1)
         if self._stillborn:
-            if connection.codec.profile.refusal == "accept_then_error":
-                self._send_acceptance()
+            self._send_acceptance()
         elif self.refusal is not None:
             connection.refuse(frame, self.refusal)
         elif error is not None:
