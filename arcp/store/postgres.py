@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from arcp.errors import InvalidRequest
+from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id
 from arcp.store import schema
 from arcp.store.database import InDoubt, Row, Sql, StoreError
@@ -139,12 +139,16 @@ class _Pool:
                 self._busy.add(raw)
                 yield _Connection(raw)
             except BaseException as error:
+                dropped = raw is not None and raw.is_closed()
                 if raw is not None:
                     raw.terminate()
                 if isinstance(error, asyncpg.CharacterNotInRepertoireError):
                     raise InvalidRequest("a name cannot hold the character NUL") from error
                 if isinstance(error, _FAILURES):
                     raise StoreError(f"the database failed: {_describe(error)}") from error
+                # A connection that `disconnect` ends between two of its steps can raise anything.
+                if dropped and isinstance(error, Exception) and not isinstance(error, ARCPError):
+                    raise StoreError("the database failed: no answer") from error
                 raise
             finally:
                 self._busy.discard(raw)
@@ -169,7 +173,7 @@ class _Pool:
             yield connection
             try:
                 await connection.raw.execute("COMMIT")
-            except _FAILURES as error:
+            except Exception as error:
                 raise InDoubt(f"the database failed: {_describe(error)}") from error
 
     def disconnect(self) -> None:

@@ -1,13 +1,15 @@
 """While the database is away work is refused as retryable, and afterwards it goes on."""
 
 import asyncio
+import time
 
 import pytest
 from websockets import ConnectionClosed
 
 import arcp
 from arcp import events
-from arcp.store.database import InDoubt
+from arcp.store.database import InDoubt, StoreError
+from arcp.store.store import open_store
 from tests.cluster.fleet import NODE_TIMEOUT, Gate, messages
 from tests.support.postgres import Postgres
 from tests.support.waiting import collect, first, soon, until
@@ -119,3 +121,26 @@ async def test_a_claim_whose_answer_is_lost_leaves_no_job_behind(fleet, monkeypa
 
     lose_one_answer(monkeypatch, jobs, "claim_queued", lands=True, wanted=has_queued)
     assert await soon((await gateway.connect()).invoke("echo", 1)) == 1
+
+
+async def test_a_reset_at_any_moment_of_a_transaction_is_a_store_error(postgres_store, stack):
+    store = await open_store(postgres_store)
+    stack.push_async_callback(store.close)
+
+    async def transact(turns):
+        async with store.database.transaction() as sql:
+            resetting = asyncio.create_task(reset_after(turns))
+            try:
+                await sql.rows(f"SELECT {turns}")  # a new one, which has to be prepared first
+            finally:
+                await resetting
+
+    async def reset_after(turns):
+        for _ in range(turns):
+            time.sleep(0.002)  # so that the server's answer is there at the loop's next turn
+            await asyncio.sleep(0)
+        store.database.reset()
+
+    for turns in range(8):
+        with pytest.raises(StoreError):
+            await soon(transact(turns))
