@@ -110,6 +110,8 @@ class Journal:
             else:
                 self._idle = self._loop.create_future()
                 await self._idle
+                if len(self._arrivals) > 1 and self._arrivals[-1].started:
+                    await asyncio.sleep(0)  # its agent is next to run, and may well finish
             await self._round()
 
     async def _round(self) -> None:
