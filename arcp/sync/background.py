@@ -7,10 +7,13 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from importlib import import_module
 
 from arcp.sync.portal import Portal
 
 Close = Callable[[], Awaitable[object]]
+
+_LAST_CLOSE = 15.0  # so that nothing keeps the process from exiting
 
 
 class Background:
@@ -35,13 +38,27 @@ class Background:
         """So that a last cancel is sent, and a spawned runtime ends."""
         self._open[close] = None
 
+    def close_with_main_thread(self, close: Close) -> None:
+        """For a runtime, which needs thread pools: Python stops them before `atexit` runs."""
+        self.close_at_exit(close)
+        import_module("concurrent.futures.thread")  # these hooks run last first, so ours precedes
+        with suppress(AttributeError, RuntimeError):
+            threading._register_atexit(self._close, close)  # type: ignore[attr-defined]
+
     def closed(self, close: Close) -> None:
         self._open.pop(close, None)
 
     def _close_all(self) -> None:
         while self._open:
-            with suppress(Exception):
-                self.portal.call(self._open.popitem()[0])
+            self._close(next(reversed(self._open)))
+
+    def _close(self, close: Close) -> None:
+        async def bounded() -> None:
+            await asyncio.wait([asyncio.ensure_future(close())], timeout=_LAST_CLOSE)
+
+        if close in self._open:
+            self.closed(close)
+            self.portal.call(bounded)
 
 
 def _run(started: Future[Portal]) -> None:

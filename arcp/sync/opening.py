@@ -91,13 +91,13 @@ def _off_the_loop(token: Token) -> Token:
 
 
 class Server:
-    """A runtime that listens from a background thread, until `close` or the process's exit."""
+    """A runtime that listens from a background thread, until `close` or the main thread's end."""
 
     def __init__(self, url: str, port: int, opened: AsyncExitStack) -> None:
         self.url = url
         self.port = port
         self._close = opened.aclose
-        background.close_at_exit(self._close)
+        background.close_with_main_thread(self._close)
 
     def __enter__(self) -> Self:
         return self

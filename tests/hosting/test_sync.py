@@ -15,7 +15,7 @@ from jupyter_client.manager import start_new_kernel
 
 import arcp
 from arcp import events
-from arcp.testing import sample_runtime
+from arcp.testing import SyncHarness, sample_runtime
 from tests.support.serving import ROOT
 from tests.support.waiting import TIMEOUT
 
@@ -178,6 +178,23 @@ print(session.invoke("echo", [name for name in sys.modules if name.startswith("a
 """
     out, err = python(program, server.url).communicate(timeout=60)
     assert ("does not survive a fork" in out, out.splitlines()[1:], err) == (True, ["[]"], "")
+
+
+def test_a_server_left_open_shuts_down_in_good_order_at_the_exit(tmp_path):
+    program = """
+import arcp
+runtime = arcp.Runtime(store="sqlite:///jobs.db")
+@runtime.agent
+def waiting(input, ctx):
+    ctx.ask("Well?")
+next(arcp.sync.connect(arcp.sync.serve(runtime).url).submit("waiting").events())
+"""
+    command = [sys.executable, "-Werror", "-c", program]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
+    with SyncHarness() as harness:
+        (info,) = harness.connect(store=f"sqlite:///{tmp_path}/jobs.db").jobs()
+    assert "shut down" in info.error.message
 
 
 def test_ctrl_c_ends_the_program_and_cancels_the_invoked_job(server, session):
