@@ -69,6 +69,7 @@ class Meter:
         return text.one_line(f"{done}  {self.message or ''}")
 
     def _render(self) -> "RenderableType":
+        from rich.constrain import Constrain
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
@@ -85,7 +86,8 @@ class Meter:
             row.add_column(no_wrap=True)
         row.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
         row.add_row(*cells, Text(self._summary()))
-        return row
+        # Room for the terminal's echo of ^C, which would wrap and leave the bar behind.
+        return Constrain(row, self._output.console.width - 5)
 
 
 def amount(current: float, total: float | None, units: str | None) -> str:

@@ -18,6 +18,7 @@ from arcp.cli.exits import Failure
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
+    from rich.text import Text
 
 Span = tuple[str, str]  # text from anyone, and its style
 Line = Sequence[Span]
@@ -160,7 +161,7 @@ def destination(path: Path | None) -> Path | None:
     return path
 
 
-def styled(line: Line) -> "Any":
+def styled(line: Line) -> "Text":
     from rich.text import Text
 
     return Text.assemble(*((text.safe(part), style) for part, style in line))

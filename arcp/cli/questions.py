@@ -83,6 +83,9 @@ class Interviewer:
                         return False
                 else:
                     return True
+        except asyncio.CancelledError:
+            console.print()
+            raise
         finally:
             closed.cancel()
 
