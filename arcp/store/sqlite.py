@@ -86,8 +86,7 @@ class _Transaction:
         return self._connection
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None and self._committer is not None and self._quickness <= 0:
-            done = asyncio.get_running_loop().run_in_executor(self._committer, self._commit)
+        if kind is None and (done := self._hand_over()) is not None:
             # The turn ends with the commit, even if its caller is cancelled meanwhile.
             done.add_done_callback(lambda _: self._end())
             error = await asyncio.shield(done)
@@ -96,6 +95,14 @@ class _Transaction:
             self._end()
         if error is not None:
             raise _failed(error) from error
+
+    def _hand_over(self) -> asyncio.Future[sqlite3.Error | None] | None:
+        if self._committer is None or self._quickness > 0:
+            return None
+        try:
+            return asyncio.get_running_loop().run_in_executor(self._committer, self._commit)
+        except RuntimeError:  # Python is exiting, and has stopped its thread pools
+            return None
 
     def _commit(self) -> sqlite3.Error | None:
         start = time.monotonic()

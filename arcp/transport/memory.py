@@ -24,7 +24,7 @@ class MemoryLink(Link):
             self.writes += 1
             self.peer._inbox.append(frames)
             self.peer._inbox_size += sum(map(len, frames))
-            self.writable = self.peer._inbox_size < _HIGH_WATER
+            self.writable &= self.peer._inbox_size < _HIGH_WATER  # only a drain restores it
             self._loop.call_soon(self.peer._read)
 
     def close(self, code: int = NORMAL, reason: str = "") -> None:

@@ -10,6 +10,7 @@ from arcp.wire.messages import Failure, JobEnd
 
 _MAX_MESSAGE = 8192
 _MAX_DETAILS = 64 * 1024
+_SPARE_DEPTH = 200
 
 _SPECIFIED: dict[str, type[ARCPError]] = {
     kind.code: kind
@@ -84,4 +85,8 @@ def _encodable(details: dict[str, Any]) -> dict[str, Any]:
         return {"omitted": _printable(error.message)}
     if len(encoded) > _MAX_DETAILS:
         return {"omitted": f"the details took {len(encoded)} bytes"}
+    try:  # with room to spare: they are encoded again inside a row and a frame
+        msgspec.json.decode(b"[" * _SPARE_DEPTH + encoded + b"]" * _SPARE_DEPTH)
+    except (msgspec.DecodeError, RecursionError):
+        return {"omitted": "the details are not JSON, or are nested too deeply"}
     return dict(msgspec.json.decode(encoded))

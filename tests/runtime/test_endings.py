@@ -128,7 +128,7 @@ async def test_racing_ends_give_one_terminal_frame(serve, order):
     assert len(await served.node.store.jobs.read(job_id, 0)) == 1
 
 
-async def test_an_agent_that_swallows_cancellation_is_abandoned(serve, caplog):
+async def test_an_agent_that_swallows_cancellation_is_abandoned(serve, stack, caplog):
     clock, let_go, refused = ManualClock(), asyncio.Event(), []
 
     async def stubborn(input, ctx):
@@ -143,6 +143,7 @@ async def test_an_agent_that_swallows_cancellation_is_abandoned(serve, caplog):
         return "too late"
 
     served = await serve(stubborn, clock=clock, max_running=1)
+    stack.callback(let_go.set)  # or a failure here could never be torn down
     session = await served.connect()
     job = await session.submit("stubborn")
     await first(job, arcp.events.Log)
@@ -250,3 +251,90 @@ def test_only_live_states_lead_anywhere():
     assert set(NEXT) == set(LIVE)
     assert set().union(*NEXT.values()) == set(get_args(Status))
     assert "success" not in NEXT["pending"]
+
+
+@pytest.mark.parametrize("late", ["fail", "finish"])
+async def test_a_second_end_before_the_commit_changes_nothing(serve, late):
+    served = await serve()
+    session = await served.connect()
+    handle = await session.submit("sleep", {"seconds": 60})
+    job = served.node.jobs[handle.id]
+    job.fail(arcp.Cancelled("first"))
+    job.fail(arcp.Timeout("second")) if late == "fail" else job.finish("success", b"r{}")
+    with pytest.raises(arcp.Cancelled):
+        await soon(handle.result())
+    assert job.row.status == "cancelled" and job.row.state.error.code == "CANCELLED"
+
+
+async def test_a_question_of_a_side_task_ends_with_the_job(serve):
+    asking = []
+
+    async def work(input, ctx):
+        asking.append(asyncio.create_task(ctx.ask("Well?")))
+        await asyncio.sleep(0)
+
+    await soon((await (await serve(work)).connect()).invoke("work"))
+    with pytest.raises(arcp.Cancelled):
+        await soon(asking[0])
+
+
+async def test_an_abandoned_agent_is_cancelled_once_more(serve):
+    clock, swallowed, stopped = ManualClock(), asyncio.Event(), asyncio.Event()
+
+    async def work(input, ctx):
+        await ctx.log("up")
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+        swallowed.set()
+        try:
+            await asyncio.sleep(30)
+        finally:
+            stopped.set()
+
+    job = await (await (await serve(work, clock=clock)).connect()).submit("work")
+    await first(job, arcp.events.Log)
+    await job.cancel()
+    await soon(swallowed.wait())
+    clock.advance(arcp.Limits().cancel_grace)
+    await soon(stopped.wait())
+
+
+class Refused(arcp.ARCPError):
+    def __init__(self, who):  # no super().__init__
+        self.who = who
+
+
+class Abort(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    "error", [Refused("x"), Abort(), BaseExceptionGroup("", [Abort()])], ids=repr
+)
+async def test_whatever_an_agent_raises_ends_its_job(serve, error):
+    async def raises(input):
+        raise error
+
+    session = await (await serve(raises)).connect()
+    with pytest.raises(arcp.InternalError):
+        await soon(session.invoke("raises"))
+
+
+async def test_an_agent_whose_own_call_finds_the_lease_expired_is_stopped(serve):
+    clock, stopped = ManualClock(), asyncio.Event()
+
+    async def work(input, ctx):
+        clock._now += 10  # as after a stall: the deadline has passed, its timer has not fired
+        try:
+            try:
+                ctx.authorize("tool.call", "x")
+            except arcp.ARCPError:
+                await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    session = await (await serve(work, clock=clock, limits=arcp.Limits(cancel_grace=0.1))).connect()
+    with pytest.raises(arcp.LeaseExpired):
+        await soon(session.invoke("work", lease={"tool.call": "*"}, expires_in=5))
+    clock.advance(60)
+    await soon(stopped.wait())

@@ -73,3 +73,30 @@ async def test_a_submit_that_its_own_repeat_has_overtaken_runs_once(served, runs
     assert (await slow.submit("counted", **asked))["job_id"] == repeat["job_id"]
     assert len(runs) == 1
     assert len(await collect((await served.connect()).jobs())) == 2
+
+
+async def test_a_repeat_that_races_the_finish_hears_the_end(serve, store):
+    go = asyncio.Event()
+
+    async def work(turns):
+        await go.wait()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    served = await serve(work, store=store)
+    one, other = await served.raw(), await served.raw()
+    for turns in range(10):
+        go.clear()
+        await one.submit("work", turns, idempotency_key=str(turns))
+        go.set()
+        await other.submit("work", turns, idempotency_key=str(turns))
+        assert (await other.read())["type"] == "job.result"
+
+
+async def test_a_key_that_is_minted_twice_makes_one_job(serve, sqlite_store):
+    raw = await (await serve(store=sqlite_store)).raw(features=features.ALL)
+    ids = [
+        (await raw.submit("echo", 1, idempotency_key="key_1", minted=True))["job_id"]
+        for _ in range(2)
+    ]
+    assert ids[0] == ids[1]

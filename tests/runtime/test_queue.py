@@ -1,11 +1,13 @@
 """Jobs above `max_running` wait their turn."""
 
 import asyncio
+from dataclasses import dataclass
 
 import pytest
 
 import arcp
 from arcp.testing import ManualClock
+from tests.cluster.fleet import Fleet
 from tests.support.waiting import first, soon, until
 
 
@@ -97,3 +99,28 @@ async def test_an_agent_may_catch_its_questions_timeout_and_ask_several_at_once(
         assert (await job.info()).status == "input_required"
         await job.answer(id, value)
     assert await soon(job.result()) == ["a", "b"]
+
+
+@dataclass
+class Choice:
+    name: str
+
+    def __post_init__(self):
+        {"red": 1}[self.name]
+
+
+async def test_an_answer_that_breaks_a_validator_does_not_stop_the_owner(
+    serve, stack, postgres_store
+):
+    async def chooses(input, ctx):
+        return (await ctx.ask("Which?", Choice)).name
+
+    fleet = Fleet(serve, stack, postgres_store)
+    owner = (await fleet.worker(chooses)).node
+    job = await (await (await fleet.gateway()).connect()).submit("chooses")
+    question = await first(job, arcp.events.InputRequired)
+    with pytest.raises(arcp.ARCPError):
+        await soon(job.answer(question.request_id, {"name": "blue"}))
+    assert not owner.lost
+    await job.answer(question.request_id, {"name": "red"})
+    assert await soon(job.result()) == "red"

@@ -9,7 +9,7 @@ import pytest
 
 import arcp
 from arcp import events
-from tests.support.waiting import collect, soon
+from tests.support.waiting import collect, soon, until
 
 
 async def test_every_kind_of_event_arrives_typed(serve, store):
@@ -83,10 +83,17 @@ async def test_a_large_input_and_a_very_large_result_simply_work(serve):
     assert len(result["text"]) == result["text"].count("x") == 100_000_000
 
 
-UNENCODABLE = [Decimal("NaN"), float("inf"), "\ud800", object(), {"deep": [float("nan")]}]
+UNENCODABLE = [
+    Decimal("NaN"),
+    float("inf"),
+    "\ud800",
+    object(),
+    msgspec.Raw(b"<html>"),
+    {"deep": [float("nan")]},
+]
 
 
-@pytest.mark.parametrize("value", UNENCODABLE, ids=ascii)
+@pytest.mark.parametrize("value", UNENCODABLE, ids=lambda value: type(value).__name__)
 async def test_a_result_that_cannot_be_encoded_fails_the_job(serve, value):
     async def constant(input):
         return value
@@ -223,3 +230,29 @@ async def test_an_upload_with_data_missing_is_refused(serve, piece, cause):
     assert cause in (await raw.read())["payload"]["message"]
     await raw.send("x-vendor.arcp.artifact.fetch", artifact)
     assert "no artifact" in (await raw.read())["payload"]["message"]
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize("what", ["raw", "deep", "details"])
+async def test_an_odd_end_does_not_stop_the_node(serve, what):
+    async def odd(depth):
+        if what == "details":
+            raise arcp.InvalidRequest("no", details={"why": nested(depth)})
+        return msgspec.Raw(b"<html>") if what == "raw" else nested(depth)
+
+    served = await serve(odd)
+    node = served.node
+    bystander = await (await served.connect()).submit("sleep", {"seconds": 60})
+    for depth in [0] if what == "raw" else range(900, 1000, 2):
+        raw = await served.raw(client={"name": "arcp-go-client", "version": "1"})
+        ended = node.stats.ended.total()
+        await raw.send("job.submit", {"agent": "odd", "input": depth})
+        await until(lambda ended=ended: node.stats.ended.total() > ended and len(node.jobs) < 2)
+        assert not node.lost, depth
+    assert (await bystander.info()).status == "running"

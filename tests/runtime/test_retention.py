@@ -215,3 +215,62 @@ async def test_only_capped_tombstones_remain_with_no_request_to_prompt_it(serve,
     await until(only_tombstones)
     assert await node.store.jobs.usage("local") == (0, 0)
     assert not node.logs._open and not node.connections and not node.keys._claimed
+
+
+@pytest.mark.parametrize("role", ["submitter", "watcher"])
+@pytest.mark.parametrize("state", ["behind", "unacknowledged", "unacknowledged and away"])
+async def test_a_session_holds_what_it_has_not_got(serve, role, state):
+    clock, go = ManualClock(), asyncio.Event()
+
+    async def work(input):
+        await go.wait()
+
+    served = await serve(work, clock=clock, ttl=0)
+    node, raw = served.node, await served.raw()
+    if role == "submitter":
+        job_id = (await raw.submit("work"))["job_id"]
+    else:
+        async with arcp.connect(served.url) as submitter:
+            job_id = (await submitter.submit("work")).id
+        await raw.send("job.subscribe", {"job_id": job_id})
+        await raw.expect("job.subscribed")
+    if state == "behind":
+        node.sessions.get(raw.session_id).delivery.pause(job_id)
+    go.set()
+    await until(lambda: not node.jobs)
+    if state.endswith("away"):
+        await raw.close()
+        await until(lambda: not node.sessions)
+    await pass_time(served, 5)
+    assert await count(served, "jobs") == 1
+
+
+async def test_a_child_is_kept_while_its_parent_lives(serve):
+    clock = ManualClock()
+
+    async def parent(input, ctx):
+        await (await ctx.delegate("echo", 1))
+        await ctx.ask("Go?")
+
+    served = await serve(parent, clock=clock, ttl=1)
+    job = await (await served.connect()).submit("parent", lease={"agent.delegate": "*"})
+    await first(job, arcp.events.InputRequired)
+    for connection in served.node.connections:  # as if all of it were acknowledged
+        connection.delivery.acknowledge(connection.delivery.ledger.seq)
+    await pass_time(served, 5)
+    assert await count(served, "jobs") == 2
+
+
+async def test_a_childs_artifact_lasts_while_its_parent_lives(serve):
+    clock = ManualClock()
+
+    async def child(input, ctx):
+        return await ctx.put_artifact(b"made")
+
+    async def parent(input, ctx):
+        made = await (await ctx.delegate("child"))
+        clock.advance(2)
+        return (await ctx.fetch_artifact(made)).decode()
+
+    session = await (await serve(parent, child, clock=clock, ttl=1)).connect()
+    assert await soon(session.invoke("parent", lease={"agent.delegate": "*"})) == "made"

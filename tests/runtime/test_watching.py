@@ -172,3 +172,22 @@ async def test_a_body_is_encoded_once_however_many_watch(serve, halves, gate):
     finally:
         sys.setprofile(None)
     assert encoded.count(msgspec.json.Encoder) == 7 + 1  # the later events, and the result
+
+
+async def test_a_submitter_hears_the_end_of_each_announced_child(serve, store):
+    async def child(turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    async def parent(turns, ctx):
+        await (await ctx.delegate("child", turns))
+
+    served = await serve(parent, child, store=store)
+    raw = await served.raw()
+    for turns in range(30):
+        await raw.send(
+            "job.submit",
+            {"agent": "parent", "input": turns, "lease_request": {"agent.delegate": ["*"]}},
+        )
+        await soon(raw.expect("job.result"))
+        await soon(raw.expect("job.result"))

@@ -82,3 +82,11 @@ async def test_a_failed_read_is_an_error_and_not_an_empty_history(serve, monkeyp
             await sql.rows("DELETE FROM arcp_log WHERE last = (SELECT min(last) FROM arcp_log)")
     with pytest.raises(arcp.Unavailable, match=r"I/O error|hole"):
         await collect((await session.subscribe(job.id)).events())
+
+
+async def test_commits_go_on_once_python_has_stopped_its_thread_pools(serve, sqlite_store):
+    served = await serve(store=sqlite_store)
+    transaction = served.node.store.database.transaction()
+    transaction._committer.shutdown()
+    transaction._quickness = -1000
+    assert await soon((await served.connect()).invoke("echo", 1)) == 1

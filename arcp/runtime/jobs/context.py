@@ -23,6 +23,7 @@ from arcp.runtime.jobs import threads
 from arcp.runtime.jobs.output import MAX_RECORD, Output, Piece, keep_pace
 from arcp.runtime.jobs.questions import Questions
 from arcp.runtime.signatures import return_type
+from arcp.store.batch import Write
 from arcp.store.rows import ArtifactRow
 from arcp.units import Duration, seconds
 from arcp.values import ARTIFACT_SCHEME, ArtifactRef, Credential, artifact_id, artifact_ref
@@ -317,6 +318,8 @@ class Context:
         await self._live()
         ref = ArtifactRef(ARTIFACT_SCHEME + id, digest.hexdigest(), size, content_type)
         row = ArtifactRow(id, owner, job.id, content_type, size, ref.sha256, None)
+        if (parent_id := job.row.spec.parent_id) is not None:
+            node.journal.write(Write.PIN, (parent_id, id))
         await node.store.artifacts.complete(row)
         body = {"uri": ref.uri, "content_type": content_type, "byte_size": size}
         self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})

@@ -23,13 +23,21 @@ async def run(job: "Job", agent: Agent, input: Any) -> None:
     output = Output(job)
     try:
         with tracing.job_span(job.row):
-            await output.finish(await agent.run(input, Context(job, output)))
+            try:
+                value = await agent.run(input, Context(job, output))
+            finally:
+                job.returned = True
+            await output.finish(value)
     except asyncio.CancelledError:
         job.fail(InternalError("the agent was cancelled from within its own process"))
         raise
-    except (Exception, SystemExit) as error:
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
         job.fail(_as_failure(job, error))
     finally:
+        if not job.over:
+            job.fail(InternalError("the agent failed with an error that cannot be reported"))
         job.node.forget_agent(job.task)
 
 
@@ -37,7 +45,7 @@ def _as_failure(job: "Job", error: BaseException) -> ARCPError:
     cause = error
     while isinstance(cause, BaseExceptionGroup):  # of the agent's own task group
         cause = cause.exceptions[0]
-    if isinstance(cause, ARCPError):
+    if isinstance(cause, ARCPError) and hasattr(cause, "details"):  # or it skipped `__init__`
         return cause
     extra = {"job_id": job.id}
     if job.secrets:

@@ -52,6 +52,7 @@ class Job:
     secrets: tuple[bytes, ...] = ()  # every value that it has held
     tail_size = 0  # of the records that wait for the next commit
     stored = False
+    returned = False  # its agent has, or has raised
     _start: tuple[Agent, Any] | None = None
     _timer: Timer | None = None
     _cleanups: tuple[Callable[[], object], ...] = ()
@@ -195,7 +196,7 @@ class Job:
             node.vault.retire_all(self.id)
         if row.state.artifacts:
             node.journal.write(Write.DATE_ARTIFACTS, (row.retain_until, self.id))
-        if row.spec.pins:
+        if row.spec.pins or row.state.children:
             node.journal.write(Write.UNPIN, (self.id,))
         node.stats.job_ended(row)
         self._stop()
@@ -232,7 +233,7 @@ class Job:
         if self._timer is not None:
             self._timer.cancel()
         task = self.task
-        if task is None or task.done() or task is asyncio.current_task():
+        if task is None or task.done() or (self.returned and task is asyncio.current_task()):
             self.node.slots.give_back(self)
         else:  # the slot is the agent's until it stops, or its grace runs out
             task.cancel()

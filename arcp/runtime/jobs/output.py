@@ -4,6 +4,8 @@ import asyncio
 import codecs
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.ids import new_id
@@ -143,6 +145,9 @@ class Output:
         job = self._job
         try:
             encoded = typed.encode(value, "the result")
+            typed.decode(
+                encoded, msgspec.Raw, "the result cannot be encoded"
+            )  # a `Raw` in it can hold anything
         except InvalidRequest as error:
             raise self._break(error.message) from error
         if job.secrets:

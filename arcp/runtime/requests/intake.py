@@ -115,17 +115,16 @@ class Keys:
         self._repeated: dict[tuple[str, str], None] = {}
 
     def may_be_stored(self, admission: Admission) -> bool:
-        """A key that was minted for its submit is new, unless a repeat of it has got here first."""
+        """A key that was minted for its submit is new, unless a copy of it has got here first."""
         key = admission.claim
         if key is None:
             return False
-        if admission.first_use:
-            return key in self._repeated
-        if key[1].startswith(_MINTED):
+        seen = key in self._repeated
+        if admission.first_use or key[1].startswith(_MINTED):
             self._repeated[key] = None
             if len(self._repeated) > _REPEATS_KEPT:
                 del self._repeated[next(iter(self._repeated))]
-        return True
+        return seen or not admission.first_use
 
     def claim(self, key: tuple[str, str] | None) -> bool:
         if key in self._claimed:

@@ -4,6 +4,7 @@ A follower that keeps up takes its records from the commit that stores them. One
 costs only its cursor, and `Backlog` reads for it from the store.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -17,6 +18,8 @@ from arcp.wire.codec import Route
 
 if TYPE_CHECKING:
     from arcp.runtime.sessions.connection import Connection
+
+logger = logging.getLogger("arcp.runtime")
 
 _NEEDS_FEATURE = {records.PROGRESS: features.PROGRESS, records.CHUNK: features.RESULT_CHUNK}
 _UNKNOWN_OFFSET = 2**62
@@ -224,7 +227,11 @@ class Delivery:
             if follow.offset is not None and follow.offset != seq - pos:
                 follow.offset = seq - pos
                 self._writes.append((Write.MARK, (route.job_id, pos, seq)))
-            self._frames += encode(route, run, seq, pos)
+            try:
+                self._frames += encode(route, run, seq, pos)
+            except Exception:  # the journal's task must outlive any one record
+                logger.exception("cannot send job %s to session %s", route.job_id, self.session_id)
+                self._connection.link.abort("a record cannot be sent in this client's form")
         follow.cursor += len(found)
         if found[-1][0] in records.TERMINAL:
             self._drop(follow)
