@@ -13,6 +13,7 @@ import msgspec
 from arcp.cli.exits import Failure
 
 _LOOKALIKES = {
+    "`": "a backtick; remove any Markdown fence",
     "\u201c\u201d\u2018\u2019\u201e": "a curly quote; use straight quotes",
     "\u00a0\u202f\u2009": "a non-breaking space; use a plain one",
     "\u200b\ufeff": "an invisible character; delete it",

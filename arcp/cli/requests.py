@@ -72,7 +72,7 @@ def read_lease(entries: Sequence[str]) -> leases.Lease:
             home = namespace.startswith("fs.")
             origin, part = "--lease", {namespace: os.path.expanduser(pattern) if home else pattern}
         for namespace, patterns in _checked(part, origin).items():
-            lease.setdefault(namespace, []).extend(patterns)
+            lease.setdefault(namespace, []).extend(pattern.strip() for pattern in patterns)
     return lease
 
 

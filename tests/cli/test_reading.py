@@ -43,9 +43,10 @@ def test_a_file_reads_the_same_however_it_was_saved(saved):
         (b"{}\n{}", "line 2, column 1: more follows"),
         (b'"C:\\data"', "backslash"),
         ("{“a”: 1}".encode(), "curly quote"),
+        (b"```json\n{}\n```", "Markdown fence"),
         (b"[" * 100_000, "nested"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_is_not_json_names_the_cause(content, cause):
     Path("in.json").write_bytes(content)

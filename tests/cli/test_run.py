@@ -120,7 +120,7 @@ async def test_no_runtime_and_a_wrong_token_are_status_3(start, cli, monkeypatch
 
 async def test_the_terms_reach_the_job(start, cli):
     session = await (await start()).connect()
-    Path("lease.json").write_text('{"tool.call": ["a"]}', encoding="utf-16")
+    Path("lease.json").write_text('{"tool.call": [" a "]}', encoding="utf-16")
     terms = ["--lease", "@lease.json", "--lease", "tool.call=b", "--budget", "usd:5"]
     terms += ["--expires-at", "2999-01-01 01:00+01:00", "--idempotency-key", "k", "--detach"]
     id = (await cli("run", "sleep", '{"seconds": 600}', *terms)).out.strip()

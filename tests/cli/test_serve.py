@@ -106,6 +106,20 @@ async def test_a_config_file_gives_tls_tokens_and_a_json_log():
     assert "\x1b" not in log
 
 
+async def test_a_gateway_hands_jobs_to_a_worker(postgres_store, cli):
+    shared = "--store", postgres_store
+    async with (
+        process("serve", "arcp.testing:runtime", "--no-listen", *shared) as worker,
+        process("serve", "--port", "0", *shared) as gateway,
+    ):
+        assert b"no listener" in await soon(worker.stdout.readline(), 60)
+        url = (await soon(gateway.stdout.readline(), 60)).decode().split()[-1]
+        assert (await cli("run", "echo", "1", "--url", url)).json == 1
+        assert (await cli("nodes", "--url", url)).out.count("gateway") == 1
+        worker.terminate()
+        assert (await ending(worker))[0] == 0
+
+
 async def test_on_stdio_an_app_may_print_while_it_is_imported():
     write_app(prints=True)
     command = [sys.executable, "-m", "arcp", "serve", "app.py", "--stdio", "--store", "memory"]
