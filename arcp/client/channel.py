@@ -12,7 +12,7 @@ from arcp.client.tokens import Token, Tokens
 from arcp.clock import SystemClock
 from arcp.errors import ARCPError, RequestTimeout, Unavailable
 from arcp.transport.heartbeat import Heartbeat
-from arcp.transport.link import GOING_AWAY, NORMAL, REFUSED, TOO_BIG, Closure, Link
+from arcp.transport.link import CLOSE_TIMEOUT, GOING_AWAY, NORMAL, REFUSED, TOO_BIG, Closure, Link
 from arcp.units import timestamp
 from arcp.version import __version__
 from arcp.wire import dialects
@@ -67,6 +67,21 @@ class Channel:
 
     async def close(self) -> None:
         """Safe to call twice, and at once."""
+        try:
+            await self._let_abandoned_jobs_be_cancelled()
+        finally:
+            self._leave()
+        await self._wait_closed()
+
+    async def _let_abandoned_jobs_be_cancelled(self) -> None:
+        """The job of an interrupted `invoke` can be cancelled only once its acceptance has come."""
+        exchange, until = self.exchange, self._loop.time() + CLOSE_TIMEOUT
+        while exchange.ready and self._loop.time() < until:
+            if not any(request.cancel_if_abandoned for request in exchange.unanswered.values()):
+                return
+            await asyncio.sleep(0.005)
+
+    def _leave(self) -> None:
         exchange = self.exchange
         link = exchange.link
         if link is not None and exchange.ready:
@@ -77,7 +92,6 @@ class Channel:
             link.close()
             self._drop_link()
         self._drain(Unavailable("the session was closed"))
-        await self._wait_closed()
 
     def _send_aside(self, frame: bytes) -> None:
         self.exchange.flush()

@@ -177,6 +177,18 @@ async def test_a_cancelled_invoke_cancels_its_job(script, voice, accepted):
     await until(lambda: entries(session) == 0)
 
 
+async def test_a_close_right_after_a_cancelled_invoke_still_cancels_its_job(script, voice):
+    session, peer = await script.connect()
+    invoking, request = await script.ask(peer, session.invoke("echo"))
+    invoking.cancel()
+    await soon(asyncio.wait([invoking]))
+    closing = script.start(session.close())
+    await asyncio.sleep(0)
+    await peer.send(voice.reply(request, "job_unwanted"))
+    await soon(closing)
+    assert (await peer.request())["type"] in ("job.cancel", "cancel")
+
+
 @EACH_REQUEST
 async def test_a_reply_that_comes_twice_or_for_nobody_harms_nothing(script, voice, kind):
     session, peer = await script.connect()
