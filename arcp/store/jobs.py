@@ -152,7 +152,7 @@ class Jobs:
                 *(id, end, limit),
             )
             for last, size in sizes:
-                end, total = last, total + size
+                end, total = int(last), total + size
                 if total >= _PAGE_SIZE:
                     return end
             if len(sizes) < limit:

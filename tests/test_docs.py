@@ -1,0 +1,55 @@
+"""The manual is true: its programs run, its links lead somewhere, and its limits are the code's."""
+
+import ast
+import dataclasses
+import re
+import subprocess
+import sys
+
+import pytest
+
+import arcp
+from tests.support.serving import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{page.name}:{number}")
+        for page in PAGES
+        for number, code in enumerate(
+            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL), 1
+        )
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_program_in_the_manual_runs(code, tmp_path):
+    (tmp_path / "example.py").write_text(code)
+    command = [sys.executable, "example.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("code", blocks("py"))
+def test_a_fragment_in_the_manual_is_python_with_real_names(code):
+    compile(code, "fragment", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    for name in re.findall(r"(?<![\w/.-])arcp\.([A-Z]\w+)", code):
+        assert hasattr(arcp, name)
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("[ce]*/*.md")], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_every_page_is_in_the_readme_and_every_limit_in_its_page():
+    readme, limits = PAGES[0].read_text(), (ROOT / "docs/limits.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [f.name for f in dataclasses.fields(arcp.Limits) if f"`{f.name}`" not in limits] == []
