@@ -61,9 +61,19 @@ class Cluster:
 
     def refresh(self, log: Log) -> None:
         """For a log that has just got its follower, whose length was read a moment ago."""
-        if self._node.store.shared and not log.owned:
+        if log.owned:
+            return
+        if self._node.store.shared:
             self._unsure.add(log.id)
             self._poll.ring()
+        else:  # the job may have ended, and left, since that read
+            self._node.spawn(self._measure_once(log))
+
+    async def _measure_once(self, log: Log) -> None:
+        while log.followers:
+            with suppress(StoreError):
+                return await self._measure([log.id])
+            await asyncio.sleep(_POLL)
 
     def _heard(self, hint: str) -> None:
         node, (name, _, number) = self._node, hint.partition(":")

@@ -182,3 +182,23 @@ async def test_two_stores_in_one_database_know_nothing_of_each_other(fleet, post
     stranger = await theirs.connect()
     assert await collect(stranger.jobs()) == []
     assert len(await stranger.nodes()) == 1
+
+
+async def test_a_repeated_submit_hears_of_an_end_that_came_during_its_lookup(
+    serve, durable_store, monkeypatch
+):
+    gate = Gate()
+    served = await serve(gate.agent, store=durable_store)
+    job = await (await served.connect()).submit("held", idempotency_key="key")
+    await first(job, events.Log)
+    read = served.node.store.jobs.get
+
+    async def read_then_end(id):
+        row = await read(id)
+        gate.open.set()
+        await job
+        return row
+
+    monkeypatch.setattr(served.node.store.jobs, "get", read_then_end)
+    repeat = await (await served.connect()).submit("held", idempotency_key="key")
+    assert await soon(repeat.result()) == 1

@@ -7,7 +7,7 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
-from arcp.errors import AgentNotAvailable, ARCPError
+from arcp.errors import AgentNotAvailable
 from arcp.runtime.alarm import Alarm
 from arcp.runtime.authority import inheritance
 from arcp.runtime.jobs import signals
@@ -213,8 +213,8 @@ class Dispatcher:
                 node.signals.reply(job_id, id, None)
             except StoreError:
                 raise
-            except ARCPError as refusal:
-                node.signals.reply(job_id, id, refusal)
+            except Exception as error:  # checking an answer runs the user's validators
+                node.signals.reply(job_id, id, as_refusal(error))
             handled = True
         if handled:  # or the next pass would find them again
             await node.journal.committed()
