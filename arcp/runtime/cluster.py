@@ -72,7 +72,8 @@ class Cluster:
     async def _measure_once(self, log: Log) -> None:
         while log.followers:
             with suppress(StoreError):
-                return await self._measure([log.id])
+                await self._measure([log.id])
+                return
             await asyncio.sleep(_POLL)
 
     def _heard(self, hint: str) -> None:
