@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 import arcp
@@ -61,6 +63,41 @@ async def test_only_the_agents_of_the_policy_are_offered_and_run(serve):
             await session.submit(agent, {})
     welcome = (await (await serve(policy=Policy(agents="echo"))).raw()).frames[-1]
     assert [agent["name"] for agent in welcome["payload"]["capabilities"]["agents"]] == ["echo"]
+
+
+@pytest.mark.parametrize(
+    ("agents", "lease", "asked", "allowed"),
+    [
+        (["held"], None, "*", []),
+        (["held", "versioned"], None, "*", ["versioned@1", "versioned@2"]),
+        (["held", "versioned"], None, "versioned@2", ["versioned@2"]),
+        (["held", "versioned@2"], None, "*", ["versioned@2"]),
+        (["held", "versioned@2"], None, "versioned@1", []),
+        (["held"], {"agent.delegate": ["echo"]}, "*", ["echo"]),
+    ],
+    ids=str,
+)
+async def test_delegation_reaches_only_agents_that_the_policy_names(
+    stage, agents, lease, asked, allowed
+):
+    stage = await stage(policy=Policy(agents=agents, lease=lease))
+    held, started = await stage.start(lease={"agent.delegate": [asked]}), []
+    for agent in ("echo", "versioned@1", "versioned@2"):
+        with suppress(arcp.PermissionDenied):
+            await soon(await held.ctx.delegate(agent))
+            started.append(agent)
+    assert started == allowed
+
+
+async def test_the_run_time_cap_ends_a_child_that_asks_for_longer(stage):
+    clock = ManualClock()
+    stage = await stage(policy=Policy(max_runtime=60), clock=clock)
+    parent = await stage.start(lease={"agent.delegate": ["*"]})
+    child = await stage.child(parent, max_runtime=600)
+    watched = await stage.session.subscribe(child.job.id)
+    clock.advance(61)
+    with pytest.raises(arcp.Cancelled, match="parent"):
+        await soon(watched)
 
 
 @pytest.mark.parametrize(

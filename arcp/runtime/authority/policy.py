@@ -23,7 +23,8 @@ class Policy:
 
     `agents` and `watch` are patterns of agent names and of other principals whose jobs it may
     see. Without `lease` any lease is granted, except files and the network to a caller from
-    beyond loopback. `budget` and `max_runtime` also bind jobs that ask for none.
+    beyond loopback, and delegation beyond `agents`. `budget` and `max_runtime` also bind jobs
+    that ask for none.
     """
 
     agents: str | Sequence[str] | None = None
@@ -74,6 +75,8 @@ class Permissions:
                 patterns = leases.overlap(patterns, self._lease.get(namespace, ()))
             elif self._exposed and namespace in (*targets.FILES, targets.NETWORK):
                 continue
+            elif namespace == "agent.delegate" and self._agents is not None:
+                patterns = _among(patterns, self._agents)
             if patterns:
                 granted[namespace] = patterns
         if self._budget:
@@ -81,6 +84,15 @@ class Permissions:
             capped = {name: min(cap, budget.get(name, cap)) for name, cap in self._budget.items()}
             granted[BUDGET] = leases.amounts(budget | capped)
         return granted
+
+
+def _among(asked: list[str], agents: Sequence[str]) -> list[str]:
+    """The part of `asked` within `agents`, where a bare name stands for all its versions."""
+    kept: list[str] = []
+    for pattern in asked:
+        whole = any(globs.covers(agent, pattern.partition("@")[0]) for agent in agents)
+        kept += [pattern] if whole else leases.overlap([pattern], agents)
+    return list(dict.fromkeys(kept))
 
 
 def _patterns(patterns: str | Sequence[str], field: str) -> tuple[str, ...]:
