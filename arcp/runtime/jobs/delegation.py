@@ -13,7 +13,7 @@ from arcp.client.connect import open_session
 from arcp.client.job import Job as Handle
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
-from arcp.errors import ARCPError, PermissionDenied
+from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
 from arcp.runtime import tracing
 from arcp.runtime.authority import enforcement, inheritance
 from arcp.runtime.authority.identity import Principal
@@ -116,6 +116,9 @@ class Children:
                 session = await self._open()
                 await stack.enter_async_context(parent.node.slots.resting(parent))
                 handle = await session.submit(agent, input, **options)
+                # Callers share the principal's keys, and must not choose a child's result.
+                if handle.id not in (parent.row.state.children or ()):
+                    raise DuplicateKey(f"the child's idempotency key is taken by job {handle.id}")
             except Exception as error:
                 started.set_result(error)
                 return
