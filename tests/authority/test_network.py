@@ -98,3 +98,20 @@ async def test_the_path_that_is_sent_is_the_one_that_was_checked(hold, http_serv
     http = (await hold(lease={"net.fetch": [f"{server.url}/open/**"]})).ctx.http
     assert (await http.get(f"{server.url}/closed/%2e%2e/open/x?q=1")).json() == "/open/x?q=1"
     assert (await http.get(f"{server.url}/open/a%2Fb//c")).json() == "/open/a%2Fb//c"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://user:secret@api.a.test/v2?key=secret#secret",
+        "https://user:secret@api.a.test/v1/..%2Fx?key=secret#secret",
+        "https://user:secret@api.a.test:port/v1?key=secret",
+        "user:secret@api.a.test/v1#secret",
+    ],
+)
+async def test_a_refused_urls_user_info_and_query_are_not_logged(hold, url):
+    held = await hold(lease={"net.fetch": [API]})
+    with pytest.raises(arcp.ARCPError) as refusal:
+        held.ctx.authorize("net.fetch", url)
+    shown = repr([refusal.value.message, await held.events()])
+    assert "api.a.test" in shown and "secret" not in shown

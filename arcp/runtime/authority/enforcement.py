@@ -93,7 +93,8 @@ class Operation:
             try:
                 self.target = targets.canonical(self._namespace, self.target)
             finally:
-                args = {"target": _printable(self.target)} if self._args is None else self._args
+                shown = _printable(targets.shown(self._namespace, self.target))
+                args = {"target": shown} if self._args is None else self._args
                 self._emit(b"tool_call", tool=_printable(self._tool), args=_shown(args))
             _require_current(self._job)
             if not self._prepaid:

@@ -23,6 +23,15 @@ def canonical(namespace: str, target: str) -> str:
     return _url(target) if namespace == NETWORK else target
 
 
+def shown(namespace: str, target: str) -> str:
+    """For the log: even a URL that has no canonical form loses the parts that hold secrets."""
+    if namespace != NETWORK:
+        return target
+    start, slashes, rest = re.split("[?#]", target, maxsplit=1)[0].partition("//")
+    host, slash, path = (rest if slashes else start).partition("/")
+    return (start + slashes if slashes else "") + host.rpartition("@")[2] + slash + path
+
+
 def canonical_lease(lease: Lease) -> Lease:
     """`lease` with its patterns in the form that targets take."""
     result = dict(lease)
@@ -83,10 +92,12 @@ def _url(url: str) -> str:
         host = f"[{host}]" if ":" in host else host.encode("idna").decode()
         path = _url_path(parts.path)
     except ValueError as error:
-        raise InvalidRequest(f"{url[:200]!r} is not a URL: {error}") from None
+        raise InvalidRequest(f"{shown(NETWORK, url)[:200]!r} is not a URL: {error}") from None
     # Servers disagree on what these separate, so no reading of them is safe.
     if ".." in _SEPARATOR.split(path):
-        raise PermissionDenied(f"the URL {url[:200]!r} hides a .. behind an encoded separator")
+        raise PermissionDenied(
+            f"the URL {shown(NETWORK, url)[:200]!r} hides a .. behind an encoded separator"
+        )
     suffix = "" if port in (None, _DEFAULT_PORTS.get(parts.scheme)) else f":{port}"
     return f"{parts.scheme}://{host}{suffix}{path}"
 
