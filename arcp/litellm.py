@@ -1,5 +1,6 @@
 """LiteLLM virtual keys as provisioned credentials: `Runtime(credentials=LiteLLM(...))`."""
 
+import logging
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from arcp.errors import (
     PermissionDenied,
 )
 from arcp.runtime.authority.credentials import CredentialRequest
+from arcp.runtime.authority.targets import is_private_channel
 from arcp.runtime.jobs.context import Context
 from arcp.units import timestamp
 from arcp.values import Credential
@@ -27,6 +29,8 @@ except ImportError:
     raise InvalidRequest("LiteLLM needs httpx: install arcp with its `credentials` extra") from None
 
 __all__ = ["LiteLLM", "chat"]
+
+logger = logging.getLogger("arcp.runtime")
 
 _MODELS = "model.use"
 _CURRENCY = "USD"  # the only one that LiteLLM counts in
@@ -66,6 +70,8 @@ class LiteLLM:
         self._endpoint = endpoint or f"{self._url}/v1"
         self._admin_key = admin_key.strip()
         self._tls = ssl or _default_tls()
+        if not (is_private_channel(self._url) and is_private_channel(self._endpoint)):
+            logger.warning("LiteLLM's keys will cross the network unencrypted; use an https URL")
 
     async def issue(self, request: CredentialRequest, /) -> Credential | None:
         patterns = request.lease.get(_MODELS)

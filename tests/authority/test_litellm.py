@@ -129,3 +129,17 @@ async def test_revoking_succeeds_only_if_the_gateway_has_no_such_key(gateway, ht
 def test_a_wrong_setting_is_refused(url, key, options):
     with pytest.raises(arcp.InvalidRequest):
         LiteLLM(url, key, key_options=options)
+
+
+@pytest.mark.parametrize(
+    ("url", "endpoint", "warned"),
+    [
+        ("http://gateway.invalid", None, True),
+        ("https://gateway.invalid", "http://gateway.invalid/v1", True),
+        ("https://gateway.invalid", None, False),
+        ("http://127.0.0.1:4000", None, False),
+    ],
+)
+def test_keys_that_would_cross_a_network_in_the_clear_are_warned_of(caplog, url, endpoint, warned):
+    LiteLLM(url, ADMIN_KEY, endpoint=endpoint)
+    assert ("unencrypted" in caplog.text) is warned
