@@ -46,7 +46,8 @@ async def transfers() -> None:
                 with growth(f"a 1 GiB streamed result, {store}", server):
                     job = await session.submit("blob", PIECES)
                     check(await digest(job.stream()) == expected, "the result")
-                del job
+        with runtime("plain", store) as server:
+            async with arcp.connect(server.url, token="secret") as session:
                 with growth(f"a 1 GiB artifact up and down, {store}", server):
                     ref = await session.put_artifact(gibibyte())
                     saved = await session.save_artifact(ref, server.file.with_name("saved"))

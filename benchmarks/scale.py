@@ -57,10 +57,10 @@ async def idle() -> None:
         await close(await connect(server.url, 200))
         before = server.ask()["memory"]
         sessions = await connect(server.url, 10_000)
-        await asyncio.sleep(20)  # four heartbeat intervals
+        await asyncio.sleep(45)  # three heartbeat intervals
         each = (server.ask()["memory"] - before) / len(sessions) / 1024
         await echoes(sessions, len(sessions))
-        print(f"10,000 idle sessions, all answering after 4 heartbeats: {each:.1f} KiB each")
+        print(f"10,000 idle sessions, all answering after 3 heartbeats: {each:.1f} KiB each")
         await close(sessions)
 
 

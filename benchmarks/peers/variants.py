@@ -25,7 +25,7 @@ def slow_down_syncs() -> None:
 async def serve(option: str) -> None:
     kind, store = option.split(",")
     settings: dict[str, dict[str, Any]] = {
-        "heartbeats": {"heartbeat": 5},
+        "heartbeats": {"heartbeat": 15},
         "short ttl": {"ttl": 0.5},
     }
     if kind == "slow syncs":
