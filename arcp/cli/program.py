@@ -34,7 +34,9 @@ def execute(arguments: Sequence[str]) -> int:
         status = command.main(list(arguments) or ["--help"], "arcp", standalone_mode=False)
     except typer.TyperException as error:
         path = getattr(getattr(error, "ctx", None), "command_path", "arcp")
-        return exits.report(exits.Failure(f"{error.format_message()} (see `{path} --help`)"))
+        negative = getattr(error, "option_name", "")[1:2].isdigit()
+        advice = "put -- before a negative number" if negative else f"see `{path} --help`"
+        return exits.report(exits.Failure(f"{error.format_message()} ({advice})"))
     return status or exits.SUCCESS
 
 

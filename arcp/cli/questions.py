@@ -13,7 +13,7 @@ from arcp.cli.exits import Failure
 from arcp.cli.output import Output, styled
 from arcp.client.job import Job
 from arcp.client.session import Session
-from arcp.errors import ARCPError, InvalidRequest, PermissionDenied
+from arcp.errors import ARCPError, InvalidRequest, JobExpired, PermissionDenied
 from arcp.events import InputRequired
 from arcp.wire import features
 
@@ -100,7 +100,10 @@ class Interviewer:
                 termios.tcflush(sys.stdin.fileno(), termios.TCIFLUSH)
 
     async def _is_open(self, job: Job, question: InputRequired) -> bool:
-        return not self._lists_questions or question.request_id in (await job.info()).questions
+        try:
+            return not self._lists_questions or question.request_id in (await job.info()).questions
+        except JobExpired:  # its result still comes to a caller that follows it
+            return False
 
     async def _until_closed(self, job: Job, question: InputRequired) -> None:
         with suppress(ARCPError):  # the job's events will raise it again
@@ -112,7 +115,8 @@ class Interviewer:
 
 async def _send(job: Job, question: InputRequired, written: str) -> None:
     try:
-        await job.answer(question.request_id, schemas.value_of(written, question.schema))
+        with suppress(JobExpired):
+            await job.answer(question.request_id, schemas.value_of(written, question.schema))
     except InvalidRequest as error:
         if "status" not in error.details:  # else the question had closed meanwhile
             raise

@@ -31,19 +31,28 @@ def read_input(written: str | None, *, as_text: bool) -> Any:
         raise
 
 
-def read_attachments(entries: Sequence[str], input: Any) -> tuple[dict[str, Path], Any]:
-    """The file for each field, and the input as the object that will take their references."""
+def read_attachments(entries: Sequence[str], input: Any) -> tuple[dict[str | None, Path], Any]:
+    """The file for each field, and the input as the object that will take their references.
+
+    The field `None` is the whole input.
+    """
     if not entries:
         return {}, input
+    if bare := [entry for entry in entries if "=" not in entry]:
+        if input is not None or len(entries) > 1:
+            raise Failure(
+                f"--attach {bare[0]} would be the whole input; for a part, write FIELD={bare[0]}"
+            )
+        return {None: readable(Path(bare[0]))}, None
     try:
         fields = {} if input is None else msgspec.json.decode(input, type=dict[str, msgspec.Raw])
     except msgspec.DecodeError:
         raise Failure("with --attach, the input must be a JSON object") from None
-    files: dict[str, Path] = {}
+    files: dict[str | None, Path] = {}
     for entry in entries:
         field, _, name = entry.partition("=")
         if not field or not name:
-            raise Failure(f"--attach takes FIELD=FILE, as report=q3.pdf, not {entry!r}")
+            raise Failure(f"--attach takes FILE or FIELD=FILE, as report=q3.pdf, not {entry!r}")
         if field in files or field in fields:
             raise Failure(f"--attach: the input has {field!r} twice")
         files[field] = readable(Path(name))

@@ -46,7 +46,7 @@ async def run(
     as_text: Annotated[bool, typer.Option("--text", help="INPUT is plain text.")] = False,
     attach: Annotated[
         list[str] | None,
-        typer.Option(metavar="FIELD=FILE", help="Upload a file, and put its reference in INPUT."),
+        typer.Option(metavar="[FIELD=]FILE", help="Upload a file, as INPUT or a field of it."),
     ] = None,
     answer: Annotated[
         list[str] | None,
@@ -95,7 +95,8 @@ async def run(
 
     async with _embedded(app, verbose) if app else client.connect() as session:
         for field, attached in files.items():
-            value[field] = await upload(session, output, attached, shown=not quiet)
+            ref = await upload(session, output, attached, shown=not quiet)
+            value = ref if field is None else value | {field: ref}
         job = await _submit(client, session, agent, value, options)
         if detach:
             if client.as_json:

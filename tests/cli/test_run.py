@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import json
 import socket
@@ -96,6 +97,10 @@ async def test_a_stream_that_fails_leaves_the_old_file(start, cli):
         (["echo", "-o", "nowhere/out"], ["no directory"]),
         (["echo", "-o", "."], ["is a directory"]),
         (["echo", "[]", "--attach", "a=b"], ["JSON object"]),
+        (["echo", "{}", "--attach", "in.bin"], ["whole input", "FIELD=in.bin"]),
+        (["echo", "--attach", "in.bin", "--attach", "a=b"], ["whole input"]),
+        (["echo", "--attach", "nowhere.bin"], ["nowhere.bin", "No such file"]),
+        (["echo", "-5"], ["put -- before"]),
         (["echo", "--detach", "--app", "x.py"], ["--detach"]),
         (["echo", "--budgte", "USD:5"], ["--budget"]),
         ([], ["AGENT"]),
@@ -145,6 +150,35 @@ async def test_an_attached_file_arrives_as_a_reference(start, cli):
     Path("in.bin").write_bytes(b"\0\xff")
     ran = await cli("run", "digest", '{"salt": "!"}', "--attach", "file=in.bin")
     assert ran.out == hashlib.sha256(b"\0\xff").hexdigest() + "!"
+
+
+async def test_an_attached_file_can_be_the_whole_input(start, cli):
+    async def backwards(file: arcp.ArtifactRef, ctx):
+        yield (await ctx.fetch_artifact(file))[::-1]
+
+    await start(backwards)
+    Path("in.bin").write_bytes(b"\0\xff")
+    assert (await cli("run", "backwards", "--attach", "in.bin", "-o", "out.bin")).status == 0
+    assert Path("out.bin").read_bytes() == b"\xff\0"
+
+
+async def test_a_negative_number_follows_two_dashes(start, cli):
+    await start()
+    assert (await cli("run", "echo", "--", "-5")).json == -5
+
+
+@pytest.mark.parametrize("answers", [[], ["--answer", "late"]])
+async def test_a_result_outlives_a_closed_question_and_no_retention(start, cli, answers):
+    async def impatient(input, ctx):
+        asking = asyncio.create_task(ctx.ask("Well?"))
+        await asyncio.sleep(0)
+        asking.cancel()
+        return ["went on"]
+
+    await start(impatient)
+    ran = await cli("run", "impatient", "--ttl", "0", "--json", *answers)
+    assert "Well?" in ran.err
+    assert ran.json == ["went on"]
 
 
 @pytest.mark.parametrize(
