@@ -7,7 +7,7 @@ from typing import IO, cast
 from arcp import pieces
 from arcp.sync.portal import from_caller
 
-Source = bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | Iterable[bytes]
+Source = pieces.Source | IO[bytes] | Iterable[bytes]
 
 
 def as_async(data: Source) -> pieces.Source:

@@ -1,6 +1,6 @@
 """A user's program. It is checked, not run: an unneeded `type: ignore` is an error too."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -75,13 +75,14 @@ async def asynchronous() -> None:
     await survey("no request", None)  # type: ignore[arg-type]
 
 
-def synchronous() -> None:
+def synchronous(pieces: AsyncIterator[bytes]) -> None:
     with arcp.sync.connect(token=lambda: "secret") as session, open("a", "rb") as file:
         assert_type(session.invoke("survey", result_type=Report, on_event=print), Report)
         job = assert_type(session.submit("survey"), arcp.sync.Job)
         assert_type(job.result(Report, timeout=5), Report)
         assert_type(job.stream(), Iterator[bytes])
         assert_type(session.put_artifact(file), arcp.ArtifactRef)
+        assert_type(session.put_artifact(pieces), arcp.ArtifactRef)
         session.submit("survey", buget="USD:5")  # type: ignore[call-arg]
     try:
         job.cancel()
