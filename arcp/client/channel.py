@@ -24,6 +24,7 @@ MAX_FRAME_SIZE = 128 * 1024 * 1024
 
 _FIRST_DELAY = 0.02
 _LONGEST_DELAY = 2.0
+_STEADY = 5.0  # a link that lasts this long was a good one, however silent its jobs
 _PROBE_TIMEOUT = 5.0  # for an answer in one dialect, while there is another to try
 _FATAL_CLOSES = (NORMAL, REFUSED, TOO_BIG, 1002, 1003, 1005, 1007)
 
@@ -53,6 +54,7 @@ class Channel:
         self._heartbeat: Heartbeat | None = None
         self._reconnecting: asyncio.Task[None] | None = None
         self._give_up_at = 0.0
+        self._steady_at = 0.0
         self._delay = 0.0
 
     async def open(self) -> None:
@@ -62,7 +64,7 @@ class Channel:
             self._drain(Unavailable("the handshake failed"))
             await self._wait_closed()
             raise
-        self.exchange.progressed = True
+        self.exchange.reader.progressed = True
         self._go_live()
 
     async def close(self) -> None:
@@ -177,8 +179,8 @@ class Channel:
         exchange = self.exchange
         if link is not exchange.link:
             return
-        was_ready, complaint = exchange.ready, exchange.last_complaint
-        exchange.last_complaint = None
+        was_ready, complaint = exchange.ready, exchange.reader.last_complaint
+        exchange.reader.last_complaint = None
         self._drop_link()
         error = Unavailable(f"{closure}: {complaint}" if complaint else str(closure))
         if not was_ready:
@@ -198,10 +200,11 @@ class Channel:
         logger.info("reconnecting: %s", cause)
         # A link that opens and drops again with nothing on it does not restart the time. One that
         # had nothing to wait for has shown all that it could.
-        if exchange.progressed or not len(exchange.table):
+        worked = exchange.reader.progressed or self._loop.time() >= self._steady_at
+        if worked or not len(exchange.table):
             self._give_up_at = self._loop.time() + self.options.reconnect
-            self._delay = 0.0 if exchange.progressed else max(self._delay, _FIRST_DELAY)
-        exchange.progressed = False
+            self._delay = 0.0 if worked else max(self._delay, _FIRST_DELAY)
+        exchange.reader.progressed = False
         last: ARCPError = cause
         try:
             async with asyncio.timeout_at(self._give_up_at):
@@ -212,6 +215,11 @@ class Channel:
                 else:
                     self._go_live()
                     recovery.restore(exchange, resumed=self._resumed)
+                    # Lasting proves nothing while it owes replies.
+                    owed = self.options.request_timeout if exchange.unanswered else 0
+                    self._steady_at = (
+                        self._loop.time() + owed + min(_STEADY, self.options.reconnect)
+                    )
                     return
         except TimeoutError:
             pass
@@ -264,7 +272,7 @@ class _Receiver:
 
     def frames_received(self, frames: Sequence[bytes]) -> None:
         if self._channel.exchange.link is self._link:
-            self._channel.exchange.receive(frames)
+            self._channel.exchange.reader.receive(frames)
 
     def link_writable(self) -> None:
         pass  # what a client sends is bounded by the calls that wait for replies

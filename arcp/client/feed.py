@@ -68,7 +68,10 @@ class Feed:
             self._wake()
 
     def read(self, index: int) -> list[JobEvent]:
-        return self.spool.read(index) if self.spool else []
+        try:
+            return self.spool.read(index) if self.spool else []
+        except OSError as error:
+            raise InternalError(f"cannot read the job's events back from disk: {error}") from error
 
     def change(self) -> asyncio.Future[None]:
         """Resolves at the next event or the end. Each waiter has its own, to cancel freely."""

@@ -26,6 +26,7 @@ class ForeignWatch(Watch):
         "lost_because",
         "on_end",
         "own",
+        "silences",
         "subscribed",
     )
 
@@ -34,6 +35,7 @@ class ForeignWatch(Watch):
         self.subscribed = not feed.submitted  # its frames come by subscription
         self.own = feed.submitted  # this session started it, and so holds its history
         self.frames = 0  # a sign of life
+        self.silences = 0  # polls in a row without one, or a listing that has it
         self.attempts = 0  # subscriptions in a row that brought neither a reply nor news
         self.lost_because: str | None = None  # why no end is expected once it falls silent
         self.on_end: Callable[[ForeignWatch], None] | None = None

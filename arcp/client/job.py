@@ -11,8 +11,8 @@ from msgspec import Raw
 from arcp import pieces, typed
 from arcp.client import listing, results
 from arcp.client.channel import Channel
-from arcp.client.exchange import cancel_outcome
 from arcp.client.feed import Feed
+from arcp.client.reader import cancel_outcome
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.events import Event
 from arcp.values import Credential, JobInfo

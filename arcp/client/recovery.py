@@ -7,6 +7,7 @@ from typing import Any
 
 from arcp.client.exchange import Exchange
 from arcp.client.feed import Feed, Watch
+from arcp.client.foreign import ForeignWatch
 from arcp.client.pending import Request
 from arcp.errors import ARCPError, JobExpired, Unavailable
 from arcp.ids import new_id
@@ -37,7 +38,7 @@ def restore(exchange: Exchange, *, resumed: bool) -> None:
     # An interrupted `invoke` may have started a job: only asking again can find it, to cancel it.
     abandoned = [r for r in exchange.unanswered.values() if r.cancel_if_abandoned]
     exchange.unanswered.clear()
-    exchange.unacknowledgeable.clear()
+    exchange.reader.unacknowledgeable.clear()
     entries = list(exchange.table)
     requests = [entry for entry in entries if isinstance(entry, Request)]
     if exchange.terms.profile.drops_repeated_ids:
@@ -48,6 +49,9 @@ def restore(exchange: Exchange, *, resumed: bool) -> None:
             _send_again(exchange, request)
     if not exchange.terms.positions:
         exchange.tracker.reconnected(resumed=resumed)
+    else:  # another kind of runtime may have taken the address, and has none of the old jobs
+        for foreign in (entry for entry in entries if isinstance(entry, ForeignWatch)):
+            exchange.table.settle(foreign.job_id, Unavailable("the session could not be resumed"))
     if not resumed:
         asked_again = {id(request.feed) for request in requests}
         for watch in (entry for entry in entries if type(entry) is Watch):
@@ -64,7 +68,7 @@ def _send_again(exchange: Exchange, request: Request) -> None:
             exchange.table.settle(request.id, Unavailable(lost))
             return
         message.resent = True
-        exchange.unacknowledgeable.add(request.id)
+        exchange.reader.unacknowledgeable.add(request.id)
     elif isinstance(message, m.Subscribe):
         message.after = request.feed.position
     exchange.transmit(request)
@@ -88,7 +92,7 @@ def _reattached(exchange: Exchange, job_id: str, feed: Feed, reply: asyncio.Futu
     if error.retryable:
         # The runtime's store is away. Start over with a new session, within `reconnect`.
         exchange.terms = replace(exchange.terms, resume_token=None)
-        exchange.progressed = False
+        exchange.reader.progressed = False
         if exchange.link is not None:
             exchange.link.abort(f"the job could not be attached again: {error}")
     else:

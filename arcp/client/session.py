@@ -141,9 +141,8 @@ class Session:
         exchange = self._exchange
         exchange.require(features.SUBSCRIBE, "subscriptions")
         known = exchange.table.get(job_id)
-        if isinstance(
-            known, ForeignWatch
-        ):  # a second subscription's frames could not be told apart
+        if isinstance(known, ForeignWatch):
+            # A second subscription's frames could not be told apart.
             return await self._share(known.feeds[0], job_id, history)
         feed = Feed(submitted=False, keeps_events=True, position=0 if history else None)
         request = exchange.new_request(m.Subscribe(job_id, history, 0 if history else None), job_id)
@@ -156,6 +155,7 @@ class Session:
             refused = isinstance(error, ARCPError) and request.id not in exchange.unanswered
             exchange.unwatch(job_id, feed, Cancelled("the subscription was given up"))
             if not refused and exchange.table.get(job_id) is None:
+                exchange.reader.unwatched.append(job_id)
                 exchange.notify(m.Unsubscribe(job_id))
             raise
         return Job(self._channel, feed)

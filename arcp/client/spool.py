@@ -2,6 +2,7 @@
 
 import weakref
 from bisect import bisect_right
+from contextlib import suppress
 from typing import IO
 
 import msgspec
@@ -14,7 +15,15 @@ _EVENT_OVERHEAD = 400  # its objects, and the envelope that its body keeps alive
 
 
 class Spool:
-    __slots__ = ("__weakref__", "_blocks", "_file", "_recent", "_recent_size", "_spilled")
+    __slots__ = (
+        "__weakref__",
+        "_blocks",
+        "_failure",
+        "_file",
+        "_recent",
+        "_recent_size",
+        "_spilled",
+    )
 
     def __init__(self) -> None:
         self._recent: list[JobEvent] = []
@@ -22,6 +31,7 @@ class Spool:
         self._spilled = 0
         self._blocks: list[tuple[int, int, int]] = []  # first index, file offset, size
         self._file: IO[bytes] | None = None
+        self._failure: str | None = None
 
     def append(self, event: JobEvent) -> None:
         """Raises `OSError` if the disk cannot take what memory may not."""
@@ -47,11 +57,20 @@ class Spool:
         return block[index - first :]
 
     def _spill(self) -> None:
+        if self._failure is not None:  # an event was refused, and none may follow the hole
+            raise OSError(self._failure)
+        try:
+            self._write_recent()
+        except OSError as error:
+            self._failure = str(error)
+            raise
+
+    def _write_recent(self) -> None:
         if self._file is None:
             import tempfile  # slow to import, and most jobs never get here
 
             self._file = tempfile.TemporaryFile(prefix="arcp-")  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
+            weakref.finalize(self, _discard, self._file)
         # A table of contents, then the bodies as they are: a large one is not copied.
         contents = msgspec.msgpack.encode([(e.kind, e.ts, len(e.body)) for e in self._recent])
         offset = self._file.seek(0, 2)
@@ -61,6 +80,11 @@ class Spool:
         self._blocks.append((self._spilled, offset, self._file.tell() - offset))
         self._spilled += len(self._recent)
         self._recent, self._recent_size = [], 0
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # a full disk refuses the buffer once more
+        file.close()
 
 
 def _first(block: tuple[int, int, int]) -> int:

@@ -20,6 +20,7 @@ from arcp.units import parse_time, timestamp
 from arcp.values import TERMINAL
 from arcp.wire import features
 from arcp.wire import messages as m
+from arcp.wire.codec import OWN_JOBS_LISTED
 
 if TYPE_CHECKING:
     from arcp.client.exchange import Exchange
@@ -29,6 +30,7 @@ logger = logging.getLogger("arcp.client")
 _LONGEST_POLL = 5.0
 _MAX_ATTEMPTS = 5
 _PAGE = 1000
+_SILENT_TIMEOUTS = 10  # how many request timeouts a silence may last when no listing explains it
 
 
 class Tracker:
@@ -94,7 +96,7 @@ class Tracker:
         self._pings.clear()
         carried_over = resumed and exchange.terms.profile.resume_keeps_jobs
         asking = {
-            entry.job_id: entry
+            entry.feed: entry
             for entry in exchange.table
             if isinstance(entry, Request) and isinstance(entry.message, m.Subscribe)
         }
@@ -103,7 +105,7 @@ class Tracker:
         for watch in exchange.table:
             if isinstance(watch, ForeignWatch):
                 self._doubt(watch, Unavailable)
-                if (request := asking.pop(watch.job_id, None)) or not carried_over:
+                if (request := asking.pop(watch.feeds[0], None)) or not carried_over:
                     self._subscribe_again(watch, request, clear=resumed)
                 if not exchange.terms.profile.resume_keeps_jobs:
                     logger.warning(
@@ -156,7 +158,7 @@ class Tracker:
 
     def _doubt(self, watch: ForeignWatch, kind: type[ARCPError]) -> None:
         self._doubted[watch] = kind
-        watch.on_end = self._forget
+        watch.on_end, watch.silences = self._forget, 0
         if self._polling is None:
             self._polling = asyncio.get_running_loop().create_task(self._poll())
 
@@ -168,31 +170,52 @@ class Tracker:
 
     def _give_up(self, watch: ForeignWatch) -> None:
         if kind := self._doubted.get(watch):
-            error = kind(f"the runtime will not send the job's end: {watch.lost_because}")
-            self._exchange.table.settle(watch.job_id, error)
+            self._end(watch, kind(f"the runtime will not send the job's end: {watch.lost_because}"))
+
+    def _end(self, watch: ForeignWatch, error: ARCPError) -> None:
+        self._exchange.reader.unwatched.append(watch.job_id)
+        self._exchange.table.settle(watch.job_id, error)
 
     async def _poll(self) -> None:
         """A job that is lost gets one more interval, for an end that is on its way."""
         exchange = self._exchange
+        interval = min(exchange.request_timeout / 4, _LONGEST_POLL)
         while True:
             link, before = exchange.link, {watch: watch.frames for watch in self._doubted}
-            await asyncio.sleep(min(exchange.request_timeout / 4, _LONGEST_POLL))
+            await asyncio.sleep(interval)
             if not exchange.ready or exchange.link is not link:
                 continue
-            silent = [watch for watch, frames in before.items() if watch.frames == frames]
-            for watch in silent:
-                if watch.lost_because is not None:
+            for watch, frames in before.items():
+                watch.silences = watch.silences + 1 if watch.frames == frames else 0
+                if watch.silences and watch.lost_because is not None:
                     self._give_up(watch)
-            if silent := [watch for watch in silent if watch in self._doubted]:
-                with suppress(ARCPError):  # without a listing, silence proves nothing
-                    live = await self._live_jobs()
-                    for watch in silent:
-                        if watch.job_id not in live:
-                            watch.lost_because = "it is no longer running"
+            if silent := [watch for watch in self._doubted if watch.silences]:
+                live = await self._live_jobs()
+                for watch in silent:
+                    if live is None:
+                        self._bound_silence(watch, watch.silences * interval)
+                    elif watch.job_id in live:
+                        watch.silences = 0
+                    else:
+                        watch.lost_because = "it is no longer running"
 
-    async def _live_jobs(self) -> set[str]:
+    def _bound_silence(self, watch: ForeignWatch, lasted: float) -> None:
+        kind, limit = self._doubted.get(watch), self._exchange.request_timeout * _SILENT_TIMEOUTS
+        # A key's job that has sent anything is attached. After a drop, that may be a mere replay.
+        if kind is not None and lasted >= limit and (kind is Unavailable or not watch.frames):
+            lost = f"the runtime has said nothing of the job for {limit:g} s and cannot list it"
+            self._end(watch, Unavailable(f"{lost}; it may still be running"))
+
+    async def _live_jobs(self) -> set[str] | None:
+        """`None` if the runtime cannot say."""
+        agreed = self._exchange.terms.features
+        if features.LIST_JOBS in agreed and OWN_JOBS_LISTED not in agreed:
+            with suppress(ARCPError):
+                return await self._list_live_jobs()
+        return None
+
+    async def _list_live_jobs(self) -> set[str]:
         exchange = self._exchange
-        exchange.require(features.LIST_JOBS, "listing jobs")
         # A stranger may have live statuses of its own.
         known = exchange.terms.profile.name != "specification"
         filter = m.JobFilter(["pending", "running"]) if known else None

@@ -12,6 +12,8 @@ from arcp.wire.profiles import ClientProfile
 
 # Among a session's features where an artifact must be put in one frame. It is never on the wire.
 WHOLE_ARTIFACTS = VENDOR + "whole_artifacts"
+# Likewise, where a listing has only the jobs that this session submitted.
+OWN_JOBS_LISTED = VENDOR + "own_jobs_listed"
 
 
 class BadFrame(Exception):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from arcp.wire import features, v1
-from arcp.wire.codec import WHOLE_ARTIFACTS, ClientCodec, RuntimeCodec
+from arcp.wire.codec import OWN_JOBS_LISTED, WHOLE_ARTIFACTS, ClientCodec, RuntimeCodec
 from arcp.wire.decoding import UNREADABLE, Lenient
 from arcp.wire.rfc1 import client as rfc1_client
 from arcp.wire.rfc1 import runtime as rfc1_runtime
@@ -24,7 +24,8 @@ class Dialect:
 
 
 _V1 = Dialect("v1", lambda _: v1.ClientSide(), features.ALL, has_bye=True)
-_RFC1 = Dialect("rfc1", rfc1_client.ClientSide, (*features.ALL, WHOLE_ARTIFACTS), has_bye=False)
+_RFC1_FEATURES = (*features.ALL, WHOLE_ARTIFACTS, OWN_JOBS_LISTED)
+_RFC1 = Dialect("rfc1", rfc1_client.ClientSide, _RFC1_FEATURES, has_bye=False)
 
 # For each value of `dialect=`, what to try, in order.
 CHOICES = {"v1": (_V1,), "rfc1": (_RFC1,), "auto": (_V1, _RFC1)}

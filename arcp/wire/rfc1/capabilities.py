@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from arcp.wire import features
-from arcp.wire.codec import WHOLE_ARTIFACTS
+from arcp.wire.codec import OWN_JOBS_LISTED, WHOLE_ARTIFACTS
 
 _FEATURES = {
     "artifacts": features.ARTIFACTS,
@@ -34,7 +34,8 @@ def of_client(offered: Mapping[str, Any]) -> list[str]:
 
 def of_runtime(agreed: Mapping[str, Any], *, original: bool) -> list[str]:
     always = (features.HEARTBEAT, features.PROGRESS, features.RESULT_CHUNK, WHOLE_ARTIFACTS)
-    return [*_named(agreed), *always, *(() if original else (*_SINCE_1_1, features.ACK))]
+    rust = () if original else (*_SINCE_1_1, features.ACK, OWN_JOBS_LISTED)
+    return [*_named(agreed), *always, *rust]
 
 
 def agreed(offered: Mapping[str, Any], negotiated: list[str]) -> dict[str, Any]:

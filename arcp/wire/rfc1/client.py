@@ -160,7 +160,7 @@ class ClientSide:
         accepted = frame.read(shapes.SessionAccepted)
         del self._asked[hellos[0]]
         self._extended, self._original = frame.extended, frame.arcp == "1.0"
-        runtime = accepted.runtime and m.Software(accepted.runtime.kind, accepted.runtime.version)
+        runtime = m.Software(who.kind, who.version) if (who := accepted.runtime) else None
         if self._extended:
             return m.Welcome(runtime, accepted.session_id, accepted.resume_token)
         agreed = accepted.capabilities or {}

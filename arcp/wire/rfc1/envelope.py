@@ -70,7 +70,8 @@ class Received(Struct, gc=False):
     extensions: Extensions | None = None
 
     def read(self, shape: "builtins.type[T]") -> T:
-        found: T = _decoder(shape).decode(self.payload or b"{}")
+        key: Any = shape  # mypy does not take a class for hashable
+        found: T = _decoder(key).decode(self.payload or b"{}")
         return found
 
     @property

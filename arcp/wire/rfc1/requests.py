@@ -131,7 +131,7 @@ def read(frame: Received, *, extended: bool) -> m.Message:
             return m.Close(frame.read(shapes.Reason).reason)
         case "session.open":
             opening = frame.read(shapes.Open)
-            client = opening.client and m.Software(opening.client.kind, opening.client.version)
+            client = m.Software(who.kind, who.version) if (who := opening.client) else None
             offered = capabilities.of_client(opening.capabilities)
             return m.Hello(client, opening.auth, m.Capabilities(None, offered, None, FRAME_SIZE))
         case "session.resume":
