@@ -26,6 +26,7 @@ class Sessions:
         self,
         token_hash: bytes,
         new_hash: bytes,
+        terms: bytes,
         node: str,
         restore: Callable[[int, Sequence[Row]], T],
     ) -> T:
@@ -36,9 +37,9 @@ class Sessions:
         async with self._database.transaction() as sql:
             await require_member(sql, node)
             taken = await sql.rows(
-                "UPDATE arcp_sessions SET token_hash = ?, node = ?, epoch = epoch + 1, "
+                "UPDATE arcp_sessions SET token_hash = ?, terms = ?, node = ?, epoch = epoch + 1, "
                 "expires_at = NULL WHERE token_hash = ? RETURNING id, epoch",
-                *(new_hash, node, token_hash),
+                *(new_hash, terms, node, token_hash),
             )
             if not taken:
                 raise ResumeWindowExpired("the resume token has just been used")

@@ -11,6 +11,7 @@ from arcp import Principal, events
 from arcp.ids import new_id
 from arcp.testing import ManualClock, sample_runtime
 from arcp.wire import features
+from tests.support.raw import Raw
 from tests.support.waiting import collect, first, soon
 
 TOKENS = {"alice-token": "alice", "bob-token": "bob"}
@@ -199,3 +200,38 @@ async def test_no_session_opens_unless_the_certificate_is_verified(secure, fault
         await soon(arcp.connect(wrong_url, token="alice-token", ssl=context))
     async with arcp.connect(url, token="alice-token", ssl=trusting) as session:
         assert await soon(session.invoke("echo", 1)) == 1
+
+
+ALICE = {"tokens": {"first": "alice"}}
+BY_CALLABLE = {"auth": lambda token: arcp.Principal("alice")}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "welcome"),
+    [
+        (ALICE, ALICE, True),
+        (ALICE, {"tokens": {"second": "alice", "first": "alice"}}, True),
+        (ALICE, {"tokens": {"other": "bob"}}, False),
+        (ALICE, {"tokens": {"second": "alice"}}, False),
+        (ALICE, {"tokens": {"first": "bob"}}, False),
+        (ALICE, BY_CALLABLE, False),
+        (BY_CALLABLE, BY_CALLABLE, True),
+        (BY_CALLABLE, ALICE, False),
+        ({}, {"tokens": {"first": "local"}}, False),
+        ({}, BY_CALLABLE, False),
+    ],
+)
+async def test_a_resume_without_a_hello_needs_its_token_to_be_valid_still(
+    serve, sqlite_store, before, after, welcome
+):
+    async with arcp.Runtime(store=sqlite_store, **before).serve("127.0.0.1", 0) as server:
+        raw = await Raw.open(server.url)
+        await raw.hello(token="first")
+        await raw.close()
+    served = await serve(store=sqlite_store, **after)
+    for _ in range(2 if welcome else 1):  # the proof follows the rotating resume token
+        asked = {"resume_token": raw.token, "last_event_seq": 0}
+        raw = await served.raw(hello=False)
+        await raw.send("session.resume", asked)
+        answer = await raw.welcome()
+        assert answer["payload"].get("code") == (None if welcome else "UNAUTHENTICATED")

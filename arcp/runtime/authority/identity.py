@@ -17,6 +17,7 @@ from arcp.units import parse_time
 logger = logging.getLogger("arcp.runtime")
 
 _MAX_NAME = 512
+_BY_CALLABLE = "auth"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,10 @@ def digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
+def _sign(token_hash: bytes, resume_token: str) -> str:
+    return hmac.digest(resume_token.encode(), token_hash, "sha256").hex()
+
+
 class Authenticator:
     """Static tokens first, then the `auth` callable. With neither, everyone is `local`."""
 
@@ -85,6 +90,28 @@ class Authenticator:
         if principal is None:
             raise Unauthenticated("the token is not valid")
         return principal
+
+    def voucher(self, token: str | None, resume_token: str) -> str:
+        """What a session stores of how its caller got in.
+
+        It is keyed by the resume token, so the store alone does not help to guess a bearer token.
+        """
+        if token is None or not self.required:
+            return ""
+        offered = digest(token)
+        static = any(known == offered for known, _ in self._tokens)
+        return _sign(offered, resume_token) if static else _BY_CALLABLE
+
+    def renew(
+        self, stored: Principal, voucher: str, old_token: str, new_token: str
+    ) -> tuple[Principal, str]:
+        """The caller and the next voucher, for a resume that brings no bearer token."""
+        if not self.required or (voucher == _BY_CALLABLE and self._auth is not None):
+            return stored, voucher
+        for known, owner in self._tokens:
+            if owner.name == stored.name and hmac.compare_digest(_sign(known, old_token), voucher):
+                return owner, _sign(known, new_token)
+        raise Unauthenticated("the token that opened this session is no longer valid")
 
     async def _ask(self, token: str) -> Principal | None:
         try:

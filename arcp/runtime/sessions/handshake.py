@@ -41,6 +41,7 @@ class _Terms(Struct, omit_defaults=True):
     max_frame_size: int
     claims: dict[str, Any] = {}
     expires_at: float | None = None
+    voucher: str = ""
 
 
 async def perform(connection: "Connection", frame: m.Frame) -> m.Welcome:
@@ -52,14 +53,16 @@ async def perform(connection: "Connection", frame: m.Frame) -> m.Welcome:
     token = new_resume_token()
     if resume is None:
         assert hello is not None
-        terms = await _agree(connection, frame.id, hello)
+        terms = await _agree(connection, frame.id, hello, token)
         await _open(connection, terms, token)
     else:
         await _resume(connection, frame, resume, token)
     return _welcome(connection, token)
 
 
-async def _agree(connection: "Connection", message_id: str | None, hello: m.Hello) -> _Terms:
+async def _agree(
+    connection: "Connection", message_id: str | None, hello: m.Hello, resume_token: str
+) -> _Terms:
     node = connection.node
     offered = hello.capabilities or m.Capabilities()
     token = (
@@ -76,6 +79,7 @@ async def _agree(connection: "Connection", message_id: str | None, hello: m.Hell
         connection.codec.dialect,
         offered.max_frame_size or m.ASSUMED_FRAME_SIZE,
         expires_at=identity.deadline_of(principal),
+        voucher="" if connection.trusted else authenticator.voucher(token, resume_token),
     )
     with suppress(InvalidRequest):  # such claims are lost only to a resume that brings no token
         terms.claims = msgspec.json.decode(typed.encode(dict(principal.claims), "claims"))
@@ -129,8 +133,7 @@ async def _open(connection: "Connection", terms: _Terms, token: str) -> None:
 
 async def _resume(connection: "Connection", frame: m.Frame, resume: m.Resume, token: str) -> None:
     node, hello = connection.node, frame.message
-    if isinstance(hello, m.Hello):
-        await _agree(connection, frame.id, hello)
+    fresh = await _agree(connection, frame.id, hello, token) if isinstance(hello, m.Hello) else None
     old_hash = identity.digest(resume.resume_token)
     row = await node.store.sessions.by_token(old_hash)
     lapsed = row is not None and row.expires_at is not None and row.expires_at <= node.clock.now()
@@ -141,9 +144,14 @@ async def _resume(connection: "Connection", frame: m.Frame, resume: m.Resume, to
     terms = msgspec.json.decode(row.terms, type=_Terms)
     if terms.dialect != connection.codec.dialect:
         raise InvalidRequest(f"the session speaks the {terms.dialect} dialect")
-    if not isinstance(hello, m.Hello):
-        await _apply(connection, terms, Principal(terms.principal, terms.claims, terms.expires_at))
-    elif terms.principal != connection.principal.name:
+    if fresh is None:
+        principal = Principal(terms.principal, terms.claims, terms.expires_at)
+        if connection.trusted is None:
+            principal, terms.voucher = node.settings.authenticator.renew(
+                principal, terms.voucher, resume.resume_token, token
+            )
+        await _apply(connection, terms, principal)
+    elif fresh.principal != terms.principal:
         raise Unauthenticated("the session belongs to another principal")
     if (older := node.sessions.get(row.id)) is not None:
         older.drop("the session was resumed on another connection")
@@ -157,7 +165,7 @@ async def _resume(connection: "Connection", frame: m.Frame, resume: m.Resume, to
         return epoch, ledger, follows, ledger.since(resume.last_event_seq)
 
     epoch, ledger, follows, replay = await node.store.sessions.take(
-        old_hash, identity.digest(token), node.id, restore
+        old_hash, identity.digest(token), msgspec.json.encode(fresh or terms), node.id, restore
     )
     _attach(connection, row.id, epoch, ledger)
     connection.delivery.restore(follows, replay)
