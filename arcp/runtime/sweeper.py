@@ -70,6 +70,15 @@ class Sweeper:
         if node.sessions.get(session_id) is None and not node.store.durable:
             await node.journal.confirm()  # in memory, a ledger is stored only at the detach
         if (connection := node.sessions.get(session_id)) is not None:
-            return connection.delivery.held_jobs()
+            if not await self._moved(session_id, connection.delivery.epoch):
+                return connection.delivery.held_jobs()
+            connection.delivery.fenced()
         ledger, follows = Ledger.restore(await node.store.sessions.ledger(session_id, now))
         return ledger.jobs() | follows.keys()
+
+    async def _moved(self, session_id: str, epoch: int) -> bool:
+        """Resumed on another node, whose hint may never arrive."""
+        store = self._node.store
+        return store.shared and bool(
+            await store.sessions.fenced(store.database, [(session_id, epoch)])
+        )

@@ -125,6 +125,25 @@ async def test_a_session_resumes_on_another_node_and_fences_its_old_connection(f
     await soon(old.socket.wait_closed())
 
 
+async def test_a_node_that_missed_a_resume_sweeps_nothing_that_the_session_needs(
+    fleet, monkeypatch
+):
+    left, taker = await fleet.gateway(), await fleet.worker()
+    monkeypatch.setattr(taker.node.cluster, "session_moved", lambda *_: None)  # a lost hint
+    old = await left.raw()
+    new = await taker.raw(resume={"resume_token": old.token, "last_event_seq": 0})
+
+    async def sweep_nothing():
+        pass
+
+    monkeypatch.setattr(taker.node.sweeper, "sweep", sweep_nothing)
+    await new.submit("echo", "kept", ttl_sec=0)
+    await new.expect("job.result")
+    await left.node.sweeper.sweep()
+    again = await taker.raw(resume={"resume_token": new.token, "last_event_seq": 0})
+    assert (await again.expect("job.result"))["payload"]["result"] == "kept"
+
+
 async def test_a_client_that_hops_between_nodes_sees_each_event_once(fleet):
     nodes = [await fleet.worker(), await fleet.gateway(), await fleet.gateway()]
     proxy = await nodes[0].proxy()
