@@ -74,6 +74,7 @@ async def copy(
                 for table in _TABLES
             }
             await _require_unused(source, "source")
+            await _require_unused(target, "target")
             for table in _TABLES if target.shared else ():
                 await sql.rows(f"ANALYZE {table.name}")
     return counts

@@ -111,6 +111,20 @@ async def test_a_target_with_jobs_is_refused_and_keeps_its_identity(sqlite_store
     assert await identity() == before
 
 
+async def test_a_runtime_that_joins_the_target_during_a_copy_stops_it(
+    sqlite_store, postgres, postgres_store
+):
+    def join(table, _):
+        if table == "arcp_jobs":
+            row = "'late', extract(epoch FROM now()), ''"
+            postgres.sql(f"INSERT INTO arcp_nodes VALUES ({row})", postgres_store)
+
+    await fill(sqlite_store)
+    with pytest.raises(arcp.InvalidRequest, match="using the target"):
+        await copy(sqlite_store, postgres_store, join)
+    assert postgres.sql("SELECT count(*) FROM arcp_jobs", postgres_store) == "0"
+
+
 async def test_a_store_in_use_is_refused(serve, sqlite_store, postgres_store):
     await fill(sqlite_store)
     await serve(store=postgres_store)
