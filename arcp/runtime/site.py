@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import logging
 from urllib.parse import urlsplit
 
 from arcp import console
@@ -10,6 +11,8 @@ from arcp.runtime.authority import identity
 from arcp.runtime.host import Host
 from arcp.transport.link import Link
 from arcp.transport.listen import HttpRequest, HttpResponse
+
+logger = logging.getLogger("arcp.runtime")
 
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
 _LOOPBACK_ONLY = HttpResponse(403, b"a runtime without tokens serves loopback only\n")
@@ -29,6 +32,7 @@ class RuntimeSite:
 
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._warned_of_clear_text = False
 
     async def respond(self, request: HttpRequest) -> HttpResponse:
         if request.path == "/healthz":
@@ -89,6 +93,12 @@ class RuntimeSite:
         return None
 
     def link_opened(self, link: Link, request: HttpRequest) -> None:
+        if _exposed(request) and not _encrypted(request) and not self._warned_of_clear_text:
+            self._warned_of_clear_text = True
+            logger.warning(
+                "tokens and provisioned keys may be crossing the network in the clear: serve "
+                "wss://, or have the proxy that does send X-Forwarded-Proto"
+            )
         self._host.accept(link, exposed=_exposed(request))
 
 
@@ -99,6 +109,11 @@ def _is_local(request: HttpRequest) -> bool:
 
 def _exposed(request: HttpRequest) -> bool:
     return request.exposed or any(name in request.headers for name in _FORWARDED)
+
+
+def _encrypted(request: HttpRequest) -> bool:
+    said = " ".join(request.headers.get(name, "") for name in ("x-forwarded-proto", "forwarded"))
+    return request.secure or any(scheme in said.lower() for scheme in ("https", "wss"))
 
 
 def _split(url: str) -> tuple[str | None, str | None]:

@@ -111,3 +111,20 @@ def test_the_wheel_holds_the_console(tmp_path):
                 wheel.read("arcp/console/index.html" if path == "/" else f"arcp{path}") == file.body
             )
     assert "/console/main.js" in console.files()
+
+
+@pytest.mark.parametrize(
+    ("headers", "warnings"),
+    [
+        ({}, 0),
+        ({"X-Forwarded-For": "192.0.2.1"}, 1),
+        ({"X-Forwarded-For": "192.0.2.1", "X-Forwarded-Proto": "http"}, 1),
+        ({"X-Forwarded-For": "192.0.2.1", "X-Forwarded-Proto": "https"}, 0),
+        ({"Forwarded": "for=192.0.2.1;proto=https"}, 0),
+    ],
+)
+async def test_remote_callers_without_tls_are_warned_of_once(serve, caplog, headers, warnings):
+    served = await serve(tokens=TOKENS)
+    for _ in range(2):
+        assert (await get(served, "/arcp", UPGRADE | headers)).status == 101
+    assert caplog.text.count("in the clear") == warnings
