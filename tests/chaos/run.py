@@ -37,6 +37,15 @@ CREATE TRIGGER watch BEFORE INSERT ON arcp_log FOR EACH ROW EXECUTE FUNCTION not
 CREATE TRIGGER watch BEFORE INSERT OR UPDATE OF status, state ON arcp_jobs
     FOR EACH ROW EXECUTE FUNCTION note_intruder();
 """
+# A replaced node's heartbeat would stop it before it had tried the fence on its commits.
+DELAY_THE_NEWS = """
+CREATE FUNCTION delay_the_news() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM pg_sleep(0.5) WHERE NOT EXISTS (
+        SELECT FROM arcp_nodes WHERE id = split_part(current_setting('application_name'), '.', 1));
+    RETURN NULL;
+END $$;
+CREATE TRIGGER delay BEFORE UPDATE ON arcp_nodes EXECUTE FUNCTION delay_the_news();
+"""
 INTRUDERS = "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM intruders"
 
 
@@ -78,7 +87,7 @@ class Scene:
             front = stack.enter_context(Nginx([node.url for node in self.nodes])).url
         await stack.enter_async_context(running(*self.nodes))
         if self.database is not None:
-            await asyncio.to_thread(self.database.sql, WATCH_FOR_INTRUDERS)
+            await asyncio.to_thread(self.database.sql, WATCH_FOR_INTRUDERS + DELAY_THE_NEWS)
         self.links = [await stack.enter_async_context(Proxy(front)) for _ in range(SESSIONS)]
 
     async def deal(self, fault):

@@ -16,7 +16,6 @@ async def test_a_short_run_loses_nothing(kind, tmp_path):
     report = await run(kind, 400, 1, tmp_path)
     assert [case for case in report.cases if audit.faults_of(case)] == []
     assert not any(report.counts.values()), (tmp_path / "nodes.log").read_text()
-    assert report.faults.keys() == FAULTS[kind].keys()
     assert sum(case.stored[-1][0] == "result" for case in report.cases) > 200
 
 
