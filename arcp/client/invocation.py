@@ -7,7 +7,7 @@ from typing import Any
 
 from arcp import events
 from arcp.client.job import Job
-from arcp.errors import InvalidRequest
+from arcp.errors import InvalidRequest, JobExpired
 
 OnEvent = Callable[[events.Event], object] | None
 OnInput = Callable[[events.InputRequired], Any] | None
@@ -47,6 +47,8 @@ async def _answer(job: Job, on_input: Callable[[events.InputRequired], Any]) -> 
             try:
                 await job.answer(event.request_id, value)
                 answered.add(event.request_id)
+            except JobExpired:  # it ended meanwhile, and its end is on the way
+                return
             except InvalidRequest as error:
                 if "status" not in error.details:  # else the question had closed meanwhile
                     raise

@@ -182,8 +182,11 @@ class Context:
 
     # Artifacts
 
-    def put_artifact(self, data: Source, *, content_type: str | None = None) -> ArtifactRef:
-        return self._call(self._ctx.put_artifact, as_async(data), content_type=content_type)
+    def put_artifact(
+        self, data: Source, *, content_type: str | None = None, ttl: Duration | None = None
+    ) -> ArtifactRef:
+        put = self._ctx.put_artifact
+        return self._call(put, as_async(data), content_type=content_type, ttl=ttl)
 
     def fetch_artifact(self, ref: object) -> bytes:
         return self._call(self._ctx.fetch_artifact, ref)

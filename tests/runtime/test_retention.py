@@ -1,6 +1,7 @@
 """Retention counts from the finish, and never touches live work."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -163,6 +164,28 @@ async def test_artifacts_live_as_long_as_their_job(serve, store, clock):
     assert await count(served, "pieces") == 0
 
 
+async def test_an_artifact_with_its_own_ttl_still_lasts_while_its_job_lives(serve, store, clock):
+    async def work(_, ctx):
+        for ttl in (1, 3600):
+            await ctx.put_artifact(b"made", ttl=ttl)
+        await ctx.ask("Go?")
+
+    served = await serve(work, store=store, clock=clock, ttl=10)
+    session = await served.connect()
+    job = await session.submit("work")
+    question = await first(job, arcp.events.InputRequired)
+    await pass_time(served, 100)
+    assert await count(served, "pieces") == 2
+    await job.answer(question.request_id, "yes")
+    brief, lasting = [one for one in await collect(job.events()) if hasattr(one, "uri")]
+    with pytest.raises(arcp.ArtifactNotFound):
+        await session.fetch_artifact(brief)
+    await pass_time(served, 3400)
+    assert await session.fetch_artifact(lasting) == b"made"
+    await pass_time(served, 101)
+    assert await count(served, "pieces") == 0
+
+
 @pytest.mark.parametrize("ttl", [0.1, 10_000])
 async def test_a_question_ends_by_its_own_deadline(serve, clock, ttl):
     served = await serve(clock=clock, ttl=ttl)
@@ -173,6 +196,24 @@ async def test_a_question_ends_by_its_own_deadline(serve, clock, ttl):
     clock.advance(1)
     with pytest.raises(arcp.Timeout, match="no answer came within 900 s"):
         await soon(job.result())
+
+
+async def test_an_answer_that_finds_its_job_swept_does_not_cost_the_result(serve):
+    async def impatient(_, ctx):
+        with suppress(arcp.Timeout):
+            await ctx.ask("Go?", timeout=0.01)
+        return "went on"
+
+    served = await serve(impatient)
+    session, refused = await served.connect(), asyncio.Event()
+
+    async def late(_):
+        await until(lambda: count(served, "tombstones"))
+        asyncio.current_task().add_done_callback(lambda _: refused.set())
+        return "yes"
+
+    call = session.invoke("impatient", ttl=0, on_input=late, on_event=lambda _: refused.wait())
+    assert await soon(call) == "went on"
 
 
 async def test_a_tombstone_answers_its_owner_alone_and_keeps_the_key(serve, store, clock):

@@ -295,14 +295,16 @@ class Context:
     # Artifacts
 
     async def put_artifact(
-        self, data: pieces.Source, *, content_type: str | None = None
+        self, data: pieces.Source, *, content_type: str | None = None, ttl: Duration | None = None
     ) -> ArtifactRef:
         """Store bytes, text, a `Path`'s content or an async iterable, for as long as the job is.
 
+        With `ttl` it lasts that long instead, and at least until the job ends.
         A `Path` is the agent's own choice, and is not checked against the lease.
         """
         await self._live()
         job, node, owner = self._job, self._job.node, self.principal
+        lifetime = None if ttl is None else seconds(ttl, "ttl")
         id, digest, size = new_id("art"), hashlib.sha256(), 0
         content_type = str(content_type or pieces.guess_content_type(data))[:256]
         if not job.row.state.artifacts:
@@ -317,9 +319,13 @@ class Context:
                 await keep_pace(job)
         await self._live()
         ref = ArtifactRef(ARTIFACT_SCHEME + id, digest.hexdigest(), size, content_type)
-        row = ArtifactRow(id, owner, job.id, content_type, size, ref.sha256, None)
+        until = None if lifetime is None else node.clock.now() + lifetime
+        row = ArtifactRow(id, owner, job.id, content_type, size, ref.sha256, until)
         if (parent_id := job.row.spec.parent_id) is not None:
             node.journal.write(Write.PIN, (parent_id, id))
+        if until is not None:
+            node.journal.write(Write.PIN, (job.id, id))
+            await node.journal.committed()
         await node.store.artifacts.complete(row)
         body = {"uri": ref.uri, "content_type": content_type, "byte_size": size}
         self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})

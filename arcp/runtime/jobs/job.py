@@ -196,7 +196,7 @@ class Job:
             node.vault.retire_all(self.id)
         if row.state.artifacts:
             node.journal.write(Write.DATE_ARTIFACTS, (row.retain_until, self.id))
-        if row.spec.pins or row.state.children:
+        if row.spec.pins or row.state.children or row.state.artifacts:
             node.journal.write(Write.UNPIN, (self.id,))
         node.stats.job_ended(row)
         self._stop()
