@@ -124,7 +124,7 @@ async def test_the_store_refuses_every_write_of_a_removed_node(postgres_store, s
     for write in (
         store.commit(batch, "gone", 1),
         store.nodes.beat("gone", 1, b""),
-        store.sessions.take(b"old", b"new", "gone", print),
+        store.sessions.take(b"old", b"new", b"{}", "gone", print),
     ):
         with pytest.raises(Replaced):
             await write
