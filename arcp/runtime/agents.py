@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import cached_property
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ _VERSION = re.compile(r"[a-zA-Z0-9.+_-]{1,128}")
 Run = Callable[[Any, "Context"], Awaitable[Any]]
 
 
-class Offer(Struct, frozen=True, omit_defaults=True):
+class Offer(Struct, frozen=True, omit_defaults=True, dict=True):
     """What a node tells the others of an agent. This is a stored format."""
 
     name: str
@@ -36,7 +37,7 @@ class Offer(Struct, frozen=True, omit_defaults=True):
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
 
-    @property
+    @cached_property
     def id(self) -> str:
         return f"{self.name}@{self.version}"
 

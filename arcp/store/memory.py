@@ -8,8 +8,8 @@ from arcp.store.batch import Batch
 from arcp.store.database import Database, Row, Sql
 from arcp.store.jobs import Jobs
 
-_MOST_COMMITS = 64
-_MOST_JOBS = 256
+_MOST_COMMITS = 256
+_MOST_JOBS = 512
 _MOST_BYTES = 256 * 1024
 
 

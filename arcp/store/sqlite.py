@@ -7,13 +7,16 @@ quicker than that handover.
 
 import asyncio
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -34,15 +37,28 @@ _WORDS = {
     "serial": "INTEGER PRIMARY KEY",
     "compact": "WITHOUT ROWID",
 }
+_VALUES = re.compile(r"(?<=VALUES )\([^)]*\)")
+_ROWS_AT_ONCE = 16
 _CACHE_KIB = 16 * 1024
 _WAL_KEPT = 16 * 1024 * 1024
 _QUICK_COMMIT = 0.001
 _QUICK_RUN = 8  # quick commits that make up for two slow ones
 
+# These change no value. Without them the module searches, at each one, for a way to adapt it.
+sqlite3.adapters.setdefault((bytes, sqlite3.PrepareProtocol), bytes)
+sqlite3.adapters.setdefault((NoneType, sqlite3.PrepareProtocol), {}.get)
+
 
 @lru_cache(maxsize=512)
 def _spell(statement: str) -> str:
     return statement.format_map(_WORDS)
+
+
+@lru_cache(maxsize=64)
+def _widen(statement: str) -> str | None:
+    """An insert of one row as one of many, which costs less for each."""
+    wide, found = _VALUES.subn(lambda row: ", ".join([row[0]] * _ROWS_AT_ONCE), _spell(statement))
+    return wide if found else None
 
 
 class _Connection:
@@ -60,7 +76,13 @@ class _Connection:
 
     async def many(self, statement: str, parameters: Sequence[Row], /) -> None:
         try:
-            self.raw.executemany(_spell(statement), parameters)
+            done = 0
+            if len(parameters) >= _ROWS_AT_ONCE and (wide := _widen(statement)):
+                done = len(parameters) - len(parameters) % _ROWS_AT_ONCE
+                for start in range(0, done, _ROWS_AT_ONCE):
+                    rows = parameters[start : start + _ROWS_AT_ONCE]
+                    self.raw.execute(wide, [*chain.from_iterable(rows)])
+            self.raw.executemany(_spell(statement), parameters[done:])
         except sqlite3.Error as error:
             raise _failed(error) from error
 
@@ -150,6 +172,7 @@ async def open_memory() -> Sqlite:
     # that a large result does not take its size in memory.
     resources = ExitStack()
     connection = _connect("", resources)
+    connection.raw.execute("PRAGMA page_size = 16384")  # each commit visits every page in the cache
     connection.raw.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
     connection.raw.execute("PRAGMA journal_mode = MEMORY")
     connection.raw.execute("PRAGMA secure_delete = FAST")

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Raw
 
 from arcp.ids import MessageIds, new_id
 from arcp.wire import messages as m
@@ -54,6 +53,8 @@ _TYPE_NAMES = {kind: name for name, kind in (_FROM_CLIENT | _FROM_RUNTIME).items
 _CLIENT_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_CLIENT.items()}
 _RUNTIME_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_RUNTIME.items()}
 
+_END_TYPES = {records.RESULT: b"job.result", records.ERROR: b"job.error"}
+
 _ENVELOPE = Lenient(m.Frame)
 _encode = msgspec.json.encode
 
@@ -92,7 +93,8 @@ class ClientSide:
     def encode(
         self, message: m.Message, id: str, job_id: str | None = None, trace_id: str | None = None
     ) -> bytes:
-        kind, payload = _TYPE_NAMES[type(message)], Raw(_encode(message))
+        kind = _TYPE_NAMES[type(message)]
+        payload: Any = message  # encoded in the same pass as its envelope
         return _encode(
             m.Frame(kind, "1.1", id, self.session_id, job_id, trace_id, None, None, payload)
         )
@@ -137,7 +139,8 @@ class RuntimeSide:
     ) -> bytes:
         if self.profile.budget_as_text and isinstance(message, m.Accepted) and message.budget:
             message.budget = {name: f"{name}:{left}" for name, left in message.budget.items()}
-        kind, id, payload = _TYPE_NAMES[type(message)], self._ids.next(), Raw(_encode(message))
+        kind, id = _TYPE_NAMES[type(message)], self._ids.next()
+        payload: Any = message
         return _encode(
             m.Frame(kind, self._version, id, self.session_id, job_id, trace_id, None, None, payload)
         )
@@ -154,14 +157,11 @@ class RuntimeSide:
         ).encode()
         count = self._ids.count + 1
         self._ids.count += len(log)
-        last = log[-1]
-        frames = [
-            template % (count + i, b"job.event", seq + i, pos + i, record[1:])
-            for i, record in enumerate(log[:-1] if last[0] in records.TERMINAL else log)
-        ]
-        if (i := len(frames)) < len(log):
-            kind = b"job.result" if last[0] == records.RESULT else b"job.error"
-            frames.append(template % (count + i, kind, seq + i, pos + i, self._end(last)))
+        frames = []
+        for i, record in enumerate(log):
+            kind = _END_TYPES.get(record[0])
+            payload = self._end(record) if kind else record[1:]
+            frames.append(template % (count + i, kind or b"job.event", seq + i, pos + i, payload))
         return frames
 
     def _end(self, record: bytes) -> bytes:

@@ -1,5 +1,7 @@
 import hmac
 import ssl
+import subprocess
+import sys
 import time
 from datetime import datetime
 
@@ -168,6 +170,20 @@ async def test_a_subscriber_cancels_only_if_it_negotiated_control(serve, control
 def test_one_id_says_nothing_of_the_next():
     tails = [new_id("job")[-16:] for _ in range(2000)]
     assert all(len({tail[place] for tail in tails}) == 32 for place in range(16))
+
+
+def test_a_forked_process_draws_ids_of_its_own():
+    program = """
+import os
+from arcp.ids import new_trace_id
+new_trace_id()
+child = os.fork()
+os.write(1, f"{new_trace_id()} ".encode())
+if child:
+    os.waitpid(child, 0)
+"""
+    drawn = subprocess.check_output([sys.executable, "-c", program], timeout=60).split()
+    assert len(set(drawn)) == 2
 
 
 @pytest.fixture

@@ -45,22 +45,6 @@ def deadline_of(row: JobRow) -> float | None:
 class Job:
     """One attempt on one node. Once it is `over`, nothing that it does has any effect."""
 
-    over = False
-    task: asyncio.Task[None] | None = None
-    questions: "Questions | None" = None
-    credentials: dict[str, Credential] | None = None  # by the id that they are revoked under
-    secrets: tuple[bytes, ...] = ()  # every value that it has held
-    tail_size = 0  # of the records that wait for the next commit
-    stored = False
-    returned = False  # its agent has, or has raised
-    _start: tuple[Agent, Any] | None = None
-    _timer: Timer | None = None
-    _cleanups: tuple[Callable[[], object], ...] = ()
-    _occurrences: dict[str, int] | None = None
-    _changed = False
-    _verbatim = True
-    _leaving = False  # its last write is in the commit under way
-
     def __init__(self, node: "Node", row: JobRow, memos: dict[str, bytes] | None = None) -> None:
         self.node = node
         self.row = row
@@ -69,6 +53,23 @@ class Job:
         self.log = node.logs.open(row.id, row.log_length)
         self.log.owned = True
         self._tail: list[bytes] = []
+        self.over = False
+        self.task: asyncio.Task[None] | None = None
+        self.questions: Questions | None = None
+        self.credentials: dict[str, Credential] | None = (
+            None  # by the id that revokes each
+        )
+        self.secrets: tuple[bytes, ...] = ()  # every value that it has held
+        self.tail_size = 0  # of the records that wait for the next commit
+        self.stored = False
+        self.returned = False  # its agent has, or has raised
+        self._start: tuple[Agent, Any] | None = None
+        self._timer: Timer | None = None
+        self._cleanups: tuple[Callable[[], object], ...] = ()
+        self._occurrences: dict[str, int] | None = None
+        self._changed = False
+        self._verbatim = True
+        self._leaving = False  # its last write is in the commit under way
         row.node, row.due_at = node.id, None
         node.jobs[row.id] = self
 
@@ -232,8 +233,8 @@ class Job:
         self.credentials = None
         if self._timer is not None:
             self._timer.cancel()
-        task = self.task
-        if task is None or task.done() or (self.returned and task is asyncio.current_task()):
+        task, loop = self.task, self.node.loop
+        if task is None or task.done() or (self.returned and task is asyncio.current_task(loop)):
             self.node.slots.give_back(self)
         else:  # the slot is the agent's until it stops, or its grace runs out
             task.cancel()

@@ -22,7 +22,8 @@ _TEXT_PIECE = 128 * 1024  # characters, each of up to 6 bytes in JSON
 _AHEAD = 512 * 1024
 _AHEAD_IN_CHUNKS = 2 * 1024 * 1024
 
-Piece = str | bytes | bytearray | memoryview
+_Binary = bytes | bytearray | memoryview
+Piece = str | _Binary
 
 
 async def keep_pace(job: "Job", ahead: int = _AHEAD) -> None:
@@ -131,7 +132,7 @@ class Output:
             raise self._broken
         if self._result_id is not None and value is not None:
             raise self._break("the agent streamed a result and then returned a value too")
-        if self._result_id is None and isinstance(value, bytes | bytearray | memoryview):
+        if self._result_id is None and isinstance(value, _Binary):
             await self.write(value, None, more=False)
         if self._result_id is None:
             await self._finish_with(value)
@@ -145,9 +146,8 @@ class Output:
         job = self._job
         try:
             encoded = typed.encode(value, "the result")
-            typed.decode(
-                encoded, msgspec.Raw, "the result cannot be encoded"
-            )  # a `Raw` in it can hold anything
+            # A `Raw` in it can hold anything.
+            typed.decode(encoded, msgspec.Raw, "the result cannot be encoded")
         except InvalidRequest as error:
             raise self._break(error.message) from error
         if job.secrets:

@@ -29,22 +29,6 @@ if TYPE_CHECKING:
 
 
 class Admission:
-    # What deciding finds out.
-    row: JobRow
-    refusal: ARCPError | None = None
-    _usage: Usage
-    _value: Any = None  # the input, as the agent takes it
-    _repeat = False
-    _issued: Issued | None = None
-    _credentials: tuple[Credential, ...] = ()
-    _pins: tuple[str, ...] = ()
-    # What entering does.
-    started = False
-    in_doubt = False
-    beaten = False
-    _job: Job | None = None
-    _stillborn = False
-
     def __init__(self, connection: "Connection", intake: "Intake", frame: m.Frame) -> None:
         self._connection = connection
         self._intake = intake
@@ -54,6 +38,21 @@ class Admission:
         key = self._submit.idempotency_key
         self.claim = None if key is None else (connection.principal.name, key)
         self.first_use = self._submit.minted and not self._submit.resent
+        # What deciding finds out.
+        self.row: JobRow
+        self.refusal: ARCPError | None = None
+        self._usage: Usage
+        self._value: Any = None  # the input, as the agent takes it
+        self._repeat = False
+        self._issued: Issued | None = None
+        self._credentials: tuple[Credential, ...] = ()
+        self._pins: tuple[str, ...] = ()
+        # What entering does.
+        self.started = False
+        self.in_doubt = False
+        self.beaten = False
+        self._job: Job | None = None
+        self._stillborn = False
 
     # Deciding
 

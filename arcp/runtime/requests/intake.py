@@ -1,7 +1,7 @@
 """A session's submits, taken in rounds: one lookup for all their keys, and answers in order."""
 
 import asyncio
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
@@ -112,7 +112,7 @@ class Keys:
     def __init__(self) -> None:
         self._claimed: set[tuple[str, str]] = set()
         self._waiters: list[asyncio.Future[None]] = []
-        self._repeated: dict[tuple[str, str], None] = {}
+        self._repeated: OrderedDict[tuple[str, str], None] = OrderedDict()
 
     def may_be_stored(self, admission: Admission) -> bool:
         """A key that was minted for its submit is new, unless a copy of it has got here first."""
@@ -123,7 +123,7 @@ class Keys:
         if admission.first_use or key[1].startswith(_MINTED):
             self._repeated[key] = None
             if len(self._repeated) > _REPEATS_KEPT:
-                del self._repeated[next(iter(self._repeated))]
+                self._repeated.popitem(last=False)
         return seen or not admission.first_use
 
     def claim(self, key: tuple[str, str] | None) -> bool:
