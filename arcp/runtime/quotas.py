@@ -29,17 +29,20 @@ class Quotas:
 
     def known(self, principal: str, size: int, jobs: int) -> Usage | None:
         """The figures, if they are recent and leave room for `size` bytes and `jobs` more."""
-        usage, limits = self._usage.get(principal), self._limits
+        usage = self._usage.get(principal)
         if usage is None or self._node.loop.time() - usage.read_at > _FRESH_FOR:
             return None
-        full = usage.stored + size > limits.stored_bytes or usage.queued + jobs > limits.queued_jobs
-        return None if full else usage
+        return None if self._is_full(usage, size, jobs) else usage
+
+    def _is_full(self, usage: Usage, size: int, jobs: int) -> bool:
+        limits = self._limits
+        return usage.stored + size > limits.stored_bytes or usage.queued + jobs > limits.queued_jobs
 
     async def usage(self, principal: str, size: int, jobs: int) -> Usage:
         if (usage := self.known(principal, size, jobs)) is not None:
             return usage
         node = self._node
-        if principal in self._usage:
+        if principal in self._usage and self._is_full(self._usage[principal], size, jobs):
             await node.journal.confirm()  # so that the store has all that was admitted
         stored, queued = await node.store.jobs.usage(principal)
         usage = self._usage[principal] = Usage(principal, stored, queued, node.loop.time())

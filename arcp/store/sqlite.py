@@ -9,6 +9,7 @@ import asyncio
 import os
 import re
 import sqlite3
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -121,10 +122,18 @@ class _Transaction:
     def _hand_over(self) -> asyncio.Future[sqlite3.Error | None] | None:
         if self._committer is None or self._quickness > 0:
             return None
+        begun = threading.Event()
+
+        def commit() -> sqlite3.Error | None:
+            begun.set()
+            return self._commit()
+
         try:
-            return asyncio.get_running_loop().run_in_executor(self._committer, self._commit)
+            done = asyncio.get_running_loop().run_in_executor(self._committer, commit)
         except RuntimeError:  # Python is exiting, and has stopped its thread pools
             return None
+        begun.wait(_QUICK_COMMIT)  # or a busy loop would keep the GIL from it for milliseconds
+        return done
 
     def _commit(self) -> sqlite3.Error | None:
         start = time.monotonic()

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Number = int | float | Decimal
 
-_YIELD_EVERY = 0.002  # seconds of emitting
+_YIELD_EVERY = 0.0005  # seconds of emitting
 _LEVELS = {"warning": "warn", "fatal": "critical", "exception": "error"}
 
 

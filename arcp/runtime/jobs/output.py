@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # with its envelope, it fits any peer's frame
 _TEXT_PIECE = 128 * 1024  # characters, each of up to 6 bytes in JSON
 # How far a job may run ahead of the store. Chunks cost far less to deliver, byte for byte.
-_AHEAD = 512 * 1024
+_AHEAD = 64 * 1024
 _AHEAD_IN_CHUNKS = 2 * 1024 * 1024
 
 _Binary = bytes | bytearray | memoryview
