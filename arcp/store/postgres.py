@@ -36,6 +36,8 @@ _WORDS = {
     "time": "DOUBLE PRECISION",
     "serial": "BIGSERIAL PRIMARY KEY",
     "compact": "",
+    # Trying to compress a streamed result takes longer than storing it.
+    "uncompressed": "ALTER TABLE arcp_log ALTER data SET STORAGE EXTERNAL",
 }
 _FAILURES = (
     asyncpg.PostgresError,

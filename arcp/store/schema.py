@@ -36,6 +36,7 @@ MIGRATIONS = [
         job_id {text} NOT NULL, last BIGINT NOT NULL, data {bytes} NOT NULL,
         PRIMARY KEY (job_id, last)
     );
+    {uncompressed};
     -- From `pos` on, the submitting session numbered the job's records from `seq`.
     CREATE TABLE arcp_marks (
         job_id {text} NOT NULL, pos BIGINT NOT NULL, seq BIGINT NOT NULL,

@@ -37,6 +37,7 @@ _WORDS = {
     "time": "REAL",
     "serial": "INTEGER PRIMARY KEY",
     "compact": "WITHOUT ROWID",
+    "uncompressed": "",
 }
 _VALUES = re.compile(r"(?<=VALUES )\([^)]*\)")
 _ROWS_AT_ONCE = 16
