@@ -90,7 +90,14 @@ class Daemon:
         try:
             self.stop()
         finally:
-            shutil.rmtree(self.directory)
+            self._remove_directory()
+
+    def _remove_directory(self):
+        """A browser's helpers write to it for a moment after the browser has exited."""
+        deadline = time.monotonic() + _START_TIMEOUT
+        while self.directory.exists():
+            shutil.rmtree(self.directory, ignore_errors=time.monotonic() < deadline)
+            time.sleep(0.01)
 
     @property
     def log(self):
