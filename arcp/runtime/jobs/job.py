@@ -56,9 +56,7 @@ class Job:
         self.over = False
         self.task: asyncio.Task[None] | None = None
         self.questions: Questions | None = None
-        self.credentials: dict[str, Credential] | None = (
-            None  # by the id that revokes each
-        )
+        self.credentials: dict[str, Credential] | None = None  # by the id that revokes each
         self.secrets: tuple[bytes, ...] = ()  # every value that it has held
         self.tail_size = 0  # of the records that wait for the next commit
         self.stored = False
