@@ -19,6 +19,7 @@ class Usage:
     stored: int
     queued: int
     read_at: float
+    last_commit: int = -1  # the one that stores its latest charge
 
 
 class Quotas:
@@ -29,20 +30,21 @@ class Quotas:
 
     def known(self, principal: str, size: int, jobs: int) -> Usage | None:
         """The figures, if they are recent and leave room for `size` bytes and `jobs` more."""
-        usage = self._usage.get(principal)
+        usage, limits = self._usage.get(principal), self._limits
         if usage is None or self._node.loop.time() - usage.read_at > _FRESH_FOR:
             return None
-        return None if self._is_full(usage, size, jobs) else usage
+        full = usage.stored + size > limits.stored_bytes or usage.queued + jobs > limits.queued_jobs
+        return None if full else usage
 
-    def _is_full(self, usage: Usage, size: int, jobs: int) -> bool:
-        limits = self._limits
-        return usage.stored + size > limits.stored_bytes or usage.queued + jobs > limits.queued_jobs
+    def _is_ahead(self, usage: Usage) -> bool:
+        """Whether it may count something that the store does not have yet."""
+        return self._node.journal.commits <= usage.last_commit
 
     async def usage(self, principal: str, size: int, jobs: int) -> Usage:
         if (usage := self.known(principal, size, jobs)) is not None:
             return usage
         node = self._node
-        if principal in self._usage and self._is_full(self._usage[principal], size, jobs):
+        if principal in self._usage and self._is_ahead(self._usage[principal]):
             await node.journal.confirm()  # so that the store has all that was admitted
         stored, queued = await node.store.jobs.usage(principal)
         usage = self._usage[principal] = Usage(principal, stored, queued, node.loop.time())
@@ -57,6 +59,7 @@ class Quotas:
         else:
             usage.stored += size
             usage.queued += queued
+            usage.last_commit = self._node.journal.commits + 1
             return
         raise InvalidRequest(f"{usage.principal} has reached the {reached}", retryable=True)
 
@@ -65,4 +68,8 @@ class Quotas:
 
     def forget_old(self) -> None:
         oldest = self._node.loop.time() - _FRESH_FOR
-        self._usage = {name: use for name, use in self._usage.items() if use.read_at > oldest}
+        self._usage = {
+            name: usage
+            for name, usage in self._usage.items()
+            if usage.read_at > oldest or self._is_ahead(usage)
+        }

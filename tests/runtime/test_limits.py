@@ -111,3 +111,34 @@ async def test_an_artifact_is_capped(serve):
 def test_a_senseless_setting_is_refused(make, cause):
     with pytest.raises(arcp.InvalidRequest, match=cause):
         make()
+
+
+@pytest.mark.parametrize("swept", [False, True])
+async def test_jobs_in_a_slow_commit_count_against_the_queue(
+    serve, sqlite_store, monkeypatch, swept
+):
+    async def hold(_):
+        await asyncio.Event().wait()
+
+    served = await serve(hold, store=sqlite_store, max_running=1, limits=arcp.Limits(queued_jobs=3))
+    session, node, disk = await served.connect(), served.node, asyncio.Event()
+    await session.submit("hold")
+    commit = node.store.commit
+
+    async def slow_commit(*arguments):
+        await disk.wait()
+        return await commit(*arguments)
+
+    monkeypatch.setattr(node.store, "commit", slow_commit)
+    submits = [asyncio.create_task(session.submit("hold")) for _ in range(2)]
+    await until(lambda: node.quotas._usage["local"].queued == 2)
+    node.quotas._usage["local"].read_at -= 10
+    if swept:
+        node.quotas.forget_old()
+    (connection,) = node.connections
+    for _ in range(3):
+        submits.append(asyncio.create_task(session.submit("hold")))
+        await until(lambda: connection._intake.unanswered == len(submits))
+    disk.set()
+    ends = await soon(asyncio.gather(*submits, return_exceptions=True))
+    assert [type(end) for end in ends] == [arcp.Job] * 3 + [arcp.InvalidRequest] * 2
