@@ -231,6 +231,7 @@ BY_CALLABLE = {"auth": lambda token: arcp.Principal("alice")}
         (ALICE, {"tokens": {"second": "alice"}}, False),
         (ALICE, {"tokens": {"first": "bob"}}, False),
         (ALICE, BY_CALLABLE, False),
+        (ALICE, {}, False),
         (BY_CALLABLE, BY_CALLABLE, True),
         (BY_CALLABLE, ALICE, False),
         ({}, {"tokens": {"first": "local"}}, False),

@@ -106,7 +106,8 @@ class Authenticator:
         self, stored: Principal, voucher: str, old_token: str, new_token: str
     ) -> tuple[Principal, str]:
         """The caller and the next voucher, for a resume that brings no bearer token."""
-        if not self.required or (voucher == _BY_CALLABLE and self._auth is not None):
+        is_open = not self.required and stored.name == LOCAL.name
+        if is_open or (voucher == _BY_CALLABLE and self._auth is not None):
             return stored, voucher
         for known, owner in self._tokens:
             if owner.name == stored.name and hmac.compare_digest(_sign(known, old_token), voucher):
