@@ -54,10 +54,10 @@ class Artifacts:
             raise InvalidRequest(f"artifact {id} has no open upload that this piece continues")
 
     async def complete(self, row: ArtifactRow) -> None:
-        """Close an upload. Without a deadline of its own, the artifact takes its job's."""
+        """Close an upload. With a `job_id` the artifact takes that job's deadline."""
         async with self._database.transaction() as sql:
             expires_at = row.expires_at
-            if expires_at is None:
+            if row.job_id is not None:
                 # If the job has ended meanwhile, its finish has not dated this artifact.
                 job = await sql.rows(
                     "SELECT retain_until FROM arcp_jobs WHERE id = ? {for_share}", row.job_id

@@ -27,6 +27,7 @@ class Write(StrEnum):
     REPLY = "UPDATE arcp_signals SET reply = ? WHERE job_id = ? AND id = ? AND reply IS NULL"
     PIN = "INSERT INTO arcp_pins VALUES (?, ?) ON CONFLICT DO NOTHING"
     UNPIN = "DELETE FROM arcp_pins WHERE job_id = ?"
+    DATE_ARTIFACT = "UPDATE arcp_artifacts SET expires_at = ? WHERE id = ? AND expires_at IS NULL"
     DATE_ARTIFACTS = (
         "UPDATE arcp_artifacts SET expires_at = ? WHERE job_id = ? AND expires_at IS NULL"
     )

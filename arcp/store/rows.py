@@ -38,6 +38,7 @@ class JobState(Struct, omit_defaults=True, gc=False):
     questions: list[str] | None = None  # the ids of the open ones
     streamed: bool = False
     artifacts: bool = False
+    artifact_ttls: dict[str, float] | None = None  # by id, of those that do not share the job's
     credentials: bool = False
     error: Failure | None = None
 

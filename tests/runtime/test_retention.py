@@ -164,7 +164,7 @@ async def test_artifacts_live_as_long_as_their_job(serve, store, clock):
     assert await count(served, "pieces") == 0
 
 
-async def test_an_artifact_with_its_own_ttl_still_lasts_while_its_job_lives(serve, store, clock):
+async def test_an_artifacts_own_ttl_counts_from_its_jobs_finish(serve, store, clock):
     async def work(_, ctx):
         for ttl in (1, 3600):
             await ctx.put_artifact(b"made", ttl=ttl)
@@ -178,11 +178,13 @@ async def test_an_artifact_with_its_own_ttl_still_lasts_while_its_job_lives(serv
     assert await count(served, "pieces") == 2
     await job.answer(question.request_id, "yes")
     brief, lasting = [one for one in await collect(job.events()) if hasattr(one, "uri")]
+    assert await session.fetch_artifact(brief) == b"made"
+    await pass_time(served, 2)
     with pytest.raises(arcp.ArtifactNotFound):
         await session.fetch_artifact(brief)
-    await pass_time(served, 3400)
+    await pass_time(served, 3597)
     assert await session.fetch_artifact(lasting) == b"made"
-    await pass_time(served, 101)
+    await pass_time(served, 2)
     assert await count(served, "pieces") == 0
 
 

@@ -299,7 +299,7 @@ class Context:
     ) -> ArtifactRef:
         """Store bytes, text, a `Path`'s content or an async iterable, for as long as the job is.
 
-        With `ttl` it lasts that long instead, and at least until the job ends.
+        With `ttl` it lasts that long from the job's finish instead.
         A `Path` is the agent's own choice, and is not checked against the lease.
         """
         await self._live()
@@ -319,13 +319,12 @@ class Context:
                 await keep_pace(job)
         await self._live()
         ref = ArtifactRef(ARTIFACT_SCHEME + id, digest.hexdigest(), size, content_type)
-        until = None if lifetime is None else node.clock.now() + lifetime
-        row = ArtifactRow(id, owner, job.id, content_type, size, ref.sha256, until)
+        row = ArtifactRow(id, owner, job.id, content_type, size, ref.sha256, None)
         if (parent_id := job.row.spec.parent_id) is not None:
             node.journal.write(Write.PIN, (parent_id, id))
-        if until is not None:
-            node.journal.write(Write.PIN, (job.id, id))
-            await node.journal.committed()
+        if lifetime is not None:
+            job.row.state.artifact_ttls = (job.row.state.artifact_ttls or {}) | {id: lifetime}
+            job.changed()
         await node.store.artifacts.complete(row)
         body = {"uri": ref.uri, "content_type": content_type, "byte_size": size}
         self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})

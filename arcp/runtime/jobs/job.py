@@ -195,7 +195,9 @@ class Job:
             node.vault.retire_all(self.id)
         if row.state.artifacts:
             node.journal.write(Write.DATE_ARTIFACTS, (row.retain_until, self.id))
-        if row.spec.pins or row.state.children or row.state.artifacts:
+            for id, ttl in (row.state.artifact_ttls or {}).items():
+                node.journal.write(Write.DATE_ARTIFACT, (row.finished_at + ttl, id))
+        if row.spec.pins or row.state.children:
             node.journal.write(Write.UNPIN, (self.id,))
         node.stats.job_ended(row)
         self._stop()
