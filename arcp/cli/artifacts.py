@@ -8,10 +8,9 @@ from typing import Annotated
 
 import typer
 
-from arcp import pieces
+from arcp import pieces, threads
 from arcp.cli import quantities
 from arcp.cli.arguments import OutputOption
-from arcp.cli.blocking import aside
 from arcp.cli.client import Client, checked, command
 from arcp.cli.exits import Failure
 from arcp.cli.meter import Meter
@@ -94,5 +93,5 @@ async def upload(
 
 
 async def _stdin() -> AsyncIterator[bytes]:
-    while block := await aside(os.read, sys.stdin.fileno(), pieces.PIECE):
+    while block := await threads.run(os.read, sys.stdin.fileno(), pieces.PIECE):
         yield block

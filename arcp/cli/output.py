@@ -11,9 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from arcp import pieces
+from arcp import pieces, threads
 from arcp.cli import quantities, text
-from arcp.cli.blocking import aside
 from arcp.cli.exits import Failure
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ class Output:
                 await self._display(data)
             else:
                 async for piece in data:
-                    await aside(self._write, piece)
+                    await threads.run(self._write, piece)
 
     async def _display(self, data: AsyncGenerator[bytes, None]) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
@@ -128,7 +127,7 @@ class Output:
 
     async def _type(self, decoded: str) -> None:
         if decoded:
-            await aside(self._write, text.safe(decoded).encode())
+            await threads.run(self._write, text.safe(decoded).encode())
             self._mid_line = not decoded.endswith("\n")
 
     def _end_line(self) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from arcp import threads
 from arcp.cli import schemas, text
-from arcp.cli.blocking import aside
 from arcp.cli.exits import Failure
 from arcp.cli.output import Output, styled
 from arcp.client.job import Job
@@ -65,7 +65,9 @@ class Interviewer:
                 self._discard_typeahead()
                 console.print(styled(prompt), end="", soft_wrap=True)
                 # A read cannot be withdrawn, so one left over serves the next question.
-                self._typing = self._typing or aside(os.read, sys.stdin.fileno(), 65536)
+                self._typing = self._typing or asyncio.create_task(
+                    threads.run(os.read, sys.stdin.fileno(), 65536)
+                )
                 either: list[asyncio.Future[Any]] = [self._typing, closed]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 if not self._typing.done():

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
+from arcp import threads
 from arcp.cli import exits, quantities, requests, text
 from arcp.cli.arguments import OutputOption, complete_agent
 from arcp.cli.artifacts import upload
-from arcp.cli.blocking import aside
 from arcp.cli.client import Client, checked, command
 from arcp.cli.exits import Failure
 from arcp.cli.following import Detail, Follower
@@ -89,7 +89,7 @@ async def run(
         idempotency_key=key,
     )
     path, output = destination(file), client.output
-    value = await aside(lambda: requests.read_input(input, as_text=as_text))
+    value = await threads.run(requests.read_input, input, as_text=as_text)
     files, value = requests.read_attachments(attach or (), value)
     detail = Detail.NOTHING if quiet else Detail.EVERYTHING if verbose else Detail.USUAL
 

@@ -8,6 +8,7 @@ import msgspec
 
 from arcp.client.spool import Spool
 from arcp.errors import ARCPError, Cancelled, InternalError, Timeout
+from arcp.futures import resolve
 from arcp.values import Credential
 from arcp.wire import failures, records
 from arcp.wire.decoding import text_field
@@ -97,8 +98,7 @@ class Feed:
     def _wake(self) -> None:
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+            resolve(waiter)
 
     def _note_rotation(self, event: JobEvent) -> None:
         if text_field(event.body, "phase") != records.CREDENTIAL_ROTATED:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from arcp.errors import ARCPError, Cancelled, RequestTimeout, Unauthenticated
+from arcp.futures import resolve
 from arcp.wire.messages import Message, Submit
 
 
@@ -50,8 +51,7 @@ class Request:
             if isinstance(self.message, Submit) and outcome.retryable:
                 outcome.details.setdefault("idempotency_key", self.message.idempotency_key)
         # An error is the future's value, so that one which nobody awaits is not logged.
-        if not self.outcome.done():
-            self.outcome.set_result(outcome)
+        resolve(self.outcome, outcome)
 
 
 class PendingTable:

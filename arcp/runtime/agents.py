@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from arcp import typed
 from arcp.errors import AgentNotAvailable, AgentVersionNotAvailable, InternalError, InvalidRequest
 from arcp.runtime import signatures
-from arcp.runtime.jobs import threads
+from arcp.runtime.jobs import blocking
 from arcp.values import AgentInfo
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def _runner(signature: signatures.Signature, form: signatures.Form) -> Run:
         return call
     if form == "async generator":
         return lambda input, ctx: _stream(call(input, ctx), ctx)
-    in_thread = threads.runner(call)
+    in_thread = blocking.runner(call)
 
     async def run(input: Any, ctx: "Context") -> Any:
         value = await in_thread(input, ctx)

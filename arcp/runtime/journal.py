@@ -5,8 +5,9 @@ import copy
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from arcp.futures import resolve
 from arcp.store.batch import Batch, NewJob, Write
 from arcp.store.database import InDoubt, Row, StoreError
 from arcp.store.nodes import Replaced
@@ -81,14 +82,14 @@ class Journal:
 
     async def committed(self) -> None:
         done = self._loop.create_future()
-        self.after(partial(_resolve, done, None))
+        self.after(partial(resolve, done))
         await done
 
     async def confirm(self) -> None:
         """Like `committed`, but raises `StoreError` and does not wait for the store's return."""
         self.require_store()
         done: asyncio.Future[StoreError | None] = self._loop.create_future()
-        self.reply(partial(_resolve, done))
+        self.reply(partial(resolve, done))
         if (error := await done) is not None:
             raise error
 
@@ -100,7 +101,7 @@ class Journal:
         self._wanted = True
         if self._idle is not None:
             idle, self._idle = self._idle, None
-            _resolve(idle, None)
+            resolve(idle)
 
     async def run(self) -> None:
         """Raises `Replaced` if the node may no longer write."""
@@ -182,8 +183,3 @@ class Journal:
         replies.clear()
         for reply in waiting:
             reply(copy.copy(error))
-
-
-def _resolve(waiter: asyncio.Future[Any], value: object) -> None:
-    if not waiter.done():
-        waiter.set_result(value)

@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from arcp.errors import ARCPError, InvalidRequest, Unavailable
+from arcp.futures import resolve_from_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -153,10 +154,6 @@ def in_caller(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[tuple[Any, Exception | None]] = loop.create_future()
 
-        def settle(value: Any, error: Exception | None) -> None:
-            if not outcome.done():
-                outcome.set_result((value, error))
-
         def work() -> None:
             if outcome.done():  # given up while it waited for its turn
                 return
@@ -165,8 +162,7 @@ def in_caller(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
                 value = function(*args)
             except Exception as raised:
                 error = raised
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(settle, value, error)
+            resolve_from_thread(outcome, (value, error))
 
         _current.get().inbox.put(work)
         value, error = await outcome

@@ -5,11 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from arcp import typed
+from arcp import threads, typed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime import tracing
 from arcp.runtime.authority.enforcement import Operation
-from arcp.runtime.jobs import threads
 from arcp.runtime.jobs.output import keep_pace
 from arcp.runtime.signatures import annotation, form_of, name_of
 

@@ -13,13 +13,12 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from arcp import lease as leases
-from arcp import pieces, typed
+from arcp import pieces, threads, typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.ids import new_id
 from arcp.runtime import tracing
 from arcp.runtime.authority import enforcement
 from arcp.runtime.authority.files import Files
-from arcp.runtime.jobs import threads
 from arcp.runtime.jobs.output import MAX_RECORD, Output, Piece, keep_pace
 from arcp.runtime.jobs.questions import Questions
 from arcp.runtime.signatures import return_type

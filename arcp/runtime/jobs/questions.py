@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from arcp import typed
 from arcp.clock import Timer
 from arcp.errors import ARCPError, Cancelled, Timeout
+from arcp.futures import resolve
 
 if TYPE_CHECKING:
     from arcp.runtime.jobs.job import Job
@@ -55,8 +56,7 @@ class Questions:
         if (question := self.open.pop(id, None)) is not None:
             question.timer.cancel()
             self._record(id)
-            if not question.outcome.done():
-                question.outcome.set_result((value, error))
+            resolve(question.outcome, (value, error))
 
     def _close_all(self) -> None:
         for id in list(self.open):

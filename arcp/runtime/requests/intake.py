@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
 from arcp.errors import ARCPError
+from arcp.futures import resolve
 from arcp.runtime.quotas import Usage
 from arcp.runtime.requests.admission import Admission
 from arcp.runtime.requests.refusals import as_refusal
@@ -137,8 +138,7 @@ class Keys:
         if key is not None:
             self._claimed.remove(key)
         while self._waiters:
-            if not (waiter := self._waiters.pop()).done():
-                waiter.set_result(None)
+            resolve(self._waiters.pop())
 
     def released(self) -> asyncio.Future[None]:
         self._waiters.append(asyncio.get_running_loop().create_future())

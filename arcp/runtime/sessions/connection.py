@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from arcp.errors import ARCPError, HeartbeatLost, InvalidRequest
+from arcp.futures import resolve
 from arcp.runtime.authority.identity import Principal
 from arcp.runtime.authority.policy import Permissions
 from arcp.runtime.requests import artifacts, control, listing, observation, subscriptions
@@ -137,8 +138,7 @@ class Connection:
     def _wake(self) -> None:
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+            resolve(waiter)
 
     def link_writable(self) -> None:
         self._unread = 0

@@ -1,0 +1,49 @@
+"""Code that may block for any time, each call in a daemon thread of its own.
+
+A pool would make the next call wait for those that block, and keep the process from exiting.
+"""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+from arcp.futures import resolve_from_thread
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_Outcome = asyncio.Future[tuple[Any, BaseException | None]]
+
+
+async def run(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """As `asyncio.to_thread`, but the process can exit while the call still waits."""
+    value: T = unpack(*await start(partial(function, *args, **kwargs), "arcp"))
+    return value
+
+
+def start(work: Callable[[], Any], name: str) -> _Outcome:
+    outcome: _Outcome = asyncio.get_running_loop().create_future()
+
+    def main() -> None:
+        value, error = None, None
+        try:
+            value = work()
+        except BaseException as raised:
+            error = raised
+        resolve_from_thread(outcome, (value, error))
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[main], name=name, daemon=True).start()
+    return outcome
+
+
+def unpack(value: Any, error: BaseException | None) -> Any:
+    if error is None:
+        return value
+    if isinstance(error, Exception | SystemExit) and not isinstance(error, StopIteration):
+        raise error
+    # Raised on the loop, it would stop the loop or pass for a cancellation.
+    raise RuntimeError(f"{error!r} in its thread") from error
