@@ -1,11 +1,12 @@
 """What a dialect provides to each side, so that neither has to know which is spoken."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, Self
 
 from msgspec import Struct, field
 
 from arcp.errors import ARCPError, InvalidRequest
+from arcp.wire.decoding import describe, text_field
 from arcp.wire.features import VENDOR
 from arcp.wire.messages import Frame, Message
 from arcp.wire.profiles import ClientProfile
@@ -23,6 +24,15 @@ class BadFrame(Exception):
         super().__init__(reason)
         self.error = InvalidRequest(reason) if isinstance(reason, str) else reason
         self.envelope = envelope
+
+    @classmethod
+    def of_envelope(cls, data: bytes, error: Exception) -> Self:
+        envelope = Frame(text_field(data, "type") or "", id=text_field(data, "id"))
+        return cls(f"the frame is not an ARCP envelope: {describe(error)}", envelope)
+
+    @classmethod
+    def of_payload(cls, frame: Frame, error: Exception) -> Self:
+        return cls(f"the {frame.type} payload is invalid: {describe(error)}", frame)
 
 
 class Route(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -9,7 +9,7 @@ from arcp.ids import MessageIds, new_id
 from arcp.wire import messages as m
 from arcp.wire import profiles, records
 from arcp.wire.codec import BadFrame, Route
-from arcp.wire.decoding import UNREADABLE, Lenient, describe, text_field
+from arcp.wire.decoding import UNREADABLE, Lenient
 from arcp.wire.features import VENDOR
 
 _EITHER_WAY: dict[str, type[m.Message]] = {
@@ -76,13 +76,12 @@ def _decode(data: bytes, payloads: Mapping[str, Lenient[Any]]) -> m.Frame:
     try:
         frame = _ENVELOPE.decode(data)
     except UNREADABLE as error:
-        envelope = m.Frame(text_field(data, "type") or "", id=text_field(data, "id"))
-        raise BadFrame(f"the frame is not an ARCP envelope: {describe(error)}", envelope) from None
+        raise BadFrame.of_envelope(data, error) from None
     payload = payloads.get(frame.type)
     try:
         frame.message = payload and payload.decode(frame.payload or b"{}")
     except UNREADABLE as error:
-        raise BadFrame(f"the {frame.type} payload is invalid: {describe(error)}", frame) from None
+        raise BadFrame.of_payload(frame, error) from None
     return frame
 
 

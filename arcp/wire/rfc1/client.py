@@ -8,7 +8,7 @@ from arcp.errors import AgentNotAvailable, ArtifactNotFound, InvalidRequest
 from arcp.values import TERMINAL
 from arcp.wire import messages as m
 from arcp.wire.codec import BadFrame
-from arcp.wire.decoding import UNREADABLE, describe, text_field
+from arcp.wire.decoding import UNREADABLE, text_field
 from arcp.wire.rfc1 import capabilities, envelope, replies, reports, requests, shapes, vocabulary
 from arcp.wire.rfc1.envelope import Extensions, Form, Received
 
@@ -96,16 +96,9 @@ class ClientSide:
 
     def decode(self, data: bytes) -> m.Frame:
         received = envelope.receive(data)
-        frame = m.Frame(
-            received.type,
-            received.arcp,
-            received.id,
-            received.session_id,
-            received.job_id,
-            received.trace_id,
-            self._number(received.event_seq),
-            received.extensions.pos if received.extensions else None,
-        )
+        frame = received.to_frame()
+        frame.event_seq = self._number(received.event_seq)
+        frame.pos = received.extensions.pos if received.extensions else None
         named = received.correlation_id
         if named is None and received.type == "nack":
             named = text_field(received.payload, "ack_for")
@@ -115,9 +108,7 @@ class ClientSide:
         except UNREADABLE as error:
             if self._asked.pop(named or "", None) is not None:
                 frame.payload = msgspec.Raw(msgspec.json.encode({"request_id": named}))
-            raise BadFrame(
-                f"the {frame.type} payload is invalid: {describe(error)}", frame
-            ) from None
+            raise BadFrame.of_payload(frame, error) from None
         return frame
 
     def _number(self, seq: int | None) -> int | None:

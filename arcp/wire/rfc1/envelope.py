@@ -17,7 +17,7 @@ from msgspec import Raw, Struct, field
 
 from arcp.wire import messages as m
 from arcp.wire.codec import BadFrame
-from arcp.wire.decoding import UNREADABLE, Lenient, describe, text_field
+from arcp.wire.decoding import UNREADABLE, Lenient
 
 T = TypeVar("T")
 
@@ -74,6 +74,10 @@ class Received(Struct, gc=False):
         found: T = _decoder(key).decode(self.payload or b"{}")
         return found
 
+    def to_frame(self) -> m.Frame:
+        """The fields that the envelopes of both dialects have."""
+        return m.Frame(self.type, self.arcp, self.id, self.session_id, self.job_id, self.trace_id)
+
     @property
     def extended(self) -> bool:
         return self.extensions is not None and self.extensions.fields is not None
@@ -107,8 +111,7 @@ def receive(data: bytes) -> Received:
     try:
         return _RECEIVED.decode(data)
     except UNREADABLE as error:
-        envelope = m.Frame(text_field(data, "type") or "", id=text_field(data, "id"))
-        raise BadFrame(f"the frame is not an ARCP envelope: {describe(error)}", envelope) from None
+        raise BadFrame.of_envelope(data, error) from None
 
 
 def enclose(form: Form, id: str, session_id: str | None, at: datetime | None = None) -> Envelope:

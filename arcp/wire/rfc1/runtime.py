@@ -10,7 +10,7 @@ from arcp.ids import MessageIds, new_id
 from arcp.wire import messages as m
 from arcp.wire import records
 from arcp.wire.codec import BadFrame, Route
-from arcp.wire.decoding import UNREADABLE, describe
+from arcp.wire.decoding import UNREADABLE
 from arcp.wire.profiles import ClientProfile
 from arcp.wire.rfc1 import capabilities, envelope, replies, reports, requests, shapes, vocabulary
 from arcp.wire.rfc1.envelope import Envelope, Extensions, Form, Received
@@ -48,15 +48,8 @@ class RuntimeSide:
     def decode(self, data: bytes) -> m.Frame:
         """The `message` is `None` where there is nothing to do."""
         received = envelope.receive(data)
-        frame = m.Frame(
-            received.type,
-            received.arcp,
-            received.id,
-            received.session_id,
-            received.job_id,
-            received.trace_id,
-            payload=received.payload,
-        )
+        frame = received.to_frame()
+        frame.payload = received.payload
         if not received.id:
             raise BadFrame("the frame has no id, by which to answer it", frame)
         if self._is_repeat(received.id):
@@ -65,9 +58,7 @@ class RuntimeSide:
             frame.message = self._read(received)
             received.complete(frame.message)
         except UNREADABLE as error:
-            raise BadFrame(
-                f"the {frame.type} payload is invalid: {describe(error)}", frame
-            ) from None
+            raise BadFrame.of_payload(frame, error) from None
         except ARCPError as error:
             if received.extensions is None or not received.extensions.optional:
                 raise BadFrame(error, frame) from None
