@@ -11,6 +11,7 @@ from arcp import threads
 from arcp.cli import schemas, text
 from arcp.cli.exits import Failure
 from arcp.cli.output import Output, styled
+from arcp.client.invocation import answer_if_open
 from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.errors import ARCPError, InvalidRequest, JobExpired, PermissionDenied
@@ -116,12 +117,8 @@ class Interviewer:
 
 
 async def _send(job: Job, question: InputRequired, written: str) -> None:
-    try:
-        with suppress(JobExpired):
-            await job.answer(question.request_id, schemas.value_of(written, question.schema))
-    except InvalidRequest as error:
-        if "status" not in error.details:  # else the question had closed meanwhile
-            raise
+    with suppress(JobExpired):
+        await answer_if_open(job, question.request_id, schemas.value_of(written, question.schema))
 
 
 async def open_questions(job: Job, ids: Sequence[str]) -> list[InputRequired]:

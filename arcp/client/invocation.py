@@ -45,10 +45,18 @@ async def _answer(job: Job, on_input: Callable[[events.InputRequired], Any]) -> 
             value = on_input(event)
             value = await value if inspect.isawaitable(value) else value
             try:
-                await job.answer(event.request_id, value)
-                answered.add(event.request_id)
+                if await answer_if_open(job, event.request_id, value):
+                    answered.add(event.request_id)
             except JobExpired:  # it ended meanwhile, and its end is on the way
                 return
-            except InvalidRequest as error:
-                if "status" not in error.details:  # else the question had closed meanwhile
-                    raise
+
+
+async def answer_if_open(job: Job, request_id: str, value: Any) -> bool:
+    """False if the question had closed meanwhile."""
+    try:
+        await job.answer(request_id, value)
+    except InvalidRequest as error:
+        if "status" not in error.details:
+            raise
+        return False
+    return True

@@ -17,12 +17,13 @@ from arcp.runtime.asgi import Application
 from arcp.runtime.authority.credentials import Provisioner
 from arcp.runtime.authority.identity import Auth, Principal
 from arcp.runtime.authority.policy import PolicySource
+from arcp.runtime.authority.targets import is_loopback
 from arcp.runtime.host import Host
 from arcp.runtime.jobs.command import Argv, Command
 from arcp.runtime.jobs.command_environment import Environment
 from arcp.runtime.limits import Limits
 from arcp.runtime.settings import Settings
-from arcp.runtime.site import RuntimeSite, is_loopback
+from arcp.runtime.site import RuntimeSite
 from arcp.transport import memory, stdio
 from arcp.transport.link import Link
 from arcp.transport.listen import Listener

@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.asgi_keeper import Keeper
+from arcp.runtime.authority.targets import is_loopback
 from arcp.runtime.host import Host
-from arcp.runtime.site import RuntimeSite, is_loopback
+from arcp.runtime.site import RuntimeSite
 from arcp.transport.asgi import AsgiLink, Receive, Scope, Send
 from arcp.transport.link import RESTART
 from arcp.transport.listen import HttpRequest, HttpResponse

@@ -1,13 +1,13 @@
 """What a runtime answers over HTTP, and which WebSockets it lets in."""
 
 import asyncio
-import ipaddress
 import logging
 from urllib.parse import urlsplit
 
 from arcp import console
 from arcp.errors import ARCPError, Unauthenticated
 from arcp.runtime.authority import identity
+from arcp.runtime.authority.targets import is_loopback
 from arcp.runtime.host import Host
 from arcp.transport.link import Link
 from arcp.transport.listen import HttpRequest, HttpResponse
@@ -18,13 +18,6 @@ _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
 _LOOPBACK_ONLY = HttpResponse(403, b"a runtime without tokens serves loopback only\n")
 _NOT_READY = HttpResponse(503, b"not ready\n")
 _TO_CONSOLE = {"/arcp": "./", "/arcp/": "../"}  # for a runtime's URL pasted into a browser
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 class RuntimeSite:
@@ -93,13 +86,14 @@ class RuntimeSite:
         return None
 
     def link_opened(self, link: Link, request: HttpRequest) -> None:
-        if _exposed(request) and not _encrypted(request) and not self._warned_of_clear_text:
+        exposed = _exposed(request)
+        if exposed and not _encrypted(request) and not self._warned_of_clear_text:
             self._warned_of_clear_text = True
             logger.warning(
                 "tokens and provisioned keys may be crossing the network in the clear: serve "
                 "wss://, or have the proxy that does send X-Forwarded-Proto"
             )
-        self._host.accept(link, exposed=_exposed(request))
+        self._host.accept(link, exposed=exposed)
 
 
 def _is_local(request: HttpRequest) -> bool:

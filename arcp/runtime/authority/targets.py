@@ -66,16 +66,22 @@ def path_pattern(pattern: str) -> str:
     return "/".join([root.rstrip("/"), *rest]) if rest else root
 
 
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
 def is_private_channel(url: str) -> bool:
     """Whether nobody on a network can read or change what is exchanged with `url`."""
     try:
         parts = urlsplit(url)
-        if parts.scheme != "http":
-            return parts.scheme == "https" and bool(parts.hostname)
-        host = parts.hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+    if parts.scheme == "http":
+        return is_loopback(parts.hostname)
+    return parts.scheme == "https" and bool(parts.hostname)
 
 
 def has_dot_segments(path: str) -> bool:

@@ -322,7 +322,8 @@ class Context:
         if (parent_id := job.row.spec.parent_id) is not None:
             node.journal.write(Write.PIN, (parent_id, id))
         if lifetime is not None:
-            job.row.state.artifact_ttls = (job.row.state.artifact_ttls or {}) | {id: lifetime}
+            ttls = job.row.state.artifact_ttls = job.row.state.artifact_ttls or {}
+            ttls[id] = lifetime
             job.changed()
         await node.store.artifacts.complete(row)
         body = {"uri": ref.uri, "content_type": content_type, "byte_size": size}
