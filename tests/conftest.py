@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.serving", "tests.support.stores"]
+pytest_plugins = ["tests.client.script", "tests.support.serving", "tests.support.stores"]
 
 settings.register_profile(
     "seeded",

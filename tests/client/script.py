@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import AsyncExitStack, suppress
 
+import pytest
 from websockets.asyncio.server import serve
 from websockets.exceptions import ConnectionClosed
 
@@ -149,3 +150,14 @@ class Script:
         listing, request = await self.ask(peer, collect(session.jobs()))
         await peer.send(self.voice.reply(request))
         await soon(listing)
+
+
+@pytest.fixture
+def open(stack):
+    """`await open(Voice)` gives a script, its voice, a session and the session's peer."""
+
+    async def start(voice, **options):
+        script = await stack.enter_async_context(Script(voice()))
+        return script, script.voice, *await script.connect(**options)
+
+    return start

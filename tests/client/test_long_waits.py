@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import arcp
-from tests.client.script import Script, entries
+from tests.client.script import entries
 from tests.client.voices import V1, Rust, new_id
 from tests.support.waiting import soon, until
 
@@ -25,15 +25,6 @@ class Stranger(V1):
 
     def _record(self, job_id, type, payload):
         return super()._record(job_id, type, payload) | {"pos": None}
-
-
-@pytest.fixture
-def open(stack):
-    async def start(voice, **options):
-        script = await stack.enter_async_context(Script(voice()))
-        return script, script.voice, *await script.connect(**options)
-
-    return start
 
 
 async def test_a_link_that_lasted_restarts_the_time_to_reconnect_though_its_job_is_silent(open):

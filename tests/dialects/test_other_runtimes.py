@@ -20,15 +20,6 @@ class TypeScript(Rust):
         return frame
 
 
-@pytest.fixture
-def open(stack):
-    async def start(voice, **options):
-        script = await stack.enter_async_context(Script(voice()))
-        return script, script.voice, *await script.connect(**options)
-
-    return start
-
-
 async def test_the_dialects_events_arrive_typed(open):
     script, voice, session, peer = await open(Rust)
     job = await script.job(session, peer)
