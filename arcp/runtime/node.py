@@ -82,7 +82,7 @@ class Node:
         self._loops: list[asyncio.Task[None]] = []
         self._tasks: set[asyncio.Task[Any]] = set()
         self._agents: set[asyncio.Task[None]] = set()
-        self._created_at = 0.0
+        self._creation_microsecond = 0
         self._stamped_at = 0.0
         self._stamp = b""
 
@@ -126,9 +126,13 @@ class Node:
         return self._stamp
 
     def next_creation_time(self) -> float:
-        """Strictly rising, so that the queue and the listing keep the order of submits."""
-        self._created_at = max(self.clock.now(), self._created_at + 1e-6)
-        return self._created_at
+        """Strictly rising, so that the queue and the listing keep the order of submits.
+
+        It is a whole microsecond, as on the wire, so that it comes back in a filter unchanged.
+        """
+        now = round(self.clock.now() * 1e6)
+        self._creation_microsecond = max(now, self._creation_microsecond + 1)
+        return self._creation_microsecond / 1e6
 
     # Tasks
 

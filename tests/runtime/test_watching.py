@@ -153,6 +153,32 @@ async def test_a_listing_filters_and_pages_by_itself(serve, store):
         await collect(session.jobs(status="finished"))
 
 
+async def test_a_reported_creation_time_splits_the_listing_exactly(serve, store):
+    clock = ManualClock(1_800_000_000.0)
+    session = await (await serve(store=store, clock=clock)).connect()
+    for number in range(60):
+        if number >= 30:  # first a clock that stands still, then one between two microseconds
+            clock.advance(0.001_000_24)
+        await soon(session.invoke("echo", number))
+    listed = await collect(session.jobs())
+    assert len({info.created_at for info in listed}) == 60
+    for place, info in enumerate(listed):
+        assert await collect(session.jobs(created_after=info.created_at)) == listed[:place]
+
+
+async def test_a_jobs_times_stay_in_order_when_the_clock_is_set_back(serve, halves, gate):
+    clock = ManualClock()
+    session = await (await serve(halves, clock=clock)).connect()
+    early = await session.submit("halves")
+    await soon(anext(early.events()))
+    clock._now -= 30
+    late = await session.submit("halves")
+    gate.set()
+    await soon(asyncio.gather(early, late))
+    for info in (await early.info(), await late.info()):
+        assert info.created_at <= info.started_at <= info.finished_at
+
+
 async def test_a_body_is_encoded_once_however_many_watch(serve, halves, gate):
     served = await serve(halves)
     job_id = await start_halfway(await served.raw())

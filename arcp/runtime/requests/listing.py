@@ -53,8 +53,7 @@ def _query(connection: "Connection", request: m.ListJobs, limit: int) -> Listing
         if "running" in wanted.status and features.INPUT not in connection.features:
             query.statuses.append("input_required")
     if wanted.created_after is not None:
-        # Times go out rounded to the microsecond; a job is not "after" its own time.
-        query.created_after = parse_time(wanted.created_after, "created_after").timestamp() + 5e-7
+        query.created_after = parse_time(wanted.created_after, "created_after").timestamp()
     if request.cursor:
         query.before = _place(request.cursor)
     return query

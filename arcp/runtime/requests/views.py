@@ -60,8 +60,8 @@ def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSu
     )
     if features.DETAILS in agreed:
         entry.budget = state.budget  # as text, so that it stays exact
-        entry.started_at = None if state.started_at is None else timestamp(state.started_at)
-        entry.finished_at = None if job.finished_at is None else timestamp(job.finished_at)
+        entry.started_at = _not_before(state.started_at, job.created_at)
+        entry.finished_at = _not_before(job.finished_at, max(job.created_at, state.started_at or 0))
         entry.error = state.error
         entry.principal = job.principal
         entry.attempt = state.attempt
@@ -69,6 +69,11 @@ def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSu
         entry.questions = state.questions if job.status == "input_required" else None
         entry.log_length = job.log_length
     return entry
+
+
+def _not_before(time: float | None, earlier: float) -> str | None:
+    # A clock can be set back, and two nodes' clocks differ a little.
+    return None if time is None else timestamp(max(time, earlier))
 
 
 def _agent(job: JobRow, agreed: frozenset[str]) -> str:
