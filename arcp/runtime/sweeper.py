@@ -23,6 +23,7 @@ class Sweeper:
     def __init__(self, node: "Node") -> None:
         self._node = node
         self._retention = node.store.retention
+        self._turn = asyncio.Lock()
 
     async def run(self) -> None:
         alarm = Alarm(self._node.clock)
@@ -34,6 +35,10 @@ class Sweeper:
                 logger.debug("cannot sweep: %s", error)
 
     async def sweep(self) -> None:
+        async with self._turn:  # or it would skip the rows that a sweep under way has locked
+            await self._sweep()
+
+    async def _sweep(self) -> None:
         node, retention = self._node, self._retention
         now, cap = node.clock.now(), node.settings.limits.tombstones
         held: dict[str, set[str]] = {}  # by session; a hold that begins later has no claim
