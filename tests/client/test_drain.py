@@ -139,7 +139,7 @@ async def test_connect_gives_up_on_a_server_that_accepts_tcp_and_says_nothing(di
 
 
 async def test_connect_gives_up_on_a_runtime_that_never_welcomes(script):
-    connecting = script.dial(request_timeout=0.4)
+    connecting = script.dial(request_timeout=2)
     peer = await script.greeted()
     with pytest.raises(arcp.Unavailable, match="did not answer"):
         await soon(connecting)

@@ -12,6 +12,10 @@ from tests.support.waiting import soon, until
 BRIEF = 0.3  # a request timeout; ten of them bound a silence that nothing explains
 
 
+def shorten_timeout(session, seconds):
+    session._exchange.request_timeout = seconds  # only now, since a loaded machine connects slowly
+
+
 class Stranger(V1):
     """It resumes, and has no optional feature."""
 
@@ -40,8 +44,9 @@ async def test_a_link_that_lasted_restarts_the_time_to_reconnect_though_its_job_
 
 
 async def test_a_job_that_a_resume_loses_is_given_up_without_a_listing(open):
-    script, voice, session, peer = await open(Stranger, reconnect=30, request_timeout=BRIEF)
+    script, voice, session, peer = await open(Stranger, reconnect=30)
     job = await script.job(session, peer)
+    shorten_timeout(session, BRIEF)
     await peer.end(None)
     peer = await script.welcome()
     await peer.send(voice.log(job.id, "replayed"))
@@ -56,7 +61,8 @@ async def test_a_job_that_a_resume_loses_is_given_up_without_a_listing(open):
 
 
 async def test_without_a_listing_a_keyed_job_is_given_up_only_if_it_never_spoke(open):
-    script, voice, session, peer = await open(Stranger, request_timeout=BRIEF)
+    script, voice, session, peer = await open(Stranger)
+    shorten_timeout(session, BRIEF)
     calls = {}
     for key in ("new", "repeated"):
         calls[key], request = await script.ask(peer, session.invoke("echo", idempotency_key=key))
@@ -71,7 +77,8 @@ async def test_without_a_listing_a_keyed_job_is_given_up_only_if_it_never_spoke(
 
 
 async def test_a_listing_of_one_session_does_not_disprove_another_sessions_job(open):
-    script, voice, session, peer = await open(Rust, request_timeout=BRIEF * 2)
+    script, voice, session, peer = await open(Rust)
+    shorten_timeout(session, BRIEF * 2)
     invoking, invoke = await script.ask(peer, session.invoke("echo", idempotency_key="key"))
     await peer.send(voice.reply(invoke, "job_first") | {"idempotency_key": "key"})
     await peer.send(voice.reply(await peer.request()), voice.log("job_first", "started"))

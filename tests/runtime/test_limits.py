@@ -41,7 +41,7 @@ async def test_a_frame_over_the_limit_closes_the_link_and_says_why(serve):
 
 
 async def test_a_silent_newcomer_is_closed(serve):
-    served = await serve(limits=arcp.Limits(handshake_timeout=0.3))
+    served = await serve(limits=arcp.Limits(handshake_timeout=2))
     reader, writer = await asyncio.open_connection("127.0.0.1", served.url.split(":")[2][:-5])
     raw = await served.raw(hello=False)
     with pytest.raises(ConnectionClosed, match="handshake_timeout"):

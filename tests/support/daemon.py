@@ -36,11 +36,21 @@ def require(*programs):
 
 
 def free_port():
-    """Below those that the system hands out, so that it stays free while its server restarts."""
+    """Below those that the system hands out, so that it stays free while its server restarts.
+
+    The same UDP port stays bound until this process ends, so no other call anywhere returns it.
+    """
     for _ in range(100):
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", 15000 + secrets.randbelow(17000)))
-            return probe.getsockname()[1]
+        port = 15000 + secrets.randbelow(17000)
+        with (
+            socket.socket(type=socket.SOCK_DGRAM) as claim,
+            socket.socket() as probe,
+            suppress(OSError),
+        ):
+            claim.bind(("127.0.0.1", port))
+            probe.bind(("127.0.0.1", port))
+            claim.detach()
+            return port
     raise RuntimeError("no port is free")
 
 
