@@ -122,7 +122,7 @@ def run_interruptibly(work: Coroutine[Any, Any, T], farewell: Callable[[], str])
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
         task = loop.create_task(work)
-        with signals.handled(interrupt):
+        with signals.handled(loop, interrupt):
             try:
                 return loop.run_until_complete(task)
             except asyncio.CancelledError:

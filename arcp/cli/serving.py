@@ -52,8 +52,9 @@ async def on_stdio(runtime: Runtime) -> AsyncIterator[asyncio.Task[None]]:
 def run(runtime: Runtime, door: Door, grace: float, uvloop: bool | None) -> int:
     _allow_many_sockets()
     with asyncio.Runner(loop_factory=_loop_factory(uvloop)) as runner:
-        shutdown = _Shutdown(runner.get_loop())
-        with signals.handled(shutdown.signalled):
+        loop = runner.get_loop()
+        shutdown = _Shutdown(loop)
+        with signals.handled(loop, shutdown.signalled):
             runner.run(_serve(runtime, door, grace, shutdown))
     return exits.INTERRUPTED if shutdown.signals > 1 else exits.SUCCESS
 
