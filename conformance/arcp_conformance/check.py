@@ -1,5 +1,6 @@
 """What a check is, and the ways it ends other than by passing."""
 
+import asyncio
 import enum
 import inspect
 import json
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 Fixture = TypeVar("Fixture")
+
+_SLICE = 0.02
 
 
 class Level(enum.StrEnum):
@@ -56,6 +59,12 @@ class Catalogue(Generic[Fixture]):
         self, id: str, level: Level, *sections: str, waits: bool = False
     ) -> Callable[[Callable[[Fixture], Awaitable[None]]], None]:
         return lambda run: self.checks.append(Check(id, level, sections, run, waits))
+
+
+async def linger(seconds: float) -> None:
+    """Give a stray frame time to come. In slices, so that a stall here cannot use the time up."""
+    for _ in range(round(seconds / _SLICE)):
+        await asyncio.sleep(_SLICE)
 
 
 def show(value: object, limit: int = 300) -> str:

@@ -23,9 +23,13 @@ FAULTS = runtime_faults.FAULTS | client_faults.FAULTS
 
 
 async def against_runtime(check, url, rules):
-    async with mangling_proxy(url, rules) as mangled:
-        # Not entered: its first handshake would meet the fault, and be the first connection.
-        return await run_check(check, RuntimeTarget(mangled, TOKEN, OTHER_TOKEN, PATIENCE))
+    for _ in range(3):
+        async with mangling_proxy(url, rules) as mangled:
+            # Not entered: its first handshake would meet the fault, and be the first connection.
+            result = await run_check(check, RuntimeTarget(mangled, TOKEN, OTHER_TOKEN, PATIENCE))
+        if "too slowly to tell" not in result.reason:  # no verdict, on a machine that stalled
+            break
+    return result
 
 
 async def against_client(check, rules):

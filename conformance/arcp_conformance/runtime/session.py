@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from arcp_conformance import __version__
-from arcp_conformance.check import Failure, Skip, require
+from arcp_conformance.check import Failure, Skip, linger, require
 from arcp_conformance.frames import SEQUENCED, TERMINAL, Frame, Json, present, timestamp, ulid
 from arcp_conformance.wire import Wire
 
@@ -222,7 +222,7 @@ class Session:
 
     async def settle(self, seconds: float = 0.3) -> None:
         """Give stray frames time to come, then prove by a job that the session still works."""
-        await asyncio.sleep(seconds)
+        await linger(seconds)
         await self.run("echo", {})
 
     async def drop(self) -> None:

@@ -1,8 +1,6 @@
 """What the client sends, and what it has to put up with."""
 
-import asyncio
-
-from arcp_conformance.check import Level, require, same
+from arcp_conformance.check import Level, linger, require, same
 from arcp_conformance.client.script import Script
 from arcp_conformance.client.target import TOKEN, Stage, check
 from arcp_conformance.frames import require_envelopes, timestamp, ulid
@@ -48,7 +46,7 @@ async def _(stage: Stage) -> None:
     await stage.round_trip(script)
     await stage.call("list")
     await stage.call("subscribe", job_id=f"job_{ulid()}")
-    await asyncio.sleep(0.5)
+    await linger(0.5)
     await stage.round_trip(script)
     used = script.wire.of_type("session.list_jobs", "job.subscribe", "session.ack", "session.ping")
     same("the frames outside the negotiated features", [frame.type for frame in used], [])
@@ -82,7 +80,7 @@ async def _(stage: Stage) -> None:
     closing = await stage.call("close")
     if (await script.wire.take_type("session.close", "session.bye")).type == "session.close":
         await script.send("session.closed", {})
-    await asyncio.sleep(0.3)
+    await linger(0.3)
     await script.wire.close()
     await closing.outcome()
     types = [frame.type for frame in script.wire.frames]
@@ -95,7 +93,7 @@ async def _(stage: Stage) -> None:
     """Nothing is sent after the runtime's session.bye"""
     script = await stage.session()
     await script.send("session.bye", {"reason": "shutdown"})
-    await asyncio.sleep(0.5)
+    await linger(0.5)
     same("what follows session.bye", [frame.type for frame in script.wire.frames[1:]], [])
 
 

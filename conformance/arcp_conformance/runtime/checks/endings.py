@@ -2,7 +2,7 @@
 
 import asyncio
 
-from arcp_conformance.check import Level, Skip, require, same
+from arcp_conformance.check import Level, Skip, linger, require, same
 from arcp_conformance.frames import timestamp
 from arcp_conformance.runtime.session import LONG_SLEEP, LONG_TICKER, Job, Session
 from arcp_conformance.runtime.target import Bench, check
@@ -20,7 +20,7 @@ async def _submit_after_a_cancel(session: Session, agent: str, input: object) ->
 async def _nothing_follows(session: Session, jobs: list[Job], seconds: float) -> None:
     for job in jobs:
         await job.end()
-    await asyncio.sleep(seconds + 0.3)
+    await linger(seconds + 0.3)
     await (await _submit_after_a_cancel(session, "echo", {})).end()  # flushes the stream
     for job in jobs:
         after = job.frames[job.frames.index(job.terminals[0]) + 1 :]

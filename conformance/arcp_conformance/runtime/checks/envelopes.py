@@ -1,8 +1,6 @@
 """The envelope, and frames that are not what they should be."""
 
-import asyncio
-
-from arcp_conformance.check import Level, Skip, require, same
+from arcp_conformance.check import Level, Skip, linger, require, same
 from arcp_conformance.frames import require_envelopes
 from arcp_conformance.runtime.target import Bench, check
 
@@ -82,6 +80,6 @@ async def _(bench: Bench) -> None:
     await session.request("echo", {})
     wire = session.wire
     await wire.until("session.error or a close", lambda: wire.frames or wire.ended)
-    await asyncio.sleep(0.2)
+    await linger(0.2)
     for frame in wire.frames:
         require(frame.type == "session.error", "session.error only", str(frame))

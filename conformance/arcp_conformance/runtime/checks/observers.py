@@ -1,9 +1,8 @@
 """Listing jobs and subscribing to them, within a principal and across principals."""
 
-import asyncio
 from datetime import timedelta
 
-from arcp_conformance.check import Level, require, same
+from arcp_conformance.check import Level, linger, require, same
 from arcp_conformance.frames import SEQUENCED, parse_time, ulid
 from arcp_conformance.runtime.session import LONG_SLEEP, LONG_TICKER
 from arcp_conformance.runtime.target import Bench, check
@@ -150,5 +149,5 @@ async def _(bench: Bench) -> None:
     await job.logged(1)
     await watcher.subscribe(job.id)
     await watcher.cancel(job.id)
-    await asyncio.sleep(0.3)
+    await linger(0.3)
     await job.logged(len(job.logs) + 5)

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 
-from arcp_conformance.check import Level, Skip, require, same
+from arcp_conformance.check import Level, Skip, linger, require, same
 from arcp_conformance.frames import parse_time, ulid
 from arcp_conformance.runtime.rfc1_session import ENDS
 from arcp_conformance.runtime.session import LONG_TICKER
@@ -17,7 +17,7 @@ async def _(bench: Bench) -> None:
     request = await session.invoke("ticker", {"n": 3, "delay": 0})
     (await session.answer(request)).is_a("job.accepted").need("payload.job_id", str)
     same("the value", await session.value(request), {"n": 3})
-    await asyncio.sleep(0.3)
+    await linger(0.3)
     types = [frame.type for frame in session.answers(request)]
     same("the number of log frames", types.count("log"), 3)
     require([type for type in types if type in ENDS] == types[-1:], "one end, at the end", types)
@@ -41,7 +41,7 @@ async def _(bench: Bench) -> None:
     """A command before session.accepted is not run"""
     session = await bench.rfc1_connect()
     await session.invoke("echo", {})
-    await asyncio.sleep(0.5)
+    await linger(0.5)
     ran = session.wire.of_type("job.accepted", "job.completed", "tool.result")
     same("what the command led to", [frame.type for frame in ran], [])
 

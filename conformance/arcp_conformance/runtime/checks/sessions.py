@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import math
 import re
+from itertools import pairwise
 
-from arcp_conformance.check import Level, Skip, require, same
+from arcp_conformance.check import Level, Skip, linger, require, same
 from arcp_conformance.frames import Json, timestamp, ulid
 from arcp_conformance.runtime.session import LONG_SLEEP, Session
 from arcp_conformance.runtime.target import Bench, check
@@ -53,10 +54,11 @@ def _bits_at_most(text: str) -> float:
 @check("welcome.token-entropy", Level.MUST, "v1.0 §14")
 async def _(bench: Bench) -> None:
     """Resume tokens have room for 128 random bits"""
-    sessions = await bench.pair()
+    sessions = [*await bench.pair(), await bench.session()]
     tokens = [session.welcome.need("payload.resume_token", str) for session in sessions]
     # What two tokens share is a label or a clock. The slack is for what they share by chance.
-    shared = max(n for n in range(len(tokens[0]) + 1) if tokens[0][:n] == tokens[1][:n])
+    # A clock's high digits may turn over between one pair of them, but not between both.
+    shared = max(n for a, b in pairwise(tokens) for n in range(len(a) + 1) if a[:n] == b[:n])
     bits = max(_bits_at_most(token[shared:]) for token in tokens)
     require(bits >= 128 - 24, "128 random bits in a resume token", f"room for only {bits:.0f}")
 
@@ -87,7 +89,7 @@ async def _(bench: Bench) -> None:
         "a later submit to be answered",
         lambda: len(wire.of_type("job.accepted")) > 1 or wire.ended,
     )
-    await asyncio.sleep(0.3)
+    await linger(0.3)
     served = [frame.type for frame in wire.of_type("session.jobs", "job.subscribed")]
     require(not served, "neither session.jobs nor job.subscribed", served)
 
@@ -158,5 +160,5 @@ async def _(bench: Bench) -> None:
     """Nothing is sent after session.bye"""
     session = await bench.session()
     await session.send("session.bye", {"reason": "client_shutdown"})
-    await asyncio.sleep(0.5)
+    await linger(0.5)
     same("what follows session.bye", [str(frame) for frame in session.wire.frames[1:]], [])
