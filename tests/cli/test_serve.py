@@ -108,14 +108,13 @@ async def test_a_config_file_gives_tls_tokens_and_a_json_log():
 
 async def test_a_gateway_hands_jobs_to_a_worker(postgres_store, cli):
     shared = "--store", postgres_store
-    async with (
-        process("serve", "arcp.testing:runtime", "--no-listen", *shared) as worker,
-        process("serve", "--port", "0", *shared) as gateway,
-    ):
+    async with process("serve", "arcp.testing:runtime", "--no-listen", *shared) as worker:
         assert b"no listener" in await soon(worker.stdout.readline(), 60)
-        url = (await soon(gateway.stdout.readline(), 60)).decode().split()[-1]
-        assert (await cli("run", "echo", "1", "--url", url)).json == 1
-        assert (await cli("nodes", "--url", url)).out.count("gateway") == 1
+        # Second, so that it knows the worker's agents from its start.
+        async with process("serve", "--port", "0", *shared) as gateway:
+            url = (await soon(gateway.stdout.readline(), 60)).decode().split()[-1]
+            assert (await cli("run", "echo", "1", "--url", url)).json == 1
+            assert (await cli("nodes", "--url", url)).out.count("gateway") == 1
         worker.terminate()
         assert (await ending(worker))[0] == 0
 

@@ -6,12 +6,13 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
 
 import arcp
 from arcp import events
@@ -234,10 +235,26 @@ def test_an_interrupted_read_leaves_the_job_and_loses_no_event():
         signal.signal(signal.SIGUSR1, previous)
 
 
-def test_a_jupyter_kernel_calls_is_interrupted_and_goes_on(server, session, tmp_path, monkeypatch):
+@pytest.fixture
+def jupyter(tmp_path, monkeypatch):
     for name in ("JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(tmp_path))
-    manager, kernel = start_new_kernel(kernel_name="python3", startup_timeout=60)
+    # On TCP it picks ports long before it binds them. `tmp_path` can be too long for a socket.
+    with tempfile.TemporaryDirectory() as sockets:
+        manager = KernelManager(kernel_name="python3", transport="ipc", ip=f"{sockets}/kernel")
+        manager.start_kernel()
+        kernel = manager.client()
+        try:
+            kernel.start_channels()
+            kernel.wait_for_ready(60)
+            yield manager, kernel
+        finally:
+            kernel.stop_channels()
+            manager.shutdown_kernel(now=True)
+
+
+def test_a_jupyter_kernel_calls_is_interrupted_and_goes_on(server, session, jupyter):
+    manager, kernel = jupyter
 
     def cell(code, on_print=lambda: None):
         printed = []
@@ -252,13 +269,9 @@ def test_a_jupyter_kernel_calls_is_interrupted_and_goes_on(server, session, tmp_
         )
         return reply["content"].get("ename") or "".join(printed)
 
-    try:
-        setup = "import arcp, asyncio; asyncio.get_running_loop()\n"
-        assert cell(f"{setup}session = arcp.sync.connect({server.url!r})") == ""
-        slow = f"session.invoke('ticker', {SLOW}, on_event=lambda _: print(end='.', flush=True))"
-        assert cell(slow, manager.interrupt_kernel) == "KeyboardInterrupt"
-        the_only_job_is_cancelled(session)
-        assert cell("print(session.invoke('echo', 'again'))") == "again\n"
-    finally:
-        kernel.stop_channels()
-        manager.shutdown_kernel(now=True)
+    setup = "import arcp, asyncio; asyncio.get_running_loop()\n"
+    assert cell(f"{setup}session = arcp.sync.connect({server.url!r})") == ""
+    slow = f"session.invoke('ticker', {SLOW}, on_event=lambda _: print(end='.', flush=True))"
+    assert cell(slow, manager.interrupt_kernel) == "KeyboardInterrupt"
+    the_only_job_is_cancelled(session)
+    assert cell("print(session.invoke('echo', 'again'))") == "again\n"

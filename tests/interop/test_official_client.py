@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
+from arcp.wire import profiles
 from tests.support.waiting import soon
 
 SCENARIOS = """
@@ -17,6 +19,14 @@ SCENARIOS = """
 @pytest.fixture(scope="session")
 def player(official):
     return official("official_scenarios.py")
+
+
+@pytest.fixture(autouse=True)
+def _time_to_listen(monkeypatch):
+    """The client drops what comes before it listens, and a loaded machine may pause it for long."""
+    usual = profiles.CLIENTS["python"]
+    patient = replace(usual, history_delay=20 * usual.history_delay)
+    monkeypatch.setitem(profiles.CLIENTS, "python", patient)
 
 
 async def play(player, url, scenario, variant):
