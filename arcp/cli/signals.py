@@ -22,7 +22,7 @@ def handled(loop: asyncio.AbstractEventLoop, handler: Callable[[int], object]) -
         nonlocal timer
         timer = loop.call_later(_TICK, tick)
 
-    timer = loop.call_later(_TICK, tick)
+    tick()
     with ExitStack() as restore:
         restore.callback(lambda: timer.cancel())
         if threading.current_thread() is threading.main_thread():
