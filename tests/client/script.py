@@ -40,6 +40,10 @@ def entries(session):
     return len(session._exchange.table)
 
 
+def shorten_timeout(session, seconds):
+    session._exchange.request_timeout = seconds  # only now, since a loaded machine connects slowly
+
+
 class Peer:
     """One link."""
 

@@ -5,15 +5,11 @@ import asyncio
 import pytest
 
 import arcp
-from tests.client.script import entries
+from tests.client.script import entries, shorten_timeout
 from tests.client.voices import V1, Rust, new_id
 from tests.support.waiting import soon, until
 
 BRIEF = 0.3  # a request timeout; ten of them bound a silence that nothing explains
-
-
-def shorten_timeout(session, seconds):
-    session._exchange.request_timeout = seconds  # only now, since a loaded machine connects slowly
 
 
 class Stranger(V1):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import arcp
-from tests.client.script import ONLY_OURS, REQUESTS, entries
+from tests.client.script import ONLY_OURS, REQUESTS, entries, shorten_timeout
 from tests.client.voices import VOICES, new_id
 from tests.support.waiting import collect, soon, until
 
@@ -99,7 +99,7 @@ async def test_a_cancelled_caller_leaves_no_entry(script, kind):
 async def test_a_request_that_gets_no_reply_times_out_and_leaves_no_entry(script, voice):
     session, peer = await script.connect()
     job = await script.job(session, peer)
-    session._exchange.request_timeout = 0.05  # only now, since a loaded machine connects slowly
+    shorten_timeout(session, 0.05)
     calls = [call for kind, call in REQUESTS.items() if voice.resumes or kind not in ONLY_OURS]
     waiting = asyncio.gather(*(call(session, job) for call in calls), return_exceptions=True)
     assert {type(outcome) for outcome in await soon(waiting)} == {arcp.RequestTimeout}
