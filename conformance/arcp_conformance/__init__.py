@@ -1,3 +1,3 @@
 """Judges ARCP runtimes and clients by their raw frames. Its interface is `arcp-conformance`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
