@@ -88,15 +88,15 @@ def crash(stage, durable_store):
 
     async def restart(lost=None, **settings):
         if lost is not None:
-            await lost.served.node.journal.confirm()
-            await lost.served.node.halt()
+            await lost.served.node.committed()
+            await lost.served.node.crash()
         started = await stage(store=durable_store, **settings)
         node = started.served.node
         if lost is not None and node.store.shared:  # without the wait for node_timeout
             await Nodes(node.store.database).remove(
                 lost.served.node.id, seen_by=node.clock.now() + 60, sessions_until=0
             )
-            node.dispatcher.look_at("due")
+            node.look_for_freed_jobs()
         return started
 
     return restart

@@ -196,7 +196,7 @@ async def test_one_slot_runs_chains_and_trees_of_any_shape(serve, store):
     trees = [await session.submit("fan", 2, lease=ANY) for _ in range(2)]
     assert await soon(asyncio.gather(chain, *trees)) == [8, 9, 9]
     assert (await chain.info()).budget == {"USD": 2}
-    await until(lambda: served.node.slots.free == 1)
+    await until(lambda: served.node.free_slots == 1)
 
 
 async def test_depth_is_limited(serve):
@@ -261,9 +261,9 @@ async def test_a_parent_that_ends_at_any_point_of_a_delegation_leaves_nothing(se
     async def all_ended():
         return all(job.finished_at for job in await collect(session.jobs()))
 
-    await until(lambda: not node.jobs and len(node.connections) == 1)
+    await until(lambda: not node.jobs and len(node.links) == 1)
     await until(all_ended)
-    await until(lambda: len(asyncio.all_tasks()) <= before and node.slots.free == 1000)
+    await until(lambda: len(asyncio.all_tasks()) <= before and node.free_slots == 1000)
 
 
 async def test_a_retried_parent_finds_its_children_and_its_spending(crash):

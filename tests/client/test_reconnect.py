@@ -196,7 +196,7 @@ async def test_handles_attach_again_when_the_resume_is_refused(serve, dialect):
     session = await served.connect(proxy.url, dialect=dialect)
     job = await session.submit("ask")
     question = await first(job, arcp.events.InputRequired)
-    old_id, (connection,) = session._exchange.codec.session_id, served.node.connections
+    old_id, (connection,) = session._exchange.codec.session_id, served.node.links
     proxy.refusing = True
     proxy.cut()
     await until(lambda: not connection.attached)

@@ -41,7 +41,7 @@ class Fleet:
         """Serve it, and wait for the other nodes to know its agents."""
         served = await self._serve(runtime)
         self.members.append(served)
-        offered = set(served.node.agents.local)
+        offered = served.node.own_agents
         for other in self.members:
             await until(lambda other=other: _knows(other.node, offered))
         return served
@@ -50,11 +50,11 @@ class Fleet:
         return await self._stack.enter_async_context(DatabaseLink(self.store))
 
     async def crash(self, served):
-        await served.node.halt()
+        await served.node.crash()
 
 
 def _knows(node, offered):
-    return node is None or node.lost or offered <= {offer.id for offer in node.agents.offers()}
+    return node is None or node.lost or offered <= node.known_agents
 
 
 class Gate:

@@ -129,17 +129,13 @@ async def test_a_node_that_missed_a_resume_sweeps_nothing_that_the_session_needs
     fleet, monkeypatch
 ):
     left, taker = await fleet.gateway(), await fleet.worker()
-    monkeypatch.setattr(taker.node.cluster, "session_moved", lambda *_: None)  # a lost hint
+    taker.node.lose_hints_of_resumes(monkeypatch)
     old = await left.raw()
     new = await taker.raw(resume={"resume_token": old.token, "last_event_seq": 0})
-
-    async def sweep_nothing():
-        pass
-
-    monkeypatch.setattr(taker.node.sweeper, "sweep", sweep_nothing)
+    taker.node.stop_sweeping(monkeypatch)
     await new.submit("echo", "kept", ttl_sec=0)
     await new.expect("job.result")
-    await left.node.sweeper.sweep()
+    await left.node.sweep()
     again = await taker.raw(resume={"resume_token": new.token, "last_event_seq": 0})
     assert (await again.expect("job.result"))["payload"]["result"] == "kept"
 
@@ -166,7 +162,7 @@ async def test_a_job_expires_on_every_node_and_is_swept_once(fleet, postgres):
         await soon(asyncio.gather(*jobs))
 
     async def swept():
-        await asyncio.gather(*(one.node.sweeper.sweep() for one in nodes))
+        await asyncio.gather(*(one.node.sweep() for one in nodes))
         return not await nodes[0].node.store.database.rows("SELECT id FROM arcp_jobs")
 
     await until(swept)

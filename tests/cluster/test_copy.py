@@ -11,6 +11,7 @@ from arcp.store.copy import copy
 from arcp.store.store import open_store
 from arcp.testing import sample_runtime
 from tests.cluster.fleet import NODE_TIMEOUT, Gate, messages
+from tests.support.probe import probe
 from tests.support.raw import Raw
 from tests.support.waiting import collect, soon, until
 
@@ -39,7 +40,7 @@ async def test_a_copy_serves_what_its_source_did(
         await raw.submit("echo", "for the resume")
         await raw.expect("job.result")
         await raw.close()
-        database = runtime._host.node.store.database
+        database = probe(runtime).store.database
         await until(lambda: database.rows("SELECT 1 FROM arcp_tombstones"))
 
     progress = {}

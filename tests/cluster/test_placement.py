@@ -63,15 +63,15 @@ async def test_after_an_upgrade_a_bare_name_means_the_version_that_is_left(fleet
         for node in (gateway, new):
             assert await soon((await node.connect()).invoke("model")) == ("2" if marked else "1")
     for node in (gateway, new):
-        await until(lambda node=node: node.node.agents.resolve("model").version == "2")
+        await until(lambda node=node: node.node.default_version("model") == "2")
         assert await soon((await node.connect()).invoke("model")) == "2"
 
 
 async def test_jobs_queue_while_their_only_worker_restarts(fleet):
     gateway, worker = await fleet.gateway(), with_version(fleet, "1")
     async with worker.connect():
-        await until(gateway.node.agents.offers)
-    await until(lambda: not gateway.node.cluster.membership.has_peers)
+        await until(lambda: gateway.node.known_agents)
+    await until(lambda: not gateway.node.has_peers)
     job = await (await gateway.connect()).submit("model")
     async with worker.connect():
         assert await soon(job.result()) == "1"
@@ -80,7 +80,7 @@ async def test_jobs_queue_while_their_only_worker_restarts(fleet):
 async def test_a_job_whose_agent_never_comes_back_ends(fleet, monkeypatch):
     gateway = await fleet.gateway(node_timeout=NODE_TIMEOUT)
     async with with_version(fleet, "1").connect():
-        await until(gateway.node.agents.offers)
+        await until(lambda: gateway.node.known_agents)
     session = await gateway.connect()
     job = await session.submit("model")
     monkeypatch.setattr(membership, "_REMEMBER", 0.5)

@@ -35,7 +35,7 @@ async def test_a_token_shows_its_own_jobs_until_sign_out(serve, page):
     await page.get_by_role("button", name="Sign out").click()
     await expect(page.get_by_label("Token")).to_be_focused()
     assert await page.evaluate("sessionStorage.length + localStorage.length") == 0
-    await until(lambda: len(served.node.sessions) == 2)
+    await until(lambda: served.node.sessions == 2)
 
 
 async def test_the_list_is_live_and_its_filters_are_in_the_link(serve, page, visit):

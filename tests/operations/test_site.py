@@ -20,8 +20,7 @@ async def test_a_draining_runtime_is_healthy_but_not_ready(serve):
 
 async def test_a_node_without_its_database_turns_connections_away(serve, monkeypatch):
     served = await serve()
-    membership = type(served.node.cluster.membership)
-    monkeypatch.setattr(membership, "cut_off", property(lambda _: True), raising=False)
+    served.node.cut_off(monkeypatch)
     assert (await get(served, "/arcp", UPGRADE)).status == 503
     assert (await get(served, "/readyz")).status == 503
 

@@ -194,7 +194,7 @@ async def test_mutated_frames_never_crash_the_runtime_or_disturb_another_session
 
     async def all_answered():
         await raw.settle()
-        return not any(one._owed for one in served.node.connections)
+        return not any(one.has_requests_under_way for one in served.node.links)
 
     await until(all_answered)
     await raw.settle()

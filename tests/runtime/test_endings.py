@@ -62,7 +62,7 @@ async def test_an_end_stops_every_timer_and_task(serve, way, status, limit):
     assert end["payload"]["final_status"] == status
     await until(lambda: not tasks_of_jobs() and not served.node.jobs)
     assert timers_of_jobs(clock) == []
-    assert served.node.slots.free == served.node.settings.max_running
+    assert served.node.all_slots_free
 
     clock.advance(2 * HOUR)
     await raw.send("session.list_jobs")

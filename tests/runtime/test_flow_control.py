@@ -19,7 +19,7 @@ async def wordy(count: int, ctx):
 
 
 def buffered(served):
-    return max(one.link._transport.get_write_buffer_size() for one in served.node.connections)
+    return max(one.unsent_bytes for one in served.node.links)
 
 
 async def test_a_stalled_subscriber_delays_nobody_and_misses_nothing(serve, store):
@@ -36,7 +36,7 @@ async def test_a_stalled_subscriber_delays_nobody_and_misses_nothing(serve, stor
     proxy.stall()
     go.set()
     assert await soon(job.result(), 60) == 3000
-    (follow,) = served.node.logs.open(job.id).followers
+    (follow,) = served.node.open_logs[job.id].followers
     assert follow.cursor < 3000 and not follow.log.sealed and buffered(served) < BOUND
     proxy.flow()
     seen = await collect(slow.events(), 60)
@@ -49,16 +49,16 @@ async def test_a_client_that_leaves_while_stalled_frees_its_reader(serve):
     session = await served.connect(proxy.url, reconnect=False)
     await session.submit("wordy", 3000)
     proxy.stall()
-    await until(lambda: not served.node.jobs and served.node._tasks)
+    await until(lambda: not served.node.jobs and served.node.background_tasks)
     proxy.cut()
-    await until(lambda: not served.node._tasks and not served.node.logs._open)
+    await until(lambda: not served.node.background_tasks and not served.node.open_logs)
 
 
 async def test_a_client_that_asks_and_never_reads_is_no_longer_read(serve):
     served = await serve()
     raw = await served.raw()
     raw.socket.transport.pause_reading()
-    (connection,) = served.node.connections
+    (connection,) = served.node.links
 
     async def pester():
         while True:
@@ -66,7 +66,7 @@ async def test_a_client_that_asks_and_never_reads_is_no_longer_read(serve):
             await asyncio.sleep(0)
 
     pestering = asyncio.create_task(pester())
-    await until(lambda: not connection._reading)
+    await until(lambda: not connection.reading)
     assert buffered(served) < 20 * 1024 * 1024
     assert await (await served.connect()).invoke("echo", 1) == 1
     pestering.cancel()

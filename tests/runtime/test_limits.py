@@ -57,7 +57,7 @@ async def test_sessions_are_capped_for_each_principal(serve):
         await served.connect(token="a")
     await served.connect(token="b")
     await first.close()
-    await until(lambda: len(served.node.sessions) == 1)
+    await until(lambda: served.node.sessions == 1)
     await served.connect(token="a")
 
 
@@ -80,7 +80,7 @@ async def test_stored_bytes_are_capped_until_they_expire(serve, store):
         with pytest.raises(arcp.InvalidRequest, match="stored_bytes limit of 10000"):
             await call
     clock.advance(2)
-    await served.node.sweeper.sweep()
+    await served.node.sweep()
     await session.put_artifact(bytes(9000))
 
 
@@ -131,14 +131,14 @@ async def test_jobs_in_a_slow_commit_count_against_the_queue(
 
     monkeypatch.setattr(node.store, "commit", slow_commit)
     submits = [asyncio.create_task(session.submit("hold")) for _ in range(2)]
-    await until(lambda: node.quotas._usage["local"].queued == 2)
-    node.quotas._usage["local"].read_at -= 10
+    await until(lambda: node.cached_usage("local").queued == 2)
+    node.cached_usage("local").read_at -= 10
     if swept:
-        node.quotas.forget_old()
-    (connection,) = node.connections
+        node.forget_old_usage()
+    (connection,) = node.links
     for _ in range(3):
         submits.append(asyncio.create_task(session.submit("hold")))
-        await until(lambda: connection._intake.unanswered == len(submits))
+        await until(lambda: connection.unanswered_submits == len(submits))
     disk.set()
     ends = await soon(asyncio.gather(*submits, return_exceptions=True))
     assert [type(end) for end in ends] == [arcp.Job] * 3 + [arcp.InvalidRequest] * 2

@@ -131,7 +131,7 @@ async def test_a_token_works_once_and_only_within_the_window(serve, store):
     assert welcome["type"] == "session.welcome"
     await third.close()
     await until(lambda: not served.node.sessions)
-    await served.node.journal.committed()
+    await served.node.committed()
     clock.advance(61)
     assert (await resume(served, third, 0))[1]["payload"]["code"] == "RESUME_WINDOW_EXPIRED"
 
@@ -148,7 +148,7 @@ async def test_unacknowledged_events_outlast_the_window_up_to_a_cap(serve, acks,
         await old.submit("echo")
         await old.expect("job.result")
     clock.advance(1000)
-    await served.node.sweeper.sweep()
+    await served.node.sweep()
     new, answer = await resume(served, old, 0)
     assert (answer["type"] == "session.welcome") == kept
     if kept:
@@ -160,14 +160,13 @@ async def test_a_long_session_compacts_its_ledger_and_still_resumes(serve, durab
     proxy = await served.proxy()
     session = await served.connect(proxy.url)
     parked = await session.submit("ask")
-    (connection,) = served.node.connections
+    (connection,) = served.node.links
     for _ in range(4):
         await asyncio.gather(*(session.invoke("echo") for _ in range(150)))
         await until(lambda: not connection.delivery.ledger.spans)
     stored = await served.node.store.database.rows("SELECT sum(length(data)) FROM arcp_ledger")
     assert stored[0][0] < 60_000  # one round of jobs writes nearly as much
-    served.node._give_up()
-    served.node.on_lost()
+    served.node.crash_and_restart()
     with pytest.raises(arcp.InternalError, match="lost"):
         await soon(parked.result())
 

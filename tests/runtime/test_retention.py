@@ -17,7 +17,7 @@ def clock():
 
 async def pass_time(served, seconds):
     served.node.clock.advance(seconds)
-    await served.node.sweeper.sweep()
+    await served.node.sweep()
 
 
 async def count(served, table):
@@ -30,7 +30,7 @@ async def finish_alone(served, agent, input=None, **options):
         job = await session.submit(agent, input, **options)
         await soon(job.result())
     await until(lambda: not served.node.sessions)
-    await served.node.journal.committed()
+    await served.node.committed()
     return job
 
 
@@ -257,7 +257,7 @@ async def test_only_capped_tombstones_remain_with_no_request_to_prompt_it(serve,
 
     await until(only_tombstones)
     assert await node.store.jobs.usage("local") == (0, 0)
-    assert not node.logs._open and not node.connections and not node.keys._claimed
+    assert not node.open_logs and not node.links and not node.keys_in_use
 
 
 @pytest.mark.parametrize("role", ["submitter", "watcher"])
@@ -278,7 +278,7 @@ async def test_a_session_holds_what_it_has_not_got(serve, role, state):
         await raw.send("job.subscribe", {"job_id": job_id})
         await raw.expect("job.subscribed")
     if state == "behind":
-        node.sessions.get(raw.session_id).delivery.pause(job_id)
+        node.link_of(raw.session_id).delivery.pause(job_id)
     go.set()
     await until(lambda: not node.jobs)
     if state.endswith("away"):
@@ -298,7 +298,7 @@ async def test_a_child_is_kept_while_its_parent_lives(serve):
     served = await serve(parent, clock=clock, ttl=1)
     job = await (await served.connect()).submit("parent", lease={"agent.delegate": "*"})
     await first(job, arcp.events.InputRequired)
-    for connection in served.node.connections:  # as if all of it were acknowledged
+    for connection in served.node.links:  # as if all of it were acknowledged
         connection.delivery.acknowledge(connection.delivery.ledger.seq)
     await pass_time(served, 5)
     assert await count(served, "jobs") == 2

@@ -18,6 +18,7 @@ from arcp.client.connect import open_session
 from arcp.store.sqlite import Sqlite
 from arcp.testing import ManualClock, sample_runtime
 from arcp.transport import memory
+from tests.support.probe import probe
 from tests.support.waiting import collect, soon, until
 
 
@@ -36,9 +37,9 @@ class World:
         self.starts[input] += 1
         for number in range(2):
             await ctx.log(str(number))
-            await self.dawdle(ctx)
+            await self.dawdle()
         await ctx.write("res")
-        await self.dawdle(ctx)
+        await self.dawdle()
         await ctx.write("ult")
 
     async def patient(self, input, ctx):
@@ -51,9 +52,9 @@ class World:
     async def step(self):
         self.steps_run.append(self.struck)
 
-    async def dawdle(self, ctx):
-        if self.chance.random() < 0.5:
-            await ctx._job.node.journal.committed()
+    async def dawdle(self):
+        if self.chance.random() < 0.5 and (node := probe(self.runtime)):
+            await node.committed()
 
     @property
     def struck(self):
@@ -93,12 +94,11 @@ class World:
         return transaction_until_crash
 
     async def maybe_crash(self, fault):
-        node = self.runtime._host.node
+        node = probe(self.runtime)
         if node is not None and self.links and self.strikes(fault):
             for link in self.links:
                 link.abort("crash")
-            node._give_up()
-            node.on_lost()
+            node.crash_and_restart()
             await asyncio.Event().wait()  # until the dead node's tasks are cancelled
 
     async def connect(self):

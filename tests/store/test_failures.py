@@ -31,7 +31,7 @@ async def test_a_full_disk_refuses_new_work_and_loses_nothing(serve, sqlite_stor
     await until(lambda: served.node.jobs and collect(session.jobs(status="running")))
     await limit_pages(served, 1)
     go.set()
-    await until(lambda: served.node.journal.failure)
+    await until(lambda: served.node.store_failure)
     for call in (session.submit("echo"), session.put_artifact(bytes(500_000)), served.connect()):
         with pytest.raises(arcp.InternalError, match="full") as raised:
             await soon(call)
@@ -58,8 +58,8 @@ async def test_a_submit_that_cannot_be_stored_never_runs_and_frees_its_key(serve
     await limit_pages(served, 1)
     with pytest.raises(arcp.InternalError, match="full"):
         await soon(session.submit("work", "x" * 500_000, idempotency_key="k"))
-    await until(lambda: served.node.journal.failure is None)
-    assert runs == [] and served.node.slots.free == served.node.settings.max_running
+    await until(lambda: served.node.store_failure is None)
+    assert runs == [] and served.node.all_slots_free
     await limit_pages(served, 1_000_000)
     await soon(session.invoke("work", "small", idempotency_key="k"))
     assert runs == ["small"]

@@ -9,6 +9,7 @@ import pytest
 
 import arcp
 from arcp.testing import Proxy, sample_runtime
+from tests.support.probe import probe
 from tests.support.raw import Raw
 from tests.support.waiting import soon
 
@@ -25,7 +26,7 @@ class Served:
 
     @property
     def node(self):
-        return self.runtime._host.node
+        return probe(self.runtime)
 
     async def connect(self, url=None, **options):
         return await self._stack.enter_async_context(arcp.connect(url or self.url, **options))
