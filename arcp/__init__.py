@@ -39,12 +39,12 @@ _HOMES = {
     "JobInfo": "arcp.values",
     "NodeInfo": "arcp.values",
     "Runtime": "arcp.runtime.app",
-    "Context": "arcp.runtime.jobs.context",
-    "CredentialRequest": "arcp.runtime.authority.credentials",
-    "JobLogFilter": "arcp.runtime.logfilter",
-    "Limits": "arcp.runtime.limits",
-    "Policy": "arcp.runtime.authority.policy",
-    "Principal": "arcp.runtime.authority.identity",
+    "Context": "arcp.runtime.agents.context",
+    "CredentialRequest": "arcp.runtime.core.provisioning",
+    "JobLogFilter": "arcp.runtime.core.logfilter",
+    "Limits": "arcp.runtime.rules.limits",
+    "Policy": "arcp.runtime.rules.policy",
+    "Principal": "arcp.runtime.rules.identity",
 }
 _MODULES = ("events", "sync", "testing")
 
@@ -55,13 +55,13 @@ if TYPE_CHECKING:
     from arcp.client.connect import connect, spawn
     from arcp.client.job import Job
     from arcp.client.session import Session
+    from arcp.runtime.agents.context import Context
     from arcp.runtime.app import Runtime
-    from arcp.runtime.authority.credentials import CredentialRequest
-    from arcp.runtime.authority.identity import Principal
-    from arcp.runtime.authority.policy import Policy
-    from arcp.runtime.jobs.context import Context
-    from arcp.runtime.limits import Limits
-    from arcp.runtime.logfilter import JobLogFilter
+    from arcp.runtime.core.logfilter import JobLogFilter
+    from arcp.runtime.core.provisioning import CredentialRequest
+    from arcp.runtime.rules.identity import Principal
+    from arcp.runtime.rules.limits import Limits
+    from arcp.runtime.rules.policy import Policy
     from arcp.values import AgentInfo, ArtifactRef, Credential, JobInfo, NodeInfo
 else:
 

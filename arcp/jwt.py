@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from arcp.errors import InternalError, InvalidRequest, Unauthenticated
-from arcp.runtime.authority.identity import Principal
-from arcp.runtime.authority.targets import is_private_channel
+from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.targets import is_private_channel
 from arcp.units import Duration, seconds
 
 try:

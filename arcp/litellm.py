@@ -17,9 +17,9 @@ from arcp.errors import (
     InvalidRequest,
     PermissionDenied,
 )
-from arcp.runtime.authority.credentials import CredentialRequest
-from arcp.runtime.authority.targets import is_private_channel
-from arcp.runtime.jobs.context import Context
+from arcp.runtime.agents.context import Context
+from arcp.runtime.core.provisioning import CredentialRequest
+from arcp.runtime.rules.targets import is_private_channel
 from arcp.units import timestamp
 from arcp.values import Credential
 

@@ -15,9 +15,9 @@ from arcp.cli import text
 from arcp.cli.exits import Failure
 from arcp.errors import ARCPError
 from arcp.runtime.app import Runtime
-from arcp.runtime.authority.identity import Principal
-from arcp.runtime.authority.policy import Policy, PolicySource
-from arcp.runtime.settings import Settings
+from arcp.runtime.core.settings import Settings
+from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.policy import Policy, PolicySource
 
 
 def load(app: str, base: Path) -> Runtime:

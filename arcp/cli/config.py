@@ -13,7 +13,7 @@ from typing import Any
 from arcp.cli import documents, quantities, text
 from arcp.cli.exits import Failure
 from arcp.cli.quantities import count, duration, refuse, size, switch
-from arcp.runtime.limits import Limits
+from arcp.runtime.rules.limits import Limits
 
 Reader = Callable[[Any], Any]
 Schema = Mapping[str, "Reader | Schema"]

@@ -12,18 +12,20 @@ from arcp.client.connect import Connecting, Dialect, open_session
 from arcp.client.session import Session
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest
-from arcp.runtime import agents
-from arcp.runtime.asgi import Application
-from arcp.runtime.authority.credentials import Provisioner
-from arcp.runtime.authority.identity import Auth, Principal
-from arcp.runtime.authority.policy import PolicySource
-from arcp.runtime.authority.targets import is_loopback
+from arcp.runtime.agents import registry
+from arcp.runtime.agents.programs.command import Argv, Command
+from arcp.runtime.agents.programs.environment import Environment
+from arcp.runtime.core.authentication import Auth
+from arcp.runtime.core.provisioning import Provisioner
+from arcp.runtime.core.settings import Settings
+from arcp.runtime.doors.asgi import Application
+from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
-from arcp.runtime.jobs.command import Argv, Command
-from arcp.runtime.jobs.command_environment import Environment
-from arcp.runtime.limits import Limits
-from arcp.runtime.settings import Settings
-from arcp.runtime.site import RuntimeSite
+from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.limits import Limits
+from arcp.runtime.rules.offers import Offer
+from arcp.runtime.rules.policy import PolicySource
+from arcp.runtime.rules.targets import is_loopback
 from arcp.transport import memory, stdio
 from arcp.transport.link import Link
 from arcp.transport.listen import Listener
@@ -127,7 +129,7 @@ class Runtime:
 
         def register(function: F) -> F:
             self._host.agents.register(
-                agents.define(
+                registry.define(
                     function, name=name, version=version, default=default, retries=retries
                 )
             )
@@ -163,9 +165,9 @@ class Runtime:
             cwd=cwd,
             environment=Environment(lambda: self._host.settings, env or {}, inherit=inherit_env),
         )
-        offer = agents.Offer(name, version, default, retries, description or command.description)
+        offer = Offer(name, version, default, retries, description or command.description)
         kind = command.input_type if input_type is None else input_type
-        self._host.agents.register(agents.checked(offer, command.run, kind))
+        self._host.agents.register(registry.checked(offer, command.run, kind))
 
     @overload
     def tool(self, function: F, /) -> F: ...
@@ -193,7 +195,7 @@ class Runtime:
 
         `server` is a command, to speak to on its stdio, or the URL of a streamable HTTP server.
         """
-        from arcp.runtime.authority.mcp import McpServer
+        from arcp.runtime.agents.mcp import McpServer
 
         self._host.tools.servers.append(
             McpServer(server, prefix=prefix, env=env, cwd=cwd, headers=headers)

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from arcp.errors import ARCPError, InvalidRequest
-from arcp.runtime.agents import Registry
-from arcp.runtime.authority.identity import Principal
-from arcp.runtime.authority.tools import Toolbox
+from arcp.runtime.agents.registry import Registry
+from arcp.runtime.agents.tools import Toolbox
+from arcp.runtime.core.settings import Settings
 from arcp.runtime.node import Node
+from arcp.runtime.rules.identity import Principal
 from arcp.runtime.sessions.connection import Connection
-from arcp.runtime.settings import Settings
 from arcp.transport.link import GOING_AWAY, RESTART, Link
 
 logger = logging.getLogger("arcp.runtime")

@@ -10,24 +10,24 @@ from typing import Any, Self, TypeVar, cast
 from arcp.clock import Clock, SharedClock, SystemClock
 from arcp.errors import ARCPError
 from arcp.ids import new_id
-from arcp.runtime.agents import Registry
-from arcp.runtime.artifacts import Artifacts
-from arcp.runtime.authority.credentials import Vault
-from arcp.runtime.authority.tools import Toolbox
-from arcp.runtime.cluster import Cluster
-from arcp.runtime.jobs.dispatcher import Dispatcher
+from arcp.runtime.agents.registry import Registry
+from arcp.runtime.agents.tools import Toolbox
+from arcp.runtime.core.artifacts import Artifacts
+from arcp.runtime.core.journal import Journal
+from arcp.runtime.core.logs import Logs
+from arcp.runtime.core.quotas import Quotas
+from arcp.runtime.core.settings import DATABASE_TTL, MEMORY_TTL, Settings
+from arcp.runtime.core.stats import Stats
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.signals import Signals
 from arcp.runtime.jobs.slots import Slots
-from arcp.runtime.journal import Journal
-from arcp.runtime.logs import Logs
-from arcp.runtime.quotas import Quotas
-from arcp.runtime.requests.intake import Keys
+from arcp.runtime.jobs.vault import Vault
+from arcp.runtime.service.intake import Keys
 from arcp.runtime.sessions.connection import Connection
 from arcp.runtime.sessions.roster import Roster
-from arcp.runtime.settings import DATABASE_TTL, MEMORY_TTL, Settings
-from arcp.runtime.stats import Stats
-from arcp.runtime.sweeper import Sweeper
+from arcp.runtime.upkeep.cluster import Cluster
+from arcp.runtime.upkeep.scheduler import Dispatcher
+from arcp.runtime.upkeep.sweeper import Sweeper
 from arcp.store.database import SharedDatabase
 from arcp.store.nodes import Replaced
 from arcp.store.store import Store, open_store

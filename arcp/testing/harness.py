@@ -7,15 +7,15 @@ from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
 from arcp import sync
+from arcp.blocking.background import background
 from arcp.client.channel import Options
 from arcp.client.connect import open_session
 from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.errors import InvalidRequest, Unavailable
 from arcp.runtime.app import Runtime
-from arcp.runtime.authority.identity import Principal
 from arcp.runtime.host import Host
-from arcp.sync.background import background
+from arcp.runtime.rules.identity import Principal
 from arcp.testing.clock import ManualClock
 from arcp.transport import memory
 from arcp.transport.link import Link

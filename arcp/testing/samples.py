@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 
 from arcp.errors import ARCPError
 from arcp.pieces import PIECE
+from arcp.runtime.agents.context import Context
 from arcp.runtime.app import Runtime
-from arcp.runtime.jobs.context import Context
 
 Count = Annotated[int, Meta(ge=0)]
 Seconds = Annotated[float, Meta(ge=0)]

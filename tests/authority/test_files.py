@@ -4,7 +4,7 @@ import pytest
 
 import arcp
 from arcp import events
-from arcp.runtime.authority import files
+from arcp.runtime.agents import files
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ async def test_a_server_that_cannot_start_is_named_and_hides_no_other(using, com
 
 
 async def test_a_server_that_never_answers_is_given_up(using, monkeypatch):
-    monkeypatch.setattr("arcp.runtime.authority.mcp._PATIENCE", 0.2)
+    monkeypatch.setattr("arcp.runtime.agents.mcp._PATIENCE", 0.2)
     call = (await using([sys.executable, "-c", "import sys; sys.stdin.read()"])).ctx.call_tool
     with pytest.raises(arcp.InternalError, match="did not answer"):
         await soon(call("any"))

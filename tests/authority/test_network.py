@@ -3,7 +3,7 @@ import pytest
 import arcp
 from arcp import events
 from arcp import lease as leases
-from arcp.runtime.authority import targets
+from arcp.runtime.rules import targets
 from tests.support.waiting import until
 
 API = "https://api.a.test/v1/**"

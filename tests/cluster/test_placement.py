@@ -7,7 +7,7 @@ import pytest
 
 import arcp
 from arcp import events
-from arcp.runtime import membership
+from arcp.runtime.upkeep import membership
 from tests.cluster.fleet import NODE_TIMEOUT, Gate, Keys
 from tests.support.waiting import first, soon, until
 

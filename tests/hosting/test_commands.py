@@ -12,7 +12,7 @@ import pytest
 
 import arcp
 from arcp import events
-from arcp.runtime.jobs import command_process
+from arcp.runtime.agents.programs import process as command_process
 from arcp.testing import ManualClock
 from tests.support.waiting import collect, first, soon, until
 

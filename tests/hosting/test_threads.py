@@ -14,7 +14,8 @@ import pytest
 
 import arcp
 from arcp import events
-from arcp.runtime.authority.files import Files
+from arcp.runtime.agents import blocking_context
+from arcp.runtime.agents.files import Files
 from arcp.testing import ManualClock, sample_runtime
 from tests.hosting.web import web_server
 from tests.support.waiting import TIMEOUT, collect, first, soon, until
@@ -33,7 +34,7 @@ def public(kind):
     ("blocking", "original"),
     [
         (arcp.sync.Context, arcp.Context),
-        (arcp.sync.context.Files, Files),
+        (blocking_context.Files, Files),
         (arcp.sync.Session, arcp.Session),
         (arcp.sync.Job, arcp.Job),
     ],

@@ -89,7 +89,7 @@ async def test_a_store_that_refuses_commits_shows_until_it_recovers(serve, monke
 
 async def test_a_scrape_does_not_wait_for_a_silent_store(serve, monkeypatch):
     served = await serve()
-    monkeypatch.setattr("arcp.runtime.metrics._STORE_PATIENCE", 0.01)
+    monkeypatch.setattr("arcp.runtime.doors.metrics._STORE_PATIENCE", 0.01)
     monkeypatch.setattr(served.node.store.jobs, "queue", asyncio.Event().wait)
     found = await scrape(served)
     assert found["arcp_store_up"] == 0
@@ -152,8 +152,8 @@ async def test_openmetrics_is_given_when_asked_for(serve):
 
 
 async def test_without_the_library_the_page_names_the_extra(serve, monkeypatch):
-    monkeypatch.delitem(sys.modules, "arcp.runtime.metrics", raising=False)
-    monkeypatch.delattr("arcp.runtime.metrics", raising=False)
+    monkeypatch.delitem(sys.modules, "arcp.runtime.doors.metrics", raising=False)
+    monkeypatch.delattr("arcp.runtime.doors.metrics", raising=False)
     monkeypatch.setitem(sys.modules, "prometheus_client.core", None)
     reply = await get(await serve(), "/metrics")
     assert reply.status == 501

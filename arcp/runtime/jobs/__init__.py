@@ -1,1 +1,1 @@
-"""A job from its start to its one end."""
+"""The jobs that this node owns, each from its start to its one end."""

@@ -11,9 +11,9 @@ import msgspec
 
 from arcp.clock import Timer
 from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
-from arcp.runtime.agents import Agent
-from arcp.runtime.authority import inheritance
-from arcp.runtime.jobs import execution
+from arcp.runtime.agents import execution
+from arcp.runtime.agents.registry import Agent
+from arcp.runtime.jobs import family as inheritance
 from arcp.store.batch import Batch, Write
 from arcp.store.rows import JobRow
 from arcp.values import TERMINAL, Credential, Status

@@ -1,1 +1,1 @@
-"""A client's connection, its session, and the delivery of job logs to it."""
+"""The ARCP protocol: a client's connection, its session, and the delivery of job logs to it."""

@@ -8,8 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from arcp.errors import JobNotFound
-from arcp.runtime.requests import views
-from arcp.runtime.sessions.ledger import Span
+from arcp.runtime.rules.ledger import Span
+from arcp.runtime.sessions import views
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.transport.link import RESTART

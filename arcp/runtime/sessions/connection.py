@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from arcp.errors import ARCPError, HeartbeatLost, InvalidRequest
 from arcp.futures import resolve
-from arcp.runtime.authority.identity import Principal
-from arcp.runtime.authority.policy import Permissions
-from arcp.runtime.requests import artifacts, control, listing, observation, subscriptions
-from arcp.runtime.requests.intake import Intake
-from arcp.runtime.requests.refusals import as_refusal
+from arcp.runtime.core.refusals import as_refusal
+from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.policy import Permissions
+from arcp.runtime.service.intake import Intake
 from arcp.runtime.sessions import handshake
 from arcp.runtime.sessions.delivery import Delivery
+from arcp.runtime.sessions.handlers import artifacts, control, listing, observation, subscriptions
 from arcp.transport.heartbeat import Heartbeat
 from arcp.transport.link import NORMAL, REFUSED, RESTART, Closure, Link
 from arcp.wire import dialects, failures

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from arcp.runtime.logs import Log
+from arcp.runtime.core.logs import Log
+from arcp.runtime.rules.ledger import Dropped, Followed, Ledger, Span
 from arcp.runtime.sessions.backlog import WINDOW, Backlog, Page
-from arcp.runtime.sessions.ledger import Dropped, Followed, Ledger, Span
 from arcp.store.batch import Batch, Write, Writes
 from arcp.wire import features, records
 from arcp.wire.codec import Route

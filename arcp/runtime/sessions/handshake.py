@@ -14,11 +14,11 @@ from msgspec import Struct
 from arcp import typed
 from arcp.errors import InternalError, InvalidRequest, ResumeWindowExpired, Unauthenticated
 from arcp.ids import new_id, new_resume_token
-from arcp.runtime.authority import identity
-from arcp.runtime.authority.identity import Principal
-from arcp.runtime.authority.policy import permissions_of
+from arcp.runtime.core.authentication import digest, permissions_of
+from arcp.runtime.rules import identity
+from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.ledger import Followed, Ledger, Span
 from arcp.runtime.sessions.delivery import Delivery
-from arcp.runtime.sessions.ledger import Followed, Ledger, Span
 from arcp.store.batch import Write
 from arcp.store.database import Row
 from arcp.version import __version__
@@ -125,7 +125,7 @@ async def _open(connection: "Connection", terms: _Terms, token: str) -> None:
     node, session_id = connection.node, new_id("sess")
     if connection.parent is None:
         node.sessions.require_room(terms.principal)
-    row = (session_id, identity.digest(token), node.id, msgspec.json.encode(terms))
+    row = (session_id, digest(token), node.id, msgspec.json.encode(terms))
     node.journal.write(Write.OPEN_SESSION, row)
     _attach(connection, session_id, 0, Ledger())
     await node.journal.confirm()
@@ -134,7 +134,7 @@ async def _open(connection: "Connection", terms: _Terms, token: str) -> None:
 async def _resume(connection: "Connection", frame: m.Frame, resume: m.Resume, token: str) -> None:
     node, hello = connection.node, frame.message
     fresh = await _agree(connection, frame.id, hello, token) if isinstance(hello, m.Hello) else None
-    old_hash = identity.digest(resume.resume_token)
+    old_hash = digest(resume.resume_token)
     row = await node.store.sessions.by_token(old_hash)
     lapsed = row is not None and row.expires_at is not None and row.expires_at <= node.clock.now()
     if row is None or lapsed or resume.session_id not in (None, row.id):
@@ -165,7 +165,7 @@ async def _resume(connection: "Connection", frame: m.Frame, resume: m.Resume, to
         return epoch, ledger, follows, ledger.since(resume.last_event_seq)
 
     epoch, ledger, follows, replay = await node.store.sessions.take(
-        old_hash, identity.digest(token), msgspec.json.encode(fresh or terms), node.id, restore
+        old_hash, digest(token), msgspec.json.encode(fresh or terms), node.id, restore
     )
     _attach(connection, row.id, epoch, ledger)
     connection.delivery.restore(follows, replay)

@@ -1,0 +1,1 @@
+"""The client for code that blocks, and the portal from a thread into an event loop."""

@@ -1,0 +1,75 @@
+"""The blocking handle on a job."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+from arcp.blocking.portal import Portal
+from arcp.client.job import Job as AsyncJob
+from arcp.events import Event
+from arcp.units import Duration, seconds
+from arcp.values import Credential, JobInfo
+
+T = TypeVar("T")
+
+
+class Job:
+    """`arcp.Job`, blocking. Ctrl-C ends a wait and leaves the job running."""
+
+    def __init__(self, portal: Portal, job: AsyncJob) -> None:
+        self.id = job.id
+        self.agent = job.agent
+        self.lease = job.lease
+        self.trace_id = job.trace_id
+        self._portal = portal
+        self._job = job
+
+    def __repr__(self) -> str:
+        return repr(self._job)
+
+    @property
+    def credentials(self) -> list[Credential]:
+        return self._job.credentials
+
+    @overload
+    def result(self, type: None = None, *, timeout: Duration | None = None) -> Any: ...
+    @overload
+    def result(self, type: type[T], *, timeout: Duration | None = None) -> T: ...
+    def result(self, type: Any = None, *, timeout: Duration | None = None) -> Any:
+        """Wait for the job to end; raise its `ARCPError` unless it succeeded.
+
+        After `timeout` it raises the built-in `TimeoutError`, and the job runs on.
+        """
+        limit = None if timeout is None else seconds(timeout, "timeout", zero=True)
+
+        async def wait() -> Any:
+            try:
+                async with asyncio.timeout(limit):
+                    return await self._job.result(type)
+            except TimeoutError:
+                raise TimeoutError(f"job {self.id} did not end within {limit:g} s") from None
+
+        return self._portal.call(wait)
+
+    def events(self) -> Iterator[Event]:
+        """The job's events from the first, until it ends, however it ends."""
+        return self._portal.iterate(self._job.events(), ahead=64)
+
+    def stream(self) -> Iterator[bytes]:
+        """The result's bytes as they come, in constant memory. Raises if the job fails."""
+        return self._portal.iterate(self._job.stream(), ahead=16)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write `stream()` to `path`, which is left as it was unless the job succeeds."""
+        return self._portal.call(self._job.save, path)
+
+    def info(self) -> JobInfo:
+        return self._portal.call(self._job.info)
+
+    def cancel(self, reason: str = "cancelled by the caller") -> None:
+        self._portal.call(self._job.cancel, reason)
+
+    def answer(self, request_id: str, value: Any) -> None:
+        self._portal.call(self._job.answer, request_id, value)

@@ -1,0 +1,217 @@
+"""What a plain `def` agent can do."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from arcp.blocking.job import Job
+from arcp.blocking.portal import Portal, in_caller
+from arcp.blocking.sources import Source, as_async
+from arcp.lease import BudgetLike, LeaseLike
+from arcp.runtime.agents.context import Context as AsyncContext
+from arcp.units import Duration, seconds
+from arcp.values import ArtifactRef, Credential
+
+if TYPE_CHECKING:
+    import httpx
+
+T = TypeVar("T")
+Number = int | float | Decimal
+PathLike = str | os.PathLike[str]
+
+
+class Context:
+    """`arcp.Context`, blocking. Any thread of the agent may use it.
+
+    When the job ends, a call under way and every later call raise `arcp.Cancelled`.
+    """
+
+    def __init__(self, portal: Portal, ctx: AsyncContext) -> None:
+        self._portal = portal
+        self._ctx = ctx
+        self._call = portal.call
+        self.fs = Files(portal, ctx)
+
+    @property
+    def job_id(self) -> str:
+        return self._ctx.job_id
+
+    @property
+    def principal(self) -> str:
+        return self._ctx.principal
+
+    @property
+    def lease(self) -> dict[str, list[str]]:
+        return self._ctx.lease
+
+    @property
+    def budget(self) -> dict[str, Decimal]:
+        return self._ctx.budget
+
+    @property
+    def attempt(self) -> int:
+        return self._ctx.attempt
+
+    @property
+    def credentials(self) -> list[Credential]:
+        return self._ctx.credentials
+
+    @property
+    def trace_id(self) -> str:
+        return self._ctx.trace_id
+
+    @property
+    def traceparent(self) -> str:
+        return self._ctx.traceparent
+
+    @property
+    def ended(self) -> bool:
+        """Whether the job is over. A long computation that makes no calls should look at it."""
+        return self._portal.closed
+
+    def sleep(self, duration: Duration) -> None:
+        """As `time.sleep`, but the job's end cuts it short."""
+        self._call(asyncio.sleep, seconds(duration, "the duration", zero=True))
+
+    # Events and the result
+
+    def log(self, message: str, level: str = "info") -> None:
+        self._call(self._ctx.log, message, level)
+
+    def thought(self, text: str) -> None:
+        self._call(self._ctx.thought, text)
+
+    def status(self, phase: str, message: str | None = None) -> None:
+        self._call(self._ctx.status, phase, message)
+
+    def progress(
+        self,
+        current: Number,
+        total: Number | None = None,
+        *,
+        units: str | None = None,
+        message: str | None = None,
+    ) -> None:
+        self._call(self._ctx.progress, current, total, units=units, message=message)
+
+    def metric(
+        self,
+        name: str,
+        value: Number,
+        unit: str | None = None,
+        *,
+        dimensions: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._call(self._ctx.metric, name, value, unit, dimensions=dimensions)
+
+    def spend(self, amount: Number | str, currency: str = "USD") -> None:
+        self._call(self._ctx.spend, amount, currency)
+
+    def write(
+        self,
+        data: str | bytes | bytearray | memoryview,
+        *,
+        content_type: str | None = None,
+        more: bool = True,
+    ) -> None:
+        self._call(self._ctx.write, data, content_type=content_type, more=more)
+
+    # Waiting
+
+    @overload
+    def ask(self, prompt: str, *, timeout: Duration | None = None) -> str: ...
+    @overload
+    def ask(self, prompt: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    def ask(self, prompt: str, type: Any, *, timeout: Duration | None = None) -> Any: ...
+    def ask(self, prompt: str, type: Any = str, *, timeout: Duration | None = None) -> Any:
+        return self._call(lambda: self._ctx.ask(prompt, type, timeout=timeout))
+
+    @overload
+    def step(self, name: str, fn: Callable[..., Awaitable[T]], *args: Any) -> T: ...
+    @overload
+    def step(self, name: str, fn: Callable[..., T], *args: Any) -> T: ...
+    def step(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call `fn(*args)` in this thread and record its value, so that a retried job skips it."""
+        return self._call(lambda: self._ctx.step(name, in_caller(fn), *args))
+
+    # Authority
+
+    def authorize(self, namespace: str, target: str) -> None:
+        self._portal.run(self._ctx.authorize, namespace, target)
+
+    @cached_property
+    def http(self) -> "httpx.Client":
+        """An httpx client whose every request and redirect needs `net.fetch`."""
+        leased = self._portal.run(lambda: self._ctx.http)
+        from arcp.runtime.agents import blocking_http
+
+        return blocking_http.client(self._portal, leased)
+
+    def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
+        return self._call(self._ctx.call_tool, name, args)
+
+    def rotate_credential(self, id: str) -> Credential:
+        return self._call(self._ctx.rotate_credential, id)
+
+    def delegate(
+        self,
+        agent: str,
+        input: Any = None,
+        *,
+        lease: LeaseLike | None = None,
+        budget: BudgetLike | None = None,
+        expires_in: Duration | None = None,
+        max_runtime: Duration | None = None,
+    ) -> Job:
+        child = self._call(
+            self._ctx.delegate,
+            agent,
+            input,
+            lease=lease,
+            budget=budget,
+            expires_in=expires_in,
+            max_runtime=max_runtime,
+        )
+        return Job(self._portal, child)
+
+    # Artifacts
+
+    def put_artifact(
+        self, data: Source, *, content_type: str | None = None, ttl: Duration | None = None
+    ) -> ArtifactRef:
+        put = self._ctx.put_artifact
+        return self._call(put, as_async(data), content_type=content_type, ttl=ttl)
+
+    def fetch_artifact(self, ref: object) -> bytes:
+        return self._call(self._ctx.fetch_artifact, ref)
+
+    def save_artifact(self, ref: object, path: PathLike) -> Path:
+        return self._call(self._ctx.save_artifact, ref, path)
+
+
+class Files:
+    """`ctx.fs`: files, under `fs.read` and `fs.write`."""
+
+    def __init__(self, portal: Portal, ctx: AsyncContext) -> None:
+        self._call = portal.call
+        self._files = ctx.fs
+
+    def read_bytes(self, path: PathLike) -> bytes:
+        return self._call(self._files.read_bytes, path)
+
+    def read_text(self, path: PathLike, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._call(self._files.read_text, path, encoding, errors)
+
+    def write_bytes(self, path: PathLike, data: bytes) -> None:
+        self._call(self._files.write_bytes, path, data)
+
+    def write_text(self, path: PathLike, text: str, encoding: str = "utf-8") -> None:
+        self._call(self._files.write_text, path, text, encoding)
+
+    def glob(self, pattern: PathLike) -> list[str]:
+        return self._call(self._files.glob, pattern)

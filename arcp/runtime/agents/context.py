@@ -1,0 +1,366 @@
+"""What an agent can do."""
+
+import asyncio
+import hashlib
+import inspect
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from arcp import lease as leases
+from arcp import pieces, threads, typed
+from arcp.errors import InternalError, InvalidRequest
+from arcp.ids import new_id
+from arcp.runtime.agents import operations as enforcement
+from arcp.runtime.agents.files import Files
+from arcp.runtime.agents.output import MAX_RECORD, Output, Piece, keep_pace
+from arcp.runtime.agents.signatures import return_type
+from arcp.runtime.core import tracing
+from arcp.runtime.jobs.questions import Questions
+from arcp.store.batch import Write
+from arcp.store.rows import ArtifactRow
+from arcp.units import Duration, seconds
+from arcp.values import ARTIFACT_SCHEME, ArtifactRef, Credential, artifact_id, artifact_ref
+from arcp.wire import records
+
+if TYPE_CHECKING:
+    import httpx
+
+    from arcp.runtime.agents.delegation import Child, Children
+    from arcp.runtime.jobs.job import Job
+
+T = TypeVar("T")
+Number = int | float | Decimal
+
+_YIELD_EVERY = 0.0005  # seconds of emitting
+_LEVELS = {"warning": "warn", "fatal": "critical", "exception": "error"}
+
+
+class Context:
+    """The second argument of an agent. Once its job has ended, it can do nothing more."""
+
+    _yield_at = 0.0
+    _logged = 0
+
+    def __init__(self, job: "Job", output: Output) -> None:
+        self._job = job
+        self._output = output
+
+    @property
+    def job_id(self) -> str:
+        return self._job.id
+
+    @property
+    def principal(self) -> str:
+        """The name of whoever submitted the job."""
+        return self._job.row.principal
+
+    @property
+    def lease(self) -> dict[str, list[str]]:
+        return {name: list(patterns) for name, patterns in (self._job.row.spec.lease or {}).items()}
+
+    @property
+    def budget(self) -> dict[str, Decimal]:
+        """What remains, by currency. Empty for a job with no budget."""
+        return dict(self._job.row.state.budget or {})
+
+    @property
+    def attempt(self) -> int:
+        """1, and higher where `retries` has run the job again."""
+        return self._job.row.state.attempt
+
+    @property
+    def credentials(self) -> list[Credential]:
+        return list((self._job.credentials or {}).values())
+
+    @property
+    def trace_id(self) -> str:
+        return self._job.row.spec.trace_id
+
+    @property
+    def traceparent(self) -> str:
+        """The W3C header that continues the job's trace in a service that it calls."""
+        return tracing.traceparent(self._job.row)
+
+    # Events
+
+    async def log(self, message: str, level: str = "info") -> None:
+        if level != "info":
+            level = _LEVELS.get(str(level).lower(), str(level).lower())
+        if self._emit(records.EVENT, b"log", {"level": level, "message": str(message)}):
+            await self._pause()
+
+    async def thought(self, text: str) -> None:
+        if self._emit(records.EVENT, b"thought", {"text": str(text)}):
+            await self._pause()
+
+    async def status(self, phase: str, message: str | None = None) -> None:
+        body = _present(phase=str(phase), message=_text(message))
+        if self._emit(records.EVENT, b"status", body):
+            await self._pause()
+
+    async def progress(
+        self,
+        current: Number,
+        total: Number | None = None,
+        *,
+        units: str | None = None,
+        message: str | None = None,
+    ) -> None:
+        done = _number(current, "progress")
+        whole = None if total is None else _number(total, "a total")
+        if done < 0 or (whole or 0) < 0:
+            raise InvalidRequest(f"progress cannot be negative: {current} of {total}")
+        body = _present(current=done, total=whole, units=_text(units), message=_text(message))
+        if self._emit(records.PROGRESS, b"progress", body):
+            await self._pause()
+
+    async def metric(
+        self,
+        name: str,
+        value: Number,
+        unit: str | None = None,
+        *,
+        dimensions: Mapping[str, Any] | None = None,
+    ) -> None:
+        """A name that starts with `cost.` is charged to the budget of the currency `unit`."""
+        job, name, unit = self._job, str(name), _text(unit)
+        is_cost = name.startswith("cost.") and name != enforcement.REMAINING
+        cost = leases.cost(value) if is_cost else None
+        body = _present(name=name, value=_number(value, "a metric"), unit=unit)
+        if dimensions:
+            body["dimensions"] = dict(dimensions)
+        pause = self._emit(records.EVENT, b"metric", body)
+        charged = cost is not None and unit is not None and enforcement.charge(job, unit, cost)
+        if charged and job.row.spec.retries:  # money spent stays spent in a later attempt
+            await job.node.journal.committed()
+        elif pause:
+            await self._pause()
+
+    async def spend(self, amount: Number | str, currency: str = "USD") -> None:
+        """Report a cost. It is charged in full; only later operations fail if it was too much."""
+        await self.metric("cost.spent", leases.cost(amount), leases.currency(currency))
+
+    def _emit(self, tag: int, kind: bytes, fields: dict[str, Any]) -> bool:
+        """Returns whether the agent should pause."""
+        job = self._job
+        body = typed.encode(fields, "the event")
+        if len(body) > MAX_RECORD:
+            raise InvalidRequest(
+                f"an event takes at most {MAX_RECORD} bytes, not {len(body)}; use an artifact"
+            )
+        job.emit(tag, kind, body)
+        self._logged += len(body)
+        return monotonic() > self._yield_at or job.over
+
+    async def _pause(self) -> None:
+        job = self._job
+        await keep_pace(job)
+        self._yield_at = monotonic() + _YIELD_EVERY
+        # A cancelled agent may still log while it cleans up; the events go nowhere.
+        if job.over and asyncio.current_task() is not job.task:
+            job.require_live()
+        if self._logged > (limit := job.node.settings.limits.stored_bytes):
+            raise InternalError(f"the job's events exceed the stored_bytes limit of {limit}")
+
+    # The result
+
+    async def write(
+        self, data: Piece, *, content_type: str | None = None, more: bool = True
+    ) -> None:
+        """Add to a streamed result; the agent then returns `None`. `more=False` closes it.
+
+        The first piece decides between text and bytes, and gives the `content_type`.
+        """
+        await self._live()
+        await self._output.write(data, content_type, more)
+
+    async def _live(self) -> None:
+        if self._job.over:
+            await asyncio.sleep(0)  # an agent that catches the error in a loop must not spin
+            self._job.require_live()
+
+    # Waiting
+
+    @overload
+    async def ask(self, prompt: str, *, timeout: Duration | None = None) -> str: ...
+    @overload
+    async def ask(self, prompt: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def ask(self, prompt: str, type: Any, *, timeout: Duration | None = None) -> Any: ...
+    async def ask(self, prompt: str, type: Any = str, *, timeout: Duration | None = None) -> Any:
+        """Park the job in `input_required` until a caller answers with a `type`.
+
+        Raises `Timeout` after `timeout`, by default the runtime's `input_timeout`. That is its own
+        clock: the job's `ttl` starts only at its finish, while its run limits keep counting.
+        """
+        await self._live()
+        job, prompt = self._job, str(prompt)
+        limit = job.node.settings.input_timeout if timeout is None else seconds(timeout, "timeout")
+        id = job.name_for("ask", typed.encode(prompt, "the prompt"))
+        if id in job.memos:
+            return typed.decode(job.memos[id], type, "the recorded answer")
+        body = _present(
+            phase=records.INPUT_REQUIRED, message=prompt, request_id=id, schema=typed.schema(type)
+        )
+        self._emit(records.EVENT, b"status", body)
+        if job.questions is None:
+            job.questions = Questions(job)
+        return await job.questions.wait(id, type, limit)
+
+    @overload
+    async def step(self, name: str, fn: Callable[..., Awaitable[T]], *args: Any) -> T: ...
+    @overload
+    async def step(self, name: str, fn: Callable[..., T], *args: Any) -> T: ...
+    async def step(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call `fn(*args)` and record its value, so that a retried job skips it. At least once.
+
+        The value comes back from JSON in every attempt, as `fn`'s declared return type if it has
+        one. A plain function runs in a thread.
+        """
+        await self._live()
+        job, what = self._job, f"the value of step {name!r}"
+        id = job.name_for("step", typed.encode(str(name), "the step's name"))
+        data = job.memos.pop(id, None)
+        if data is None:
+            direct = inspect.iscoroutinefunction(fn)
+            value = fn(*args) if direct else await threads.run(fn, *args)
+            data = typed.encode(await value if inspect.isawaitable(value) else value, what)
+            await self._live()
+            if job.row.spec.retries:
+                job.remember(id, job.redact(data))
+                await job.node.journal.committed()
+        return typed.decode(data, return_type(fn), what)
+
+    # Authority
+
+    def authorize(self, namespace: str, target: str) -> None:
+        """Raise `PermissionDenied`, `LeaseExpired` or `BudgetExhausted` unless allowed now."""
+        with enforcement.Operation(self._job, namespace, os.fspath(target)):
+            pass
+
+    @cached_property
+    def fs(self) -> Files:
+        """Files, under `fs.read` and `fs.write`."""
+        return Files(self._job)
+
+    @cached_property
+    def http(self) -> "httpx.AsyncClient":
+        """An httpx client whose every request and redirect needs `net.fetch`."""
+        from arcp.runtime.agents import network
+
+        return network.client(self._job)
+
+    async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
+        """Call one of the runtime's tools, under `tool.call`."""
+        await self._live()
+        return await self._job.node.tools.call(self._job, name, dict(args or {}), self)
+
+    async def rotate_credential(self, id: str) -> Credential:
+        """Replace a credential's value. The old one is revoked, and the submitter is told."""
+        await self._live()
+        return await self._job.node.vault.rotate(self._job, id)
+
+    async def delegate(
+        self,
+        agent: str,
+        input: Any = None,
+        *,
+        lease: leases.LeaseLike | None = None,
+        budget: leases.BudgetLike | None = None,
+        expires_in: Duration | None = None,
+        max_runtime: Duration | None = None,
+    ) -> "Child":
+        """Start a child job, under `agent.delegate`, with part of this job's lease and budget.
+
+        `await child` is its result. What it does not spend comes back. It ends with this job.
+        """
+        await self._live()
+        return await self._children.start(
+            agent, input, lease=lease, budget=budget, expires_in=expires_in, max_runtime=max_runtime
+        )
+
+    @cached_property
+    def _children(self) -> "Children":
+        from arcp.runtime.agents.delegation import Children
+
+        return Children(self._job)
+
+    # Artifacts
+
+    async def put_artifact(
+        self, data: pieces.Source, *, content_type: str | None = None, ttl: Duration | None = None
+    ) -> ArtifactRef:
+        """Store bytes, text, a `Path`'s content or an async iterable, for as long as the job is.
+
+        With `ttl` it lasts that long from the job's finish instead.
+        A `Path` is the agent's own choice, and is not checked against the lease.
+        """
+        await self._live()
+        job, node, owner = self._job, self._job.node, self.principal
+        lifetime = None if ttl is None else seconds(ttl, "ttl")
+        id, digest, size = new_id("art"), hashlib.sha256(), 0
+        content_type = str(content_type or pieces.guess_content_type(data))[:256]
+        if not job.row.state.artifacts:
+            job.row.state.artifacts = True
+            job.changed()
+            await node.journal.committed()
+        async with aclosing(pieces.split(data)) as parts:
+            async for piece, _ in parts:
+                await node.artifacts.add(id, owner, size, piece)
+                digest.update(piece)
+                size += len(piece)
+                await keep_pace(job)
+        await self._live()
+        ref = ArtifactRef(ARTIFACT_SCHEME + id, digest.hexdigest(), size, content_type)
+        row = ArtifactRow(id, owner, job.id, content_type, size, ref.sha256, None)
+        if (parent_id := job.row.spec.parent_id) is not None:
+            node.journal.write(Write.PIN, (parent_id, id))
+        if lifetime is not None:
+            ttls = job.row.state.artifact_ttls = job.row.state.artifact_ttls or {}
+            ttls[id] = lifetime
+            job.changed()
+        await node.store.artifacts.complete(row)
+        body = {"uri": ref.uri, "content_type": content_type, "byte_size": size}
+        self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})
+        return ref
+
+    async def fetch_artifact(self, ref: object) -> bytes:
+        async with aclosing(await self._artifact(ref)) as blocks:
+            return b"".join([block async for block in blocks])
+
+    async def save_artifact(self, ref: object, path: str | os.PathLike[str]) -> Path:
+        """Stream an artifact to `path`, which is not checked against the lease."""
+        return await pieces.save(await self._artifact(ref), path)
+
+    async def _artifact(self, ref: object) -> AsyncGenerator[bytes, None]:
+        await self._live()
+        wanted, artifacts = artifact_ref(ref), self._job.node.artifacts
+        found = await artifacts.find(artifact_id(wanted), self.principal)
+        stored = artifacts.pieces(found.id, found.size)
+        return pieces.verified(stored, wanted.sha256 or found.sha256, wanted.uri)
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    """Some peers refuse a null."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _number(value: object, what: str) -> int | float:
+    if type(value) is int:
+        return value
+    try:
+        if isinstance(value, str | bool):
+            raise TypeError
+        return float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise InvalidRequest(f"{what} must be a number, not {value!r}") from None

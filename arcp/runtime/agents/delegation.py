@@ -1,0 +1,167 @@
+"""Child jobs. A parent submits them through a session of its own, as any client would."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from arcp import typed
+from arcp.client.channel import Options
+from arcp.client.connect import open_session
+from arcp.client.job import Job as Handle
+from arcp.client.session import Session
+from arcp.client.submission import SubmitOptions
+from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
+from arcp.runtime.agents import operations as enforcement
+from arcp.runtime.core import tracing
+from arcp.runtime.jobs import family as inheritance
+from arcp.runtime.rules.identity import Principal
+from arcp.runtime.sessions.connection import Connection
+from arcp.store.database import StoreError
+from arcp.store.rows import JobRow
+from arcp.transport import memory
+from arcp.transport.link import Link
+from arcp.wire import features
+
+if TYPE_CHECKING:
+    from arcp.runtime.jobs.job import Job
+
+T = TypeVar("T")
+
+_NO_HURRY = 365 * 86400.0  # the parent's own end bounds every wait
+_RETRY_DELAY = 0.25
+
+
+class Child(Handle):
+    """A `Job` whose result comes only once its unspent budget is back with its parent."""
+
+    def __init__(self, handle: Handle, settled: asyncio.Task[None]) -> None:
+        super().__init__(handle._channel, handle._feed)
+        self._settled = settled
+
+    @overload
+    async def result(self, type: None = None) -> Any: ...
+    @overload
+    async def result(self, type: type[T]) -> T: ...
+    async def result(self, type: Any = None) -> Any:
+        await asyncio.wait([self._settled])
+        return await super().result(type)
+
+    async def cancel(self, reason: str = "cancelled by its parent") -> None:
+        await super().cancel(reason)
+        await asyncio.wait([self._settled])
+
+    async def save(self, path: str | os.PathLike[str]) -> Path:
+        saved = await super().save(path)
+        await asyncio.wait([self._settled])
+        return saved
+
+
+class Children:
+    def __init__(self, parent: "Job") -> None:
+        self._parent = parent
+        self._session: Session | None = None
+        self._opening = asyncio.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
+        parent.on_end(self._close)
+
+    async def start(self, agent: str, input: Any, **options: Unpack[SubmitOptions]) -> Child:
+        parent = self._parent
+        # A retried parent asks under the same key, and so finds the child that it has paid for.
+        request = typed.encode([agent, input], "the input")
+        key = options["idempotency_key"] = f"{parent.id}/{parent.name_for('child', request)}"
+        known = parent.row.state.attempt > 1 and bool(
+            await _patiently(lambda: parent.node.store.by_keys(parent.row.principal, [key]))
+        )
+        names = self._names(agent)
+        with enforcement.Operation(parent, "agent.delegate", *names, prepaid=known) as operation:
+            if parent.redact(request) != request:  # §9.8.2
+                raise PermissionDenied(
+                    "a job's credential cannot be passed on; a child gets its own"
+                )
+            options["trace_id"] = tracing.traceparent(parent.row)
+            started: asyncio.Future[Handle | Exception] = parent.node.loop.create_future()
+            task = parent.node.spawn(self._raise(started, agent, input, options))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            either: list[asyncio.Future[Any]] = [started, task]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            parent.require_live()
+            if isinstance(handle := started.result(), Exception):
+                await asyncio.wait([task])
+                raise handle
+            operation.result = {"job_id": handle.id}
+        return Child(handle, task)
+
+    def _names(self, agent: str) -> list[str]:
+        """A pattern may name the agent, or one version of it."""
+        try:
+            offer = self._parent.node.agents.resolve(agent)
+        except ARCPError:
+            return [agent, agent.partition("@")[0]]
+        return [agent, offer.name, offer.id]
+
+    async def _raise(
+        self,
+        started: "asyncio.Future[Handle | Exception]",
+        agent: str,
+        input: Any,
+        options: SubmitOptions,
+    ) -> None:
+        """See one child from its submit to its settlement."""
+        parent = self._parent
+        async with AsyncExitStack() as stack:
+            try:
+                session = await self._open()
+                await stack.enter_async_context(parent.node.slots.resting(parent))
+                handle = await session.submit(agent, input, **options)
+                # Callers share the principal's keys, and must not choose a child's result.
+                if handle.id not in (parent.row.state.children or ()):
+                    raise DuplicateKey(f"the child's idempotency key is taken by job {handle.id}")
+            except Exception as error:
+                started.set_result(error)
+                return
+            started.set_result(handle)
+            while handle._feed.outcome is None:
+                await handle._feed.change()
+            if parent.row.state.budget:
+                await self._settle(handle.id)
+            else:
+                inheritance.settle(parent, handle.id, None)
+
+    async def _settle(self, child_id: str) -> None:
+        child = await _patiently(lambda: self._parent.node.store.jobs.get(child_id))
+        if isinstance(child, JobRow) and child.ended:
+            inheritance.settle(self._parent, child_id, child.state.budget)
+
+    async def _open(self) -> Session:
+        async with self._opening:
+            if self._session is None:
+                options = Options(dial=self._dial, reconnect=0, request_timeout=_NO_HURRY)
+                self._session = await open_session(options)
+                # A child's credential is not for its parent, whose log would not redact it.
+                self._connection.features -= {features.CREDENTIALS}
+        return self._session
+
+    async def _dial(self) -> Link:
+        ours, theirs = memory.pair()
+        parent = self._parent
+        owner = Principal(parent.row.principal)
+        self._connection = Connection(parent.node, theirs, trusted=owner, parent=parent)
+        return ours
+
+    def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._session is not None:
+            self._parent.node.spawn(self._session.close())
+
+
+async def _patiently(read: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await read()
+        except StoreError:
+            await asyncio.sleep(_RETRY_DELAY)

@@ -1,0 +1,144 @@
+"""`ctx.fs`: files under a lease."""
+
+import asyncio
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from arcp import globs
+from arcp import lease as leases
+from arcp.errors import PermissionDenied
+from arcp.runtime.agents.operations import Operation
+from arcp.runtime.agents.output import keep_pace
+from arcp.runtime.rules import targets
+
+if TYPE_CHECKING:
+    from arcp.runtime.jobs.job import Job
+
+PathLike = str | os.PathLike[str]
+
+
+class Files:
+    """Each call resolves its path, checks the lease, and then does the work in a thread.
+
+    A refusal is an `ARCPError`; what the file system itself refuses is the usual `OSError`.
+    """
+
+    def __init__(self, job: "Job") -> None:
+        self._job = job
+        self._lease = job.row.spec.lease or {}
+
+    async def read_bytes(self, path: PathLike) -> bytes:
+        await keep_pace(self._job)
+        with Operation(self._job, "fs.read", os.fspath(path)) as operation:
+            data = await asyncio.to_thread(_read, operation.target)
+            operation.result = {"bytes": len(data)}
+        return data
+
+    async def read_text(
+        self, path: PathLike, encoding: str = "utf-8", errors: str = "strict"
+    ) -> str:
+        return (await self.read_bytes(path)).decode(encoding, errors)
+
+    async def write_bytes(self, path: PathLike, data: bytes) -> None:
+        """Missing directories are made where the lease covers them."""
+        await keep_pace(self._job)
+        with Operation(self._job, "fs.write", os.fspath(path)) as operation:
+            may_make = partial(leases.allows, self._lease, "fs.write")
+            await asyncio.to_thread(_write, operation.target, memoryview(data), may_make)
+            operation.result = {"bytes": len(data)}
+
+    async def write_text(self, path: PathLike, text: str, encoding: str = "utf-8") -> None:
+        await self.write_bytes(path, text.encode(encoding))
+
+    async def glob(self, pattern: PathLike) -> list[str]:
+        """The regular files that match and that the lease lets it read, sorted. Follows no link."""
+        await keep_pace(self._job)
+        wanted = targets.path_pattern(os.fspath(pattern))
+        with _Search(self._job, wanted) as operation:
+            found = await asyncio.to_thread(lambda: sorted(self._walk(wanted)))
+            operation.result = {"files": len(found)}
+        return found
+
+    def _walk(self, pattern: str) -> Iterator[str]:
+        granted = self._lease.get("fs.read", ())
+        directories = [_root_of(pattern)]
+        while directories and not self._job.over:
+            with suppress(OSError), os.scandir(directories.pop()) as entries:
+                for entry in entries:
+                    path = entry.path.replace(os.sep, "/")
+                    if entry.is_dir(follow_symlinks=False):
+                        if globs.may_match_below(pattern, path) and _reaches(granted, path):
+                            directories.append(path)
+                    elif (
+                        entry.is_file(follow_symlinks=False)
+                        and globs.matches(pattern, path)
+                        and leases.allows(self._lease, "fs.read", path)
+                    ):
+                        yield path
+
+
+class _Search(Operation):
+    """Allowed if the lease reaches anywhere below the pattern's root."""
+
+    def __init__(self, job: "Job", pattern: str) -> None:
+        super().__init__(job, "fs.read", _root_of(pattern), args={"glob": ascii(pattern)[1:-1]})
+        self._granted = (job.row.spec.lease or {}).get("fs.read", ())
+
+    def check(self) -> None:
+        if not _reaches(self._granted, self.target):
+            super().check()
+
+
+def _root_of(pattern: str) -> str:
+    return pattern.partition("*")[0].rpartition("/")[0] or "/"
+
+
+def _reaches(granted: "list[str] | tuple[()]", directory: str) -> bool:
+    return any(globs.may_match_below(pattern, directory) for pattern in granted)
+
+
+def _read(path: str) -> bytes:
+    with _open(path, os.O_RDONLY, "rb", lambda _: False) as file:
+        return file.read()
+
+
+def _write(path: str, data: memoryview, may_make: Callable[[str], bool]) -> None:
+    with _open(path, os.O_WRONLY | os.O_CREAT, "wb", may_make) as file:
+        file.truncate()
+        file.write(data)
+
+
+def _open(path: str, flags: int, mode: str, may_make: Callable[[str], bool]) -> BinaryIO:
+    try:
+        descriptor = _open_without_links(path, flags, may_make)
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENOTDIR) and targets.real_path(path) != path:
+            raise PermissionDenied(f"{path!r} became a link after it was checked") from None
+        raise OSError(error.errno, error.strerror, path) from None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):  # a pipe or a device could block for ever
+        os.close(descriptor)
+        raise OSError(errno.EISDIR if os.path.isdir(path) else errno.EINVAL, "Not a file", path)
+    return cast(BinaryIO, os.fdopen(descriptor, mode))
+
+
+def _open_without_links(path: str, flags: int, may_make: Callable[[str], bool]) -> int:
+    """`path` had no links when it was checked, so one met now was swapped in since."""
+    if os.open not in os.supports_dir_fd:  # Windows
+        return os.open(path, flags | getattr(os, "O_BINARY", 0), 0o666)
+    *parents, name = path.split("/")
+    through = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    with ExitStack() as opened:
+        directory = os.open("/", through)
+        opened.callback(os.close, directory)
+        for depth, part in enumerate(parents[1:], 2):
+            if flags & os.O_CREAT and may_make("/".join(parents[:depth])):
+                with suppress(OSError):  # it exists, or opening it will say what is wrong
+                    os.mkdir(part, dir_fd=directory)
+            directory = os.open(part, through, dir_fd=directory)
+            opened.callback(os.close, directory)
+        return os.open(name or ".", flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=directory)

@@ -1,0 +1,67 @@
+"""`ctx.http`: an httpx client under a lease."""
+
+import ssl
+from functools import cache
+from typing import TYPE_CHECKING, Self
+
+from arcp.errors import InternalError
+from arcp.runtime.agents.operations import Operation
+from arcp.runtime.agents.output import keep_pace
+from arcp.runtime.core import tracing
+from arcp.runtime.rules import targets
+
+try:
+    import httpx
+except ImportError:
+    raise InternalError(
+        "ctx.http needs httpx: install arcp with its `http` extra", retryable=False
+    ) from None
+
+if TYPE_CHECKING:
+    from arcp.runtime.jobs.job import Job
+
+_TIMEOUT = httpx.Timeout(120, connect=10)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+class _Leased(httpx.AsyncHTTPTransport):
+    """Every request passes through the transport, so every redirect is checked too."""
+
+    def __init__(self, job: "Job") -> None:
+        super().__init__(verify=_tls())
+        self._job = job
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        await keep_pace(self._job)
+        with Operation(self._job, targets.NETWORK, str(request.url)) as operation:
+            path, mark, query = request.url.raw_path.partition(b"?")
+            if targets.has_dot_segments(path.decode()):
+                # Send the path that was checked: a server may route on the one before `%2e%2e`.
+                checked = httpx.URL(operation.target).raw_path
+                request.url = request.url.copy_with(raw_path=checked + mark + query)
+            request.headers.setdefault("traceparent", tracing.traceparent(self._job.row))
+            response = await super().handle_async_request(request)
+            operation.result = {"method": request.method, "status": response.status_code}
+        return response
+
+
+class _Client(httpx.AsyncClient):
+    """It lasts as long as its job, so `async with ctx.http` may be written any number of times."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, exc_type: object = None, exc_value: object = None, traceback: object = None
+    ) -> None:
+        return None
+
+
+def client(job: "Job") -> httpx.AsyncClient:
+    opened = _Client(transport=_Leased(job), follow_redirects=True, timeout=_TIMEOUT)
+    job.on_end(lambda: job.node.spawn(opened.aclose()))
+    return opened

@@ -1,0 +1,155 @@
+"""The check before each operation (§9.3), with its audit events, and the budget's counters."""
+
+from asyncio import CancelledError
+from decimal import Decimal
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from arcp import lease as leases
+from arcp import typed
+from arcp.errors import (
+    ARCPError,
+    BudgetExhausted,
+    Cancelled,
+    InternalError,
+    LeaseExpired,
+    PermissionDenied,
+)
+from arcp.ids import new_id
+from arcp.runtime.rules import targets
+from arcp.wire import failures, records
+
+if TYPE_CHECKING:
+    from arcp.runtime.jobs.job import Job
+
+REMAINING = "cost.budget.remaining"
+
+_MAX_SHOWN = 16 * 1024
+
+
+def charge(job: "Job", unit: str, amount: Decimal) -> bool:
+    """Take `amount` from the counter of `unit`; false if the job has none."""
+    budget, name = job.row.state.budget, leases.currency(unit)
+    if not budget or name not in budget or job.over:
+        return False
+    if amount:
+        budget[name] = leases.EXACT.subtract(budget[name], amount)
+        job.changed()
+        body = {"name": REMAINING, "value": float(budget[name]), "unit": name}
+        job.emit(records.EVENT, b"metric", msgspec.json.encode(body))
+    return True
+
+
+def _require_current(job: "Job") -> None:
+    spec = job.row.spec
+    if spec.lease_deadline is not None and job.node.clock.now() >= spec.lease_deadline:
+        raise LeaseExpired(f"the lease expired at {spec.expires_at}")
+    job.require_live()
+
+
+def _require_funds(job: "Job") -> None:
+    spec, state = job.row.spec, job.row.state
+    for name, left in (state.budget or {}).items():
+        # A child is given zero of what it did not ask for: that stops it only once it spends.
+        if left < 0 or (left == 0 and (spec.parent_id is None or _was_funded(job, name))):
+            raise BudgetExhausted(f"the {name} budget is spent", details={"currency": name})
+
+
+def _was_funded(job: "Job", name: str) -> bool:
+    return leases.parse_budget((job.row.spec.lease or {})[leases.BUDGET])[name] > 0
+
+
+class Operation:
+    """Entering it checks the lease. The log gets a `tool_call`, and a `tool_result` at the exit.
+
+    `target` is then in its canonical form. An operation with `aliases` is allowed under any one.
+    One that is `prepaid` needs no budget.
+    """
+
+    def __init__(
+        self,
+        job: "Job",
+        namespace: str,
+        target: str,
+        *aliases: str,
+        tool: str | None = None,
+        args: Any = None,
+        prepaid: bool = False,
+    ) -> None:
+        self.target = target
+        self.result: Any = {"allowed": True}
+        self._job = job
+        self._namespace = namespace
+        self._aliases = aliases
+        self._tool = tool or namespace
+        self._args = args
+        self._prepaid = prepaid
+        self._call_id = new_id("call")
+
+    def __enter__(self) -> Self:
+        try:
+            try:
+                self.target = targets.canonical(self._namespace, self.target)
+            finally:
+                shown = _printable(targets.shown(self._namespace, self.target))
+                args = {"target": shown} if self._args is None else self._args
+                self._emit(b"tool_call", tool=_printable(self._tool), args=_shown(args))
+            _require_current(self._job)
+            if not self._prepaid:
+                _require_funds(self._job)
+            self.check()
+        except ARCPError as error:
+            self.__exit__(type(error), error, None)
+            if isinstance(error, LeaseExpired):  # §9.5, if the timer has not had its turn yet
+                self._job.fail(error)
+            raise
+        return self
+
+    def check(self) -> None:
+        lease, namespace = self._job.row.spec.lease or {}, self._namespace
+        if not any(leases.allows(lease, namespace, one) for one in (self.target, *self._aliases)):
+            target = _printable(self.target)
+            raise PermissionDenied(
+                f"the lease does not allow {namespace} of {target}; {_offer(lease, namespace)}",
+                details={"namespace": namespace, "target": target},
+            )
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if error is None:
+            self._emit(b"tool_result", result=_shown(self.result))
+            return
+        if isinstance(error, CancelledError):
+            error = Cancelled("the agent stopped waiting for it")
+        elif not isinstance(error, ARCPError):
+            error = InternalError(_printable(f"{type(error).__name__}: {error}"))
+        self._emit(b"tool_result", error=failures.to_failure(error))
+
+    def _emit(self, kind: bytes, **fields: Any) -> None:
+        body = msgspec.json.encode({"call_id": self._call_id, **fields})
+        self._job.emit(records.EVENT, kind, body)
+
+
+def _offer(lease: leases.Lease, namespace: str) -> str:
+    if not (patterns := lease.get(namespace)):
+        return f"it grants no {namespace}"
+    more = f" and {len(patterns) - 3} more" if len(patterns) > 3 else ""
+    return _printable(f"it grants {', '.join(patterns[:3])}{more}")
+
+
+def _printable(text: str) -> str:
+    return str(text)[:4096].encode(errors="backslashreplace").decode()
+
+
+def _shown(value: Any) -> Any:
+    """The log records that a large or unencodable value passed, not the value."""
+    try:
+        encoded = typed.encode(value, "it")
+    except ARCPError:
+        return {"omitted": type(value).__name__}
+    if len(encoded) > _MAX_SHOWN:
+        return {"omitted": f"{len(encoded)} bytes"}
+    return msgspec.Raw(encoded)

@@ -1,0 +1,118 @@
+"""A user's function as an agent, and the agents whose code is in this process."""
+
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from types import NoneType
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from arcp import typed
+from arcp.errors import InternalError, InvalidRequest
+from arcp.runtime.agents import signatures, threaded
+from arcp.runtime.rules import offers
+from arcp.runtime.rules.offers import Catalogue, Offer
+
+if TYPE_CHECKING:
+    from arcp.runtime.agents.context import Context
+
+Run = Callable[[Any, "Context"], Awaitable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    offer: Offer
+    run: Run
+    input_type: Any
+
+    def read_input(self, data: bytes) -> Any:
+        what = f"the input of {self.offer.name}"
+        try:
+            return typed.decode(data, self.input_type, what)
+        except InvalidRequest:
+            if data != b"null":
+                raise
+        return typed.decode(b"{}", self.input_type, what)  # no input: every field's default
+
+
+def define(
+    function: Callable[..., Any], *, name: str | None, version: str, default: bool, retries: int
+) -> Agent:
+    if not callable(function):
+        raise InvalidRequest(f"an agent is a function, not {function!r}; to name one, pass name=")
+    name = name or signatures.name_of(function)
+    signature, form = signatures.read(function, f"the agent {name}"), signatures.form_of(function)
+    streams = form in ("generator", "async generator")
+    output = None if streams else _output_schema(function)
+    description = signatures.description_of(function)
+    offer = Offer(name, version, default, retries, description, output_schema=output)
+    return checked(offer, _runner(signature, form), signature.input_type)
+
+
+def checked(offer: Offer, run: Run, input_type: Any) -> Agent:
+    """The agent with its input's schema, unless something in the offer is unusable."""
+    offers.check(offer)
+    try:
+        typed.decoder(input_type)
+        schema = typed.schema(input_type)
+    except (NameError, TypeError, RuntimeError) as error:
+        raise InvalidRequest(f"the input type of {offer.name} cannot be used: {error}") from error
+    return Agent(structs.replace(offer, input_schema=schema), run, input_type)
+
+
+def _output_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
+    kind = signatures.return_type(function)
+    if kind in (NoneType, bytes):  # the result is, or may be, a stream
+        return None
+    try:
+        return typed.schema(kind)
+    except (NameError, TypeError, RuntimeError):
+        return None
+
+
+def _runner(signature: signatures.Signature, form: signatures.Form) -> Run:
+    call = signature.call
+    if form == "coroutine":
+        return call
+    if form == "async generator":
+        return lambda input, ctx: _stream(call(input, ctx), ctx)
+    in_thread = threaded.runner(call)
+
+    async def run(input: Any, ctx: "Context") -> Any:
+        value = await in_thread(input, ctx)
+        if not (inspect.iscoroutine(value) or inspect.isasyncgen(value)):
+            return value
+        if not signature.takes_context:
+            return await (value if inspect.iscoroutine(value) else _stream(value, ctx))
+        if inspect.iscoroutine(value):
+            value.close()
+        raise InternalError(
+            "a plain def handed its blocking ctx to async code: make it an async def, "
+            "or give its decorator functools.wraps",
+            retryable=False,
+        )
+
+    return run
+
+
+async def _stream(pieces: AsyncGenerator[Any, Any], ctx: "Context") -> None:
+    async with aclosing(pieces):
+        async for piece in pieces:
+            await ctx.write(piece)
+    await ctx.write("")  # with no pieces, the result is still a stream
+
+
+class Registry(Catalogue):
+    """The catalogue, with the code of the agents that run in this process."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.local: dict[str, Agent] = {}
+
+    def register(self, agent: Agent) -> None:
+        if agent.offer.id in self.local:
+            raise InvalidRequest(f"the agent {agent.offer.id} is registered twice")
+        self.local[agent.offer.id] = agent
+        self.add(agent.offer)

@@ -1,0 +1,41 @@
+"""A plain `def` as an agent: it runs in a thread, with a blocking context."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from arcp import threads
+from arcp.blocking.portal import Portal
+from arcp.errors import Cancelled
+from arcp.runtime.agents.blocking_context import Context as BlockingContext
+from arcp.runtime.agents.context import Context
+
+
+def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitable[Any]]:
+    """`call(input, ctx)` as an agent with a blocking context. A generator streams its result."""
+
+    def work(input: Any, ctx: BlockingContext) -> Any:
+        value = call(input, ctx)
+        if not isinstance(value, Generator):
+            return value
+        with closing(value):
+            for piece in value:
+                ctx.write(piece)
+        ctx.write("")  # with no pieces, the result is still a stream
+        return None
+
+    async def agent(input: Any, ctx: Context) -> Any:
+        portal = Portal(asyncio.get_running_loop())
+        attempt = partial(work, input, BlockingContext(portal, ctx))
+        outcome = threads.start(attempt, f"arcp {ctx.job_id}")
+        try:
+            await asyncio.wait([outcome])
+        finally:
+            portal.close(Cancelled(f"job {ctx.job_id} has ended"))
+            if not outcome.done():  # it keeps its slot until it stops, or a second cancel
+                await asyncio.wait([outcome])
+        return threads.unpack(*outcome.result())
+
+    return agent

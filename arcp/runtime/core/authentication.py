@@ -1,0 +1,108 @@
+"""Who a token belongs to, and what the policy lets them do. Both may call the operator's code."""
+
+import hashlib
+import hmac
+import inspect
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Mapping
+
+from arcp.errors import ARCPError, InternalError, InvalidRequest, PermissionDenied, Unauthenticated
+from arcp.runtime.rules.identity import LOCAL, Principal
+from arcp.runtime.rules.policy import Permissions, Policy, PolicySource
+
+logger = logging.getLogger("arcp.runtime")
+
+
+_BY_CALLABLE = "auth"
+
+Auth = Callable[[str], Principal | Awaitable[Principal | None] | None]
+
+
+def digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()
+
+
+def _sign(token_hash: bytes, resume_token: str) -> str:
+    return hmac.digest(resume_token.encode(), token_hash, "sha256").hex()
+
+
+class Authenticator:
+    """Static tokens first, then the `auth` callable. With neither, everyone is `local`."""
+
+    def __init__(self, tokens: Mapping[str, str | Principal] | None, auth: Auth | None) -> None:
+        self.required = tokens is not None or auth is not None
+        self._auth = auth
+        self._tokens: list[tuple[bytes, Principal]] = []
+        for token, owner in (tokens or {}).items():
+            principal = owner if isinstance(owner, Principal) else Principal(owner)
+            if not isinstance(token, str) or not token.strip():
+                raise InvalidRequest(f"the token of {principal.name} is blank")
+            self._tokens.append((digest(token), principal))
+
+    async def identify(self, token: str | None) -> Principal:
+        if not self.required:
+            return LOCAL
+        if token is None or not token.strip():
+            raise Unauthenticated("this runtime needs a bearer token")
+        # Equal-length digests, and no early exit, so that the time says nothing of any token.
+        offered = digest(token)
+        found = [owner for known, owner in self._tokens if hmac.compare_digest(known, offered)]
+        principal = found[0] if found else await self._ask(token)
+        if principal is None:
+            raise Unauthenticated("the token is not valid")
+        return principal
+
+    def voucher(self, token: str | None, resume_token: str) -> str:
+        """What a session stores of how its caller got in.
+
+        It is keyed by the resume token, so the store alone does not help to guess a bearer token.
+        """
+        if token is None or not self.required:
+            return ""
+        offered = digest(token)
+        static = any(known == offered for known, _ in self._tokens)
+        return _sign(offered, resume_token) if static else _BY_CALLABLE
+
+    def renew(
+        self, stored: Principal, voucher: str, old_token: str, new_token: str
+    ) -> tuple[Principal, str]:
+        """The caller and the next voucher, for a resume that brings no bearer token."""
+        is_open = not self.required and stored.name == LOCAL.name
+        if is_open or (voucher == _BY_CALLABLE and self._auth is not None):
+            return stored, voucher
+        for known, owner in self._tokens:
+            if owner.name == stored.name and hmac.compare_digest(_sign(known, old_token), voucher):
+                return owner, _sign(known, new_token)
+        raise Unauthenticated("the token that opened this session is no longer valid")
+
+    async def _ask(self, token: str) -> Principal | None:
+        try:
+            answer = self._auth(token) if self._auth else None
+            principal = await answer if inspect.isawaitable(answer) else answer
+            if not isinstance(principal, Principal | None):
+                raise TypeError(f"auth must return a Principal or None, not {type(principal)}")
+        except ARCPError:
+            raise
+        except Exception:
+            # An exception may quote the token, as a KeyError does.
+            trace = traceback.format_exc().replace(token, "[token]")
+            logger.error("the auth callable failed\n%s", trace)
+            raise InternalError("the runtime could not check the token") from None
+        return principal
+
+
+async def permissions_of(source: PolicySource, principal: Principal, exposed: bool) -> Permissions:
+    if not callable(source):
+        return Permissions(source or Policy(), exposed=exposed)
+    try:
+        answer = source(principal)
+        policy = await answer if inspect.isawaitable(answer) else answer
+        if policy is None:
+            raise PermissionDenied(f"no policy admits {principal.name}")
+        return Permissions(policy, exposed=exposed)
+    except ARCPError:
+        raise
+    except Exception:
+        logger.exception("the policy callable failed for %s", principal.name)
+        raise InternalError("the runtime could not find the caller's policy") from None

@@ -1,0 +1,159 @@
+"""A runtime as an ASGI application."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote
+
+from arcp.errors import ARCPError, InvalidRequest
+from arcp.runtime.doors.asgi_lifespan import Keeper
+from arcp.runtime.doors.site import RuntimeSite
+from arcp.runtime.host import Host
+from arcp.runtime.rules.targets import is_loopback
+from arcp.transport.asgi import AsgiLink, Receive, Scope, Send
+from arcp.transport.link import RESTART
+from arcp.transport.listen import HttpRequest, HttpResponse
+
+
+class Application:
+    """Serves the console, the probes and the WebSocket below wherever it is mounted.
+
+    It runs the runtime for the server's lifespan if it is told of that, and otherwise from the
+    first request until the server is signalled to stop.
+    """
+
+    def __init__(self, host: Host, grace: float) -> None:
+        self._host = host
+        self._grace = grace
+        self._site = RuntimeSite(host)
+        self._links: set[AsgiLink] = set()
+        self._lifespans = 0
+        self._keeper: Keeper | None = None
+
+    def mount(self, app: Any, path: str) -> None:
+        """Starlette's own `mount` passes on no lifespan, and routes only what is below `path/`."""
+        router = getattr(app, "router", None)
+        if router is None or not hasattr(router, "lifespan_context"):
+            raise InvalidRequest(f"expected a FastAPI or Starlette app, not {type(app).__name__}")
+        path = "/" + path.strip("/")
+        if path != "/":
+            router.add_websocket_route(path, _Bare(self))
+            router.add_route(path, _Bare(self), include_in_schema=False)
+        router.mount(path, self)
+        theirs = router.lifespan_context
+
+        @asynccontextmanager
+        async def both(app: Any) -> AsyncIterator[Any]:
+            async with theirs(app) as state, self.lifespan():  # agents may use what the app opens
+                yield state
+
+        router.lifespan_context = both
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Runs the runtime; for a framework that takes such a context manager."""
+        self._lifespans += 1
+        try:
+            async with self._running():
+                yield
+        finally:
+            self._lifespans -= 1
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        async with self._host.entered():
+            try:
+                yield
+                if self._grace:
+                    await self._host.drain(self._grace)
+            finally:
+                links = list(self._links)
+                for link in links:
+                    link.close(RESTART, "the runtime is shutting down")
+                for link in links:
+                    await link.wait_closed()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._follow_lifespan(receive, send)
+            return
+        if not self._lifespans:
+            keeper = self._keeper
+            if keeper is None or not keeper.serves(asyncio.get_running_loop()):
+                keeper = self._keeper = Keeper(self._running())
+            await keeper.started()
+        if scope["type"] == "websocket":
+            await self._websocket(scope, receive, send)
+        elif scope["type"] == "http":
+            await _respond(send, "http.response", await self._page(scope), scope["method"])
+
+    async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
+        phase = "startup"
+        await receive()
+        try:
+            async with self.lifespan():
+                await send({"type": "lifespan.startup.complete"})
+                phase = "shutdown"
+                await receive()
+        except ARCPError as error:
+            await send({"type": f"lifespan.{phase}.failed", "message": str(error)})
+        else:
+            await send({"type": "lifespan.shutdown.complete"})
+
+    async def _page(self, scope: Scope) -> HttpResponse:
+        if scope["method"] not in ("GET", "HEAD"):
+            return HttpResponse(405, b"method not allowed\n", headers={"Allow": "GET, HEAD"})
+        request = _request(scope)
+        if not request.path:  # relative, since a proxy may have changed the scheme and the prefix
+            last = quote(scope["path"].rpartition("/")[2])
+            return HttpResponse(307, b"", headers={"Location": f"./{last}/"})
+        return await self._site.respond(request)
+
+    async def _websocket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (await receive())["type"] != "websocket.connect":
+            return
+        request = _request(scope)
+        if (refusal := self._site.refuse_upgrade(request)) is not None:
+            if "websocket.http.response" in (scope.get("extensions") or ()):
+                await _respond(send, "websocket.http.response", refusal)
+            else:
+                await send({"type": "websocket.close"})
+            return
+        await send({"type": "websocket.accept"})
+        link = AsgiLink(receive, send, self._host.settings.limits.frame_size)
+        self._links.add(link)
+        try:
+            self._site.link_opened(link, request)
+            await link.run()
+        finally:
+            self._links.discard(link)
+
+
+class _Bare:
+    """The mount's own path, without its slash. Starlette takes a function for an endpoint."""
+
+    def __init__(self, application: Application) -> None:
+        self._application = application
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._application({**scope, "root_path": scope["path"]}, receive, send)
+
+
+def _request(scope: Scope) -> HttpRequest:
+    path: str = scope["path"]
+    root = scope.get("root_path", "").rstrip("/")
+    if f"{path}/".startswith(f"{root}/"):  # older servers have taken it off already
+        path = path.removeprefix(root)
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    ends = (scope.get("client"), scope.get("server"))
+    exposed = not all(end and is_loopback(end[0]) for end in ends)
+    return HttpRequest(path, headers, exposed, scope.get("scheme") in ("https", "wss"))
+
+
+async def _respond(send: Send, kind: str, page: HttpResponse, method: str = "GET") -> None:
+    headers = {"content-type": page.content_type, "content-length": str(len(page.body))}
+    encoded = [(name.lower().encode(), value.encode()) for name, value in page.headers.items()]
+    encoded += [(name.encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": f"{kind}.start", "status": page.status, "headers": encoded})
+    await send({"type": f"{kind}.body", "body": b"" if method == "HEAD" else page.body})

@@ -1,0 +1,119 @@
+"""What a runtime answers over HTTP, and which WebSockets it lets in."""
+
+import asyncio
+import logging
+from urllib.parse import urlsplit
+
+from arcp import console
+from arcp.errors import ARCPError, Unauthenticated
+from arcp.runtime.host import Host
+from arcp.runtime.rules import identity
+from arcp.runtime.rules.targets import is_loopback
+from arcp.transport.link import Link
+from arcp.transport.listen import HttpRequest, HttpResponse
+
+logger = logging.getLogger("arcp.runtime")
+
+_FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
+_LOOPBACK_ONLY = HttpResponse(403, b"a runtime without tokens serves loopback only\n")
+_NOT_READY = HttpResponse(503, b"not ready\n")
+_TO_CONSOLE = {"/arcp": "./", "/arcp/": "../"}  # for a runtime's URL pasted into a browser
+
+
+class RuntimeSite:
+    """Paths are those below the runtime's root, whatever prefix a mount or a proxy gives it."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._warned_of_clear_text = False
+
+    async def respond(self, request: HttpRequest) -> HttpResponse:
+        if request.path == "/healthz":
+            return HttpResponse(200, b"ok\n")
+        if request.path == "/readyz":
+            return HttpResponse(200, b"ready\n") if self._host.ready else _NOT_READY
+        if self._is_stranger(request):
+            return _LOOPBACK_ONLY
+        if request.path == "/metrics":
+            return await self._metrics(request)
+        if request.path in _TO_CONSOLE:
+            return HttpResponse(302, b"", headers={"Location": _TO_CONSOLE[request.path]})
+        if (file := console.files().get(request.path)) is not None:
+            return HttpResponse(200, file.body, file.content_type, console.HEADERS)
+        return HttpResponse(404, b"not found\n")
+
+    async def _metrics(self, request: HttpRequest) -> HttpResponse:
+        if (node := self._host.node) is None:
+            return _NOT_READY
+        try:
+            if not _is_local(request):
+                await self._authenticate(request, node.clock.now())
+        except Unauthenticated as error:
+            challenge = {"WWW-Authenticate": "Bearer"}
+            return HttpResponse(401, f"{error.message}\n".encode(), headers=challenge)
+        except (ARCPError, TimeoutError):
+            return HttpResponse(503, b"the runtime could not check the token\n")
+        try:
+            from arcp.runtime.doors import metrics
+        except ImportError:
+            return HttpResponse(501, b"metrics need prometheus-client: the extra 'prometheus'\n")
+        return HttpResponse(200, *await metrics.scrape(node, request.headers.get("accept", "")))
+
+    async def _authenticate(self, request: HttpRequest, now: float) -> None:
+        settings = self._host.settings
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        async with asyncio.timeout(settings.limits.handshake_timeout):
+            bearer = token.strip() if scheme.lower() == "bearer" else None
+            identity.require_current(await settings.authenticator.identify(bearer), now)
+
+    def _is_stranger(self, request: HttpRequest) -> bool:
+        return not self._host.settings.authenticator.required and not _is_local(request)
+
+    def refuse_upgrade(self, request: HttpRequest) -> HttpResponse | None:
+        origins, headers = self._host.settings.origins, request.headers
+        if request.path.rstrip("/") not in ("", "/arcp"):
+            return HttpResponse(404, b"the runtime is at /arcp\n")
+        if self._is_stranger(request):
+            return _LOOPBACK_ONLY
+        node = self._host.node
+        if node is None or node.cluster.membership.cut_off:  # so that a proxy tries the next
+            return HttpResponse(503, b"this node cannot reach its database\n")
+        origin = headers.get("origin")
+        if origin is None or _split(origin)[1] == headers.get("host", "").lower():
+            return None
+        if {"*", origin.lower()}.isdisjoint(one.lower().rstrip("/") for one in origins):
+            return HttpResponse(403, b"this origin is not in the runtime's origins\n")
+        return None
+
+    def link_opened(self, link: Link, request: HttpRequest) -> None:
+        exposed = _exposed(request)
+        if exposed and not _encrypted(request) and not self._warned_of_clear_text:
+            self._warned_of_clear_text = True
+            logger.warning(
+                "tokens and provisioned keys may be crossing the network in the clear: serve "
+                "wss://, or have the proxy that does send X-Forwarded-Proto"
+            )
+        self._host.accept(link, exposed=exposed)
+
+
+def _is_local(request: HttpRequest) -> bool:
+    """Not from a proxy's caller, and not from a page whose name was made to resolve to loopback."""
+    return not _exposed(request) and is_loopback(_split(f"//{request.headers.get('host', '')}")[0])
+
+
+def _exposed(request: HttpRequest) -> bool:
+    return request.exposed or any(name in request.headers for name in _FORWARDED)
+
+
+def _encrypted(request: HttpRequest) -> bool:
+    said = " ".join(request.headers.get(name, "") for name in ("x-forwarded-proto", "forwarded"))
+    return request.secure or any(scheme in said.lower() for scheme in ("https", "wss"))
+
+
+def _split(url: str) -> tuple[str | None, str | None]:
+    """Its host, and its host with the port."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None, None
+    return parts.hostname, parts.netloc.lower() or None

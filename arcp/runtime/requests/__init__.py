@@ -1,1 +1,0 @@
-"""What the runtime does for each request of a session."""

@@ -1,0 +1,1 @@
+"""Decisions as functions of values. Nothing here waits, or touches the store or a link."""

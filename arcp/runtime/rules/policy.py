@@ -1,0 +1,98 @@
+"""What the operator lets a principal ask for."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from arcp import globs
+from arcp import lease as leases
+from arcp.errors import InvalidRequest
+from arcp.lease import BUDGET, Lease
+from arcp.runtime.rules import targets
+from arcp.runtime.rules.identity import Principal
+from arcp.units import Duration, seconds
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """Caps on one principal. A job gets the part of its request that they allow.
+
+    `agents` and `watch` are patterns of agent names and of other principals whose jobs it may
+    see. Without `lease` any lease is granted, except files and the network to a caller from
+    beyond loopback, and delegation beyond `agents`. `budget` and `max_runtime` also bind jobs
+    that ask for none.
+    """
+
+    agents: str | Sequence[str] | None = None
+    lease: leases.LeaseLike | None = None
+    budget: leases.BudgetLike | None = None
+    max_runtime: Duration | None = None
+    watch: str | Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        Permissions(self, exposed=False)  # a mistake shows where the policy is written
+
+
+PolicySource = Policy | Callable[[Principal], Policy | Awaitable[Policy | None] | None] | None
+
+
+class Permissions:
+    """A policy, applied to one session."""
+
+    __slots__ = ("_agents", "_budget", "_exposed", "_lease", "_max_runtime", "watch")
+
+    def __init__(self, policy: Policy, *, exposed: bool) -> None:
+        cap = targets.canonical_lease(leases.request(policy.lease, policy.budget))
+        limit = policy.max_runtime
+        self.watch = _patterns(policy.watch, "watch")
+        self._agents = None if policy.agents is None else _patterns(policy.agents, "agents")
+        self._budget = leases.parse_budget(cap.pop(BUDGET, ()))
+        self._lease = None if policy.lease is None else cap
+        self._max_runtime = None if limit is None else seconds(limit, "max_runtime")
+        self._exposed = exposed
+
+    def may_run(self, name: str, version: str) -> bool:
+        return self._agents is None or any(
+            globs.matches(pattern, name) or globs.matches(pattern, f"{name}@{version}")
+            for pattern in self._agents
+        )
+
+    def may_watch(self, owner: str) -> bool:
+        return any(pattern == "*" or globs.matches(pattern, owner) for pattern in self.watch)
+
+    def max_runtime(self, asked: float | None) -> float | None:
+        cap = self._max_runtime
+        return asked if cap is None else min(cap, asked or cap)
+
+    def grant(self, asked: Lease) -> Lease:
+        granted: Lease = {}
+        for namespace, patterns in asked.items():
+            if namespace != BUDGET and self._lease is not None:
+                patterns = leases.overlap(patterns, self._lease.get(namespace, ()))
+            elif self._exposed and namespace in (*targets.FILES, targets.NETWORK):
+                continue
+            elif namespace == "agent.delegate" and self._agents is not None:
+                patterns = _among(patterns, self._agents)
+            if patterns:
+                granted[namespace] = patterns
+        if self._budget:
+            budget = leases.parse_budget(asked.get(BUDGET, ()))
+            capped = {name: min(cap, budget.get(name, cap)) for name, cap in self._budget.items()}
+            granted[BUDGET] = leases.amounts(budget | capped)
+        return granted
+
+
+def _among(asked: list[str], agents: Sequence[str]) -> list[str]:
+    """The part of `asked` within `agents`, where a bare name stands for all its versions."""
+    kept: list[str] = []
+    for pattern in asked:
+        whole = any(globs.covers(agent, pattern.partition("@")[0]) for agent in agents)
+        kept += [pattern] if whole else leases.overlap([pattern], agents)
+    return list(dict.fromkeys(kept))
+
+
+def _patterns(patterns: str | Sequence[str], field: str) -> tuple[str, ...]:
+    listed = tuple(patterns) if isinstance(patterns, list | tuple | set) else (patterns,)
+    if not all(isinstance(pattern, str) for pattern in listed):
+        raise InvalidRequest(f"a policy's {field} is a list of patterns, not {patterns!r}")
+    return cast(tuple[str, ...], listed)

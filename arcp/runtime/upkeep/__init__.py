@@ -1,0 +1,1 @@
+"""The loops that run with no caller: claiming jobs, watching other nodes, deleting what expired."""
