@@ -1,4 +1,4 @@
-"""A run's results as text, JSON or JUnit XML."""
+"""A run's results as text, Markdown, JSON or JUnit XML."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from arcp_conformance.runner import Result, Verdict
 
 # A peer's bytes must not drive a terminal, break an XML parser or fail to encode.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_MARKUP = re.compile(r"[\\`*<\[&~]|(?<![^\W_])_")  # an underscore within a word is plain
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,42 @@ def as_text(report: Report) -> str:
         f"{totals[Verdict.FAIL]} failed, {totals[Verdict.SKIP]} skipped in {report.seconds:.1f} s",
     ]
     return printable("\n".join(lines) + "\n")
+
+
+def as_markdown(report: Report) -> str:
+    """What failed and what was skipped, without frames or times: a page to keep or to publish."""
+    totals = report.totals
+    lines = [
+        f"# {_literal(report.peer)} as a {report.role}, over {report.transport}",
+        "",
+        f"arcp-conformance {__version__} wrote this report: {totals[Verdict.PASS]} passed, "
+        f"{totals[Verdict.FAIL]} failed, {totals[Verdict.SKIP]} skipped.",
+    ]
+    if totals[Verdict.FAIL]:
+        lines += ["", "## Failed"]
+    for result in report.results:
+        if result.verdict is Verdict.FAIL:
+            check = result.check
+            lines += [
+                "",
+                f"### `{check.id}`",
+                "",
+                f"{check.title} ({', '.join([check.level, *check.sections])})",
+                "",
+                f"- Expected: {_literal(result.expected)}",
+                f"- Came: {_literal(result.came)}",
+            ]
+    if totals[Verdict.SKIP]:
+        lines += ["", "## Skipped", ""]
+    for result in report.results:
+        if result.verdict is Verdict.SKIP:
+            lines.append(f"- `{result.check.id}`: {_literal(result.reason)}")
+    return printable("\n".join(lines) + "\n")
+
+
+def _literal(text: str) -> str:
+    """Text from a peer as one line of Markdown, in which it can be neither a link nor a tag."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
 
 
 def as_json(report: Report) -> str:
@@ -117,4 +154,9 @@ def as_junit(report: Report) -> str:
     return printable(ElementTree.tostring(root, encoding="unicode")) + "\n"
 
 
-FORMATS: dict[str, Callable[[Report], str]] = {"text": as_text, "json": as_json, "junit": as_junit}
+FORMATS: dict[str, Callable[[Report], str]] = {
+    "text": as_text,
+    "markdown": as_markdown,
+    "json": as_json,
+    "junit": as_junit,
+}

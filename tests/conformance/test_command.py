@@ -16,6 +16,7 @@ from arcp_conformance.client.checks import CLIENT_CHECKS
 from arcp_conformance.runner import run_check
 from arcp_conformance.runtime.checks import RUNTIME_CHECKS
 from arcp_conformance.runtime.target import RuntimeTarget
+from markdown_it import MarkdownIt
 from websockets.asyncio.server import serve as serve_websocket
 
 import arcp
@@ -93,6 +94,27 @@ async def test_the_json_report_has_each_verdict_with_its_evidence(run, broken):
     assert HOSTILE in failed["came"]
     assert "session.hello" in failed["frames"][0]
     assert "--other-token" in skipped["reason"]
+
+
+async def test_the_markdown_report_has_the_failures_and_the_skips(run, broken):
+    status, out, _ = await run(*broken, *THREE, "--format", "markdown")
+    assert status == 1
+    lines = out.splitlines()
+    assert lines[0] == f"# arcp {arcp.__version__} as a runtime, over WebSocket"
+    assert lines[2].endswith(": 1 passed, 1 failed, 1 skipped.")
+    assert [line for line in lines if line.startswith("###")] == ["### `job.unknown-agent`"]
+    assert "- Expected: the error AGENT_NOT_AVAILABLE" in lines
+    assert lines[-1] == "- `list.other-principal`: it needs a second principal: give --other-token"
+
+
+async def test_a_peer_cannot_put_markup_in_the_markdown_report(run, mangled):
+    markup = "<b>x</b> [a](b) *c* _d_ __e__ `f` &lt; ~~g~~ \\"
+    peer = await mangled(put("session.error", "payload/code", f"{markup}\n# h \x1b"))
+    _, out, _ = await run(*peer, "--token", TOKEN, *THREE, "--format", "markdown")
+    blocks = MarkdownIt("commonmark").enable("strikethrough").parse(out)
+    (came,) = [block for block in blocks if block.content.startswith("Came: ")]
+    (text,) = came.children
+    assert text.content.startswith(rf"Came: session.error {markup} # h \x1b")
 
 
 async def test_the_junit_report_goes_to_a_file_and_the_text_to_stdout(run, broken, tmp_path):
