@@ -2,16 +2,20 @@
 
 import ast
 import dataclasses
+import itertools
 import re
 import subprocess
 import sys
 
 import pytest
+from markdown_it import MarkdownIt
 
 import arcp
 from tests.support.serving import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EVERY_PAGE = [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("[ce]*/**/*.md"))]
+LONGEST_CELL = 150  # characters as they are shown: about two short sentences
 
 
 def blocks(language):
@@ -39,7 +43,7 @@ def test_a_fragment_in_the_manual_is_python_with_real_names(code):
         assert hasattr(arcp, name)
 
 
-@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("[ce]*/*.md")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", EVERY_PAGE, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -47,6 +51,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", EVERY_PAGE, ids=lambda page: page.name)
+def test_no_table_cell_holds_a_paragraph(page):
+    tokens = MarkdownIt("commonmark").enable("table").parse(page.read_text())
+    cells = [
+        "".join(piece.content for piece in content.children)
+        for opening, content in itertools.pairwise(tokens)
+        if opening.type == "td_open"
+    ]
+    too_long = [cell for cell in cells if len(cell) > LONGEST_CELL]
+    assert not too_long, "split these rows, or move their text below the table"
 
 
 def test_every_page_is_in_the_readme_and_every_limit_in_its_page():
