@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import venv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,8 +30,10 @@ class Program:
 
 
 @contextmanager
-def program(script: str, *arguments: str, python: str = sys.executable) -> Iterator[Program]:
-    command, pipe = [python, str(PEERS / script), *arguments], subprocess.PIPE
+def program(
+    script: str, *arguments: str, python: str = sys.executable, launcher: Sequence[str] = ()
+) -> Iterator[Program]:
+    command, pipe = [*launcher, python, str(PEERS / script), *arguments], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
         try:
             yield Program(process)

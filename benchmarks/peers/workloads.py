@@ -31,6 +31,10 @@ class Client(Protocol):
     async def close(self) -> None: ...
 
 
+Serve = Callable[[str], Awaitable[None]]
+Connect = Callable[[str, str], Awaitable[Client]]
+
+
 def check(true: bool, what: str) -> None:
     if not true:
         raise SystemExit(f"wrong output: {what}")
@@ -115,7 +119,7 @@ async def serve_until_told(url: str) -> None:
     await asyncio.Event().wait()
 
 
-async def _drive(connect: Callable[[str, str], Awaitable[Client]], option: str, url: str) -> None:
+async def _drive(connect: Connect, option: str, url: str) -> None:
     """Run the workload that each line on stdin names, on a session of its own."""
     report, sys.stdout = sys.stdout, sys.stderr
     for line in sys.stdin:
@@ -128,11 +132,11 @@ async def _drive(connect: Callable[[str, str], Awaitable[Client]], option: str, 
         print(json.dumps({"figure": figure, "cpu": cpu}), file=report, flush=True)
 
 
-def main(
-    serve: Callable[[str], Awaitable[None]], connect: Callable[[str, str], Awaitable[Client]]
-) -> None:
-    async def run() -> None:
-        role, option, *url = sys.argv[1:]
-        await (serve(option) if role == "serve" else _drive(connect, option, *url))
+async def play_role(serve: Serve, connect: Connect) -> None:
+    """Be the program that the command line names."""
+    role, option, *url = sys.argv[1:]
+    await (serve(option) if role == "serve" else _drive(connect, option, *url))
 
-    asyncio.run(run())
+
+def main(serve: Serve, connect: Connect) -> None:
+    asyncio.run(play_role(serve, connect))
