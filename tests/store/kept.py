@@ -1,104 +1,84 @@
-"""The store file that is kept of each version: `python -m tests.store.kept` makes this one's."""
+"""The stores that are kept of each store version: `python -m tests.store.kept` writes this one's.
 
-import asyncio
+Run it for the release that first has a migration. `version-N/` then holds a SQLite file and a
+PostgreSQL dump, each with its writer's notes.
+"""
+
 import gzip
-import json
+import re
+import shutil
 import sqlite3
+import subprocess
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import pytest
+import asyncpg
 
-import arcp
 from arcp.store import schema
-from arcp.testing import ManualClock, sample_runtime
-from tests.support.raw import Raw
-from tests.support.waiting import collect, first, soon
+from tests.support.daemon import find
+from tests.support.postgres import Postgres
 
 HOME = Path(__file__).parent
-START = 1_800_000_000
+# These lines of a dump depend on the version of pg_dump, or name the schema or the server.
+_NOT_PORTABLE = re.compile(r"$|--|\\|SET |SELECT pg_catalog\.set_config|CREATE SCHEMA ")
 
 
-def runtime_on(path, now):
-    runtime = sample_runtime(store=f"sqlite:///{path}", clock=ManualClock(now), max_running=1)
-
-    @runtime.agent(retries=1)
-    async def steps(input, ctx):
-        attempt = await ctx.step("attempt", lambda: ctx.attempt)
-        name = await ctx.ask("Name?")
-        await ctx.status("answered")
-        await asyncio.sleep(3600 if ctx.attempt == 1 else 0)
-        return [input, attempt, name, str(ctx.budget["USD"])]
-
-    return runtime
+def write_sqlite(directory):
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "jobs.db")
+        (directory / "sqlite.json").write_bytes(_fill(f"sqlite:///{path}"))
+        with closing(sqlite3.connect(path)) as connection:
+            connection.execute("VACUUM")  # Closing then folds the write-ahead log into the file.
+        (directory / "sqlite.db.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
 
 
-async def fill(path):
-    runtime = runtime_on(path, START)
-    async with runtime.serve("127.0.0.1", 0) as server:
-        node = runtime._host.node
-        async with runtime.connect() as session:
-            await session.invoke("echo", "swept", idempotency_key="swept", ttl=0)
-        await node.journal.committed()
-        await node.sweeper.sweep()
-        raw = await Raw.open(server.url)
-        await raw.hello()
-        await raw.submit("ticker", {"n": 3})
-        await raw.expect("job.result")
-        async with runtime.connect() as session:
-            artifact = await session.put_artifact("kept")
-            index = {"artifact": artifact.uri, "token": raw.token}
-            await session.invoke("echo", json.dumps(index), idempotency_key="index")
-            await session.invoke("blob", {"bytes": 100})
-            await collect((await session.submit("fail")).events())
-            running = await session.submit("steps", "input", budget="USD:1.50")
-            await running.answer(
-                (await first(running, arcp.events.InputRequired)).request_id, "Ada"
-            )
-            await first(running, arcp.events.Status)
-            await session.submit("progress", {"n": 1})
-        await raw.close()
-        await node.halt()
+def write_postgres(directory, server):
+    url = server.new_store()
+    (directory / "postgres.json").write_bytes(_fill(url))
+    # Heartbeats keep real time. The writer must look dead whatever the date is where tests run.
+    server.sql("UPDATE arcp_nodes SET seen_at = 0", url)
+    statements = dump(server, url, "--inserts").encode()
+    (directory / "postgres.sql.gz").write_bytes(gzip.compress(statements, mtime=0))
 
 
-async def check(path):
-    runtime = runtime_on(path, START + 60)
-    async with runtime.serve("127.0.0.1", 0) as server, runtime.connect() as session:
-        jobs = {
-            info.agent.partition("@")[0]: await session.subscribe(info.id)
-            for info in await collect(session.jobs())
-        }
-        assert await soon(jobs["steps"].result()) == ["input", 1, "Ada", "1.50"]
-        assert await soon(jobs["progress"].result()) == {"n": 1}
-        assert await jobs["blob"].result() == await session.invoke("blob", {"bytes": 100})
-        with pytest.raises(arcp.InternalError, match="always fails"):
-            await jobs["fail"].result()
-        with pytest.raises(arcp.JobExpired):
-            await session.submit("echo", "swept", idempotency_key="swept", ttl=0)
-        text = await jobs["echo"].result()
-        assert (await session.submit("echo", text, idempotency_key="index")).id == jobs["echo"].id
-        index = json.loads(text)
-        assert await session.fetch_artifact(index["artifact"]) == b"kept"
-        raw = await Raw.open(server.url)
-        await raw.send("session.resume", {"resume_token": index["token"], "last_event_seq": 1})
-        await raw.expect("job.result")
-        await raw.close()
-        assert [frame.get("event_seq") for frame in raw.frames] == [None, 2, 3, 4]
+def _fill(url):
+    command = [sys.executable, "-m", "tests.store.kept_writer", url]
+    return subprocess.check_output(command, cwd=HOME.parents[1], timeout=100)
+
+
+def dump(server, url, *options):
+    """Plain SQL, which loads into the current schema of any server."""
+    name = server.sql("SELECT current_schema()", url)
+    pg_dump = Path(find("initdb")).resolve().with_name("pg_dump")
+    text = server.run(pg_dump, f"--schema={name}", "--no-owner", "--no-privileges", *options, url)
+    lines = text.replace(f"{name}.", "").splitlines()
+    return "".join(f"{line}\n" for line in lines if not _NOT_PORTABLE.match(line))
+
+
+def restore_sqlite(file, url):
+    Path(url.removeprefix("sqlite:///")).write_bytes(gzip.decompress(file.read_bytes()))
+
+
+async def restore_postgres(file, url):
+    connection = await asyncpg.connect(url, command_timeout=60)
+    try:
+        await connection.execute(gzip.decompress(file.read_bytes()).decode())
+    finally:
+        await connection.close()
 
 
 def main():
-    with tempfile.TemporaryDirectory() as directory:
-        path = Path(directory, "jobs.db")
-        asyncio.run(fill(path))
-        with closing(sqlite3.connect(path)) as connection, connection:
-            report = "CAST(json_set(CAST(report AS TEXT), '$.host', 'host') AS BLOB)"
-            connection.execute(f"UPDATE arcp_nodes SET report = {report}")
-            connection.commit()
-            connection.execute("VACUUM")
-        target = HOME / f"version-{len(schema.MIGRATIONS)}.db.gz"
-        with target.open("xb") as file:  # a released one is never replaced
-            file.write(gzip.compress(path.read_bytes(), mtime=0))
+    target = HOME / f"version-{len(schema.MIGRATIONS)}"
+    if target.exists():
+        sys.exit(f"{target} exists, and the stores of a released version are never replaced")
+    with tempfile.TemporaryDirectory() as scratch, Postgres() as server:
+        directory = Path(scratch, target.name)
+        directory.mkdir()
+        write_sqlite(directory)
+        write_postgres(directory, server)
+        shutil.move(directory, target)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Opening a SQLite file: what is refused is named, and left as it was."""
 
-import gzip
 import os
 import sqlite3
 import stat
@@ -15,7 +14,6 @@ import pytest
 import arcp
 from arcp.store import schema
 from arcp.testing import ManualClock, sample_runtime
-from tests.store import kept
 from tests.support.waiting import collect, soon
 
 
@@ -94,13 +92,6 @@ async def test_files_are_private_fully_synced_and_hold_no_token(serve, tmp_path)
     wal = Path(f"{store}-wal").read_bytes()
     assert raw.session_id.encode() in wal
     assert b"the-bearer-token" not in wal and raw.token.encode() not in wal
-
-
-@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
-async def test_a_store_of_each_version_opens_whole(tmp_path, version):
-    path = tmp_path / "jobs.db"
-    path.write_bytes(gzip.decompress((kept.HOME / f"version-{version}.db.gz").read_bytes()))
-    await kept.check(path)
 
 
 @pytest.mark.parametrize("fails", [False, True])
