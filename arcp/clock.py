@@ -7,14 +7,20 @@ from typing import Protocol
 
 
 class Timer(Protocol):
-    def cancel(self) -> None: ...
+    """A call that a clock is to make later."""
+
+    def cancel(self) -> None:
+        """Withdraw the call. It does nothing if the call has been made."""
 
 
 class Clock(Protocol):
+    """What `Runtime(clock=...)` takes, such as an `arcp.testing.ManualClock`."""
+
     def now(self) -> float:
         """Seconds since the epoch."""
 
-    def call_later(self, delay: float, callback: Callable[[], object]) -> Timer: ...
+    def call_later(self, delay: float, callback: Callable[[], object]) -> Timer:
+        """Call `callback` on the runtime's event loop, `delay` seconds from now by this clock."""
 
 
 class SystemClock:

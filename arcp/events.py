@@ -27,17 +27,23 @@ class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Log(_Event, frozen=True):
+    """A line of the job's log. `level` is a word such as `debug`, `info`, `warn` or `error`."""
+
     kind: ClassVar[str] = "log"
     level: str
     message: str
 
 
 class Thought(_Event, frozen=True):
+    """A piece of the agent's reasoning."""
+
     kind: ClassVar[str] = "thought"
     text: str
 
 
 class ToolCall(_Event, frozen=True):
+    """The job called a tool or used its lease. A `ToolResult` with this `call_id` follows."""
+
     kind: ClassVar[str] = "tool_call"
     tool: str
     call_id: str
@@ -54,12 +60,19 @@ class ToolResult(_Event, frozen=True):
 
 
 class Status(_Event, frozen=True):
+    """The job has entered a phase: one that its agent names, or the runtime's `retrying`."""
+
     kind: ClassVar[str] = "status"
     phase: str
     message: str | None = None
 
 
 class Metric(_Event, frozen=True):
+    """A measurement. One named `cost.*` is charged to the budget whose currency is `unit`.
+
+    `cost.budget.remaining` is the exception: it reports what is left.
+    """
+
     kind: ClassVar[str] = "metric"
     name: str
     value: int | float
@@ -89,6 +102,8 @@ class Delegate(_Event, frozen=True):
 
 
 class Progress(_Event, frozen=True):
+    """How far the job has come. `total` is `None` if the agent does not know it."""
+
     kind: ClassVar[str] = "progress"
     current: int | float
     total: int | float | None = None
@@ -137,3 +152,4 @@ Event = (
     | InputRequired
     | Unknown
 )
+"""Any event, as `arcp.Job.events` gives them."""

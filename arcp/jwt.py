@@ -41,6 +41,8 @@ class JWTAuth:
 
     The key decides the algorithms, never the token; `algorithms` narrows them. The principal is
     named by `principal_claim`, and has all the claims. `require` names claims that must be there.
+
+    A `key` without PEM markers counts as a shared secret, so never pass a bare public key.
     """
 
     def __init__(

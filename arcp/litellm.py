@@ -74,6 +74,11 @@ class LiteLLM:
             logger.warning("LiteLLM's keys will cross the network unencrypted; use an https URL")
 
     async def issue(self, request: CredentialRequest, /) -> Credential | None:
+        """A new virtual key, or `None` for a job without `model.use`. The runtime calls it.
+
+        Raises `InvalidRequest` for a pattern that LiteLLM would read more widely, and
+        `InternalError` if the gateway refuses or cannot be reached.
+        """
         patterns = request.lease.get(_MODELS)
         if not patterns:  # to LiteLLM, a key without models is a key to all of them
             return None
@@ -106,6 +111,10 @@ class LiteLLM:
         )
 
     async def revoke(self, id: str, /) -> None:
+        """Delete the key that was issued as `id`, if there is one. The runtime calls it.
+
+        Raises `InternalError` unless the gateway confirms that the key is gone.
+        """
         response = await self._post("/key/delete", {"key_aliases": [id]})
         # Not any 200 or any 404: something else at that address must not pass for a revocation.
         deleted = response.is_success and "deleted_keys" in _json(response)
@@ -127,7 +136,8 @@ async def chat(
 ) -> dict[str, Any]:
     """One chat completion with the job's key, under `model.use`. Its cost is charged to the job.
 
-    The gateway's own refusals come back as `BudgetExhausted` and `PermissionDenied`.
+    A refusal of the key's budget raises `BudgetExhausted`, one of its models `PermissionDenied`,
+    and any other `InternalError`. `parameters` are further fields of the request, but not `stream`.
     """
     if parameters.get("stream"):
         raise InvalidRequest("chat does not stream; give ctx.credentials to an OpenAI client")

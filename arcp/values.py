@@ -29,7 +29,11 @@ class AgentInfo(Struct, frozen=True, omit_defaults=True):
 
 
 class JobInfo(Struct, frozen=True, kw_only=True):
-    """A job at one moment. What a runtime does not report is `None`."""
+    """A job at one moment. What a runtime does not report is `None` or empty.
+
+    `budget` is what remains, `children` has job ids, and `questions` the `request_id` of each
+    question that is open.
+    """
 
     id: str
     agent: str
@@ -46,11 +50,15 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     trace_id: str | None = None
     attempt: int | None = None
     children: list[str] = []
-    questions: list[str] = []  # the `request_id` of each that is open
+    questions: list[str] = []
 
 
 class NodeInfo(Struct, frozen=True, kw_only=True):
-    """One process of a runtime."""
+    """One process of a runtime.
+
+    `agents` has each `name@version` that it runs, `running` counts the slots that are taken, and
+    `seen_at` is its latest heartbeat.
+    """
 
     id: str
     host: str
@@ -73,7 +81,7 @@ class ArtifactRef(Struct, frozen=True):
 
 
 class Credential(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A key to an upstream service, issued for one job (§9.8.1)."""
+    """A key to an upstream service, issued for one job (§9.8.1). Its `repr` hides `value`."""
 
     id: str
     scheme: str

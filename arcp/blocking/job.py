@@ -19,10 +19,10 @@ class Job:
     """`arcp.Job`, blocking. Ctrl-C ends a wait and leaves the job running."""
 
     def __init__(self, portal: Portal, job: AsyncJob) -> None:
-        self.id = job.id
-        self.agent = job.agent
-        self.lease = job.lease
-        self.trace_id = job.trace_id
+        self.id: str = job.id
+        self.agent: str = job.agent
+        self.lease: dict[str, list[str]] = job.lease
+        self.trace_id: str | None = job.trace_id
         self._portal = portal
         self._job = job
 
@@ -31,6 +31,7 @@ class Job:
 
     @property
     def credentials(self) -> list[Credential]:
+        """As `arcp.Job.credentials`."""
         return self._job.credentials
 
     @overload
@@ -66,10 +67,13 @@ class Job:
         return self._portal.call(self._job.save, path)
 
     def info(self) -> JobInfo:
+        """`arcp.Job.info`, blocking."""
         return self._portal.call(self._job.info)
 
     def cancel(self, reason: str = "cancelled by the caller") -> None:
+        """`arcp.Job.cancel`, blocking."""
         self._portal.call(self._job.cancel, reason)
 
     def answer(self, request_id: str, value: Any) -> None:
+        """`arcp.Job.answer`, blocking."""
         self._portal.call(self._job.answer, request_id, value)

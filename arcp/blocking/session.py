@@ -39,14 +39,17 @@ class Session:
 
     @property
     def agents(self) -> list[AgentInfo]:
+        """As `arcp.Session.agents`."""
         return self._session.agents
 
     @property
     def features(self) -> frozenset[str]:
+        """As `arcp.Session.features`."""
         return self._session.features
 
     @property
     def dialect(self) -> str:
+        """As `arcp.Session.dialect`."""
         return self._session.dialect
 
     def close(self) -> None:
@@ -122,6 +125,7 @@ class Session:
         return self._portal.iterate(listed, ahead=100)
 
     def nodes(self) -> list[NodeInfo]:
+        """`arcp.Session.nodes`, blocking."""
         return self._portal.call(self._session.nodes)
 
     def put_artifact(
@@ -142,15 +146,18 @@ class Session:
         )
 
     def fetch_artifact(self, ref: object) -> bytes:
+        """`arcp.Session.fetch_artifact`, blocking."""
         return self._portal.call(self._session.fetch_artifact, ref)
 
     def save_artifact(
         self, ref: object, path: str | os.PathLike[str], *, on_progress: OnProgress = None
     ) -> Path:
+        """`arcp.Session.save_artifact`, blocking."""
         save = self._session.save_artifact
         return self._portal.call(save, ref, path, on_progress=_progress(on_progress))
 
     def release_artifact(self, ref: object) -> None:
+        """`arcp.Session.release_artifact`, blocking."""
         self._portal.call(self._session.release_artifact, ref)
 
 

@@ -46,6 +46,7 @@ class Session:
 
     @property
     def agents(self) -> list[AgentInfo]:
+        """The agents that this principal may run, as of the latest handshake."""
         return list(self._exchange.terms.agents)
 
     @property

@@ -36,7 +36,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Server:
-    """A runtime's listening socket."""
+    """A runtime's listening socket, from `arcp.Runtime.serve`. Give its `url` to a client."""
 
     url: str
     port: int
@@ -48,6 +48,11 @@ class Runtime:
     Three clocks apply to a job. Its run limits count from acceptance. `input_timeout` counts from
     each question. `ttl` counts from its finish, and never touches a live job: 10 minutes by
     default in memory, 24 hours in a database.
+
+    `store` is `memory` (the default), `sqlite:///FILE` or `postgresql://…`. `tokens` maps bearer
+    tokens to principals, and `auth` is asked about any other token. `policy` caps what each may
+    ask for. `credentials` issues a key to each job, which a database seals under `secret_key`.
+    `origins` names the other web origins that may connect.
 
     With neither `tokens` nor `auth` it serves loopback only, and every caller is `local`.
     """
@@ -156,7 +161,8 @@ class Runtime:
 
         The input is its stdin, its stdout the streamed result, and each line on stderr a log
         event. `argv` may be a function of `(input)` or `(input, ctx)`, whose annotation validates
-        the input. The program inherits neither `ARCP_*` nor this runtime's secrets.
+        the input. It inherits no `ARCP_*` variable, and none that holds the store's URL, the
+        secret key or a token.
         """
         command = Command(
             name,

@@ -27,6 +27,7 @@ class Server:
         self.close()
 
     def close(self) -> None:
+        """Stop listening and close the sessions. The runtime stops if this was its last way in."""
         background.portal.call(self._close)
         background.closed(self._close)
 

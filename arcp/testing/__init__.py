@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from arcp.testing.samples import sample_runtime
 
     runtime: Runtime
+    """One shared `arcp.testing.sample_runtime`, in memory and without tokens."""
 else:
 
     def __getattr__(name):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from arcp.clock import Timer
 from arcp.units import Duration, seconds
 
 
@@ -28,9 +29,11 @@ class ManualClock:
         self._timers: dict[_Timer, None] = {}
 
     def now(self) -> float:
+        """Seconds since the epoch: `start`, or the real time at its making, plus each advance."""
         return self._now
 
-    def call_later(self, delay: float, callback: Callable[[], object]) -> _Timer:
+    def call_later(self, delay: float, callback: Callable[[], object]) -> Timer:
+        """Have `advance` call `callback` when it has moved the clock by `delay` seconds."""
         timer = _Timer(self._now + delay, callback, self._timers)
         self._timers[timer] = None
         return timer

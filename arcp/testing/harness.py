@@ -44,6 +44,7 @@ class Harness:
         await self.close()
 
     async def close(self) -> None:
+        """Close every session and stop every runtime that it has opened."""
         await self._opened.aclose()
         self._hosts.clear()
 
@@ -102,6 +103,7 @@ class Harness:
             link.abort("the test cut the link")
 
     def restore(self) -> None:
+        """Let the sessions reconnect after `cut(stay_down=True)`."""
         self._down = False
 
     async def wait_for(self, job: Job, kind: type[E], *, timeout: Duration = 10) -> E:
@@ -144,6 +146,7 @@ class SyncHarness:
         self.close()
 
     def close(self) -> None:
+        """`arcp.testing.Harness.close`, blocking."""
         while self._sessions:
             self._sessions.pop().close()
         self._portal.call(self._harness.close)
@@ -151,19 +154,24 @@ class SyncHarness:
     def connect(
         self, *subjects: Subject, principal: str | Principal = "local", **settings: Any
     ) -> sync.Session:
+        """`arcp.testing.Harness.connect`, blocking."""
         connect = self._harness.connect
         session = self._portal.call(connect, *subjects, principal=principal, **settings)
         self._sessions.append(sync.Session(self._portal, session))
         return self._sessions[-1]
 
     def advance(self, duration: Duration) -> None:
+        """`arcp.testing.Harness.advance`, blocking."""
         self._portal.call(self._harness.advance, duration)
 
     def cut(self, *, stay_down: bool = False) -> None:
+        """`arcp.testing.Harness.cut`, blocking."""
         self._portal.run(self._harness.cut, stay_down=stay_down)
 
     def restore(self) -> None:
+        """`arcp.testing.Harness.restore`, blocking."""
         self._portal.run(self._harness.restore)
 
     def wait_for(self, job: sync.Job, kind: type[E], *, timeout: Duration = 10) -> E:
+        """`arcp.testing.Harness.wait_for`, blocking."""
         return self._portal.call(self._harness.wait_for, job._job, kind, timeout=timeout)

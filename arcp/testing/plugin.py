@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def arcp_harness() -> "Iterator[SyncHarness]":
-    """Runs agents in this process: `arcp_harness.connect(runtime)` is a blocking session."""
+    """A pytest fixture: `arcp_harness.connect(runtime)` is a blocking session in this process."""
     from arcp.testing.harness import SyncHarness
 
     with SyncHarness() as harness:

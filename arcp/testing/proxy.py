@@ -9,14 +9,15 @@ from urllib.parse import urlsplit
 class Proxy:
     """`async with Proxy(server.url) as proxy`, then connect to `proxy.url`.
 
-    `target` may be changed, and applies to later links.
+    `target` may be changed, and applies to later links. While `refusing` is true, new links are
+    cut at once.
     """
 
     url: str
 
     def __init__(self, target: str) -> None:
         self.target = target
-        self.refusing = False  # while true, new links are cut at once
+        self.refusing: bool = False
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._writers: set[asyncio.StreamWriter] = set()
@@ -50,6 +51,7 @@ class Proxy:
         self._flowing.clear()
 
     def flow(self) -> None:
+        """End a stall, and pass on what was held back."""
         self._flowing.set()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -38,34 +38,42 @@ class Context:
 
     @property
     def job_id(self) -> str:
+        """As `arcp.Context.job_id`."""
         return self._ctx.job_id
 
     @property
     def principal(self) -> str:
+        """As `arcp.Context.principal`."""
         return self._ctx.principal
 
     @property
     def lease(self) -> dict[str, list[str]]:
+        """As `arcp.Context.lease`."""
         return self._ctx.lease
 
     @property
     def budget(self) -> dict[str, Decimal]:
+        """As `arcp.Context.budget`."""
         return self._ctx.budget
 
     @property
     def attempt(self) -> int:
+        """As `arcp.Context.attempt`."""
         return self._ctx.attempt
 
     @property
     def credentials(self) -> list[Credential]:
+        """As `arcp.Context.credentials`."""
         return self._ctx.credentials
 
     @property
     def trace_id(self) -> str:
+        """As `arcp.Context.trace_id`."""
         return self._ctx.trace_id
 
     @property
     def traceparent(self) -> str:
+        """As `arcp.Context.traceparent`."""
         return self._ctx.traceparent
 
     @property
@@ -80,12 +88,15 @@ class Context:
     # Events and the result
 
     def log(self, message: str, level: str = "info") -> None:
+        """`arcp.Context.log`, blocking."""
         self._call(self._ctx.log, message, level)
 
     def thought(self, text: str) -> None:
+        """`arcp.Context.thought`, blocking."""
         self._call(self._ctx.thought, text)
 
     def status(self, phase: str, message: str | None = None) -> None:
+        """`arcp.Context.status`, blocking."""
         self._call(self._ctx.status, phase, message)
 
     def progress(
@@ -96,6 +107,7 @@ class Context:
         units: str | None = None,
         message: str | None = None,
     ) -> None:
+        """`arcp.Context.progress`, blocking."""
         self._call(self._ctx.progress, current, total, units=units, message=message)
 
     def metric(
@@ -106,9 +118,11 @@ class Context:
         *,
         dimensions: Mapping[str, Any] | None = None,
     ) -> None:
+        """`arcp.Context.metric`, blocking."""
         self._call(self._ctx.metric, name, value, unit, dimensions=dimensions)
 
     def spend(self, amount: Number | str, currency: str = "USD") -> None:
+        """`arcp.Context.spend`, blocking."""
         self._call(self._ctx.spend, amount, currency)
 
     def write(
@@ -118,6 +132,7 @@ class Context:
         content_type: str | None = None,
         more: bool = True,
     ) -> None:
+        """`arcp.Context.write`, blocking."""
         self._call(self._ctx.write, data, content_type=content_type, more=more)
 
     # Waiting
@@ -129,6 +144,7 @@ class Context:
     @overload
     def ask(self, prompt: str, type: Any, *, timeout: Duration | None = None) -> Any: ...
     def ask(self, prompt: str, type: Any = str, *, timeout: Duration | None = None) -> Any:
+        """`arcp.Context.ask`, blocking."""
         return self._call(lambda: self._ctx.ask(prompt, type, timeout=timeout))
 
     @overload
@@ -142,6 +158,7 @@ class Context:
     # Authority
 
     def authorize(self, namespace: str, target: str) -> None:
+        """`arcp.Context.authorize`, blocking."""
         self._portal.run(self._ctx.authorize, namespace, target)
 
     @cached_property
@@ -153,9 +170,11 @@ class Context:
         return blocking_http.client(self._portal, leased)
 
     def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
+        """`arcp.Context.call_tool`, blocking."""
         return self._call(self._ctx.call_tool, name, args)
 
     def rotate_credential(self, id: str) -> Credential:
+        """`arcp.Context.rotate_credential`, blocking."""
         return self._call(self._ctx.rotate_credential, id)
 
     def delegate(
@@ -168,6 +187,7 @@ class Context:
         expires_in: Duration | None = None,
         max_runtime: Duration | None = None,
     ) -> Job:
+        """`arcp.Context.delegate`, blocking."""
         child = self._call(
             self._ctx.delegate,
             agent,
@@ -184,13 +204,16 @@ class Context:
     def put_artifact(
         self, data: Source, *, content_type: str | None = None, ttl: Duration | None = None
     ) -> ArtifactRef:
+        """`arcp.Context.put_artifact`, blocking."""
         put = self._ctx.put_artifact
         return self._call(put, as_async(data), content_type=content_type, ttl=ttl)
 
     def fetch_artifact(self, ref: object) -> bytes:
+        """`arcp.Context.fetch_artifact`, blocking."""
         return self._call(self._ctx.fetch_artifact, ref)
 
     def save_artifact(self, ref: object, path: PathLike) -> Path:
+        """`arcp.Context.save_artifact`, blocking."""
         return self._call(self._ctx.save_artifact, ref, path)
 
 
@@ -202,16 +225,21 @@ class Files:
         self._files = ctx.fs
 
     def read_bytes(self, path: PathLike) -> bytes:
+        """`Files.read_bytes`, blocking."""
         return self._call(self._files.read_bytes, path)
 
     def read_text(self, path: PathLike, encoding: str = "utf-8", errors: str = "strict") -> str:
+        """`Files.read_text`, blocking."""
         return self._call(self._files.read_text, path, encoding, errors)
 
     def write_bytes(self, path: PathLike, data: bytes) -> None:
+        """`Files.write_bytes`, blocking."""
         self._call(self._files.write_bytes, path, data)
 
     def write_text(self, path: PathLike, text: str, encoding: str = "utf-8") -> None:
+        """`Files.write_text`, blocking."""
         self._call(self._files.write_text, path, text, encoding)
 
     def glob(self, pattern: PathLike) -> list[str]:
+        """`Files.glob`, blocking."""
         return self._call(self._files.glob, pattern)

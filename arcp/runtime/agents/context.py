@@ -53,6 +53,7 @@ class Context:
 
     @property
     def job_id(self) -> str:
+        """The job's id, which is the same in every attempt."""
         return self._job.id
 
     @property
@@ -62,6 +63,7 @@ class Context:
 
     @property
     def lease(self) -> dict[str, list[str]]:
+        """A copy of the patterns that the job was granted, by namespace."""
         return {name: list(patterns) for name, patterns in (self._job.row.spec.lease or {}).items()}
 
     @property
@@ -76,10 +78,12 @@ class Context:
 
     @property
     def credentials(self) -> list[Credential]:
+        """The keys that were issued for this job, with rotations applied. Empty at its end."""
         return list((self._job.credentials or {}).values())
 
     @property
     def trace_id(self) -> str:
+        """The 32 hex digits of the job's trace, which its children share."""
         return self._job.row.spec.trace_id
 
     @property
@@ -90,16 +94,19 @@ class Context:
     # Events
 
     async def log(self, message: str, level: str = "info") -> None:
+        """Emit an `arcp.events.Log`. An event of over about 1 MiB raises `InvalidRequest`."""
         if level != "info":
             level = _LEVELS.get(str(level).lower(), str(level).lower())
         if self._emit(records.EVENT, b"log", {"level": level, "message": str(message)}):
             await self._pause()
 
     async def thought(self, text: str) -> None:
+        """Emit an `arcp.events.Thought`."""
         if self._emit(records.EVENT, b"thought", {"text": str(text)}):
             await self._pause()
 
     async def status(self, phase: str, message: str | None = None) -> None:
+        """Emit an `arcp.events.Status`. It does not change the job's own status."""
         body = _present(phase=str(phase), message=_text(message))
         if self._emit(records.EVENT, b"status", body):
             await self._pause()
@@ -112,6 +119,7 @@ class Context:
         units: str | None = None,
         message: str | None = None,
     ) -> None:
+        """Emit an `arcp.events.Progress`. A negative number raises `InvalidRequest`."""
         done = _number(current, "progress")
         whole = None if total is None else _number(total, "a total")
         if done < 0 or (whole or 0) < 0:
@@ -128,7 +136,7 @@ class Context:
         *,
         dimensions: Mapping[str, Any] | None = None,
     ) -> None:
-        """A name that starts with `cost.` is charged to the budget of the currency `unit`."""
+        """Emit an `arcp.events.Metric`. One named `cost.*` is charged to the budget of `unit`."""
         job, name, unit = self._job, str(name), _text(unit)
         is_cost = name.startswith("cost.") and name != enforcement.REMAINING
         cost = leases.cost(value) if is_cost else None
@@ -331,6 +339,10 @@ class Context:
         return ref
 
     async def fetch_artifact(self, ref: object) -> bytes:
+        """The bytes of an artifact of this job's principal, checked against their hash.
+
+        `ref` is an `arcp.ArtifactRef` or its URI. Any other artifact raises `ArtifactNotFound`.
+        """
         async with aclosing(await self._artifact(ref)) as blocks:
             return b"".join([block async for block in blocks])
 

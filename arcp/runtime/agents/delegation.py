@@ -35,7 +35,7 @@ _RETRY_DELAY = 0.25
 
 
 class Child(Handle):
-    """A `Job` whose result comes only once its unspent budget is back with its parent."""
+    """The job of `arcp.Context.delegate`. Its result comes once its unspent budget is back."""
 
     def __init__(self, handle: Handle, settled: asyncio.Task[None]) -> None:
         super().__init__(handle._channel, handle._feed)
@@ -46,14 +46,17 @@ class Child(Handle):
     @overload
     async def result(self, type: type[T]) -> T: ...
     async def result(self, type: Any = None) -> Any:
+        """As `arcp.Job.result`, once the parent has the unspent budget back."""
         await asyncio.wait([self._settled])
         return await super().result(type)
 
     async def cancel(self, reason: str = "cancelled by its parent") -> None:
+        """As `arcp.Job.cancel`, and wait until the parent has the unspent budget back."""
         await super().cancel(reason)
         await asyncio.wait([self._settled])
 
     async def save(self, path: str | os.PathLike[str]) -> Path:
+        """As `arcp.Job.save`, and wait until the parent has the unspent budget back."""
         saved = await super().save(path)
         await asyncio.wait([self._settled])
         return saved

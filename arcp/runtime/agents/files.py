@@ -23,7 +23,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Files:
-    """Each call resolves its path, checks the lease, and then does the work in a thread.
+    """`ctx.fs`. Each call resolves its path, checks the lease, and then does the work in a thread.
 
     A refusal is an `ARCPError`; what the file system itself refuses is the usual `OSError`.
     """
@@ -33,6 +33,7 @@ class Files:
         self._lease = job.row.spec.lease or {}
 
     async def read_bytes(self, path: PathLike) -> bytes:
+        """The whole of a regular file, under `fs.read`."""
         await keep_pace(self._job)
         with Operation(self._job, "fs.read", os.fspath(path)) as operation:
             data = await asyncio.to_thread(_read, operation.target)
@@ -42,10 +43,14 @@ class Files:
     async def read_text(
         self, path: PathLike, encoding: str = "utf-8", errors: str = "strict"
     ) -> str:
+        """As `read_bytes`, decoded. Line endings stay as they are."""
         return (await self.read_bytes(path)).decode(encoding, errors)
 
     async def write_bytes(self, path: PathLike, data: bytes) -> None:
-        """Missing directories are made where the lease covers them."""
+        """Replace a file's content, under `fs.write`.
+
+        Missing directories are made where the lease covers them.
+        """
         await keep_pace(self._job)
         with Operation(self._job, "fs.write", os.fspath(path)) as operation:
             may_make = partial(leases.allows, self._lease, "fs.write")
@@ -53,6 +58,7 @@ class Files:
             operation.result = {"bytes": len(data)}
 
     async def write_text(self, path: PathLike, text: str, encoding: str = "utf-8") -> None:
+        """As `write_bytes`, encoded. Line endings stay as they are."""
         await self.write_bytes(path, text.encode(encoding))
 
     async def glob(self, pattern: PathLike) -> list[str]:

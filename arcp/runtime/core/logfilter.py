@@ -13,6 +13,7 @@ class JobLogFilter(logging.Filter):
     """
 
     def filter(self, record: logging.LogRecord) -> bool:
+        """Set `record.job_id` unless it is set. Every record passes."""
         if not hasattr(record, "job_id"):
             record.job_id = current_job.get()
         return True

@@ -22,6 +22,8 @@ class CredentialRequest:
 
 
 class Provisioner(Protocol):
+    """What `Runtime(credentials=...)` takes: it issues each job's key and revokes it."""
+
     async def issue(self, request: CredentialRequest, /) -> Credential | None:
         """A new credential under `request.id`, or `None` if this job needs none."""
 

@@ -32,7 +32,10 @@ class Application:
         self._keeper: Keeper | None = None
 
     def mount(self, app: Any, path: str) -> None:
-        """Starlette's own `mount` passes on no lifespan, and routes only what is below `path/`."""
+        """Serve at `path` of a FastAPI or Starlette `app`, as `arcp.Runtime.mount` does.
+
+        Starlette's own `mount` passes on no lifespan, and routes only what is below `path/`.
+        """
         router = getattr(app, "router", None)
         if router is None or not hasattr(router, "lifespan_context"):
             raise InvalidRequest(f"expected a FastAPI or Starlette app, not {type(app).__name__}")

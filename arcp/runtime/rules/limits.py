@@ -9,7 +9,10 @@ _MIB, _GIB = 1024**2, 1024**3
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Sizes are bytes and times are seconds. A refusal names the limit that caused it."""
+    """The caps that `Runtime(limits=...)` takes. A refusal names the limit that caused it.
+
+    Sizes are bytes and times are seconds. A value that is not positive raises `InvalidRequest`.
+    """
 
     frame_size: int = 64 * _MIB
     input_size: int = 32 * _MIB
