@@ -36,7 +36,8 @@ class Outcome:
 def _own_place(_own_environment, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv("ARCP_URL", "ws://127.0.0.1:0/unset#")  # malformed: never the default port
+    # This scheme is refused, so a test that starts no runtime dials no socket.
+    monkeypatch.setenv("ARCP_URL", "unset://127.0.0.1")
     for name in ("FORCE_COLOR", "NO_COLOR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
     root = logging.getLogger()
