@@ -45,7 +45,7 @@ def _program(names: Sequence[str]) -> typer.Typer:
     program = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
     program.callback()(_root)
     for name in names:
-        command = getattr(import_module(f"arcp.cli.{_HOMES[name]}"), name)
+        command = getattr(import_module(f"arcp.cli.commands.{_HOMES[name]}"), name)
         if isinstance(command, typer.Typer):
             program.add_typer(command, name=name)
         else:

@@ -8,8 +8,8 @@ import jwt
 import pytest
 
 import arcp
-from arcp.cli import apps, config
 from arcp.cli.exits import Failure
+from arcp.cli.hosting import apps, config
 from arcp.testing import sample_runtime
 from tests.support.serving import ROOT
 

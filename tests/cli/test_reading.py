@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from arcp.cli import config, quantities, requests, text
+from arcp.cli import text
 from arcp.cli.exits import Failure
+from arcp.cli.hosting import config
+from arcp.cli.reading import quantities, requests
 
 SAVINGS = {
     "utf-8": str.encode,

@@ -79,7 +79,7 @@ def serve(
     """
     flags = {name: value for name, value in locals().items() if name not in ("config", "stdio")}
 
-    from arcp.cli import config as configuration
+    from arcp.cli.hosting import config as configuration
     from arcp.transport.stdio import reserve_stdio
 
     settings = configuration.load(config, flags)
@@ -89,7 +89,7 @@ def serve(
 
 
 def _serve(settings: Mapping[str, Any], stdio: bool) -> int:
-    from arcp.cli import apps, logbook, serving
+    from arcp.cli.hosting import apps, logbook, serving
     from arcp.runtime.app import Runtime
 
     runtime = apps.load(*settings["app"]) if "app" in settings else Runtime()

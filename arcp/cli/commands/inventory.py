@@ -6,11 +6,12 @@ from typing import Annotated
 import msgspec
 import typer
 
-from arcp.cli import quantities, schemas, text
-from arcp.cli.arguments import complete_agent
-from arcp.cli.client import Client, command
+from arcp.cli import text
+from arcp.cli.calling.arguments import complete_agent
+from arcp.cli.calling.client import Client, command
+from arcp.cli.display.output import Output, Span
 from arcp.cli.exits import Failure
-from arcp.cli.output import Output, Span
+from arcp.cli.reading import quantities, schemas
 from arcp.values import AgentInfo, NodeInfo
 
 

@@ -4,13 +4,14 @@ from typing import Annotated
 
 import typer
 
-from arcp.cli import schemas, text
-from arcp.cli.arguments import JobArgument, OutputOption, job_id
-from arcp.cli.client import Client, command
+from arcp.cli import text
+from arcp.cli.calling.arguments import JobArgument, OutputOption, job_id
+from arcp.cli.calling.client import Client, command
+from arcp.cli.calling.following import Detail, Follower
+from arcp.cli.calling.questions import Interviewer, open_questions
+from arcp.cli.display.output import destination
 from arcp.cli.exits import Failure
-from arcp.cli.following import Detail, Follower
-from arcp.cli.output import destination
-from arcp.cli.questions import Interviewer, open_questions
+from arcp.cli.reading import schemas
 
 
 @command

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from arcp.cli import documents, quantities, text
+from arcp.cli import text
 from arcp.cli.exits import Failure
+from arcp.cli.reading import documents, quantities
 
 Schema = dict[str, Any]
 

@@ -11,14 +11,15 @@ from typing import Annotated, Any
 import typer
 
 from arcp import threads
-from arcp.cli import exits, quantities, requests, text
-from arcp.cli.arguments import OutputOption, complete_agent
-from arcp.cli.artifacts import upload
-from arcp.cli.client import Client, checked, command
+from arcp.cli import exits, text
+from arcp.cli.calling.arguments import OutputOption, complete_agent
+from arcp.cli.calling.client import Client, checked, command
+from arcp.cli.calling.following import Detail, Follower
+from arcp.cli.calling.questions import Interviewer, Unanswerable
+from arcp.cli.commands.artifacts import upload
+from arcp.cli.display.output import destination
 from arcp.cli.exits import Failure
-from arcp.cli.following import Detail, Follower
-from arcp.cli.output import destination
-from arcp.cli.questions import Interviewer, Unanswerable
+from arcp.cli.reading import quantities, requests
 from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
@@ -121,7 +122,7 @@ async def run(
 
 @asynccontextmanager
 async def _embedded(app: str, verbose: bool) -> AsyncIterator[Session]:
-    from arcp.cli import apps
+    from arcp.cli.hosting import apps
 
     async with AsyncExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # an agent's prints are not its result
@@ -130,7 +131,7 @@ async def _embedded(app: str, verbose: bool) -> AsyncIterator[Session]:
             logger.addHandler(silence)
             stack.callback(logger.removeHandler, silence)
         else:
-            from arcp.cli import logbook
+            from arcp.cli.hosting import logbook
 
             logbook.start(None, None)
         yield await stack.enter_async_context(apps.load(app, Path.cwd()).connect())

@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arcp.cli import documents, quantities, text
+from arcp.cli import text
 from arcp.cli.exits import Failure
-from arcp.cli.quantities import count, duration, refuse, size, switch
+from arcp.cli.reading import documents, quantities
+from arcp.cli.reading.quantities import count, duration, refuse, size, switch
 from arcp.runtime.rules.limits import Limits
 
 Reader = Callable[[Any], Any]

@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from arcp import lease as leases
-from arcp.cli import documents, text
+from arcp.cli import text
 from arcp.cli.exits import Failure
+from arcp.cli.reading import documents
 from arcp.errors import InvalidRequest
 
 

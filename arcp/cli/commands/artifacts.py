@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from arcp import pieces, threads
-from arcp.cli import quantities
-from arcp.cli.arguments import OutputOption
-from arcp.cli.client import Client, checked, command
+from arcp.cli.calling.arguments import OutputOption
+from arcp.cli.calling.client import Client, checked, command
+from arcp.cli.display.meter import Meter
+from arcp.cli.display.output import Output, destination
 from arcp.cli.exits import Failure
-from arcp.cli.meter import Meter
-from arcp.cli.output import Output, destination
-from arcp.cli.requests import readable
+from arcp.cli.reading import quantities
+from arcp.cli.reading.requests import readable
 from arcp.client import artifacts as transfers
 from arcp.client.session import Session
 from arcp.values import ArtifactRef

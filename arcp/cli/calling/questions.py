@@ -8,9 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from arcp import threads
-from arcp.cli import schemas, text
+from arcp.cli import text
+from arcp.cli.display.output import Output, styled
 from arcp.cli.exits import Failure
-from arcp.cli.output import Output, styled
+from arcp.cli.reading import schemas
 from arcp.client.invocation import answer_if_open
 from arcp.client.job import Job
 from arcp.client.session import Session

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from arcp.cli.client import Client
+from arcp.cli.calling.client import Client
 from arcp.cli.exits import Failure
 from arcp.client.session import Session
 from arcp.errors import ARCPError

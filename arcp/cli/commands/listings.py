@@ -8,11 +8,12 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from arcp.cli import exits, quantities, schemas, text
-from arcp.cli.arguments import JobArgument, complete_agent, job_id, newest
-from arcp.cli.client import Client, checked, command
-from arcp.cli.output import Span
-from arcp.cli.questions import open_questions
+from arcp.cli import exits, text
+from arcp.cli.calling.arguments import JobArgument, complete_agent, job_id, newest
+from arcp.cli.calling.client import Client, checked, command
+from arcp.cli.calling.questions import open_questions
+from arcp.cli.display.output import Span
+from arcp.cli.reading import quantities, schemas
 from arcp.values import LIVE, TERMINAL, JobInfo
 
 _STYLES = {

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from arcp import pieces, threads
-from arcp.cli import quantities, text
+from arcp.cli import text
 from arcp.cli.exits import Failure
+from arcp.cli.reading import quantities
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from arcp.cli import narration, text
-from arcp.cli.arguments import JobArgument, job_id
-from arcp.cli.client import Client, command
+from arcp.cli import text
+from arcp.cli.calling.arguments import JobArgument, job_id
+from arcp.cli.calling.client import Client, command
+from arcp.cli.display import narration
 from arcp.client.session import Session
 from arcp.events import Event
 

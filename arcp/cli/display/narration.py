@@ -5,8 +5,10 @@ from typing import Any
 import msgspec
 
 from arcp import events
-from arcp.cli import meter, quantities, text
-from arcp.cli.output import Line
+from arcp.cli import text
+from arcp.cli.display import meter
+from arcp.cli.display.output import Line
+from arcp.cli.reading import quantities
 
 _LEVEL_STYLES = {"warn": "yellow", "error": "red", "critical": "bold red", "info": "blue"}
 _LONGEST_VALUE = 200

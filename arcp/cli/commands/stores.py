@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from arcp.cli.client import run_interruptibly
+from arcp.cli.calling.client import run_interruptibly
+from arcp.cli.display.meter import Meter
+from arcp.cli.display.output import Output
 from arcp.cli.exits import guarded
-from arcp.cli.meter import Meter
-from arcp.cli.output import Output
 
 store = typer.Typer(help="Move a store.")
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
-from arcp.cli import quantities, text
-from arcp.cli.output import Output
+from arcp.cli import text
+from arcp.cli.display.output import Output
+from arcp.cli.reading import quantities
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

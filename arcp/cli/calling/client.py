@@ -14,8 +14,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from arcp.cli import signals
+from arcp.cli.display.output import Output
 from arcp.cli.exits import INTERRUPTED, Failure, guarded
-from arcp.cli.output import Output
 from arcp.client.connect import Connecting, connect
 
 T = TypeVar("T")

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from arcp import events
-from arcp.cli import exits, narration, quantities, text
-from arcp.cli.meter import Meter
-from arcp.cli.output import Output
-from arcp.cli.questions import Interviewer
+from arcp.cli import exits, text
+from arcp.cli.calling.questions import Interviewer
+from arcp.cli.display import narration
+from arcp.cli.display.meter import Meter
+from arcp.cli.display.output import Output
+from arcp.cli.reading import quantities
 from arcp.client.job import Job
 from arcp.errors import ARCPError
 

@@ -1,0 +1,1 @@
+"""What a command shows: results, events, tables and progress."""

@@ -1,0 +1,1 @@
+"""What it takes to host a runtime: its app, its settings, its log and its process."""

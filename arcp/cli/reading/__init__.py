@@ -1,0 +1,1 @@
+"""What a person writes, read into values: documents, quantities, inputs and answers."""
