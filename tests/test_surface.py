@@ -46,7 +46,7 @@ EXTRAS = [
 
 @pytest.mark.parametrize(
     ("use", "unloaded"),
-    [("arcp.connect", ["arcp.runtime", "sqlite3"]), ("arcp.testing.runtime", ["typer", "rich"])],
+    [("arcp.connect", ["arcp.runtime", "sqlite3"]), ("arcp.testing.runtime", ["click", "rich"])],
 )
 def test_nothing_is_loaded_before_it_is_used(use, unloaded):
     program = f"import sys, arcp; {use}; print(*sys.modules)"

@@ -40,6 +40,8 @@ def guarded(command: Callable[P, int | None]) -> Callable[P, int]:
             return command(*args, **kwargs) or SUCCESS
         except BrokenPipeError:
             return BROKEN_PIPE
+        except KeyboardInterrupt:
+            return INTERRUPTED
         except Exception as error:
             if os.environ.get("ARCP_DEBUG"):
                 print(text.safe(traceback.format_exc()), file=sys.stderr)

@@ -1,68 +1,106 @@
-"""The table of commands."""
+"""The table of commands, and the options of `arcp` itself."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Annotated
 
-import typer
+import click
 
 from arcp.cli import exits
+from arcp.cli.parsing.declarations import Group, Option
 from arcp.version import __version__
 
-# Each command is the function or group of its name in that module.
-_HOMES = {
-    "serve": "serve",
-    "run": "run",
-    "agents": "inventory",
-    "jobs": "listings",
-    "show": "listings",
-    "logs": "logs",
-    "result": "control",
-    "cancel": "control",
-    "answer": "control",
-    "nodes": "inventory",
-    "artifact": "artifacts",
-    "store": "stores",
-}
+# Each command is the attribute of its name in the module of its name, in `commands`.
+_COMMANDS = (
+    "serve",
+    "run",
+    "agents",
+    "jobs",
+    "show",
+    "logs",
+    "result",
+    "cancel",
+    "answer",
+    "nodes",
+    "artifact",
+    "store",
+)
 
 
 def execute(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
-    first = arguments[0] if arguments else ""
-    command = typer.main.get_command(_program([first] if first in _HOMES else list(_HOMES)))
+    if request := os.environ.get("_ARCP_COMPLETE"):
+        from arcp.cli.parsing import completion
+
+        return exits.guarded(completion.answer)(_program(_COMMANDS), request)
+    # A command that is named is the only one imported, so that it starts quickly.
+    names = arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS
     try:
-        status = command.main(list(arguments) or ["--help"], "arcp", standalone_mode=False)
-    except typer.TyperException as error:
-        path = getattr(getattr(error, "ctx", None), "command_path", "arcp")
-        negative = getattr(error, "option_name", "")[1:2].isdigit()
-        advice = "put -- before a negative number" if negative else f"see `{path} --help`"
-        return exits.report(exits.Failure(f"{error.format_message()} ({advice})"))
+        status = _program(names).main(list(arguments) or ["--help"], "arcp", standalone_mode=False)
+    except click.UsageError as error:
+        return exits.report(exits.Failure(_explained(error)))
+    except click.Abort:
+        return exits.INTERRUPTED
     return status or exits.SUCCESS
 
 
-def _program(names: Sequence[str]) -> typer.Typer:
-    """Only the commands named are imported, so that each starts quickly."""
-    program = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
-    program.callback()(_root)
-    for name in names:
-        command = getattr(import_module(f"arcp.cli.commands.{_HOMES[name]}"), name)
-        if isinstance(command, typer.Typer):
-            program.add_typer(command, name=name)
-        else:
-            program.command(name)(command)
-    return program
+def _program(names: Sequence[str]) -> Group:
+    return Group(
+        "arcp",
+        [getattr(import_module(f"arcp.cli.commands.{name}"), name) for name in names],
+        help="Host long-running agents, and call them, over the Agent Runtime Control Protocol.",
+        options=[
+            _action("--version", _show_version, help="Show the version."),
+            _action(
+                "--install-completion",
+                _install_completion,
+                help="Install completion for the current shell.",
+            ),
+            _action(
+                "--show-completion",
+                _show_completion,
+                help="Print the current shell's completion script.",
+            ),
+        ],
+    )
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"arcp {__version__}")
-        raise typer.Exit
+def _explained(error: click.UsageError) -> str:
+    path = error.ctx.command_path if error.ctx else "arcp"
+    advice = f"see `{path} --help`"
+    if not isinstance(error, click.NoSuchOption):
+        return f"{error.format_message()} ({advice})"
+    message = f"No such option: {error.option_name}"
+    if error.possibilities:
+        message += f" (Possible options: {', '.join(sorted(error.possibilities))})"
+    if error.option_name[1:2].isdigit():
+        advice = "put -- before a negative number"
+    return f"{message} ({advice})"
 
 
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Host long-running agents, and call them, over the Agent Runtime Control Protocol."""
+def _action(flag: str, act: Callable[[], None], *, help: str) -> Option:
+    """A switch that acts in place of a command."""
+
+    def callback(context: click.Context, _: click.Parameter, given: bool) -> None:
+        if given and not context.resilient_parsing:
+            context.exit(exits.guarded(act)())
+
+    return Option(flag, help=help, callback=callback, is_eager=True, expose_value=False)
+
+
+def _show_version() -> None:
+    print(f"arcp {__version__}")
+
+
+def _install_completion() -> None:
+    from arcp.cli.parsing import shells
+
+    shell = shells.current()
+    print(f"{shell} completion installed in {shells.install(shell)}")
+    print("Completion will take effect once you restart the terminal")
+
+
+def _show_completion() -> None:
+    from arcp.cli.parsing import shells
+
+    print(shells.script(shells.current()))

@@ -1,12 +1,20 @@
 """SIGINT and SIGTERM, for as long as a command's loop runs."""
 
 import asyncio
+import os
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from arcp.cli.exits import INTERRUPTED, Failure
+
+T = TypeVar("T")
 
 _TICK = 0.2
+_SHOW_CURSOR = b"\x1b[?25h"
 
 
 @contextmanager
@@ -30,3 +38,25 @@ def handled(loop: asyncio.AbstractEventLoop, handler: Callable[[int], object]) -
                 previous = signal.signal(number, lambda number, _: handler(number))
                 restore.callback(signal.signal, number, previous)
         yield
+
+
+def run_interruptibly(work: Coroutine[Any, Any, T], farewell: Callable[[], str]) -> T:
+    """The first signal cancels `work`, which may then tidy up. A second one ends the process."""
+    received: list[int] = []
+
+    def interrupt(number: int) -> None:
+        if received:
+            if sys.stderr.isatty():
+                os.write(2, _SHOW_CURSOR + b"\n")
+            os._exit(INTERRUPTED)
+        received.append(number)
+        loop.call_soon_threadsafe(task.cancel)
+
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(work)
+        with handled(loop, interrupt):
+            try:
+                return loop.run_until_complete(task)
+            except asyncio.CancelledError:
+                raise Failure(farewell(), 128 + received[0] if received else INTERRUPTED) from None

@@ -1,82 +1,64 @@
-"""Arguments that name an agent or a job, which the shell completes by asking the runtime."""
+"""Parameters that several commands take. The shell completes them by asking the runtime."""
 
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 from pathlib import Path
-from typing import Annotated, Any
 
-import typer
+import click
+from click.shell_completion import CompletionItem
 
 from arcp.cli.calling.client import Client
+from arcp.cli.calling.lookup import newest
 from arcp.cli.exits import Failure
+from arcp.cli.parsing.declarations import Argument, Option
 from arcp.client.session import Session
 from arcp.errors import ARCPError
-from arcp.values import JobInfo
 
-Offers = list[tuple[str, str]]
+Offers = list[tuple[str, str]]  # Each is a word and its description.
+Completer = Callable[[click.Context, click.Parameter, str], "list[CompletionItem]"]
 
-_PATIENCE = 2.0
-
-
-async def newest(session: Session, limit: int | None, **filters: Any) -> list[JobInfo]:
-    found = []
-    async with aclosing(session.jobs(**filters)) as jobs:
-        async for job in jobs:
-            found.append(job)
-            if len(found) == limit:
-                break
-    return found
+_COMPLETION_TIMEOUT = 2.0
 
 
-async def job_id(session: Session, written: str) -> str:
-    if written != "last":
-        return written.strip()
-    if not (found := await newest(session, 1)):
-        raise Failure("there is no job yet")
-    return found[0].id
+def _completer(ask: Callable[[Session], Awaitable[Offers]]) -> Completer:
+    async def fetch(client: Client) -> Offers:
+        async with asyncio.timeout(_COMPLETION_TIMEOUT), client.connect() as session:
+            return await ask(session)
+
+    def complete(context: click.Context, _: click.Parameter, begun: str) -> "list[CompletionItem]":
+        typed = context.params
+        client = Client(url=typed.get("url"), token=typed.get("token"), ca=typed.get("ca"))
+        try:
+            offers = asyncio.run(fetch(client))
+        except (ARCPError, Failure, TimeoutError):
+            return []
+        # Some shells evaluate what they are offered, so only plain words pass.
+        return [
+            CompletionItem(word, help=re.sub(r"[^\w .,@-]", "", about))
+            for word, about in offers
+            if word.startswith(begun) and re.fullmatch(r"[\w.@-]+", word)
+        ]
+
+    return complete
 
 
-def _offer(context: typer.Context, ask: Callable[[Session], Awaitable[Offers]]) -> Offers:
-    async def fetch() -> Offers:
-        url, token, ca = map(context.params.get, ("url", "token", "ca"))
-        async with asyncio.timeout(_PATIENCE), Client(url, token, ca and Path(ca)).connect() as one:
-            return await ask(one)
-
-    try:
-        found = asyncio.run(fetch())
-    except (ARCPError, Failure, TimeoutError):
-        return []
-    # Some shells evaluate what they are offered, so only plain words pass.
-    return [
-        (name, re.sub(r"[^\w .,@-]", "", note))
-        for name, note in found
-        if re.fullmatch(r"[\w.@-]+", name)
-    ]
+@_completer
+async def complete_agent(session: Session) -> Offers:
+    return [(one.name, (one.description or "").partition("\n")[0]) for one in session.agents]
 
 
-def complete_agent(context: typer.Context) -> Offers:
-    async def agents(session: Session) -> Offers:
-        return [(one.name, (one.description or "").partition("\n")[0]) for one in session.agents]
-
-    return _offer(context, agents)
+@_completer
+async def _complete_job(session: Session) -> Offers:
+    return [(job.id, f"{job.agent} {job.status}") for job in await newest(session, 50)]
 
 
-def _complete_job(context: typer.Context) -> Offers:
-    async def jobs(session: Session) -> Offers:
-        return [(job.id, f"{job.agent} {job.status}") for job in await newest(session, 50)]
-
-    return _offer(context, jobs)
-
-
-JobArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="JOB", help="A job's id, or `last` for the newest.", autocompletion=_complete_job
-    ),
-]
-OutputOption = Annotated[
-    Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Write it there, whole or not at all."),
-]
+JOB = Argument("job", help="A job's id, or `last` for the newest.", shell_complete=_complete_job)
+OUTPUT_FILE = Option(
+    "--output",
+    "-o",
+    "file",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write it there, whole or not at all.",
+)

@@ -1,136 +1,100 @@
-"""What every client command shares: its options, its session, and how a signal ends it."""
+"""What every command that calls a runtime shares: its options, and its way to a session."""
 
-import asyncio
-import inspect
-import os
 import ssl
-import sys
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, get_args
 
-import typer
+import click
 
 from arcp.cli import signals
 from arcp.cli.display.output import Output
-from arcp.cli.exits import INTERRUPTED, Failure, guarded
-from arcp.client.connect import Connecting, connect
+from arcp.cli.exits import Failure
+from arcp.cli.parsing.declarations import Command, Option, Parameter
+from arcp.client.connect import Connecting, Dialect, connect
 
-T = TypeVar("T")
+ClientFunction = Callable[..., Coroutine[Any, Any, None]]
 
-_PANEL = "Connection"
-_SHOW_CURSOR = b"\x1b[?25h"
+_SECTION = "Connection"
+_OPTIONS = (
+    Option("--json", "as_json", help="Write JSON, for programs."),
+    Option(
+        "--url",
+        metavar="URL",
+        envvar="ARCP_URL",
+        help="Default: ws://127.0.0.1:7777/arcp.",
+        section=_SECTION,
+    ),
+    Option(
+        "--token", metavar="TOKEN", envvar="ARCP_TOKEN", help="The bearer token.", section=_SECTION
+    ),
+    Option(
+        "--ca",
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        envvar="ARCP_CA",
+        help="Trust these PEM certificates for wss://.",
+        section=_SECTION,
+    ),
+    Option(
+        "--dialect",
+        metavar="[v1|rfc1|auto]",
+        type=click.Choice(get_args(Dialect)),
+        default="v1",
+        help="The runtime's wire format.",
+        section=_SECTION,
+    ),
+)
 
 
-class Dialect(StrEnum):
-    V1 = "v1"
-    RFC1 = "rfc1"
-    AUTO = "auto"
-
-
-@dataclass
 class Client:
-    """Its fields are the options of every client command."""
+    """One command's runtime and output, as the shared options chose them."""
 
-    url: Annotated[
-        str | None,
-        typer.Option(
-            "--url",
-            metavar="URL",
-            envvar="ARCP_URL",
-            help="Default: ws://127.0.0.1:7777/arcp.",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None
-    token: Annotated[
-        str | None,
-        typer.Option(
-            "--token",
-            metavar="TOKEN",
-            envvar="ARCP_TOKEN",
-            help="The bearer token.",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None
-    ca: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            envvar="ARCP_CA",
-            help="Trust these PEM certificates for wss://.",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None
-    dialect: Annotated[
-        Dialect, typer.Option(help="The runtime's wire format.", rich_help_panel=_PANEL)
-    ] = Dialect.V1
-    as_json: Annotated[bool, typer.Option("--json", help="Write JSON, for programs.")] = False
-
-    def __post_init__(self) -> None:
-        self.output = Output(self.as_json)
-        self.interruption = "interrupted"  # a command adds what became of its job
+    def __init__(
+        self,
+        *,
+        url: str | None,
+        token: str | None,
+        ca: Path | None,
+        dialect: Dialect = "v1",
+        as_json: bool = False,
+    ) -> None:
+        self._url = url
+        self._token = token and token.strip()
+        self._ca = ca
+        self._dialect = dialect
+        self.as_json = as_json
+        self.output = Output(as_json)
+        # This is said if a signal ends the command, which adds what became of its job.
+        self.interruption = "interrupted"
 
     def connect(self) -> Connecting:
-        return connect(
-            self.url,
-            token=self.token and self.token.strip(),
-            dialect=self.dialect.value,
-            ssl=self._trust(),
-        )
+        return connect(self._url, token=self._token, dialect=self._dialect, ssl=self._trust())
 
     def _trust(self) -> ssl.SSLContext | None:
-        if self.ca is None or not (self.url or "").strip().startswith(("wss:", "https:")):
+        if self._ca is None or not (self._url or "").strip().startswith(("wss:", "https:")):
             return None
         try:
-            return ssl.create_default_context(cafile=self.ca.expanduser())
+            return ssl.create_default_context(cafile=self._ca.expanduser())
         except OSError as error:
-            raise Failure(f"cannot read certificates from {self.ca}: {error.strerror}") from None
+            raise Failure(f"cannot read certificates from {self._ca}: {error.strerror}") from None
 
 
-def command(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., int]:
-    """Make a command of `async def function(client, *its own options)`."""
-    shared = inspect.signature(Client).parameters
-    _, *own = inspect.signature(function).parameters.values()
+def client_command(*parameters: Parameter) -> Callable[[ClientFunction], Command]:
+    """Make a command of an async function that takes a `Client`, and `parameters` by keyword."""
 
-    def start(**options: Any) -> None:
-        client = Client(**{name: options.pop(name) for name in shared})
-        run_interruptibly(function(client, **options), lambda: client.interruption)
+    def make(function: ClientFunction) -> Command:
+        def start(
+            url: str | None,
+            token: str | None,
+            ca: Path | None,
+            dialect: Dialect,
+            as_json: bool,
+            **own: Any,
+        ) -> None:
+            client = Client(url=url, token=token, ca=ca, dialect=dialect, as_json=as_json)
+            signals.run_interruptibly(function(client, **own), lambda: client.interruption)
 
-    parameters = [*own, *shared.values()]
-    made = guarded(start)
-    made.__name__, made.__doc__ = function.__name__, function.__doc__
-    made.__annotations__ = {one.name: one.annotation for one in parameters}
-    made.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    del made.__wrapped__  # type: ignore[attr-defined]
-    return made
+        return Command(function, [*parameters, *_OPTIONS], callback=start)
 
-
-def run_interruptibly(work: Coroutine[Any, Any, T], farewell: Callable[[], str]) -> T:
-    """The first signal cancels `work`, which may then tidy up. A second one ends the process."""
-    received: list[int] = []
-
-    def interrupt(number: int) -> None:
-        if received:
-            if sys.stderr.isatty():
-                os.write(2, _SHOW_CURSOR + b"\n")
-            os._exit(INTERRUPTED)
-        received.append(number)
-        loop.call_soon_threadsafe(task.cancel)
-
-    with asyncio.Runner() as runner:
-        loop = runner.get_loop()
-        task = loop.create_task(work)
-        with signals.handled(loop, interrupt):
-            try:
-                return loop.run_until_complete(task)
-            except asyncio.CancelledError:
-                raise Failure(farewell(), 128 + received[0] if received else INTERRUPTED) from None
-
-
-def checked(reader: Callable[[str], T], value: str | None, flag: str) -> T | None:
-    try:
-        return None if value is None else reader(value)
-    except ValueError as error:
-        raise Failure(f"{flag}: {error}") from None
+    return make

@@ -9,10 +9,9 @@ from typing import Any
 from arcp import events
 from arcp.cli import exits, text
 from arcp.cli.calling.questions import Interviewer
-from arcp.cli.display import narration
+from arcp.cli.display import amounts, narration
 from arcp.cli.display.meter import Meter
 from arcp.cli.display.output import Output
-from arcp.cli.reading import quantities
 from arcp.client.job import Job
 from arcp.errors import ARCPError
 
@@ -56,7 +55,7 @@ class Follower:
     def _saved(self, path: Path | None) -> None:
         self._meter.hide()
         if path and path.is_file() and self._output.interactive and self._detail != Detail.NOTHING:
-            self._output.note((f"Saved {path} ({quantities.shown_size(path.stat().st_size)})", ""))
+            self._output.note((f"Saved {path} ({amounts.size(path.stat().st_size)})", ""))
 
     async def _chunks(self, path: Path | None) -> AsyncGenerator[bytes, None]:
         """Show the events, and yield a streamed result's pieces in their places between them."""

@@ -120,15 +120,3 @@ class Interviewer:
 async def _send(job: Job, question: InputRequired, written: str) -> None:
     with suppress(JobExpired):
         await answer_if_open(job, question.request_id, schemas.value_of(written, question.schema))
-
-
-async def open_questions(job: Job, ids: Sequence[str]) -> list[InputRequired]:
-    """The questions of those ids, from the job's history."""
-    found: dict[str, InputRequired] = {}
-    if ids:
-        async for event in job.events():
-            if isinstance(event, InputRequired) and event.request_id in ids:
-                found[event.request_id] = event
-                if len(found) == len(set(ids)):
-                    break
-    return list(found.values())

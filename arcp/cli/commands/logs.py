@@ -2,26 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Annotated
-
-import typer
 
 from arcp.cli import text
-from arcp.cli.calling.arguments import JobArgument, job_id
-from arcp.cli.calling.client import Client, command
+from arcp.cli.calling.arguments import JOB
+from arcp.cli.calling.client import Client, client_command
+from arcp.cli.calling.lookup import job_id
 from arcp.cli.display import narration
+from arcp.cli.parsing.declarations import Option
 from arcp.client.session import Session
 from arcp.events import Event
 
 _LULL = 1.0
 
 
-@command
-async def logs(
-    client: Client,
-    job: JobArgument,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
-) -> None:
+@client_command(JOB, Option("--follow", "-f", help="Go on until it ends."))
+async def logs(client: Client, job: str, follow: bool) -> None:
     """Print a job's events."""
     async with client.connect() as session:
         id = await job_id(session, job)
@@ -46,4 +41,5 @@ async def _so_far(session: Session, id: str) -> AsyncIterator[Event]:
         except (StopAsyncIteration, TimeoutError):
             return
         yield event
-        count = count and count - 1
+        if count is not None:
+            count -= 1

@@ -3,95 +3,105 @@
 import asyncio
 import logging
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from arcp import threads
 from arcp.cli import exits, text
-from arcp.cli.calling.arguments import OutputOption, complete_agent
-from arcp.cli.calling.client import Client, checked, command
+from arcp.cli.calling.arguments import OUTPUT_FILE, complete_agent
+from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.following import Detail, Follower
 from arcp.cli.calling.questions import Interviewer, Unanswerable
-from arcp.cli.commands.artifacts import upload
+from arcp.cli.calling.uploads import upload
 from arcp.cli.display.output import destination
 from arcp.cli.exits import Failure
+from arcp.cli.parsing.declarations import Argument, Option
 from arcp.cli.reading import quantities, requests
+from arcp.cli.reading.quantities import from_flag
 from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
 from arcp.errors import AgentNotAvailable, ARCPError, InvalidRequest
 
 _CANCEL_TIMEOUT = 10.0
+_TERMS = "The job's terms"
 
 
-def _term(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="The job's terms")
-
-
-@command
+@client_command(
+    Argument("agent", help="name or name@version.", shell_complete=complete_agent),
+    Argument("input", required=False, help="JSON, @FILE, or - for stdin."),
+    Option("--text", "as_text", help="INPUT is plain text."),
+    Option(
+        "--attach",
+        metavar="[FIELD=]FILE",
+        multiple=True,
+        help="Upload a file, as INPUT or a field of it.",
+    ),
+    Option(
+        "--answer", metavar="VALUE", multiple=True, help="Answer the next question. Repeatable."
+    ),
+    Option("--app", metavar="APP", help="Run it in this process, with no server."),
+    Option("--detach", "-d", help="Print the job's id, and leave it running."),
+    OUTPUT_FILE,
+    Option("--quiet", "-q", help="Show no events."),
+    Option("--verbose", "-v", help="Show every event."),
+    Option(
+        "--lease",
+        metavar="NS=GLOB",
+        multiple=True,
+        help="Grant this, or an @FILE. Repeatable.",
+        section=_TERMS,
+    ),
+    Option(
+        "--budget",
+        metavar="USD:5",
+        multiple=True,
+        help="What it may spend. Repeatable.",
+        section=_TERMS,
+    ),
+    Option("--expires-in", metavar="DURATION", help="Its lease ends.", section=_TERMS),
+    Option("--expires-at", metavar="TIME", help="The same, by date.", section=_TERMS),
+    Option("--max-runtime", metavar="DURATION", help="It times out.", section=_TERMS),
+    Option("--ttl", metavar="DURATION", help="Keep it so long from its end.", section=_TERMS),
+    Option("--idempotency-key", metavar="KEY", help="A repeat gets the first job.", section=_TERMS),
+)
 async def run(
     client: Client,
-    agent: Annotated[
-        str,
-        typer.Argument(
-            metavar="AGENT", help="name or name@version.", autocompletion=complete_agent
-        ),
-    ],
-    input: Annotated[
-        str | None, typer.Argument(metavar="INPUT", help="JSON, @FILE, or - for stdin.")
-    ] = None,
-    as_text: Annotated[bool, typer.Option("--text", help="INPUT is plain text.")] = False,
-    attach: Annotated[
-        list[str] | None,
-        typer.Option(metavar="[FIELD=]FILE", help="Upload a file, as INPUT or a field of it."),
-    ] = None,
-    answer: Annotated[
-        list[str] | None,
-        typer.Option(metavar="VALUE", help="Answer the next question. Repeatable."),
-    ] = None,
-    app: Annotated[
-        str | None,
-        typer.Option("--app", metavar="APP", help="Run it in this process, with no server."),
-    ] = None,
-    detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Print the job's id, and leave it running.")
-    ] = False,
-    file: OutputOption = None,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no events.")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every event.")] = False,
-    lease: Annotated[
-        list[str] | None, _term("--lease", "NS=GLOB", "Grant this, or an @FILE. Repeatable.")
-    ] = None,
-    budget: Annotated[
-        list[str] | None, _term("--budget", "USD:5", "What it may spend. Repeatable.")
-    ] = None,
-    expires_in: Annotated[str | None, _term("--expires-in", "DURATION", "Its lease ends.")] = None,
-    expires_at: Annotated[str | None, _term("--expires-at", "TIME", "The same, by date.")] = None,
-    max_runtime: Annotated[str | None, _term("--max-runtime", "DURATION", "It times out.")] = None,
-    ttl: Annotated[str | None, _term("--ttl", "DURATION", "Keep it so long from its end.")] = None,
-    key: Annotated[
-        str | None, _term("--idempotency-key", "KEY", "A repeat gets the first job.")
-    ] = None,
+    agent: str,
+    input: str | None,
+    as_text: bool,
+    attach: Sequence[str],
+    answer: Sequence[str],
+    app: str | None,
+    detach: bool,
+    file: Path | None,
+    quiet: bool,
+    verbose: bool,
+    lease: Sequence[str],
+    budget: Sequence[str],
+    expires_in: str | None,
+    expires_at: str | None,
+    max_runtime: str | None,
+    ttl: str | None,
+    idempotency_key: str | None,
 ) -> None:
     """Run an agent, and print its result. Ctrl-C cancels the job."""
     if detach and (app or file or answer):
         raise Failure("--detach cannot go with --app, --output or --answer, which need it to stay")
     options = SubmitOptions(
-        lease=requests.read_lease(lease or ()),
+        lease=requests.read_lease(lease),
         budget=["".join(one.split()) for one in budget] if budget else None,
-        expires_in=checked(quantities.duration, expires_in, "--expires-in"),
-        expires_at=checked(quantities.moment, expires_at, "--expires-at"),
-        max_runtime=checked(quantities.duration, max_runtime, "--max-runtime"),
-        ttl=checked(quantities.duration, ttl, "--ttl"),
-        idempotency_key=key,
+        expires_in=from_flag(quantities.duration, expires_in, "--expires-in"),
+        expires_at=from_flag(quantities.moment, expires_at, "--expires-at"),
+        max_runtime=from_flag(quantities.duration, max_runtime, "--max-runtime"),
+        ttl=from_flag(quantities.duration, ttl, "--ttl"),
+        idempotency_key=idempotency_key,
     )
     path, output = destination(file), client.output
     value = await threads.run(requests.read_input, input, as_text=as_text)
-    files, value = requests.read_attachments(attach or (), value)
+    files, value = requests.read_attachments(attach, value)
     detail = Detail.NOTHING if quiet else Detail.EVERYTHING if verbose else Detail.USUAL
 
     async with _embedded(app, verbose) if app else client.connect() as session:
@@ -107,7 +117,7 @@ async def run(
             return
         if output.interactive and not (quiet or app):
             output.note((job.id, "dim"))
-        interviewer = Interviewer(session, output, answer or (), alone=bool(app))
+        interviewer = Interviewer(session, output, answer, alone=bool(app))
         try:
             await Follower(job, output, interviewer, detail).deliver(path)
         except (asyncio.CancelledError, BrokenPipeError, Unanswerable):

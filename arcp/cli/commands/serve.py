@@ -1,89 +1,90 @@
 """`arcp serve`: its options, and a runtime made from them."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from arcp.cli.exits import Failure, guarded
+from arcp.cli.exits import Failure
+from arcp.cli.parsing.declarations import Argument, Option, command
 
 _DEFAULT_STORE = "sqlite:///.arcp/jobs.db"
 
-
-def _option(metavar: str, help: str, panel: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
-
-
-def _time(help: str) -> Any:
-    return _option("DURATION", help, "Jobs and sessions")
+_listening = partial(Option, section="Listening")
+_duration = partial(Option, metavar="DURATION", section="Jobs and sessions")
+_process = partial(Option, section="Process")
 
 
-@guarded
+@command(
+    Argument("app", required=False, help="module:attribute or file.py. Without it, a gateway."),
+    Option(
+        "--config",
+        "file",
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        envvar="ARCP_CONFIG",
+        help="Settings. Default: arcp.toml.",
+    ),
+    Option(
+        "--store",
+        metavar="URL",
+        help="memory, sqlite:///FILE or postgresql://… Default: the app's, or .arcp/.",
+    ),
+    Option(
+        "--token",
+        "tokens",
+        metavar="NAME=TOKEN",
+        multiple=True,
+        help="Admit a principal. Repeatable.",
+    ),
+    _listening("--host", metavar="ADDRESS", help="Default: 127.0.0.1."),
+    _listening("--port", metavar="N", help="Default: 7777. 0 takes any."),
+    _listening("--tls-cert", metavar="FILE", help="PEM certificate chain."),
+    _listening("--tls-key", metavar="FILE", help="PEM private key."),
+    _listening(
+        "--origin",
+        "origins",
+        metavar="URL",
+        multiple=True,
+        help="Admit web pages from there. Repeatable.",
+    ),
+    _listening("--stdio", help="Serve one session on stdin and stdout."),
+    _listening("--listen/--no-listen", default=None, help="A worker of a cluster needs no port."),
+    _duration("--ttl", help="How long a job is kept from its finish."),
+    _duration("--input-timeout", help="How long a question waits."),
+    _duration("--resume-window", help="How long a lost session may resume."),
+    _duration("--heartbeat", help="Between a session's heartbeats."),
+    _duration("--node-timeout", help="Until a silent node counts as dead."),
+    _duration("--grace", help="For running jobs at a shutdown. Default: 30s."),
+    Option(
+        "--max-running",
+        metavar="N",
+        help="Jobs at once; the rest queue.",
+        section="Jobs and sessions",
+    ),
+    _process("--log-level", metavar="LEVEL", help="debug, info, warning (default) or error."),
+    _process("--log-format", metavar="FORMAT", help="text or json."),
+    _process("--uvloop/--no-uvloop", default=None, help="Default: if it is installed."),
+)
 def serve(
-    app: Annotated[
-        str | None,
-        typer.Argument(metavar="APP", help="module:attribute or file.py. Without it, a gateway."),
-    ] = None,
-    config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", envvar="ARCP_CONFIG", help="Settings. Default: arcp.toml."),
-    ] = None,
-    store: Annotated[
-        str | None,
-        _option("URL", "memory, sqlite:///FILE or postgresql://… Default: the app's, or .arcp/."),
-    ] = None,
-    tokens: Annotated[
-        list[str] | None, _option("NAME=TOKEN", "Admit a principal. Repeatable.", None, "--token")
-    ] = None,
-    host: Annotated[str | None, _option("ADDRESS", "Default: 127.0.0.1.", "Listening")] = None,
-    port: Annotated[str | None, _option("N", "Default: 7777. 0 takes any.", "Listening")] = None,
-    tls_cert: Annotated[str | None, _option("FILE", "PEM certificate chain.", "Listening")] = None,
-    tls_key: Annotated[str | None, _option("FILE", "PEM private key.", "Listening")] = None,
-    origins: Annotated[
-        list[str] | None,
-        _option("URL", "Admit web pages from there. Repeatable.", "Listening", "--origin"),
-    ] = None,
-    stdio: Annotated[
-        bool,
-        typer.Option(
-            "--stdio", help="Serve one session on stdin and stdout.", rich_help_panel="Listening"
-        ),
-    ] = False,
-    listen: Annotated[
-        bool | None,
-        typer.Option(help="A worker of a cluster needs no port.", rich_help_panel="Listening"),
-    ] = None,
-    ttl: Annotated[str | None, _time("How long a job is kept from its finish.")] = None,
-    input_timeout: Annotated[str | None, _time("How long a question waits.")] = None,
-    resume_window: Annotated[str | None, _time("How long a lost session may resume.")] = None,
-    heartbeat: Annotated[str | None, _time("Between a session's heartbeats.")] = None,
-    node_timeout: Annotated[str | None, _time("Until a silent node counts as dead.")] = None,
-    grace: Annotated[str | None, _time("For running jobs at a shutdown. Default: 30s.")] = None,
-    max_running: Annotated[
-        str | None, _option("N", "Jobs at once; the rest queue.", "Jobs and sessions")
-    ] = None,
-    log_level: Annotated[
-        str | None, _option("LEVEL", "debug, info, warning (default) or error.", "Process")
-    ] = None,
-    log_format: Annotated[str | None, _option("FORMAT", "text or json.", "Process")] = None,
-    uvloop: Annotated[
-        bool | None, typer.Option(help="Default: if it is installed.", rich_help_panel="Process")
-    ] = None,
+    file: Path | None, stdio: bool, tokens: Sequence[str], origins: Sequence[str], **flags: Any
 ) -> int:
     """Host an app's agents.
 
     Flags override ARCP_* variables, then arcp.toml, then the app's own settings.
     """
-    flags = {name: value for name, value in locals().items() if name not in ("config", "stdio")}
-
-    from arcp.cli.hosting import config as configuration
+    # The runtime is imported only now, so that `--help` and completion stay quick.
+    from arcp.cli.hosting import config
     from arcp.transport.stdio import reserve_stdio
 
-    settings = configuration.load(config, flags)
-    # Before the app is imported, since it may print.
+    flags["tokens"] = list(tokens) or None
+    flags["origins"] = list(origins) or None
+    settings = config.load(file, flags)
+    # The app may print when it is imported, so stdout is reserved before that.
     with reserve_stdio() if stdio else nullcontext():
         return _serve(settings, stdio)
 

@@ -6,14 +6,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 from arcp.cli import text
+from arcp.cli.display import amounts
 from arcp.cli.display.output import Output
-from arcp.cli.reading import quantities
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
-
-BYTES = "bytes"
 
 _LINE_EVERY = 5.0
 
@@ -58,7 +56,9 @@ class Meter:
         yield
         self.__enter__()
 
-    def update(self, current: float, total: float | None, units: str | None = BYTES) -> None:
+    def update(
+        self, current: float, total: float | None, units: str | None = amounts.BYTES
+    ) -> None:
         self._current, self._total, self._units = current, total, units
         due = time.monotonic() - self._last_line > _LINE_EVERY
         if due and self._shown and self._live is None:
@@ -66,7 +66,11 @@ class Meter:
             self._output.note((f"{self._label}: {self._summary()}", ""))
 
     def _summary(self) -> str:
-        done = "" if self._current is None else amount(self._current, self._total, self._units)
+        done = (
+            ""
+            if self._current is None
+            else amounts.progress(self._current, self._total, self._units)
+        )
         return text.one_line(f"{done}  {self.message or ''}")
 
     def _render(self) -> "RenderableType":
@@ -81,7 +85,7 @@ class Meter:
             width = max(10, min(30, self._output.console.width // 4))
             share = min(self._current / self._total, 1)
             cells += [ProgressBar(1, share, width), Text(f"{share:4.0%}", "magenta")]
-        cells.append(Text(quantities.shown_duration(max(elapsed, 1)).rjust(5), "dim"))
+        cells.append(Text(amounts.duration(max(elapsed, 1)).rjust(5), "dim"))
         row = Table.grid(padding=(0, 1), expand=True)
         for _ in cells:
             row.add_column(no_wrap=True)
@@ -89,11 +93,3 @@ class Meter:
         row.add_row(*cells, Text(self._summary()))
         # Room for the terminal's echo of ^C, which would wrap and leave the bar behind.
         return Constrain(row, self._output.console.width - 5)
-
-
-def amount(current: float, total: float | None, units: str | None) -> str:
-    known = [current] if total is None else [current, total]
-    if units == BYTES:
-        return " / ".join(map(quantities.shown_size, known))
-    numbers = "/".join(f"{one:,}" if isinstance(one, int) else f"{one:,.6g}" for one in known)
-    return f"{numbers} {units}" if units else numbers

@@ -6,9 +6,8 @@ import msgspec
 
 from arcp import events
 from arcp.cli import text
-from arcp.cli.display import meter
+from arcp.cli.display import amounts
 from arcp.cli.display.output import Line
-from arcp.cli.reading import quantities
 
 _LEVEL_STYLES = {"warn": "yellow", "error": "red", "critical": "bold red", "info": "blue"}
 _LONGEST_VALUE = 200
@@ -44,7 +43,7 @@ def _describe(event: events.Event) -> tuple[str, str, str]:
         case events.Status():
             return "status", "cyan", _joined(event.phase, event.message, by=": ")
         case events.Progress():
-            done = meter.amount(event.current, event.total, event.units)
+            done = amounts.progress(event.current, event.total, event.units)
             return "progress", "cyan", _joined(done, event.message, by="  ")
         case events.Metric():
             return "metric", "cyan", _joined(event.name, str(event.value), event.unit)
@@ -55,12 +54,12 @@ def _describe(event: events.Event) -> tuple[str, str, str]:
         case events.ToolResult():
             return "returned", "dim", _brief(event.result)
         case events.ArtifactRef():
-            size = None if event.byte_size is None else quantities.shown_size(event.byte_size)
+            size = None if event.byte_size is None else amounts.size(event.byte_size)
             return "artifact", "green", _joined(event.uri, event.content_type, size, by="  ")
         case events.Delegate():
             return "delegate", "green", _joined(event.agent, event.child_job_id)
         case events.ResultChunk():
-            return "chunk", "dim", quantities.shown_size(len(event.data))
+            return "chunk", "dim", amounts.size(len(event.data))
         case events.InputRequired():
             return "question", "yellow", event.prompt
         case _:

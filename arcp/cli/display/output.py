@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from arcp import pieces, threads
 from arcp.cli import text
+from arcp.cli.display import amounts
 from arcp.cli.exits import Failure
-from arcp.cli.reading import quantities
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -123,7 +123,7 @@ class Output:
         finally:
             self._end_line()
         if binary:
-            shown = quantities.shown_size(size)
+            shown = amounts.size(size)
             self.note((f"{shown} of binary data not shown: use -o FILE, or a pipe", "yellow"))
 
     async def _type(self, decoded: str) -> None:

@@ -1,4 +1,4 @@
-"""Durations, sizes and times, as people type and read them.
+"""Durations, sizes and times, as people type them.
 
 A reader takes text or a TOML value, and raises `ValueError` with what it expected.
 """
@@ -6,9 +6,14 @@ A reader takes text or a TOML value, and raises `ValueError` with what it expect
 import math
 import re
 import time
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
-from typing import NoReturn
+from typing import NoReturn, TypeVar
+
+from arcp.cli.exits import Failure
+
+T = TypeVar("T")
 
 _NUMBER = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SPAN = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
@@ -91,23 +96,9 @@ def past_moment(value: str) -> datetime:
         return moment(value)
 
 
-def shown_duration(seconds: float) -> str:
-    seconds = max(seconds, 0)
-    if seconds < 60:
-        return f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
-    minutes, rest = divmod(int(seconds), 60)
-    if minutes < 60:
-        return f"{minutes}m{rest:02}s"
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}h{minutes:02}m" if hours < 24 else f"{hours // 24}d{hours % 24:02}h"
-
-
-def shown_size(size: float) -> str:
-    if size < 1000:
-        return f"{size:.0f} B"
-    power = min(int(math.log10(size) // 3), 4)
-    return f"{size / 1000**power:.1f} {'kMGT'[power - 1]}B"
-
-
-def shown_time(when: datetime | None) -> str:
-    return when.astimezone().strftime("%Y-%m-%d %H:%M:%S") if when else ""
+def from_flag(reader: Callable[[str], T], value: str | None, flag: str) -> T | None:
+    """Read a flag's value if it was given. A refusal ends the command, and names the flag."""
+    try:
+        return None if value is None else reader(value)
+    except ValueError as error:
+        raise Failure(f"{flag}: {error}") from None

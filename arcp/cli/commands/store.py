@@ -1,24 +1,17 @@
 """`arcp store`: work on a store that no runtime has open."""
 
-from typing import Annotated
-
-import typer
-
-from arcp.cli.calling.client import run_interruptibly
+from arcp.cli import signals
 from arcp.cli.display.meter import Meter
 from arcp.cli.display.output import Output
-from arcp.cli.exits import guarded
-
-store = typer.Typer(help="Move a store.")
+from arcp.cli.parsing.declarations import Argument, Group, Option, command
 
 
-@store.command()
-@guarded
-def copy(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="As sqlite:///.arcp/jobs.db.")],
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="As postgresql://host/database.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Write JSON, for programs.")] = False,
-) -> None:
+@command(
+    Argument("source", help="As sqlite:///.arcp/jobs.db."),
+    Argument("target", help="As postgresql://host/database."),
+    Option("--json", "as_json", help="Write JSON, for programs."),
+)
+def copy(source: str, target: str, as_json: bool) -> None:
     """Copy a stopped runtime's store into an empty one."""
     from arcp.store.copy import copy as copy_store
 
@@ -29,8 +22,12 @@ def copy(
             meter.message = table
             meter.update(rows, None, "rows")
 
-        counts = run_interruptibly(copy_store(source, target, advance), lambda: "interrupted")
+        copying = copy_store(source, target, advance)
+        counts = signals.run_interruptibly(copying, lambda: "interrupted")
     if as_json:
         output.json(counts)
     else:
         output.table(("TABLE", "ROWS"), ((table, f"{rows:,}") for table, rows in counts.items()))
+
+
+store = Group("store", [copy], help="Move a store.")

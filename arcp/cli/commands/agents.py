@@ -1,41 +1,34 @@
-"""`arcp agents` and `arcp nodes`: what a runtime is made of."""
-
-from datetime import UTC, datetime
-from typing import Annotated
+"""`arcp agents`: what a runtime offers."""
 
 import msgspec
-import typer
 
 from arcp.cli import text
 from arcp.cli.calling.arguments import complete_agent
-from arcp.cli.calling.client import Client, command
+from arcp.cli.calling.client import Client, client_command
 from arcp.cli.display.output import Output, Span
 from arcp.cli.exits import Failure
-from arcp.cli.reading import quantities, schemas
-from arcp.values import AgentInfo, NodeInfo
+from arcp.cli.parsing.declarations import Argument
+from arcp.cli.reading import schemas
+from arcp.values import AgentInfo
 
 
-@command
-async def agents(
-    client: Client,
-    name: Annotated[
-        str | None,
-        typer.Argument(metavar="AGENT", help="Only it, in full.", autocompletion=complete_agent),
-    ] = None,
-) -> None:
+@client_command(
+    Argument("agent", required=False, help="Only it, in full.", shell_complete=complete_agent)
+)
+async def agents(client: Client, agent: str | None) -> None:
     """List the agents, with what each does and takes."""
     async with client.connect() as session:
-        offered = {agent.name: agent for agent in session.agents}
+        offered = {one.name: one for one in session.agents}
     output = client.output
-    if name is not None:
-        if (agent := offered.get(name.partition("@")[0])) is None:
-            raise Failure(f"no agent named {name!r}; {text.suggestion(name, offered)}")
+    if agent is not None:
+        if (found := offered.get(agent.partition("@")[0])) is None:
+            raise Failure(f"no agent named {agent!r}; {text.suggestion(agent, offered)}")
         if client.as_json:
-            output.json(msgspec.structs.asdict(agent))
+            output.json(msgspec.structs.asdict(found))
         else:
-            _describe(output, agent)
+            _describe(output, found)
     elif client.as_json:
-        output.json([msgspec.structs.asdict(agent) for agent in offered.values()])
+        output.json([msgspec.structs.asdict(one) for one in offered.values()])
     elif offered:
         output.table(("AGENT", "VERSIONS", "DESCRIPTION"), map(_agent_row, offered.values()))
     else:
@@ -76,27 +69,3 @@ def _describe(output: Output, agent: AgentInfo) -> None:
             rows.append(((f"  {text.one_line(name)}", "cyan"), said))
         if rows:
             output.table(None, rows)
-
-
-@command
-async def nodes(client: Client) -> None:
-    """List the processes that make up the runtime."""
-    async with client.connect() as session:
-        found = await session.nodes()
-    if client.as_json:
-        client.output.json(found)
-    else:
-        headings = ("NODE", "HOST", "STATE", "JOBS", "SESSIONS", "UP", "AGENTS")
-        client.output.table(headings, map(_node_row, found))
-
-
-def _node_row(node: NodeInfo) -> tuple[Span | str, ...]:
-    return (
-        node.id,
-        node.host,
-        ("draining", "yellow") if node.draining else ("ready", "green"),
-        f"{node.running}/{node.max_running}",
-        str(node.sessions),
-        quantities.shown_duration((datetime.now(UTC) - node.started_at).total_seconds()),
-        str(len(node.agents)) if node.agents else "gateway",
-    )

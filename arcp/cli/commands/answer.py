@@ -1,0 +1,33 @@
+"""`arcp answer`: answering a job that waits for input."""
+
+from arcp.cli import text
+from arcp.cli.calling.arguments import JOB
+from arcp.cli.calling.client import Client, client_command
+from arcp.cli.calling.lookup import job_id, open_questions
+from arcp.cli.exits import Failure
+from arcp.cli.parsing.declarations import Argument, Option
+from arcp.cli.reading import schemas
+
+
+@client_command(
+    JOB,
+    Argument("value", help="Text, yes or no, or JSON, as the question needs."),
+    Option("--question", metavar="ID", help="Which one, if several are open."),
+)
+async def answer(client: Client, job: str, value: str, question: str | None) -> None:
+    """Answer a job's question."""
+    async with client.connect() as session:
+        found = await session.subscribe(await job_id(session, job))
+        info = await found.info()
+        asked = await open_questions(found, info.questions)
+        if not asked:
+            raise Failure(f"{found.id} has no open question; its status is {info.status}")
+        chosen = [one for one in asked if question in (None, one.request_id)]
+        if len(chosen) != 1:
+            listed = "; ".join(f"{one.request_id} {text.json(one.prompt)}" for one in asked)
+            raise Failure(f"choose with --question one of: {listed}")
+        await found.answer(chosen[0].request_id, schemas.value_of(value, chosen[0].schema))
+    if client.as_json:
+        client.output.json({"id": found.id, "request_id": chosen[0].request_id})
+    else:
+        client.output.note((f"Answered: {text.one_line(chosen[0].prompt)}", ""))

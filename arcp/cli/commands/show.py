@@ -1,0 +1,50 @@
+"""`arcp show`: one job in full."""
+
+from collections.abc import Iterator
+
+from arcp.cli.calling.arguments import JOB
+from arcp.cli.calling.client import Client, client_command
+from arcp.cli.calling.lookup import job_id, open_questions
+from arcp.cli.display import amounts, job_info
+from arcp.cli.display.output import Span
+from arcp.cli.reading import schemas
+from arcp.values import JobInfo
+
+
+@client_command(JOB)
+async def show(client: Client, job: str) -> None:
+    """Describe a job: its status, times, lease, budget, children and open questions."""
+    async with client.connect() as session:
+        id = await job_id(session, job)
+        info = await (await session.subscribe(id, history=False)).info()
+        asked = []
+        if info.questions:
+            asked = await open_questions(await session.subscribe(id), info.questions)
+    if client.as_json:
+        client.output.json(job_info.fields(info) | {"questions": asked})
+        return
+    rows = list(_details(info))
+    for one in asked:
+        expected = schemas.summary(one.schema, one.schema)
+        rows.append(("question", (f"{one.prompt} ({expected})  {one.request_id}", "yellow")))
+    client.output.table(None, (((name, "dim"), value) for name, value in rows if value))
+
+
+def _details(job: JobInfo) -> Iterator[tuple[str, Span | str | None]]:
+    yield "job", job.id
+    yield "agent", job.agent
+    yield "status", job_info.status(job)
+    yield "error", (f"{job.error.code}: {job.error.message}", "red") if job.error else None
+    yield "principal", job.principal
+    yield "created", amounts.time(job.created_at)
+    yield "started", amounts.time(job.started_at)
+    yield "finished", amounts.time(job.finished_at)
+    yield "took", job_info.took(job)
+    yield "attempt", str(job.attempt) if (job.attempt or 0) > 1 else None
+    grants = [f"{name} {one}" for name, patterns in job.lease.items() for one in patterns]
+    yield "lease", "\n".join(grants)
+    yield "expires", amounts.time(job.expires_at)
+    yield "budget left", ", ".join(f"{name} {left}" for name, left in job.budget.items())
+    yield "parent", job.parent_id
+    yield "children", "\n".join(job.children)
+    yield "trace", job.trace_id

@@ -1,0 +1,36 @@
+"""Durations, sizes, times and progress, as people read them."""
+
+import math
+from datetime import datetime
+
+BYTES = "bytes"
+
+
+def duration(seconds: float) -> str:
+    seconds = max(seconds, 0)
+    if seconds < 60:
+        return f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m{rest:02}s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours < 24 else f"{hours // 24}d{hours % 24:02}h"
+
+
+def size(count: float) -> str:
+    if count < 1000:
+        return f"{count:.0f} B"
+    power = min(int(math.log10(count) // 3), 4)
+    return f"{count / 1000**power:.1f} {'kMGT'[power - 1]}B"
+
+
+def time(when: datetime | None) -> str:
+    return when.astimezone().strftime("%Y-%m-%d %H:%M:%S") if when else ""
+
+
+def progress(current: float, total: float | None, units: str | None) -> str:
+    known = [current] if total is None else [current, total]
+    if units == BYTES:
+        return " / ".join(map(size, known))
+    numbers = "/".join(f"{one:,}" if isinstance(one, int) else f"{one:,.6g}" for one in known)
+    return f"{numbers} {units}" if units else numbers

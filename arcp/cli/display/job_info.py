@@ -1,0 +1,42 @@
+"""What both a list of jobs and the page of one job say about a job."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from arcp.cli import exits, text
+from arcp.cli.display import amounts
+from arcp.cli.display.output import Span
+from arcp.values import TERMINAL, JobInfo
+
+_STYLES = {
+    "running": "cyan",
+    "input_required": "bold yellow",
+    "success": "green",
+    "error": "red",
+    "timed_out": "red",
+}
+
+
+def fields(job: JobInfo) -> dict[str, Any]:
+    return msgspec.structs.asdict(job) | {"error": job.error and exits.error_fields(job.error)}
+
+
+def status(job: JobInfo) -> Span:
+    return text.one_line(job.status), _STYLES.get(job.status, "dim")
+
+
+def age(job: JobInfo) -> str:
+    return _between(job.created_at, None)
+
+
+def took(job: JobInfo) -> str:
+    unknown = job.finished_at is None and job.status in TERMINAL
+    return "" if unknown else _between(job.started_at, job.finished_at)
+
+
+def _between(start: datetime | None, end: datetime | None) -> str:
+    if start is None:
+        return ""
+    return amounts.duration(((end or datetime.now(UTC)) - start).total_seconds())

@@ -1,0 +1,1 @@
+"""How a command line is declared, explained by `--help`, and completed by a shell."""
