@@ -22,15 +22,15 @@ _CANCEL_CODES = {
     "not_found": "JOB_NOT_FOUND",
 }
 _NO_REPLY = (m.Ack, m.Pong, m.Close, m.Unsubscribe)
-_ASIDE = "_aside"
+_EXTRA = "_extra"  # added to a request's id, to name the extra frame that the request needs
 
 
 class ClientSide:
-    """`send_aside` takes the frames that a request needs here besides its own."""
+    """`send_extra` sends a frame that a request needs in this dialect besides its own."""
 
-    def __init__(self, send_aside: Callable[[bytes], None]) -> None:
+    def __init__(self, send_extra: Callable[[bytes], None]) -> None:
         self.session_id: str | None = None
-        self._send_aside = send_aside
+        self._send_extra = send_extra
         self._extended = False  # the runtime is ours
         self._original = False  # it says version 1.0, and has nothing that Rust added
         # Of this link:
@@ -54,14 +54,14 @@ class ClientSide:
             message = self._adapt(message)
         form = requests.write(message, job_id)
         if isinstance(message, m.ReleaseArtifact) and not self._extended:
-            self._aside(form, id)
+            self._send_extra_frame(form, id)
             form = Form("ping", {})  # a release has no reply: the pong shows that it arrived
         frame = envelope.enclose(form, id, self.session_id)
         frame.trace_id = trace_id
         if isinstance(message, m.Hello):
             frame.session_id = None
-            frame.extensions = Extensions(envelope.unsaid(message, form))
-        elif self._extended and (fields := envelope.unsaid(message, form)):
+            frame.extensions = Extensions(envelope.remaining_fields(message, form))
+        elif self._extended and (fields := envelope.remaining_fields(message, form)):
             frame.extensions = Extensions(fields)
         if isinstance(message, m.Submit):
             frame.idempotency_key = message.idempotency_key
@@ -86,11 +86,11 @@ class ClientSide:
             self._running.discard(message.job_id or "")
         return message
 
-    def _aside(self, form: Form, id: str) -> None:
-        self._send_aside(msgspec.json.encode(envelope.enclose(form, id + _ASIDE, self.session_id)))
+    def _send_extra_frame(self, form: Form, id: str) -> None:
+        self._send_extra(msgspec.json.encode(envelope.enclose(form, id + _EXTRA, self.session_id)))
 
     def _ask_for_history(self, job_id: str, id: str) -> None:
-        self._aside(Form("job.subscribe", shapes.JobSubscribe(job_id, history=True)), id)
+        self._send_extra_frame(Form("job.subscribe", shapes.JobSubscribe(job_id, history=True)), id)
 
     # Receiving
 
@@ -172,7 +172,7 @@ class ClientSide:
         if isinstance(reply, m.Accepted):
             # It marks the acceptance of a repeated key by echoing the key, and sends nothing more.
             if frame.idempotency_key is not None and reply.job_id not in self._running:
-                self._repeats[id + _ASIDE] = reply
+                self._repeats[id + _EXTRA] = reply
                 self._ask_for_history(reply.job_id, id)
                 return None
             self._running.add(reply.job_id)

@@ -118,7 +118,8 @@ def enclose(form: Form, id: str, session_id: str | None, at: datetime | None = N
     return Envelope(form.type, form.payload, "1.1", id, at or datetime.now(UTC), session_id)
 
 
-def unsaid(message: m.Message, form: Form) -> dict[str, Raw]:
+def remaining_fields(message: m.Message, form: Form) -> dict[str, Raw]:
+    """The fields of `message` that `form` does not carry, for the extension."""
     return {
         known.name: Raw(msgspec.json.encode(value))
         for known in _fields(type(message))

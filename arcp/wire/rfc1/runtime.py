@@ -107,7 +107,7 @@ class RuntimeSide:
         if isinstance(form.payload, shapes.Subscription):
             frame.subscription_id = form.payload.subscription_id
         if self._extended:
-            frame.extensions = Extensions(envelope.unsaid(message, form))
+            frame.extensions = Extensions(envelope.remaining_fields(message, form))
         return _encode(frame)
 
     def _write(self, message: m.Message) -> tuple[Form | None, str | None]:
@@ -189,7 +189,7 @@ class RuntimeSide:
             if not readable:
                 end = m.JobEnd(code="OUT_OF_RANGE", message=f"the job's end is lost: {_TOO_DEEP}")
             form = reports.write_end(end)
-            fields = envelope.unsaid(end, form) if self._extended else None
+            fields = envelope.remaining_fields(end, form) if self._extended else None
         else:
             event = records.read_event(record)
             if not readable:
