@@ -1,1 +1,4 @@
-"""Calling agents: one reader, one table of pending operations."""
+"""Calling agents: one reader, one table of pending operations.
+
+Start at `pending`, the table. `connect.open_session` shows how the other parts fit around it.
+"""

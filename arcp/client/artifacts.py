@@ -42,11 +42,12 @@ async def put(
                 digest.update(data)
                 piece = m.PutArtifact(data, id, offset, more)
                 offset += len(data)
-                request = exchange.new_request(piece)
+                timeout = exchange.request_timeout
                 if not more:
                     piece.content_type = content_type or pieces.guess_content_type(source)
                     piece.sha256, piece.ttl_sec = digest.hexdigest(), ttl
-                    request.timeout += offset / _SLOWEST_HASHING
+                    timeout += offset / _SLOWEST_HASHING
+                request = exchange.new_request(piece, timeout=timeout)
                 exchange.start(request)
                 sent.append(request)
                 while len(sent) > (_IN_FLIGHT if more else 0):
@@ -55,7 +56,7 @@ async def put(
                         on_progress(stored.size, None)
     finally:
         for request in sent:
-            exchange.table.settle(request.id, Cancelled("the upload was given up"))
+            exchange.table.give_up(request, Cancelled("the upload was given up"))
     return ArtifactRef(stored.uri, digest.hexdigest(), offset, stored.content_type)
 
 

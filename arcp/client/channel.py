@@ -2,30 +2,27 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from arcp.client import recovery
+from arcp.client import handshake
+from arcp.client.backoff import Backoff
+from arcp.client.compat import spellings
 from arcp.client.exchange import Exchange
+from arcp.client.reader import Reader
+from arcp.client.recovery import Recovery
 from arcp.client.tokens import Token, Tokens
 from arcp.clock import SystemClock
-from arcp.errors import ARCPError, RequestTimeout, Unavailable
+from arcp.errors import ARCPError, Cancelled, RequestTimeout, Unavailable
 from arcp.transport.heartbeat import Heartbeat
 from arcp.transport.link import CLOSE_TIMEOUT, GOING_AWAY, NORMAL, REFUSED, TOO_BIG, Closure, Link
 from arcp.units import timestamp
-from arcp.version import __version__
 from arcp.wire import dialects
 from arcp.wire import messages as m
 
 logger = logging.getLogger("arcp.client")
 
-MAX_FRAME_SIZE = 128 * 1024 * 1024
-
-_FIRST_DELAY = 0.02
-_LONGEST_DELAY = 2.0
-_STEADY = 5.0  # a link that lasts this long was a good one, however silent its jobs
-_PROBE_TIMEOUT = 5.0  # for an answer in one dialect, while there is another to try
+_PROBE_TIMEOUT = 5.0  # The wait for an answer in one dialect, while there is another to try.
 _FATAL_CLOSES = (NORMAL, REFUSED, TOO_BIG, 1002, 1003, 1005, 1007)
 
 
@@ -40,22 +37,28 @@ class Options:
 
 
 class Channel:
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.dialect = dialects.CHOICES[options.dialect][0]
-        self.exchange = Exchange(self.dialect.codec(self._send_aside), options.request_timeout)
-        self._tokens = Tokens(options.token, self.exchange)
-        if options.reconnect:
-            self.exchange.table.reprieve = self._tokens.reprieve
-        self._dialled = False
-        self._resumed = False  # the latest handshake went on with the session before it
+    """Gives the exchange a link to work on, and drains the table once there will be no other."""
+
+    def __init__(
+        self,
+        options: Options,
+        exchange: Exchange,
+        reader: Reader,
+        recovery: Recovery,
+        tokens: Tokens,
+    ) -> None:
+        self._options = options
+        self._exchange = exchange
+        self._table = exchange.table
+        self._reader = reader
+        self._recovery = recovery
+        self._tokens = tokens
         self._loop = asyncio.get_running_loop()
-        self._links: set[Link] = set()  # not yet fully closed
+        self._dialled = False
+        self._links: set[Link] = set()  # These have not fully closed yet.
         self._heartbeat: Heartbeat | None = None
+        self._backoff = Backoff(options.reconnect)
         self._reconnecting: asyncio.Task[None] | None = None
-        self._give_up_at = 0.0
-        self._steady_at = 0.0
-        self._delay = 0.0
 
     async def open(self) -> None:
         try:
@@ -64,80 +67,37 @@ class Channel:
             self._drain(Unavailable("the handshake failed"))
             await self._wait_closed()
             raise
-        self.exchange.reader.progressed = True
         self._go_live()
-
-    async def close(self) -> None:
-        """Safe to call twice, and at once."""
-        try:
-            await self._let_abandoned_jobs_be_cancelled()
-        finally:
-            self._leave()
-        await self._wait_closed()
-
-    async def _let_abandoned_jobs_be_cancelled(self) -> None:
-        """The job of an interrupted `invoke` can be cancelled only once its acceptance has come."""
-        exchange, until = self.exchange, self._loop.time() + CLOSE_TIMEOUT
-        while exchange.ready and self._loop.time() < until:
-            if not any(request.cancel_if_abandoned for request in exchange.unanswered.values()):
-                return
-            await asyncio.sleep(0.005)
-
-    def _leave(self) -> None:
-        exchange = self.exchange
-        link = exchange.link
-        if link is not None and exchange.ready:
-            exchange.notify(m.Close("client.close", final=exchange.terms.positions))
-            if self.dialect.has_bye and not exchange.terms.positions:
-                exchange.notify(m.Bye("client.close"))  # some know only this; nothing may follow it
-            exchange.flush()
-            link.close()
-            self._drop_link()
-        self._drain(Unavailable("the session was closed"))
-
-    def _send_aside(self, frame: bytes) -> None:
-        self.exchange.flush()
-        if self.exchange.link is not None:
-            self.exchange.link.send([frame])
 
     # The handshake
 
     async def _find_dialect(self) -> None:
         """A runtime that is greeted in a dialect that it lacks closes the link or says nothing."""
-        _, *others = dialects.CHOICES[self.options.dialect]
+        _, *others = dialects.CHOICES[self._options.dialect]
+        probe_timeout = min(_PROBE_TIMEOUT, self._options.request_timeout / 2)
         for other in others:
             try:
-                patience = min(_PROBE_TIMEOUT, self.options.request_timeout / 2)
-                await self._shake_hands(patience=patience)
+                await self._shake_hands(reply_timeout=probe_timeout)
                 return
             except Unavailable:
                 if not self._dialled:
                     raise
-            self.dialect, self.exchange.codec = other, other.codec(self._send_aside)
+            self._exchange.use_dialect(other)
         await self._shake_hands()
 
-    async def _shake_hands(self, resume: int | None = None, patience: float | None = None) -> None:
-        """`resume` is the last event seen, to resume the session after it."""
-        exchange, timeout = self.exchange, self.options.request_timeout
+    async def _shake_hands(
+        self, *, resume_after: int | None = None, reply_timeout: float | None = None
+    ) -> bool:
+        """Open a link. Return whether it goes on with the session of the link before."""
+        exchange, timeout = self._exchange, self._options.request_timeout
         try:
             async with asyncio.timeout(timeout):
-                hello = await self._hello(resume)
-                link = await self.options.dial()
-                self._links.add(link)
-                exchange.link, self._dialled = link, True
-                request = exchange.new_request(hello)
-                request.timeout = patience or timeout
-                exchange.table.add(request.id, request)
-                exchange.transmit(request)
-                link.attach(_Receiver(self, link))
-                try:
-                    await exchange.table.wait(request)
-                finally:
-                    exchange.unanswered.pop(request.id, None)
+                token = await self._tokens.for_handshake()
+                hello = handshake.hello(exchange.dialect, token, self._resume(resume_after))
+                link = await self._options.dial()
+                await self._greet(link, hello, reply_timeout or timeout)
             if exchange.link is not link:
                 raise Unavailable(f"the link closed after the handshake: {link.closure}")
-            asked = hello.resume
-            self._resumed = asked is not None and asked.session_id == exchange.codec.session_id
         except BaseException as error:
             if exchange.link is not None:
                 exchange.link.abort()
@@ -145,23 +105,32 @@ class Channel:
             if isinstance(error, TimeoutError | RequestTimeout):
                 raise Unavailable(f"the runtime did not answer within {timeout:g} s") from None
             raise
+        return hello.resume is not None and hello.resume.session_id == exchange.codec.session_id
 
-    async def _hello(self, resume: int | None) -> m.Hello:
-        exchange = self.exchange
-        hello = m.Hello(
-            m.Software("arcp", __version__),
-            m.Auth("bearer", await self._tokens.for_handshake()),
-            m.Capabilities(["json"], list(self.dialect.features), max_frame_size=MAX_FRAME_SIZE),
-        )
-        if resume is not None and exchange.terms.resume_token is not None:
-            session_id = exchange.codec.session_id
-            hello.resume = m.Resume(exchange.terms.resume_token, resume, session_id)
-        return hello
+    def _resume(self, after: int | None) -> m.Resume | None:
+        token = self._exchange.terms.resume_token
+        if after is None or token is None:
+            return None
+        return m.Resume(token, after, self._exchange.codec.session_id)
+
+    async def _greet(self, link: Link, hello: m.Hello, timeout: float) -> None:
+        self._links.add(link)
+        self._dialled = True
+        self._exchange.use_link(link)
+        request = self._exchange.new_request(hello, timeout=timeout)
+        self._table.add(request)
+        self._exchange.transmit(request)
+        link.attach(_Receiver(link, self._exchange, self._reader, self._link_closed))
+        try:
+            await self._table.wait(request)
+        finally:
+            # A hello that was given up must not take the next link's welcome.
+            self._table.remove(request, Cancelled("the handshake was given up"))
 
     def _go_live(self) -> None:
-        exchange, link = self.exchange, self.exchange.link
+        exchange, link = self._exchange, self._exchange.link
         assert link is not None
-        exchange.ready = True
+        exchange.mark_ready()
         if exchange.terms.heartbeat is not None:
             self._heartbeat = Heartbeat(
                 link,
@@ -174,84 +143,108 @@ class Channel:
 
     # Losing a link
 
-    def link_closed(self, link: Link, closure: Closure) -> None:
+    def _link_closed(self, link: Link, closure: Closure) -> None:
         self._links.discard(link)
-        exchange = self.exchange
-        if link is not exchange.link:
+        if link is not self._exchange.link:
             return
-        was_ready, complaint = exchange.ready, exchange.reader.last_complaint
-        exchange.reader.last_complaint = None
+        was_ready, stray = self._exchange.ready, self._reader.take_stray_error()
         self._drop_link()
-        error = Unavailable(f"{closure}: {complaint}" if complaint else str(closure))
+        error = Unavailable(f"{closure}: {stray}" if stray else str(closure))
         if not was_ready:
-            for request in list(exchange.unanswered.values()):
-                if isinstance(request.message, m.Hello):
-                    exchange.table.settle(request.id, error)
-        elif not self.options.reconnect or closure.code in _FATAL_CLOSES:
+            if hello := self._table.oldest_unanswered((m.Hello,)):
+                self._table.remove(hello, error)
+        elif not self._options.reconnect or closure.code in _FATAL_CLOSES:
             self._drain(error)
         else:
-            recovery.suspend(exchange)
+            self._recovery.suspend()
             self._reconnecting = self._loop.create_task(
                 self._reconnect(error, once=closure.code == GOING_AWAY)
             )
 
     async def _reconnect(self, cause: ARCPError, *, once: bool) -> None:
-        exchange = self.exchange
         logger.info("reconnecting: %s", cause)
-        # A link that opens and drops again with nothing on it does not restart the time. One that
-        # had nothing to wait for has shown all that it could.
-        worked = exchange.reader.progressed or self._loop.time() >= self._steady_at
-        if worked or not len(exchange.table):
-            self._give_up_at = self._loop.time() + self.options.reconnect
-            self._delay = 0.0 if worked else max(self._delay, _FIRST_DELAY)
-        exchange.reader.progressed = False
-        last: ARCPError = cause
+        self._backoff.link_lost(
+            self._loop.time(), progressed=self._reader.progressed, idle=len(self._table) == 0
+        )
+        self._reader.forget_progress()
+        last = cause
         try:
-            async with asyncio.timeout_at(self._give_up_at):
-                while (failure := await self._try_again()) is not None:
-                    last = failure
-                    if once or not failure.retryable:
-                        break
-                else:
-                    self._go_live()
-                    recovery.restore(exchange, resumed=self._resumed)
-                    # Lasting proves nothing while it owes replies.
-                    owed = self.options.request_timeout if exchange.unanswered else 0
-                    self._steady_at = (
-                        self._loop.time() + owed + min(_STEADY, self.options.reconnect)
-                    )
-                    return
+            async with asyncio.timeout_at(self._backoff.give_up_at):
+                while True:
+                    await asyncio.sleep(self._backoff.next_pause())
+                    try:
+                        resumed = await self._resume_or_start_anew()
+                    except ARCPError as failure:
+                        last = failure
+                        if once or not failure.retryable:
+                            break
+                    else:
+                        self._carry_on(resumed=resumed)
+                        return
         except TimeoutError:
             pass
         self._reconnecting = None
-        error = Unavailable(f"{cause}; could not reconnect" + ("", f": {last}")[last is not cause])
+        why = f"{cause}; could not reconnect"
+        error = Unavailable(why if last is cause else f"{why}: {last}")
         error.__cause__ = last
         self._drain(error)
 
-    async def _try_again(self) -> ARCPError | None:
-        await asyncio.sleep(self._delay * random.uniform(0.5, 1))
-        self._delay = min(max(self._delay * 2, _FIRST_DELAY), _LONGEST_DELAY)
-        for point in (*recovery.resume_points(self.exchange), None):
+    async def _resume_or_start_anew(self) -> bool:
+        for point in self._recovery.resume_points():
             try:
-                await self._shake_hands(point)
-                break
+                return await self._shake_hands(resume_after=point)
             except ARCPError as error:
-                if error.retryable or point is None:
-                    return error
-        return None
+                if error.retryable:
+                    raise
+        return await self._shake_hands()
+
+    def _carry_on(self, *, resumed: bool) -> None:
+        self._go_live()
+        self._recovery.restore(resumed=resumed)
+        due_in = self._options.request_timeout if any(self._table.unanswered()) else 0
+        self._backoff.link_opened(self._loop.time(), replies_due_in=due_in)
 
     def _drop_link(self) -> None:
-        self.exchange.forget_link()
+        self._exchange.forget_link()
+        self._reader.forget_link()
         if self._heartbeat is not None:
             self._heartbeat.stop()
             self._heartbeat = None
 
+    # Closing
+
+    async def close(self) -> None:
+        """Safe to call twice, and at once."""
+        try:
+            await self._let_abandoned_jobs_be_cancelled()
+        finally:
+            self._leave()
+        await self._wait_closed()
+
+    async def _let_abandoned_jobs_be_cancelled(self) -> None:
+        """The job of an interrupted `invoke` can be cancelled only once its acceptance has come."""
+        until = self._loop.time() + CLOSE_TIMEOUT
+        while self._exchange.ready and self._loop.time() < until:
+            if not any(request.abandoned for request in self._table.unanswered()):
+                return
+            await asyncio.sleep(0.005)
+
+    def _leave(self) -> None:
+        exchange, link = self._exchange, self._exchange.link
+        if link is not None and exchange.ready:
+            exchange.notify(m.Close("client.close", final=exchange.terms.positions))
+            if spellings.needs_bye(exchange.dialect, exchange.terms):
+                exchange.notify(m.Bye("client.close"))  # Nothing may follow a bye.
+            exchange.flush()
+            link.close()
+            self._drop_link()
+        self._drain(Unavailable("the session was closed"))
+
     def _drain(self, error: Unavailable) -> None:
-        if self.exchange.link is not None:
-            self.exchange.link.abort()
+        if self._exchange.link is not None:
+            self._exchange.link.abort()
         self._drop_link()
-        self.exchange.table.drain(error)
-        self.exchange.unanswered.clear()
+        self._table.drain(error)
         for task in self._tasks():
             task.cancel()
 
@@ -266,16 +259,26 @@ class Channel:
 
 
 class _Receiver:
-    def __init__(self, channel: Channel, link: Link) -> None:
-        self._channel = channel
+    """Passes one link's frames to the reader, for as long as that link is the current one."""
+
+    def __init__(
+        self,
+        link: Link,
+        exchange: Exchange,
+        reader: Reader,
+        on_closed: Callable[[Link, Closure], None],
+    ) -> None:
         self._link = link
+        self._exchange = exchange
+        self._reader = reader
+        self._on_closed = on_closed
 
     def frames_received(self, frames: Sequence[bytes]) -> None:
-        if self._channel.exchange.link is self._link:
-            self._channel.exchange.reader.receive(frames)
+        if self._exchange.link is self._link:
+            self._reader.receive(frames)
 
     def link_writable(self) -> None:
-        pass  # what a client sends is bounded by the calls that wait for replies
+        pass  # What a client sends is bounded by the calls that wait for replies.
 
     def link_closed(self, closure: Closure) -> None:
-        self._channel.link_closed(self._link, closure)
+        self._on_closed(self._link, closure)

@@ -13,12 +13,12 @@ OnEvent = Callable[[events.Event], object] | None
 OnInput = Callable[[events.InputRequired], Any] | None
 
 
-async def attend(job: Job, on_event: OnEvent, on_input: OnInput) -> None:
+async def run_callbacks(job: Job, on_event: OnEvent, on_input: OnInput) -> None:
     """Return when the job has ended; raise what a callback raises."""
     if on_input is None:
         await _report(job, on_event)
         return
-    # Side by side, so that a question left open cannot outlast the job or the session.
+    # They run side by side, so that a question left open cannot outlast the job or the session.
     reporting = asyncio.create_task(_report(job, on_event))
     answering = asyncio.create_task(_answer(job, on_input))
     try:
@@ -47,7 +47,7 @@ async def _answer(job: Job, on_input: Callable[[events.InputRequired], Any]) -> 
             try:
                 if await answer_if_open(job, event.request_id, value):
                     answered.add(event.request_id)
-            except JobExpired:  # it ended meanwhile, and its end is on the way
+            except JobExpired:  # The job ended meanwhile, and its end is on the way.
                 return
 
 

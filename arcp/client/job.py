@@ -10,9 +10,9 @@ from msgspec import Raw
 
 from arcp import pieces, typed
 from arcp.client import listing, results
-from arcp.client.channel import Channel
-from arcp.client.feed import Feed
-from arcp.client.reader import cancel_outcome
+from arcp.client.compat import cancels
+from arcp.client.exchange import Exchange
+from arcp.client.pending import Feed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.events import Event
 from arcp.values import Credential, JobInfo
@@ -25,14 +25,15 @@ T = TypeVar("T")
 class Job:
     """A job that this session submitted or subscribed to. `await job` is `await job.result()`."""
 
-    def __init__(self, channel: Channel, feed: Feed) -> None:
+    def __init__(self, exchange: Exchange, feed: Feed, max_result_size: int) -> None:
         assert feed.opening is not None
         self.id: str = feed.opening.job_id
         self.agent: str = feed.opening.agent
         self.lease: dict[str, list[str]] = feed.opening.lease or {}
         self.trace_id: str | None = feed.opening.trace_id
-        self._channel = channel
+        self._exchange = exchange
         self._feed = feed
+        self._max_result_size = max_result_size
 
     def __repr__(self) -> str:
         return f"<Job {self.id} of {self.agent}>"
@@ -55,7 +56,7 @@ class Job:
         Many tasks may wait, and cancelling a wait leaves the job running. A handle keeps its
         result: the job's `ttl` only limits who may ask for it later.
         """
-        return await results.value(self._feed, self.id, type, self._channel.options.max_result_size)
+        return await results.value(self._feed, self.id, type, self._max_result_size)
 
     def events(self) -> AsyncIterator[Event]:
         """The job's events from the first, until it ends, however it ends.
@@ -77,16 +78,16 @@ class Job:
 
     async def info(self) -> JobInfo:
         """The job's state now. Raises `JobExpired` once its `ttl` has passed since its finish."""
-        return await listing.describe(self._channel.exchange, self.id)
+        return await listing.describe(self._exchange, self.id)
 
     async def cancel(self, reason: str = "cancelled by the caller") -> None:
         """End the job as cancelled. Raises `InvalidRequest` if it has ended in another way."""
-        exchange, end = self._channel.exchange, self._feed.outcome
+        exchange, end = self._exchange, self._feed.outcome
         if isinstance(end, m.JobEnd) and not exchange.terms.positions:
-            if isinstance(outcome := cancel_outcome(end), ARCPError):
-                outcome.job_id = self.id
+            # Another runtime has forgotten the job by now, or would not reply.
+            if isinstance(outcome := cancels.outcome(end, self.id), ARCPError):
                 raise outcome
-            return  # such a runtime has forgotten the job, or would not reply
+            return
         try:
             await exchange.call(m.Cancel(reason), self.id)
         except InvalidRequest as error:
@@ -95,13 +96,13 @@ class Job:
 
     async def answer(self, request_id: str, value: Any) -> None:
         """Answer an `events.InputRequired`. A value of the wrong type leaves the question open."""
-        self._channel.exchange.require(features.INPUT, "answers to questions")
+        self._exchange.require(features.INPUT, "answers to questions")
         answer = m.Answer(request_id, Raw(typed.encode(value, "the answer")))
-        await self._channel.exchange.call(answer, self.id)
+        await self._exchange.call(answer, self.id)
 
 
 class _Events:
-    # Not a generator, which a cancelled read would finish for good.
+    # This is not a generator, which a cancelled read would finish for good.
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed

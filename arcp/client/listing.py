@@ -9,6 +9,7 @@ from typing import Any, cast
 import msgspec
 
 from arcp import typed
+from arcp.client.compat import spellings
 from arcp.client.exchange import Exchange
 from arcp.errors import InternalError, InvalidRequest, JobNotFound
 from arcp.units import parse_time
@@ -51,7 +52,7 @@ def _info(job: m.JobSummary) -> JobInfo:
         id=job.job_id,
         agent=job.agent,
         status=cast(Status, job.status),
-        created_at=_time(job.created_at or job.submitted_at),
+        created_at=_time(spellings.creation_time(job)),
         started_at=_time(job.started_at),
         finished_at=_time(job.finished_at),
         error=failures.to_error(job.error, job.job_id) if job.error else None,
@@ -83,7 +84,7 @@ def _time(text: Any) -> datetime | None:
 
 def _budget(counters: dict[str, Any]) -> dict[str, Decimal]:
     budget = {}
-    for name, amount in counters.items():
+    for name, counter in counters.items():
         with suppress(InvalidOperation):
-            budget[name] = Decimal(str(amount).rpartition(":")[2])  # 5.0, or "USD:5.00"
+            budget[name] = Decimal(spellings.budget_amount(counter))
     return budget

@@ -1,121 +1,335 @@
-"""The table of everything that a session waits for. Each entry ends once, in `settle`."""
+"""The one table of everything that a session waits for from its runtime.
+
+An entry is a `Request`, which waits for its reply, or a `Feed`, which waits for its job's end. The
+promise that nothing hangs rests on five rules, which this file keeps:
+
+1. A caller waits for the runtime only on `Entry.change`. No other file of the client makes a
+   future or an event, or writes an entry's `outcome`.
+2. An entry ends in `Entry.settle`, with a message or an `ARCPError`, and that wakes every waiter.
+   The first outcome stands, so an entry ends once. Only this file calls `settle`.
+3. An entry leaves the table only through a `remove` method, and each of those settles it.
+4. A request that is sent gets a deadline, at which it ends with `RequestTimeout`. It lacks one
+   only while the session reconnects or renews its token, and both have time limits of their own.
+   A feed has no deadline, since a job may run for any time.
+5. When the session is over, `drain` ends every entry. One that is added later ends at once.
+
+An entry may end before it leaves. A request that was given up keeps its place until its reply
+comes or its link is replaced, so that a late reply answers nobody else.
+
+A link's opening and closing are not entries. `request_timeout` and `CLOSE_TIMEOUT` limit those.
+"""
 
 import asyncio
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Generic, TypeVar
 
-from arcp.errors import ARCPError, Cancelled, RequestTimeout, Unauthenticated
+from arcp.client import rotation
+from arcp.client.spool import Spool
+from arcp.errors import ARCPError, Cancelled, InternalError, RequestTimeout
 from arcp.futures import resolve
-from arcp.wire.messages import Message, Submit
+from arcp.values import Credential
+from arcp.wire import messages as m
+
+T = TypeVar("T")
 
 
-class Entry(Protocol):
-    def end(self, outcome: Any) -> None:
-        """Take the value or the `ARCPError` that the entry ends with."""
+class Entry(Generic[T]):
+    """Something that ends once, and that any number of tasks may wait for."""
+
+    __slots__ = ("_waiters", "outcome")
+
+    # The subclasses set these two themselves, which saves two calls for each job.
+    outcome: T | ARCPError | None
+    _waiters: list[asyncio.Future[None]]
+
+    def change(self) -> asyncio.Future[None]:
+        """Resolves at the end, or at a feed's next event. Each waiter may cancel its own."""
+        waiter = asyncio.get_running_loop().create_future()
+        if self.outcome is not None:
+            waiter.set_result(None)
+            return waiter
+        if len(self._waiters) > 64:
+            self._waiters = [other for other in self._waiters if not other.done()]
+        self._waiters.append(waiter)
+        return waiter
+
+    def settle(self, outcome: T | ARCPError) -> None:
+        if self.outcome is None:
+            self.outcome = outcome
+            self._ended()
+            self._wake()
+
+    def _ended(self) -> None:
+        """A subclass's last step before the waiters wake. It must not raise."""
+
+    def _wake(self) -> None:
+        for waiter in self._waiters:
+            resolve(waiter)
+        self._waiters.clear()
 
 
-class Request:
-    """A message that expects one reply. Its key in the table is its message id."""
+class Feed(Entry[m.JobEnd]):
+    """What has come of one job, for one handle.
+
+    Its outcome is a `JobEnd` if the job ended, and an error if the session only lost sight of it.
+    """
+
+    __slots__ = ("credentials", "keeps_events", "opening", "position", "spool", "submitted")
+
+    def __init__(self, *, submitted: bool, keeps_events: bool, position: int | None) -> None:
+        self.outcome, self._waiters = None, []
+        self.submitted = submitted
+        self.keeps_events = keeps_events  # If not, it keeps only the chunks of the result.
+        # The place in the job's log of the last record taken. A start in the middle lacks it.
+        self.position = position
+        self.opening: m.Accepted | m.Subscribed | None = None
+        self.credentials: list[Credential] = []
+        self.spool: Spool | None = None
+
+    def open(self, reply: m.Accepted | m.Subscribed) -> None:
+        """Take the reply that describes the job. Only a submitter gets its credentials."""
+        self.opening = reply
+        if self.submitted and reply.credentials:
+            self.credentials = [one for one in reply.credentials if one.scheme == "bearer"]
+
+    def start_after(self, position: int | None) -> None:
+        if self.position is None:
+            self.position = position
+
+    def keep_events(self, keep: bool) -> None:
+        self.keeps_events = keep
+
+    def takes(self, position: int | None) -> bool:
+        """Whether the record at `position` is the next one. Others are repeats, or come again."""
+        if self.position is None:
+            self.position = position
+        elif position is None or position == self.position + 1:
+            self.position += 1
+        else:
+            return False
+        return True
+
+    def add(self, event: m.JobEvent) -> None:
+        if event.kind == "status":
+            self.credentials = rotation.apply(event, self.credentials)
+        if self.keeps_events or event.kind == "result_chunk":
+            if self.spool is None:
+                self.spool = Spool()
+            try:
+                self.spool.append(event)
+            except OSError as error:
+                self.settle(InternalError(f"cannot keep the job's events on disk: {error}"))
+            if self._waiters:
+                self._wake()
+
+    def read(self, index: int) -> list[m.JobEvent]:
+        try:
+            return self.spool.read(index) if self.spool else []
+        except OSError as error:
+            raise InternalError(f"cannot read the job's events back from disk: {error}") from error
+
+    def _ended(self) -> None:
+        self.credentials = []  # §9.8.2: they must not outlive the job.
+
+
+class Request(Entry[m.Message]):
+    """A message that expects one reply."""
 
     __slots__ = (
-        "cancel_if_abandoned",
+        "abandoned",
         "deadline",
         "feed",
         "id",
         "job_id",
         "message",
-        "outcome",
-        "reprieved",
         "sent_to",
         "timeout",
         "trace_id",
+        "unanswered",
     )
 
-    def __init__(self, id: str, message: Message, timeout: float, job_id: str | None) -> None:
+    def __init__(
+        self,
+        id: str,
+        message: m.Message,
+        timeout: float,
+        job_id: str | None,
+        trace_id: str | None,
+        feed: Feed | None,
+    ) -> None:
+        self.outcome, self._waiters = None, []
         self.id = id
         self.message = message
         self.timeout = timeout
         self.job_id = job_id
-        self.trace_id: str | None = None
-        self.deadline: float | None = None  # none while the session reconnects
-        self.sent_to: str | None = None  # the store id of the runtime that was sent it
-        self.feed: Any = None  # where the frames of the job that it asks for go
-        self.cancel_if_abandoned = False
-        self.reprieved = False  # it has had its second try, with a fresh token
-        self.outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.trace_id = trace_id
+        self.feed = feed  # The job that a submit or a subscription asks for sends its frames here.
+        self.abandoned = False
+        # The table writes the rest.
+        self.unanswered = False  # It was sent on the latest link, and no reply has come.
+        self.deadline: float | None = None
+        self.sent_to: str | None = (
+            None  # The id of the store that may have it; "" if that has none.
+        )
 
-    def end(self, outcome: Any) -> None:
-        if isinstance(outcome, ARCPError):
-            outcome.job_id = outcome.job_id or self.job_id
-            if isinstance(self.message, Submit) and outcome.retryable:
-                outcome.details.setdefault("idempotency_key", self.message.idempotency_key)
-        # An error is the future's value, so that one which nobody awaits is not logged.
-        resolve(self.outcome, outcome)
+    def on_end(self, callback: Callable[[], object]) -> None:
+        """Have the event loop call `callback` soon after the end."""
+        self.change().add_done_callback(lambda _: callback())
+
+    def revise(self, message: m.Message) -> None:
+        """Say `message` when the request is next sent."""
+        self.message = message
+
+    def redirect(self, feed: Feed) -> None:
+        """The job has a feed already, which the caller is to share."""
+        self.feed = feed
+
+    def abandon(self) -> None:
+        """Nobody wants this submit's job. It is to be cancelled as soon as its id is known."""
+        self.abandoned = True
+
+    def _ended(self) -> None:
+        if isinstance(error := self.outcome, ARCPError):
+            error.job_id = error.job_id or self.job_id
+            if isinstance(self.message, m.Submit) and error.retryable:
+                error.details.setdefault("idempotency_key", self.message.idempotency_key)
+
+
+class Watch:
+    """The feeds of one job. It is in the table for as long as it has any."""
+
+    __slots__ = ("feeds", "job_id")
+
+    def __init__(self, job_id: str, feed: Feed) -> None:
+        self.job_id = job_id
+        self.feeds = [feed]
+
+    def removed(self) -> None:
+        """Called once, after its last feed has ended."""
 
 
 class PendingTable:
+    """Requests by their message id, and feeds by their job's id. No entry is in two places."""
+
     def __init__(self) -> None:
         self.drained: ARCPError | None = None
-        # Says whether a request that was refused for its token stays, to be sent again.
-        self.reprieve: Callable[[Request, Unauthenticated], bool] = lambda *_: False
-        self._entries: dict[str, Entry] = {}
-        self.get = self._entries.get
+        self._requests: dict[str, Request] = {}  # Those that were sent are in the order of sending.
+        self._watches: dict[str, Watch] = {}
+        self.find_watch = self._watches.get  # The reader calls it for each event.
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
 
-    def __len__(self) -> int:
-        return len(self._entries)
+    # Adding
 
-    def __iter__(self) -> Iterator[Entry]:
-        return iter(list(self._entries.values()))
-
-    def add(self, key: str, entry: Entry) -> None:
-        """After the drain, the entry ends at once."""
-        self._entries[key] = entry
+    def add(self, request: Request) -> None:
+        self._requests[request.id] = request
         if self.drained is not None:
-            self.settle(key, copy.copy(self.drained))
+            self.remove(request, copy.copy(self.drained))
 
-    def rename(self, request: Request, id: str) -> None:
-        """Give a waiting request a new message id."""
-        self._entries[id] = self._entries.pop(request.id)
-        request.id = id
+    def add_feed(self, job_id: str, feed: Feed, kind: type[Watch]) -> None:
+        """`kind` is the class of the job's watch, if it has none yet."""
+        if job_id in self._requests:
+            feed.settle(InternalError(f"the runtime gave a job the id of a request: {job_id}"))
+        elif job_id in self._watches:
+            self._watches[job_id].feeds.append(feed)
+        else:
+            self._watches[job_id] = kind(job_id, feed)
+            if self.drained is not None:
+                self.remove_job(job_id, copy.copy(self.drained))
 
-    def settle(self, key: str, outcome: Any) -> bool:
-        """Remove and end an entry; false if it has ended already, or is reprieved."""
-        if type(outcome) is Unauthenticated:
-            refused = self._entries.get(key)
-            if isinstance(refused, Request) and self.reprieve(refused, outcome):
-                return False
-        entry = self._entries.pop(key, None)
-        if entry is not None:
-            entry.end(outcome)
-        return entry is not None
+    # Waiting and ending
+
+    async def wait(self, request: Request) -> Any:
+        """Return the reply, or raise the error. Cancelling the wait gives the request up."""
+        try:
+            if request.outcome is None:
+                await request.change()
+        except asyncio.CancelledError:
+            self.give_up(request, Cancelled("the caller gave up"))
+            raise
+        if isinstance(request.outcome, ARCPError):
+            raise request.outcome
+        return request.outcome
+
+    def give_up(self, request: Request, error: ARCPError) -> None:
+        """End `request` without its reply. If that may still come, the request keeps its place."""
+        if request.unanswered:
+            request.settle(error)
+        else:
+            self.remove(request, error)
+
+    def remove(self, request: Request, outcome: m.Message | ARCPError) -> None:
+        self._requests.pop(request.id, None)
+        request.unanswered = False
+        request.settle(outcome)
+
+    def remove_feed(self, job_id: str, feed: Feed, outcome: m.JobEnd | ARCPError) -> None:
+        watch = self._watches.get(job_id)
+        if watch is None or feed not in watch.feeds:
+            return
+        if len(watch.feeds) == 1:
+            self.remove_job(job_id, outcome)
+        else:
+            watch.feeds.remove(feed)
+            feed.settle(outcome)
+
+    def remove_job(self, job_id: str, outcome: m.JobEnd | ARCPError) -> None:
+        watch = self._watches.pop(job_id, None)
+        if watch is None:
+            return
+        if isinstance(outcome, ARCPError):
+            outcome.job_id = job_id
+        for feed in watch.feeds:
+            feed.settle(outcome)
+        watch.removed()
 
     def drain(self, error: ARCPError) -> None:
         self.drained = self.drained or error
-        for key in list(self._entries):
-            self.settle(key, copy.copy(self.drained))
+        for job_id in list(self._watches):
+            self.remove_job(job_id, copy.copy(self.drained))
+        for request in list(self._requests.values()):
+            self.remove(request, copy.copy(self.drained))
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
 
-    async def wait(self, request: Request) -> Any:
-        try:
-            outcome = await request.outcome
-        except asyncio.CancelledError:
-            self.settle(request.id, Cancelled("the caller gave up"))
-            raise
-        if isinstance(outcome, ARCPError):
-            raise outcome
-        return outcome
+    # Sending, and sending again
+
+    def mark_sent(self, request: Request, store_id: str | None) -> None:
+        self._requests.pop(request.id, None)
+        self._requests[request.id] = request
+        request.unanswered, request.sent_to = True, store_id or ""
+        self.start_clock(request)
+
+    def mark_unsent(self, request: Request) -> None:
+        """The runtime refused the token and did nothing. The request waits for a new one."""
+        request.unanswered, request.sent_to, request.deadline = False, None, None
+
+    def forget_link(self) -> None:
+        """No reply will come to what was sent on earlier links."""
+        for request in list(self._requests.values()):
+            request.unanswered = False
+            if request.outcome is not None:
+                self.remove(request, request.outcome)
+
+    def rename(self, request: Request, id: str) -> None:
+        self._requests[id] = self._requests.pop(request.id)
+        request.id = id
+
+    # Deadlines
 
     def start_clock(self, request: Request) -> None:
         request.deadline = self._loop.time() + request.timeout
-        self._wake_by(request.deadline)
+        self._expire_by(request.deadline)
 
-    def _wake_by(self, deadline: float) -> None:
-        # One timer serves all requests; a timer each would cost more than the rest of a call.
+    def stop_clocks(self) -> None:
+        """The session reconnects. It will send each request again, or drain."""
+        for request in self._requests.values():
+            request.deadline = None
+
+    def _expire_by(self, deadline: float) -> None:
+        # One timer serves all requests. A timer each would cost more than the rest of a call.
         if self._timer is None or deadline < self._timer.when():
             if self._timer is not None:
                 self._timer.cancel()
@@ -124,10 +338,45 @@ class PendingTable:
     def _expire(self) -> None:
         self._timer = None
         now = self._loop.time()
-        for entry in self:
-            if isinstance(entry, Request) and entry.deadline is not None:
-                if entry.deadline > now:
-                    self._wake_by(entry.deadline)
-                else:
-                    waited = f"the runtime did not reply within {entry.timeout:g} s"
-                    self.settle(entry.id, RequestTimeout(waited))
+        for request in self.waiting():
+            if request.deadline is None:
+                continue
+            if request.deadline > now:
+                self._expire_by(request.deadline)
+            else:
+                waited = f"the runtime did not reply within {request.timeout:g} s"
+                self.give_up(request, RequestTimeout(waited))
+
+    # Looking up
+
+    def __len__(self) -> int:
+        """How many requests and jobs are waited for."""
+        return len(self.waiting()) + len(self._watches)
+
+    def has_one_request_only(self) -> bool:
+        return len(self._requests) == 1 and not self._watches
+
+    def watches(self) -> list[Watch]:
+        return list(self._watches.values())
+
+    def waiting(self) -> list[Request]:
+        """The requests that have not ended, sent or not."""
+        return [request for request in self._requests.values() if request.outcome is None]
+
+    def unanswered(self) -> Iterator[Request]:
+        """The requests whose replies may come, given up or not, in the order of sending."""
+        return (request for request in self._requests.values() if request.unanswered)
+
+    def find_unanswered(self, id: str) -> Request | None:
+        request = self._requests.get(id)
+        return request if request is not None and request.unanswered else None
+
+    def oldest_unanswered(
+        self, kinds: tuple[type[m.Message], ...], job_id: str | None = None
+    ) -> Request | None:
+        """The first that is one of `kinds` and is not about another job than `job_id`."""
+        for request in self.unanswered():
+            fits_job = job_id is None or request.job_id in (job_id, None)
+            if isinstance(request.message, kinds) and fits_job:
+                return request
+        return None

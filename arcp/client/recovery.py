@@ -1,101 +1,97 @@
 """What becomes of each entry in the table when a new link follows a lost one."""
 
-import asyncio
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from msgspec.structs import replace
 
+from arcp.client.compat import resuming
+from arcp.client.compat.tracker import Tracker
 from arcp.client.exchange import Exchange
-from arcp.client.feed import Feed, Watch
-from arcp.client.foreign import ForeignWatch
-from arcp.client.pending import Request
+from arcp.client.pending import Feed, Request, Watch
+from arcp.client.reader import Reader
 from arcp.errors import ARCPError, JobExpired, Unavailable
-from arcp.ids import new_id
-from arcp.wire import features
 from arcp.wire import messages as m
 
 
-def suspend(exchange: Exchange) -> None:
-    """Stop the requests' clocks: the time to reconnect is bounded by itself."""
-    for entry in exchange.table:
-        if isinstance(entry, Request):
-            entry.deadline = None
-    terms = exchange.terms
-    if terms.profile.subscriptions_restart_seq and features.SUBSCRIBE in terms.features:
-        # Its resume drops running jobs, and a subscription's history has all that it would replay.
-        exchange.terms = replace(terms, resume_token=None)
+class Recovery:
+    """Carries a session's requests and jobs over to its next link. It has no state of its own."""
 
+    def __init__(self, exchange: Exchange, reader: Reader, tracker: Tracker) -> None:
+        self._exchange = exchange
+        self._table = exchange.table
+        self._reader = reader
+        self._tracker = tracker
 
-def resume_points(exchange: Exchange) -> list[int]:
-    """Each `last_event_seq` to offer in turn. If all are refused, a new session has to do."""
-    terms, seq = exchange.terms, exchange.last_seq
-    if terms.resume_token is None:
-        return []
-    return [seq, seq - 1] if terms.profile.resume_needs_replay and seq else [seq]
+    def suspend(self) -> None:
+        """Call when the link is lost, before reconnecting."""
+        self._table.stop_clocks()
+        if resuming.is_better_to_start_anew(self._exchange.terms):
+            self._exchange.forget_resume_token()
 
+    def resume_points(self) -> list[int]:
+        """Each `last_event_seq` to offer in turn. If all are refused, a new session has to do."""
+        terms = self._exchange.terms
+        if terms.resume_token is None:
+            return []
+        return resuming.points_to_offer(self._reader.last_seq, terms.profile)
 
-def restore(exchange: Exchange, *, resumed: bool) -> None:
-    # An interrupted `invoke` may have started a job: only asking again can find it, to cancel it.
-    abandoned = [r for r in exchange.unanswered.values() if r.cancel_if_abandoned]
-    exchange.unanswered.clear()
-    exchange.reader.unacknowledgeable.clear()
-    entries = list(exchange.table)
-    requests = [entry for entry in entries if isinstance(entry, Request)]
-    if exchange.terms.profile.drops_repeated_ids:
-        for request in requests:
-            exchange.table.rename(request, new_id("msg"))
-    for request in [*abandoned, *requests]:
-        if exchange.terms.positions or not isinstance(request.message, m.Subscribe):
-            _send_again(exchange, request)
-    if not exchange.terms.positions:
-        exchange.tracker.reconnected(resumed=resumed)
-    else:  # another kind of runtime may have taken the address, and has none of the old jobs
-        for foreign in (entry for entry in entries if isinstance(entry, ForeignWatch)):
-            exchange.table.settle(foreign.job_id, Unavailable("the session could not be resumed"))
-    if not resumed:
-        asked_again = {id(request.feed) for request in requests}
-        for watch in (entry for entry in entries if type(entry) is Watch):
-            for feed in list(watch.feeds):
-                if id(feed) not in asked_again:
-                    _reattach(exchange, watch.job_id, feed)
+    def restore(self, *, resumed: bool) -> None:
+        """Call once the new link is ready. Unless `resumed`, its session is a new one."""
+        table, terms = self._table, self._exchange.terms
+        # An interrupted `invoke` may have started a job. Only asking again finds it, to cancel it.
+        abandoned = [request for request in table.unanswered() if request.abandoned]
+        table.forget_link()
+        requests, watches = table.waiting(), table.watches()
+        resuming.renew_request_ids(table, terms.profile)
+        for request in [*abandoned, *requests]:
+            # Without positions, it is the tracker that sends subscriptions again.
+            if terms.positions or not isinstance(request.message, m.Subscribe):
+                self._send_again(request)
+        if terms.positions:
+            resuming.end_jobs_of_another_runtime(table)
+        else:
+            self._tracker.reconnected(resumed=resumed)
+        if not resumed:
+            asked_again = {request.feed for request in requests}
+            for watch in watches:
+                if type(watch) is Watch:
+                    for feed in watch.feeds.copy():
+                        if feed not in asked_again:
+                            self._reattach(watch.job_id, feed)
 
+    def _send_again(self, request: Request) -> None:
+        message = request.message
+        if request.sent_to is not None and isinstance(message, m.Submit):
+            if request.sent_to != self._exchange.terms.store_id:
+                lost = "the link dropped before the submit was answered; it may or may not have run"
+                self._table.give_up(request, Unavailable(lost))
+                return
+            request.revise(replace(message, resent=True))
+        elif isinstance(message, m.Subscribe):
+            assert request.feed is not None
+            request.revise(replace(message, after=request.feed.position))
+        self._exchange.transmit(request)
 
-def _send_again(exchange: Exchange, request: Request) -> None:
-    message = request.message
-    if request.sent_to is not None and isinstance(message, m.Submit):
-        if request.sent_to != exchange.terms.store_id:
-            lost = "the link dropped before the submit was answered; it may or may not have run"
-            exchange.table.settle(request.id, Unavailable(lost))
+    def _reattach(self, job_id: str, feed: Feed) -> None:
+        if not self._exchange.terms.positions:
+            self._table.remove_feed(job_id, feed, Unavailable("the session could not be resumed"))
             return
-        message.resent = True
-        exchange.reader.unacknowledgeable.add(request.id)
-    elif isinstance(message, m.Subscribe):
-        message.after = request.feed.position
-    exchange.transmit(request)
+        message = m.Subscribe(job_id, after=feed.position, reattach=True, submitter=feed.submitted)
+        request = self._exchange.new_request(message, job_id, feed=feed)
+        request.on_end(lambda: self._reattach_ended(job_id, feed, request))
+        self._exchange.start(request)
 
-
-def _reattach(exchange: Exchange, job_id: str, feed: Feed) -> None:
-    if not exchange.terms.positions:
-        exchange.unwatch(job_id, feed, Unavailable("the session could not be resumed"))
-        return
-    message = m.Subscribe(job_id, after=feed.position, reattach=True, submitter=feed.submitted)
-    request = exchange.new_request(message, job_id)
-    request.feed = feed
-    request.outcome.add_done_callback(partial(_reattached, exchange, job_id, feed))
-    exchange.start(request)
-
-
-def _reattached(exchange: Exchange, job_id: str, feed: Feed, reply: asyncio.Future[Any]) -> None:
-    error = reply.result()
-    if not isinstance(error, ARCPError) or feed.outcome is not None:
-        return
-    if error.retryable:
-        # The runtime's store is away. Start over with a new session, within `reconnect`.
-        exchange.terms = replace(exchange.terms, resume_token=None)
-        exchange.reader.progressed = False
-        if exchange.link is not None:
-            exchange.link.abort(f"the job could not be attached again: {error}")
-    else:
-        lost = Unavailable(f"the session was lost, and the job with it: {error}")
-        lost.__cause__ = error
-        exchange.unwatch(job_id, feed, error if isinstance(error, JobExpired) else lost)
+    def _reattach_ended(self, job_id: str, feed: Feed, request: Request) -> None:
+        error = request.outcome
+        if not isinstance(error, ARCPError) or feed.outcome is not None:
+            return
+        if error.retryable:
+            # The runtime's store is away. Start over with a new session, within `reconnect`.
+            self._exchange.forget_resume_token()
+            self._reader.forget_progress()
+            if self._exchange.link is not None:
+                self._exchange.link.abort(f"the job could not be attached again: {error}")
+        elif isinstance(error, JobExpired):
+            self._table.remove_feed(job_id, feed, error)
+        else:
+            lost = Unavailable(f"the session was lost, and the job with it: {error}")
+            lost.__cause__ = error
+            self._table.remove_feed(job_id, feed, lost)

@@ -1,15 +1,17 @@
 """A job's result from its feed: inline, or assembled from chunks and checked for wholeness."""
 
+import copy
 from collections.abc import AsyncGenerator
 from typing import Any
 
 import msgspec
 
 from arcp import events, typed
-from arcp.client.feed import Feed
-from arcp.errors import ARCPError, InternalError
-from arcp.wire import bodies
-from arcp.wire.messages import NULL, JobEnd
+from arcp.client.compat.spellings import inline_result
+from arcp.client.pending import Feed
+from arcp.errors import ARCPError, Cancelled, InternalError, Timeout
+from arcp.wire import bodies, failures
+from arcp.wire.messages import JobEnd
 
 _JSON = "application/json"
 
@@ -37,7 +39,7 @@ class _Assembly:
                     data := self._take(bodies.to_event(message))
                 ):
                     yield data
-        self._check(self._feed.success(self._job_id))
+        self._check(_success(self._feed, self._job_id))
 
     def _take(self, chunk: events.Event) -> bytes:
         if not isinstance(chunk, events.ResultChunk):
@@ -75,7 +77,7 @@ async def stream(feed: Feed, job_id: str) -> AsyncGenerator[bytes, None]:
     finally:
         await pieces.aclose()
     if assembly.count == 0:
-        inline = _inline(feed.success(job_id))
+        inline = inline_result(_success(feed, job_id))
         is_text = memoryview(inline)[0] == ord('"')
         yield typed.decode(inline, str, "the result").encode() if is_text else bytes(inline)
 
@@ -83,10 +85,10 @@ async def stream(feed: Feed, job_id: str) -> AsyncGenerator[bytes, None]:
 async def value(feed: Feed, job_id: str, kind: Any, max_size: int) -> Any:
     while feed.outcome is None:
         await feed.change()
-    end = feed.success(job_id)
+    end = _success(feed, job_id)
     try:
         if end.result_id is None and feed.spool is None:
-            return typed.decode(_inline(end), Any if kind is None else kind, "the result")
+            return typed.decode(inline_result(end), Any if kind is None else kind, "the result")
         return await _assemble(feed, job_id, end, kind, max_size)
     except ARCPError as error:
         error.job_id = job_id
@@ -108,7 +110,7 @@ async def _assemble(feed: Feed, job_id: str, end: JobEnd, kind: Any, max_size: i
     finally:
         await pieces.aclose()
     if assembly.count == 0 or end.content_type == _JSON:
-        json = msgspec.Raw(data) if assembly.count else _inline(end)
+        json = msgspec.Raw(data) if assembly.count else inline_result(end)
         return typed.decode(json, Any if kind is None else kind, "the result")
     text = end.content_type.startswith("text/") if end.content_type else assembly.all_text
     if kind is bytes or (kind is None and not text):
@@ -121,5 +123,15 @@ async def _assemble(feed: Feed, job_id: str, end: JobEnd, kind: Any, max_size: i
         raise InternalError(f"the result is not text: {error}", retryable=False) from None
 
 
-def _inline(end: JobEnd) -> msgspec.Raw:
-    return end.result or end.output or NULL
+def _success(feed: Feed, job_id: str) -> JobEnd:
+    """The job's end, or raise what it or the session failed with."""
+    end = feed.outcome
+    assert end is not None
+    if isinstance(end, ARCPError):
+        raise copy.copy(end)
+    if end.code is not None:
+        raise failures.to_error(end, job_id)
+    if end.final_status not in ("success", None):
+        kind = {"cancelled": Cancelled, "timed_out": Timeout}.get(end.final_status or "")
+        raise (kind or InternalError)(f"the job ended as {end.final_status}", job_id=job_id)
+    return end

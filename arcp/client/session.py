@@ -1,6 +1,5 @@
 """The calls that a program makes."""
 
-import asyncio
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
@@ -9,16 +8,16 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from arcp import pieces
-from arcp.client import artifacts, listing, submission
+from arcp.client import artifacts, listing, submission, subscription
 from arcp.client.artifacts import OnProgress
 from arcp.client.channel import Channel
-from arcp.client.feed import Feed
-from arcp.client.foreign import ForeignWatch
-from arcp.client.invocation import OnEvent, OnInput, attend
+from arcp.client.compat.attribution import Attribution
+from arcp.client.compat.tracker import Tracker
+from arcp.client.exchange import Exchange
+from arcp.client.invocation import OnEvent, OnInput, run_callbacks
 from arcp.client.job import Job
-from arcp.client.pending import Request
+from arcp.client.pending import Feed
 from arcp.client.submission import SubmitOptions
-from arcp.errors import ARCPError, Cancelled
 from arcp.units import Duration, seconds, utc_text
 from arcp.values import AgentInfo, ArtifactRef, JobInfo, NodeInfo, artifact_id, artifact_ref
 from arcp.wire import features
@@ -33,9 +32,20 @@ class Session:
     Every call ends with its value or an `ARCPError`; once the session is gone, `Unavailable`.
     """
 
-    def __init__(self, channel: Channel, on_close: Callable[[], Awaitable[None]] | None) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        exchange: Exchange,
+        attribution: Attribution,
+        tracker: Tracker,
+        max_result_size: int,
+        on_close: Callable[[], Awaitable[None]] | None,
+    ) -> None:
         self._channel = channel
-        self._exchange = channel.exchange
+        self._exchange = exchange
+        self._attribution = attribution
+        self._tracker = tracker
+        self._max_result_size = max_result_size
         self._on_close = on_close
 
     async def __aenter__(self) -> Self:
@@ -57,7 +67,7 @@ class Session:
     @property
     def dialect(self) -> str:
         """The one that is spoken: `"v1"` or `"rfc1"`."""
-        return self._channel.dialect.name
+        return self._exchange.dialect.name
 
     async def close(self) -> None:
         """End the session. Its jobs run on; waits on them raise `Unavailable`."""
@@ -76,9 +86,11 @@ class Session:
         deadline. `ttl` is how long the result is kept from the finish, and never ends a job.
         A repeat with the same `idempotency_key` returns the first job.
         """
-        request = self._start_submit(agent, input, options, keeps_events=True)
+        feed = Feed(submitted=True, keeps_events=True, position=0)
+        request = submission.start(self._exchange, self._tracker, agent, input, options, feed)
         await self._exchange.table.wait(request)
-        return Job(self._channel, request.feed)
+        assert request.feed is not None  # It may be another now, which an earlier handle has too.
+        return Job(self._exchange, request.feed, self._max_result_size)
 
     @overload
     async def invoke(
@@ -117,61 +129,26 @@ class Session:
         `on_event` sees each event; `on_input` returns the answer to each question. Either may be
         async. If one raises, the job is cancelled and the exception passes on.
         """
-        attended = on_event is not None or on_input is not None
-        request = self._start_submit(agent, input, options, keeps_events=attended)
+        has_callbacks = on_event is not None or on_input is not None
+        feed = Feed(submitted=True, keeps_events=has_callbacks, position=0)
+        request = submission.start(self._exchange, self._tracker, agent, input, options, feed)
         try:
             await self._exchange.table.wait(request)
-            job = Job(self._channel, request.feed)
-            if attended:
-                await attend(job, on_event, on_input)
+            assert request.feed is not None
+            job = Job(self._exchange, request.feed, self._max_result_size)
+            if has_callbacks:
+                await run_callbacks(job, on_event, on_input)
             return await job.result(result_type)
         except BaseException:
             self._exchange.abandon(request)
             raise
 
-    def _start_submit(
-        self, agent: str, input: Any, options: SubmitOptions, *, keeps_events: bool
-    ) -> Request:
-        request = submission.build(self._exchange, agent, input, options)
-        request.feed = Feed(submitted=True, keeps_events=keeps_events, position=0)
-        self._exchange.start(request)
-        return request
-
     async def subscribe(self, job_id: str, *, history: bool = True) -> Job:
         """A handle on a job, running or finished. Without `history`, events start from now."""
-        exchange = self._exchange
-        exchange.require(features.SUBSCRIBE, "subscriptions")
-        known = exchange.table.get(job_id)
-        if isinstance(known, ForeignWatch):
-            # A second subscription's frames could not be told apart.
-            return await self._share(known.feeds[0], job_id, history)
-        feed = Feed(submitted=False, keeps_events=True, position=0 if history else None)
-        request = exchange.new_request(m.Subscribe(job_id, history, 0 if history else None), job_id)
-        request.feed = feed
-        exchange.watch(job_id, feed)  # first: some runtimes send the history before the reply
-        exchange.start(request)
-        try:
-            feed.opening = await exchange.table.wait(request)
-        except BaseException as error:
-            refused = isinstance(error, ARCPError) and request.id not in exchange.unanswered
-            exchange.unwatch(job_id, feed, Cancelled("the subscription was given up"))
-            if not refused and exchange.table.get(job_id) is None:
-                exchange.reader.unwatched.append(job_id)
-                exchange.notify(m.Unsubscribe(job_id))
-            raise
-        return Job(self._channel, feed)
-
-    async def _share(self, feed: Feed, job_id: str, history: bool) -> Job:
-        feed.keeps_events = True
-        while feed.opening is None:
-            asking = [e for e in self._exchange.table if isinstance(e, Request) and e.feed is feed]
-            if asking:
-                await asyncio.wait([asking[0].outcome])
-            elif feed.outcome is None:
-                await asyncio.sleep(0)  # the first caller has its reply, and runs next
-            else:
-                return await self.subscribe(job_id, history=history)
-        return Job(self._channel, feed)
+        feed = await subscription.subscribe(
+            self._exchange, self._attribution, job_id, history=history
+        )
+        return Job(self._exchange, feed, self._max_result_size)
 
     def jobs(
         self,

@@ -10,15 +10,16 @@ from msgspec import Raw
 
 from arcp import lease as leases
 from arcp import typed
+from arcp.client.compat import limits
+from arcp.client.compat.tracker import Tracker
 from arcp.client.exchange import Exchange
-from arcp.client.pending import Request
+from arcp.client.pending import Feed, Request
 from arcp.clock import SystemClock
 from arcp.errors import InvalidRequest
 from arcp.ids import new_id
 from arcp.units import Duration, seconds, timestamp, utc_text
 from arcp.wire import features
 from arcp.wire import messages as m
-from arcp.wire.profiles import RuntimeProfile
 
 _TRACE = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:-([0-9a-f]{16})-[0-9a-f]{2})?")
 
@@ -34,23 +35,28 @@ class SubmitOptions(TypedDict, total=False):
     trace_id: str | None
 
 
-def build(exchange: Exchange, agent: str, input: Any, options: SubmitOptions) -> Request:
-    submit = m.Submit(agent, Raw(typed.encode(input, "the input")))
-    request = exchange.new_request(submit)
+def start(
+    exchange: Exchange, tracker: Tracker, agent: str, input: Any, options: SubmitOptions, feed: Feed
+) -> Request:
+    """Enter the submit in the table and send it. Its job's frames are to go to `feed`."""
+    submit, trace_id = m.Submit(agent, Raw(typed.encode(input, "the input"))), None
     if options:
         _apply(exchange, submit, options)
     if trace := options.get("trace_id") or _current_trace():
         found = _TRACE.fullmatch(str(trace).lower())
         if found is None:
             raise InvalidRequest(f"trace_id must be 32 hex digits or a traceparent, not {trace!r}")
-        request.trace_id = found[1]
+        trace_id = found[1]
         if features.DETAILS in exchange.terms.features:
             submit.parent_span_id = found[2]
+    request = exchange.new_request(submit, feed=feed, trace_id=trace_id)
     if submit.idempotency_key is None:
         submit.idempotency_key = new_id("key")
+        # This field tells the runtime that the key is new, which spares it a look in its store.
         submit.minted = exchange.terms.store_id is not None
     elif not exchange.terms.positions:
-        exchange.tracker.may_repeat(request)
+        tracker.expect_repeat(request)
+    exchange.start(request)
     return request
 
 
@@ -74,18 +80,7 @@ def _apply(exchange: Exchange, submit: m.Submit, options: SubmitOptions) -> None
         submit.ttl_sec = seconds(ttl, "ttl", zero=True)
     submit.idempotency_key = options.get("idempotency_key")
     if not exact:
-        _check_limits(submit, exchange.terms.profile)
-
-
-def _check_limits(submit: m.Submit, profile: RuntimeProfile) -> None:
-    """Beyond these, a runtime answers with an error that asks for a retry."""
-    if (submit.max_runtime_sec or 0) > profile.longest_runtime:
-        raise InvalidRequest(f"this runtime's max_runtime is at most {profile.longest_runtime} s")
-    key = submit.idempotency_key
-    if key is not None and not 0 < len(str(key)) <= profile.longest_key:
-        raise InvalidRequest(
-            f"this runtime's idempotency_key has 1 to {profile.longest_key} characters"
-        )
+        limits.check(submit, exchange.terms.profile)
 
 
 def _expiry(
@@ -97,7 +92,7 @@ def _expiry(
     if expires_at is not None:
         raise InvalidRequest("give expires_in or expires_at, not both")
     duration = seconds(expires_in, "expires_in")
-    if relative:  # counted on the runtime's clock, and the same in a repeat of the request
+    if relative:  # The runtime counts it on its own clock, and a repeat says the same.
         return m.Constraints(expires_in=duration)
     return m.Constraints(timestamp(SystemClock.now() + duration))
 

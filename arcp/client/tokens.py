@@ -13,31 +13,38 @@ Token = str | Callable[[], str | Awaitable[str]] | None
 
 
 class Tokens:
-    def __init__(self, token: Token, exchange: Exchange) -> None:
+    """Owns the token, and the requests that wait for a fresh one."""
+
+    def __init__(self, token: Token, exchange: Exchange, *, reconnects: bool) -> None:
         self.renewing: asyncio.Task[None] | None = None
         self._token = token
         self._exchange = exchange
+        self._can_renew = reconnects and callable(token)  # A fresh token needs a new link.
         self._in_use = ""
         self._fresh: str | None = None
         self._refused: list[tuple[Request, ARCPError]] = []
+        self._retried: set[Request] = set()
 
     async def for_handshake(self) -> str:
         fresh, self._fresh = self._fresh, None
         self._in_use = await self._fetch() if fresh is None else fresh
         return self._in_use
 
-    def reprieve(self, request: Request, refusal: Unauthenticated) -> bool:
-        """Whether `request` waits to be sent again, once, on a link with a fresh token."""
-        exchange = self._exchange
-        # Only where the session's other calls and jobs are sure to survive a new link.
-        survives = exchange.ready and exchange.terms.store_id is not None
-        if request.reprieved or not callable(self._token) or not survives:
+    def may_retry(self, request: Request) -> bool:
+        """Whether a request that was refused for its token gets its one second try."""
+        if not self._can_renew or request.outcome is not None or request in self._retried:
             return False
-        request.reprieved, request.sent_to, request.deadline = True, None, None
+        # The session's other calls and jobs must be sure to survive a new link.
+        return self._exchange.ready and self._exchange.terms.store_id is not None
+
+    def retry(self, request: Request, refusal: Unauthenticated) -> None:
+        """Have `request` sent again on a link with a fresh token, or else end with `refusal`."""
+        self._retried.add(request)
+        request.on_end(lambda: self._retried.remove(request))
+        self._exchange.table.mark_unsent(request)
         self._refused.append((request, refusal))
         if self.renewing is None:
             self.renewing = asyncio.create_task(self._renew())
-        return True
 
     async def _renew(self) -> None:
         exchange = self._exchange
@@ -52,8 +59,9 @@ class Tokens:
             return
         # With the same token a new link would be refused, and the session's jobs lost with it.
         for request, refusal in refused:
-            if request.sent_to is None and exchange.ready:  # else a new link sends it anyway
-                exchange.table.settle(request.id, refusal)
+            # If the link was lost meanwhile, the next one sends the request anyway.
+            if request.sent_to is None and exchange.ready:
+                exchange.table.give_up(request, refusal)
 
     async def _fetch(self) -> str:
         try:

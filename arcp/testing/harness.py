@@ -8,8 +8,7 @@ from typing import Any, Self, TypeVar
 
 from arcp import sync
 from arcp.blocking.background import background
-from arcp.client.channel import Options
-from arcp.client.connect import open_session
+from arcp.client.connect import Options, open_session
 from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.errors import InvalidRequest, Unavailable

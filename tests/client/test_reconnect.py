@@ -117,7 +117,7 @@ async def test_an_event_restarts_the_time(script, voice):
         await peer.end(None)
         peer = await script.welcome()
         await until(lambda: session._exchange.ready)
-        deadlines.append(session._channel._give_up_at)
+        deadlines.append(session._channel._backoff.give_up_at)
     assert deadlines[0] == deadlines[1] < deadlines[2]
 
 

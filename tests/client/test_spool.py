@@ -8,7 +8,7 @@ import pytest
 from msgspec import Raw
 
 import arcp
-from arcp.client.feed import Feed
+from arcp.client.pending import Feed
 from arcp.wire.messages import JobEvent
 
 

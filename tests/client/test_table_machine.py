@@ -16,8 +16,7 @@ from hypothesis.stateful import (
 )
 
 import arcp
-from arcp.client.feed import Watch
-from arcp.client.pending import PendingTable, Request
+from arcp.client.pending import Feed, PendingTable, Request
 from tests.client.script import ONLY_OURS, REQUESTS, Script, entries
 from tests.client.voices import VOICES, new_id
 from tests.support.waiting import soon
@@ -53,9 +52,12 @@ class Ledger:
 
     def __init__(self, patch):
         self.added, self.ended = [], Counter()
-        self._spy(patch, PendingTable, "add", lambda table, key, entry: self.added.append(entry))
-        for kind in (Request, Watch):
-            self._spy(patch, kind, "end", lambda entry, outcome: self.ended.update([entry]))
+        self._spy(patch, PendingTable, "add", lambda table, request: self.added.append(request))
+        self._spy(
+            patch, PendingTable, "add_feed", lambda _, id, feed, kind: self.added.append(feed)
+        )
+        for kind in (Request, Feed):
+            self._spy(patch, kind, "_ended", lambda entry: self.ended.update([entry]))
 
     @staticmethod
     def _spy(patch, kind, name, note):
@@ -173,7 +175,8 @@ class Machine(RuleBasedStateMachine):
         # A subscription enters its job at once, beside its request.
         held = len(waiting) + waiting.count("subscribe") + len(self.jobs)
         assert entries(self.session) == (held if self.open else 0)
-        in_table = list(self.session._exchange.table)
+        table = self.session._exchange.table
+        in_table = [*table.waiting(), *(feed for job in table.watches() for feed in job.feeds)]
         for entry in self.ledger.added:
             assert self.ledger.ended[entry] == (entry not in in_table)
 

@@ -166,7 +166,7 @@ async def test_a_subscription_that_a_drop_interrupts_is_made_once(theirs, gate):
     session, proxy = await theirs.behind_proxy()
     proxy.stall()
     asking = asyncio.ensure_future(session.subscribe(job.id))
-    await until(lambda: session._exchange.unanswered)
+    await until(lambda: any(session._exchange.table.unanswered()))
     proxy.cut()
     watched = await soon(asking)
     await theirs.release(gate)
@@ -177,7 +177,7 @@ async def test_an_unanswered_submit_is_not_sent_again(theirs):
     session, proxy = await theirs.behind_proxy()
     proxy.stall()
     call = asyncio.ensure_future(session.invoke("echo"))
-    await until(lambda: session._exchange.unanswered)
+    await until(lambda: any(session._exchange.table.unanswered()))
     proxy.cut()
     with pytest.raises(arcp.Unavailable, match="may or may not") as caught:
         await soon(call)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from arcp.client.feed import Feed
-from arcp.client.foreign import ForeignWatch
+from arcp.client.compat.watch import ForeignWatch
+from arcp.client.pending import Feed
 from arcp.wire.messages import JobEvent
 
 

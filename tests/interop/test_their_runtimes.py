@@ -153,7 +153,7 @@ async def test_a_listing_needs_few_fields(session):
 async def test_a_subscription_runs_beside_the_sessions_own_jobs(theirs, session, gate, history):
     job, watcher = await session.submit("gated", gate), await theirs.connect()
     await first(job, events.Log)
-    await until(lambda: session._exchange.reader._acked)  # an ack must not delete the history
+    await until(lambda: session._channel._reader._acked)  # an ack must not delete the history
     await soon(watcher.invoke("ticker", {"n": 3}))
     handles = await soon(
         asyncio.gather(*[watcher.subscribe(job.id, history=history) for _ in "12"])
@@ -219,7 +219,7 @@ async def test_pings_are_answered(theirs, session):
 async def test_acks_spare_the_recent_history_where_they_would_delete_it(theirs, session):
     job = await session.submit("ticker", {"n": 1100})
     await soon(job.result())
-    await until(lambda: session._exchange.reader._acked > 1100)
+    await until(lambda: session._channel._reader._acked > 1100)
     assert await soon(session.invoke("echo", 1)) == 1
     if theirs.model is None:
         assert len(await logs(await (await theirs.connect()).subscribe(job.id))) == 999

@@ -182,7 +182,8 @@ async def test_a_client_whose_welcome_was_lost_attaches_again(serve, store):
     thief = await served.raw(hello=False)
     exchange = session._exchange
     await until(lambda: not exchange.ready)
-    asked = {"resume_token": exchange.terms.resume_token, "last_event_seq": exchange.last_seq}
+    last_seq = session._channel._reader.last_seq
+    asked = {"resume_token": exchange.terms.resume_token, "last_event_seq": last_seq}
     assert (await thief.hello(resume=asked))["type"] == "session.welcome"
     await thief.close()
     await until(lambda: not served.node.jobs)

@@ -38,7 +38,7 @@ class Child(Handle):
     """The job of `arcp.Context.delegate`. Its result comes once its unspent budget is back."""
 
     def __init__(self, handle: Handle, settled: asyncio.Task[None]) -> None:
-        super().__init__(handle._channel, handle._feed)
+        super().__init__(handle._exchange, handle._feed, handle._max_result_size)
         self._settled = settled
 
     @overload

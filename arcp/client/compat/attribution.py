@@ -1,0 +1,73 @@
+"""Which request a frame answers, when the runtime does not say. Such runtimes answer in order.
+
+Python names no request in an error, and TypeScript and Go name none in an acceptance. TypeScript
+also refuses a request with a `job.error`, as if a job had failed.
+"""
+
+from collections import deque
+
+from arcp.client.exchange import Exchange
+from arcp.client.pending import Request
+from arcp.errors import ARCPError, HeartbeatLost
+from arcp.wire import messages as m
+
+_OF_A_SUBMIT = ("AGENT_NOT_AVAILABLE", "AGENT_VERSION_NOT_AVAILABLE", "DUPLICATE_KEY")
+_OF_A_NAMED_JOB = ("JOB_NOT_FOUND", "PERMISSION_DENIED")
+
+
+class Attribution:
+    """Finds the request, and leaves it to the reader to end it."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._table = exchange.table
+        self._disregarded: deque[str] = deque(maxlen=4096)
+
+    def disregard(self, job_id: str) -> None:
+        """The job exists, but has no feed. If it fails, that is no refusal of a submit."""
+        self._disregarded.append(job_id)
+
+    def answered_by(
+        self, frame: m.Frame, reply: m.Message, kinds: tuple[type[m.Message], ...]
+    ) -> Request | None:
+        """The request, of one of `kinds`, for a reply without a `request_id`."""
+        if isinstance(reply, m.Accepted) and reply.delegate_id is not None:
+            self.disregard(reply.job_id)  # It is some job's child, and answers no submit.
+            return None
+        return self._table.oldest_unanswered(kinds, getattr(reply, "job_id", frame.job_id))
+
+    def refused_by(self, frame: m.Frame, failure: m.JobEnd) -> Request | None:
+        """The request that a `job.error` refuses, or `None` if a job has really failed."""
+        table, code = self._table, failure.code
+        if failure.request_id is not None:
+            return table.find_unanswered(failure.request_id)
+        if frame.pos is not None or not self._exchange.terms.profile.refuses_with_job_error:
+            return None
+        if code == "DUPLICATE_KEY":
+            return table.oldest_unanswered((m.Submit,))
+        if code in _OF_A_NAMED_JOB and (
+            request := table.oldest_unanswered((m.Cancel, m.Subscribe), frame.job_id)
+        ):
+            return request
+        is_known = table.find_watch(frame.job_id or "") or frame.job_id in self._disregarded
+        if is_known or code == "JOB_NOT_FOUND":
+            return None
+        return table.oldest_unanswered((m.Submit,))
+
+    def cause_of(self, error: ARCPError) -> Request | None:
+        """The oldest request that can have caused a `session.error`, or else the oldest."""
+        if isinstance(error, HeartbeatLost):
+            return None
+        oldest = None
+        for request in self._table.unanswered():
+            if isinstance(request.message, m.Cancel):
+                # Python answers a cancel only with the job's end, which comes late or never.
+                fits = error.code in _OF_A_NAMED_JOB and request.outcome is None
+            elif isinstance(request.message, m.Submit):
+                fits = error.code != "JOB_NOT_FOUND"
+            else:
+                fits = error.code not in _OF_A_SUBMIT
+            if fits:
+                return request
+            oldest = oldest or request
+        return oldest

@@ -1,0 +1,17 @@
+"""Event numbers on runtimes that do not keep one plain sequence for a session."""
+
+from arcp.client.compat.watch import ForeignWatch
+from arcp.client.pending import Watch
+from arcp.wire.profiles import RuntimeProfile
+
+
+def last_seq_after(last_seq: int, seq: int, watch: Watch | None) -> int:
+    """Python numbers each subscription anew, so only the frames of submitted jobs count."""
+    if isinstance(watch, ForeignWatch) and not watch.subscribed:
+        return max(last_seq, seq)
+    return last_seq
+
+
+def seq_to_acknowledge(last_seq: int, profile: RuntimeProfile) -> int:
+    """Python and Go delete acknowledged frames from the history that subscribers get."""
+    return last_seq - profile.ack_lag
