@@ -62,7 +62,7 @@ def verify() -> None:
         if pin.marker is None or pin.marker.evaluate():
             installed = version(pin.name)
             if installed not in pin.specifier:
-                sys.exit(f"{pin.name} {installed} is installed, not {pin}; remove {sys.prefix}")
+                sys.exit(f"{pin.name} {installed} is installed, not {pin}, in {sys.prefix}")
             verified.append(f"{pin.name} {installed}")
     print("Lowest versions:", ", ".join(verified))
 
