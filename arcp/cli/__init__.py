@@ -8,5 +8,6 @@ def main() -> None:
         from arcp.cli.program import execute
 
         sys.exit(execute(sys.argv[1:]))
-    except KeyboardInterrupt:  # before a command could take over the signal
+    except KeyboardInterrupt:
+        # Ctrl-C came during the imports, before a command could handle it.
         sys.exit(130)

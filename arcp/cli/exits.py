@@ -13,8 +13,14 @@ from arcp.cli import text
 
 P = ParamSpec("P")
 
-SUCCESS, JOB_FAILED, USAGE, UNREACHABLE = 0, 1, 2, 3
-INTERRUPTED, BROKEN_PIPE = 130, 141
+SUCCESS = 0
+JOB_FAILED = 1
+USAGE = 2
+UNREACHABLE = 3
+# As in a shell, a signal gives this plus its number.
+SIGNALLED = 128
+INTERRUPTED = 130
+BROKEN_PIPE = 141
 
 _UNREACHABLE = (errors.Unavailable, errors.Unauthenticated, errors.ResumeWindowExpired)
 
@@ -76,8 +82,9 @@ def error_fields(error: errors.ARCPError) -> dict[str, Any]:
 
 
 def report(failure: Failure, *, as_json: bool = False) -> int:
+    """Say on stderr why the command ends, and return its exit status."""
     if as_json:
-        code = "CANCELLED" if failure.status > 128 else "INVALID_REQUEST"
+        code = "CANCELLED" if failure.status > SIGNALLED else "INVALID_REQUEST"
         error = failure.error or errors.ARCPError(failure.message, code=code)
         line = text.json({"error": error_fields(error)})
     else:

@@ -1,5 +1,6 @@
 """The table of commands, and the options of `arcp` itself."""
 
+import io
 import os
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -69,7 +70,11 @@ def _explained(error: click.UsageError) -> str:
     path = error.ctx.command_path if error.ctx else "arcp"
     advice = f"see `{path} --help`"
     if not isinstance(error, click.NoSuchOption):
-        return f"{error.format_message()} ({advice})"
+        # `show` is click's only documented way to the message, and puts the usage before it.
+        shown = io.StringIO()
+        error.show(shown)
+        message = shown.getvalue().split("Error: ", 1)[-1].strip()
+        return f"{message} ({advice})"
     message = f"No such option: {error.option_name}"
     if error.possibilities:
         message += f" (Possible options: {', '.join(sorted(error.possibilities))})"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from arcp.cli.exits import INTERRUPTED, Failure
+from arcp.cli.exits import INTERRUPTED, SIGNALLED, Failure
 
 T = TypeVar("T")
 
@@ -59,4 +59,5 @@ def run_interruptibly(work: Coroutine[Any, Any, T], farewell: Callable[[], str])
             try:
                 return loop.run_until_complete(task)
             except asyncio.CancelledError:
-                raise Failure(farewell(), 128 + received[0] if received else INTERRUPTED) from None
+                status = SIGNALLED + received[0] if received else INTERRUPTED
+                raise Failure(farewell(), status) from None

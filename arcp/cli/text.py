@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-# Controls but for tab and line feed, the marks that reorder a line, and lone surrogates.
+# This matches controls but for tab and line feed, marks that reorder a line, and lone surrogates.
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )

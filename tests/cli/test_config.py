@@ -9,7 +9,7 @@ import pytest
 
 import arcp
 from arcp.cli.exits import Failure
-from arcp.cli.hosting import apps, config
+from arcp.cli.hosting import config, overrides
 from arcp.testing import sample_runtime
 from tests.support.serving import ROOT
 
@@ -21,7 +21,7 @@ def load(toml, **flags):
 
 def configured(toml, **own):
     runtime = sample_runtime(**own)
-    apps.configure(runtime, load(toml))
+    overrides.apply(runtime, load(toml))
     return runtime
 
 
@@ -33,7 +33,7 @@ def test_flags_override_variables_then_the_file_then_the_app(monkeypatch):
     file = 'ttl = 3\nheartbeat = 3\nresume-window = "3s"\n[limits]\nframe_size = "3MB"'
     own = dict.fromkeys(("ttl", "heartbeat", "resume_window", "input_timeout"), 4)
     runtime = arcp.Runtime(**own, limits=arcp.Limits(depth=4, frame_size=4))
-    apps.configure(runtime, load(file, ttl="1h", heartbeat=None))
+    overrides.apply(runtime, load(file, ttl="1h", heartbeat=None))
     settings = runtime._host.settings
     assert [getattr(settings, name) for name in own] == [3600, 120, 3, 4]
     assert settings.limits == arcp.Limits(depth=4, frame_size=3_000_000, input_size=2048)

@@ -18,6 +18,9 @@ SAVINGS = {
     "cr": lambda content: content.replace("\n", "\r").encode(),
     "powershell": lambda content: content.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 without a mark": lambda content: content.encode("utf-16-be"),
+    "utf-16-le without a mark": lambda content: content.encode("utf-16-le"),
+    "utf-32-be without a mark": lambda content: content.encode("utf-32-be"),
+    "utf-32-le without a mark": lambda content: content.encode("utf-32-le"),
     "utf-32": lambda content: content.encode("utf-32"),
     "dos": lambda content: content.encode() + b"\x1a",
 }

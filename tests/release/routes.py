@@ -50,7 +50,7 @@ def _mounted(runtime):
 
 async def _pages(address, path):
     facts = []
-    async with httpx.AsyncClient(trust_env=False, verify=False) as client:
+    async with httpx.AsyncClient(trust_env=False) as client:
         for method in ("GET", "HEAD"):
             response = await client.request(method, f"http://{address}{path}")
             if response.has_redirect_location:

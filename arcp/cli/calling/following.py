@@ -17,6 +17,8 @@ from arcp.errors import ARCPError
 
 
 class Detail(Enum):
+    """How much of a running job is shown."""
+
     NOTHING = auto()
     PROGRESS = auto()
     USUAL = auto()
@@ -24,6 +26,8 @@ class Detail(Enum):
 
 
 class Follower:
+    """Shows one job as it runs, has its questions answered, and delivers its result."""
+
     def __init__(self, job: Job, output: Output, interviewer: Interviewer, detail: Detail) -> None:
         self._job = job
         self._output = output
@@ -39,10 +43,12 @@ class Follower:
                 first = await anext(chunks, None)
                 if first is not None and not output.as_json:
                     await output.deliver(_chain(first, chunks), path)
-                    return self._saved(path)
+                    self._say_saved(path)
+                    return
+                # JSON needs the result whole, so only the events are wanted from this pass.
                 async for _ in chunks:
                     pass
-        with self._its_failure():
+        with self._as_job_failure():
             value = await self._job.result()
         if isinstance(value, str | bytes) and not output.as_json:
             await output.deliver(_chain(value.encode() if isinstance(value, str) else value), path)
@@ -50,33 +56,35 @@ class Follower:
             output.json(value)
         else:
             await output.deliver(_chain(text.json(value).encode() + b"\n"), path)
-        return self._saved(path)
+        self._say_saved(path)
 
-    def _saved(self, path: Path | None) -> None:
+    def _say_saved(self, path: Path | None) -> None:
         self._meter.hide()
         if path and path.is_file() and self._output.interactive and self._detail != Detail.NOTHING:
             self._output.note((f"Saved {path} ({amounts.size(path.stat().st_size)})", ""))
 
     async def _chunks(self, path: Path | None) -> AsyncGenerator[bytes, None]:
         """Show the events, and yield a streamed result's pieces in their places between them."""
-        size, measured = 0, False
+        size = 0
+        reports_progress = False
         # Each piece is taken from `stream`, which checks that the result is whole.
         async with aclosing(self._job.stream()) as stream:
             async for event in self._job.events():
                 if not isinstance(event, events.ResultChunk):
-                    measured = measured or isinstance(event, events.Progress)
+                    if isinstance(event, events.Progress):
+                        reports_progress = True
                     await self._show(event)
                 elif event.data:
                     if not size and path is None and not self._output.to_file:
                         self._meter.hide()
                     size += len(event.data)
-                    if not measured:
+                    if not reports_progress:
                         self._meter.update(size, None)
-                    with self._its_failure():
+                    with self._as_job_failure():
                         piece = await anext(stream)
                     yield piece
             if size:
-                with self._its_failure():
+                with self._as_job_failure():
                     await anext(stream, None)
 
     async def _show(self, event: events.Event) -> None:
@@ -97,8 +105,8 @@ class Follower:
                 await self._interviewer.attend(self._job, event)
 
     @contextmanager
-    def _its_failure(self) -> Iterator[None]:
-        """Whatever its code: an agent may itself have failed with UNAVAILABLE."""
+    def _as_job_failure(self) -> Iterator[None]:
+        """Blame any error on the job, since an agent may itself fail with UNAVAILABLE."""
         try:
             yield
         except ARCPError as error:

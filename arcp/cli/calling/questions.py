@@ -27,6 +27,8 @@ class Unanswerable(Failure):
 
 
 class Interviewer:
+    """Gets each question of a job answered: from `answers`, or else at the keyboard."""
+
     def __init__(
         self, session: Session, output: Output, answers: Sequence[str] = (), *, alone: bool = False
     ) -> None:
@@ -106,15 +108,16 @@ class Interviewer:
     async def _is_open(self, job: Job, question: InputRequired) -> bool:
         try:
             return not self._lists_questions or question.request_id in (await job.info()).questions
-        except JobExpired:  # its result still comes to a caller that follows it
+        except JobExpired:  # Its result still comes to a caller that follows it.
             return False
 
     async def _until_closed(self, job: Job, question: InputRequired) -> None:
-        with suppress(ARCPError):  # the job's events will raise it again
-            if not self._lists_questions:
+        with suppress(ARCPError):  # The job's events will raise it again.
+            if self._lists_questions:
+                while await self._is_open(job, question):
+                    await asyncio.sleep(_POLL)
+            else:
                 await job.result()
-            while self._lists_questions and await self._is_open(job, question):
-                await asyncio.sleep(_POLL)
 
 
 async def _send(job: Job, question: InputRequired, written: str) -> None:

@@ -58,14 +58,21 @@ def _describe(output: Output, agent: AgentInfo) -> None:
         output.line((agent.description, ""))
     for title, schema in (("Input", agent.input_schema), ("Result", agent.output_schema)):
         fields = schemas.fields(schema)
-        output.line(
-            (f"\n{title}", "bold"), ("" if fields else f"  {schemas.summary(schema, schema)}", "")
+        heading = (f"\n{title}", "bold")
+        if not fields:
+            output.line(heading, (f"  {schemas.summary(schema, schema)}", ""))
+            continue
+        output.line(heading)
+        output.table(
+            None, [_field_row(name, field, required, schema) for name, field, required in fields]
         )
-        rows = []
-        for name, field, required in fields:
-            default = f"= {text.json(field['default'])}" if "default" in field else "optional"
-            about = (schemas.summary(field, schema, 1), "" if required else default)
-            said = "  ".join(filter(None, (*about, str(field.get("description", "")))))
-            rows.append(((f"  {text.one_line(name)}", "cyan"), said))
-        if rows:
-            output.table(None, rows)
+
+
+def _field_row(
+    name: str, field: schemas.Schema, required: bool, root: schemas.Schema | None
+) -> tuple[Span, str]:
+    about = [schemas.summary(field, root, depth=1)]
+    if not required:
+        about.append(f"= {text.json(field['default'])}" if "default" in field else "optional")
+    about.append(str(field.get("description", "")))
+    return (f"  {text.one_line(name)}", "cyan"), "  ".join(filter(None, about))

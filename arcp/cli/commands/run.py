@@ -102,7 +102,12 @@ async def run(
     path, output = destination(file), client.output
     value = await threads.run(requests.read_input, input, as_text=as_text)
     files, value = requests.read_attachments(attach, value)
-    detail = Detail.NOTHING if quiet else Detail.EVERYTHING if verbose else Detail.USUAL
+    if quiet:
+        detail = Detail.NOTHING
+    elif verbose:
+        detail = Detail.EVERYTHING
+    else:
+        detail = Detail.USUAL
 
     async with _embedded(app, verbose) if app else client.connect() as session:
         for field, attached in files.items():
@@ -135,8 +140,8 @@ async def _embedded(app: str, verbose: bool) -> AsyncIterator[Session]:
     from arcp.cli.hosting import apps
 
     async with AsyncExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))  # an agent's prints are not its result
-        if not verbose:  # without a handler, Python would print an agent's traceback
+        stack.enter_context(redirect_stdout(sys.stderr))  # An agent's prints are not its result.
+        if not verbose:  # Without a handler, Python would print an agent's traceback.
             logger, silence = logging.getLogger("arcp"), logging.NullHandler()
             logger.addHandler(silence)
             stack.callback(logger.removeHandler, silence)
@@ -172,7 +177,7 @@ async def _submit(
 
 
 async def _cancel(job: Job) -> str:
-    """Returns what to tell the user."""
+    """Cancel `job`, and return what to tell the user."""
     try:
         async with asyncio.timeout(_CANCEL_TIMEOUT):
             await job.cancel("the command was interrupted")

@@ -90,12 +90,12 @@ def serve(
 
 
 def _serve(settings: Mapping[str, Any], stdio: bool) -> int:
-    from arcp.cli.hosting import apps, logbook, serving
+    from arcp.cli.hosting import apps, logbook, overrides, serving
     from arcp.runtime.app import Runtime
 
     runtime = apps.load(*settings["app"]) if "app" in settings else Runtime()
     logbook.start(settings.get("log_level"), settings.get("log_format"))
-    apps.configure(runtime, settings)
+    overrides.apply(runtime, settings)
     own = runtime._host.settings
     shared = (own.store or "").startswith("postgres")
     if "app" not in settings and not shared:
@@ -117,8 +117,8 @@ def _serve(settings: Mapping[str, Any], stdio: bool) -> int:
     if stdio:
         door = serving.on_stdio(runtime)
     elif listen:
-        place = settings.get("host", "127.0.0.1"), settings.get("port", 7777)
-        door = serving.on_socket(runtime, *place, _tls(settings))
+        host, port = settings.get("host", "127.0.0.1"), settings.get("port", 7777)
+        door = serving.on_socket(runtime, host, port, _tls(settings))
     else:
         door = serving.as_worker(runtime)
     return serving.run(runtime, door, settings.get("grace", 30.0), settings.get("uvloop"))
@@ -135,7 +135,7 @@ def _tls(settings: Mapping[str, Any]) -> ssl.SSLContext | None:
         raise Failure(f"the key in {key or cert} is encrypted; give one without a passphrase")
 
     for path in filter(None, (cert, key)):
-        path.open().close()  # ssl would not say which file it cannot read
+        path.open().close()  # The ssl module would not say which file it cannot read.
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(cert, key, no_password)

@@ -5,6 +5,8 @@ from datetime import datetime
 
 BYTES = "bytes"
 
+_SIZE_UNITS = ("B", "kB", "MB", "GB", "TB")
+
 
 def duration(seconds: float) -> str:
     seconds = max(seconds, 0)
@@ -21,7 +23,7 @@ def size(count: float) -> str:
     if count < 1000:
         return f"{count:.0f} B"
     power = min(int(math.log10(count) // 3), 4)
-    return f"{count / 1000**power:.1f} {'kMGT'[power - 1]}B"
+    return f"{count / 1000**power:.1f} {_SIZE_UNITS[power]}"
 
 
 def time(when: datetime | None) -> str:

@@ -17,6 +17,8 @@ _LINE_EVERY = 5.0
 
 
 class Meter:
+    """Shows progress on stderr while its `with` block runs."""
+
     def __init__(self, output: Output, label: str, *, shown: bool = True) -> None:
         self._output = output
         self._label = text.one_line(label)
@@ -29,6 +31,13 @@ class Meter:
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
+        self._start_bar()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_bar()
+
+    def _start_bar(self) -> None:
         if self._shown and self._output.interactive:
             from rich.live import Live
             from rich.spinner import Spinner
@@ -38,23 +47,23 @@ class Meter:
                 console=self._output.console, transient=True, get_renderable=self._render
             )
             self._live.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def _stop_bar(self) -> None:
         if self._live is not None:
             self._live.stop()
             self._live = None
 
     def hide(self) -> None:
-        """For good, since other output now shares its line."""
-        self._shown = self._shown and not self._output.interactive
-        self.__exit__()
+        """Take the bar away for good, since other output now shares its line."""
+        if self._output.interactive:
+            self._shown = False
+        self._stop_bar()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self.__exit__()
+        self._stop_bar()
         yield
-        self.__enter__()
+        self._start_bar()
 
     def update(
         self, current: float, total: float | None, units: str | None = amounts.BYTES
@@ -74,7 +83,6 @@ class Meter:
         return text.one_line(f"{done}  {self.message or ''}")
 
     def _render(self) -> "RenderableType":
-        from rich.constrain import Constrain
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
@@ -86,10 +94,16 @@ class Meter:
             share = min(self._current / self._total, 1)
             cells += [ProgressBar(1, share, width), Text(f"{share:4.0%}", "magenta")]
         cells.append(Text(amounts.duration(max(elapsed, 1)).rjust(5), "dim"))
-        row = Table.grid(padding=(0, 1), expand=True)
+        row = Table(
+            # A terminal's echo of ^C needs room, or it would wrap and leave the bar behind.
+            width=self._output.console.width - 5,
+            box=None,
+            show_header=False,
+            pad_edge=False,
+            collapse_padding=True,
+        )
         for _ in cells:
             row.add_column(no_wrap=True)
         row.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
         row.add_row(*cells, Text(self._summary()))
-        # Room for the terminal's echo of ^C, which would wrap and leave the bar behind.
-        return Constrain(row, self._output.console.width - 5)
+        return row

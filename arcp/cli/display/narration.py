@@ -16,7 +16,7 @@ _LONGEST_VALUE = 200
 def line(event: events.Event) -> Line:
     label, style, body = _describe(event)
     when = event.ts.astimezone().strftime("%H:%M:%S") if event.ts else "--:--:--"
-    # Indented, so that an agent's text cannot pass for a line of ours.
+    # Further lines are indented, so that an agent's text cannot pass for a line of ours.
     body = body.rstrip("\r\n").replace("\n", "\n" + " " * 18)
     return [(f"{when} ", "dim"), (f"{text.one_line(label):8} ", style), (body, "")]
 

@@ -20,31 +20,34 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.text import Text
 
-Span = tuple[str, str]  # text from anyone, and its style
+Span = tuple[str, str]  # It holds text, which may come from anyone, and its style.
 Line = Sequence[Span]
 
 _LONGEST_HIGHLIGHTED = 100_000
-_UNBOUNDED = 100_000  # columns: a pipe gets each row on one line
+_PIPE_WIDTH = 100_000  # With so many columns, a pipe gets each row on one line.
 
 
 class Output:
-    """rich is loaded only for a terminal or a table, so that scripts start quickly."""
+    """A command's stdout and stderr, each written as suits a terminal or a pipe.
+
+    rich is loaded only for a terminal or a table, so that scripts start quickly.
+    """
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self._stdout = sys.stdout  # an embedded app's prints are sent elsewhere later
+        self._stdout = sys.stdout  # `run --app` replaces sys.stdout later, for the app's prints.
         self.on_terminal = self._stdout.isatty()
         self.interactive = sys.stderr.isatty() and not as_json
         self._mid_line = False
 
     @cached_property
     def console(self) -> "Console":
-        """On stderr."""
+        """The rich console of stderr."""
         return _console(sys.stderr, None)
 
     @cached_property
     def _results(self) -> "Console":
-        return _console(self._stdout, None if self.on_terminal else _UNBOUNDED)
+        return _console(self._stdout, None if self.on_terminal else _PIPE_WIDTH)
 
     @property
     def to_file(self) -> bool:
@@ -88,7 +91,7 @@ class Output:
         from rich.table import Table
 
         table = Table(box=None, pad_edge=False, show_header=bool(headings), header_style="bold")
-        cells = [[styled([(c, "") if isinstance(c, str) else c]) for c in row] for row in rows]
+        cells = [[_cell(content) for content in row] for row in rows]
         columns = headings or [""] * len(cells[0])
         for number, heading in enumerate(columns, 1):
             table.add_column(heading, no_wrap=number < len(columns), overflow="fold")
@@ -110,16 +113,19 @@ class Output:
 
     async def _display(self, data: AsyncGenerator[bytes, None]) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-        size, binary, held = 0, False, ""
+        size = 0
+        binary = False
+        held = ""
         try:
             async for piece in data:
                 size += len(piece)
                 binary = binary or b"\0" in piece
                 if not binary:
                     decoded = held + decoder.decode(piece)
-                    held = "\r" if decoded.endswith("\r") else ""  # its line feed may follow
+                    held = "\r" if decoded.endswith("\r") else ""  # Its line feed may follow.
                     await self._type(decoded.removesuffix(held))
-            await self._type("" if binary else decoder.decode(b"", final=True))
+            if not binary:
+                await self._type(decoder.decode(b"", final=True))
         finally:
             self._end_line()
         if binary:
@@ -137,12 +143,12 @@ class Output:
             self._write(b"\n")
 
     def _write(self, data: bytes) -> None:
-        # Unbuffered: Python would flush a buffer at its exit, and complain of a broken pipe.
+        # A buffer is avoided: Python would flush it at the exit, and complain of a broken pipe.
         rest, descriptor = memoryview(data), self._stdout.fileno()
         while rest:
             try:
                 rest = rest[os.write(descriptor, rest) :]
-            except BlockingIOError:  # a pipe that another process made non-blocking
+            except BlockingIOError:  # Another process has made the pipe non-blocking.
                 select.select([], [descriptor], [])
 
 
@@ -165,6 +171,10 @@ def styled(line: Line) -> "Text":
     from rich.text import Text
 
     return Text.assemble(*((text.safe(part), style) for part, style in line))
+
+
+def _cell(content: Span | str) -> "Text":
+    return styled([(content, "") if isinstance(content, str) else content])
 
 
 def _plain(line: Line) -> str:

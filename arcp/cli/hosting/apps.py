@@ -1,23 +1,16 @@
-"""Finding the `Runtime` that APP names, and laying settings over its own."""
+"""Finding the `Runtime` that APP names."""
 
-import dataclasses
 import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import arcp
 from arcp.cli import text
 from arcp.cli.exits import Failure
-from arcp.errors import ARCPError
 from arcp.runtime.app import Runtime
-from arcp.runtime.core.settings import Settings
-from arcp.runtime.rules.identity import Principal
-from arcp.runtime.rules.policy import Policy, PolicySource
 
 
 def load(app: str, base: Path) -> Runtime:
@@ -60,8 +53,9 @@ def _file(path: Path) -> ModuleType:
     if not path.is_file():
         raise Failure(f"{path} does not exist; APP is module:attribute or file.py")
     path = path.resolve()
-    # As `python file.py` does, or from the package's root, so that relative imports work.
-    parts, root = [] if path.stem == "__init__" else [path.stem], path.parent
+    # A file in a package is imported from the package's root, so that its relative imports work.
+    parts = [] if path.stem == "__init__" else [path.stem]
+    root = path.parent
     while (root / "__init__.py").is_file():
         parts, root = [root.name, *parts], root.parent
     sys.path.insert(0, str(root))
@@ -83,46 +77,3 @@ def _describe(error: BaseException) -> str:
     own = [frame for frame in frames if not frame.filename.startswith(ours)]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"
-
-
-def configure(runtime: Runtime, config: Mapping[str, Any]) -> None:
-    own = runtime._host.settings
-    changes = {key: config[key] for key in config.keys() & Settings.__dataclass_fields__.keys()}
-    changes["limits"] = dataclasses.replace(own.limits, **config.get("limits", {}))
-    if "jwt" in config:
-        from arcp.jwt import JWTAuth
-
-        changes["auth"] = JWTAuth(**config["jwt"])
-    if "policy" in config or "policies" in config:
-        changes["policy"] = _policy(config, own.policy)
-    runtime._configure(**changes)
-    _require_known(config.get("policies", {}), runtime._host.settings)
-
-
-def _policy(config: Mapping[str, Any], own: PolicySource) -> PolicySource:
-    def build(name: str, fields: Mapping[str, Any]) -> Policy:
-        try:
-            return Policy(**config.get("policy", {}) | fields)
-        except ARCPError as error:
-            raise Failure(f"[{name}]: {error.message}") from None
-
-    default = build("policy", {}) if "policy" in config else own
-    named = {
-        name: build(f"policies.{name}", one) for name, one in config.get("policies", {}).items()
-    }
-
-    def choose(principal: Principal) -> Any:
-        return named.get(principal.name) or (default(principal) if callable(default) else default)
-
-    return choose if named else default
-
-
-def _require_known(policies: Mapping[str, Any], settings: Settings) -> None:
-    """A misspelt name would leave its principal under the default policy."""
-    owners = (settings.tokens or {"": "local"}).values()
-    known = {owner if isinstance(owner, str) else owner.name for owner in owners}
-    if settings.auth is None and (unknown := policies.keys() - known):
-        name = min(unknown)
-        raise Failure(
-            f"[policies.{name}] names no principal; {text.suggestion(name, sorted(known))}"
-        )

@@ -14,7 +14,7 @@ class TextFormatter(logging.Formatter):
         super().__init__("%(asctime)s %(levelname)-7s %(name)s: %(message)s")
 
     def format(self, record: logging.LogRecord) -> str:
-        # Indented, so that a caller's text cannot pass for a record of its own.
+        # Further lines are indented, so that a caller's text cannot pass for a record.
         return text.safe(super().format(record)).replace("\n", "\n  ")
 
 
@@ -38,5 +38,5 @@ def start(level: str | None, format: str | None) -> None:
     logging.basicConfig(handlers=[handler], force=format is not None)
     if level is not None:
         logging.getLogger().setLevel(level.upper())
-        # At debug level it logs each frame, and with the hello its token.
+        # At debug level websockets logs each frame, and the hello frame holds a token.
         logging.getLogger("websockets").setLevel(max(logging.INFO, logging.getLogger().level))

@@ -11,10 +11,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from arcp.cli import exits, signals
 from arcp.runtime.app import Runtime
 
-# Open while the runtime is served. It may give a task, whose end is the end of serving.
+# A door is open while the runtime is served. It may give a task, whose end is the end of serving.
 Door = AbstractAsyncContextManager[asyncio.Task[None] | None]
 
-_LAST_MOMENT = 2.0  # for the store's last writes, after a second signal
+_LAST_MOMENT = 2.0  # After a second signal, the store gets this long for its last writes.
 
 
 @asynccontextmanager
@@ -60,6 +60,8 @@ def run(runtime: Runtime, door: Door, grace: float, uvloop: bool | None) -> int:
 
 
 class _Shutdown:
+    """The first signal asks for a shutdown, and the second forces it."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.signals = 0
         self.asked: asyncio.Future[None] = loop.create_future()
@@ -85,7 +87,7 @@ async def _serve(runtime: Runtime, door: Door, grace: float, shutdown: _Shutdown
         if not shutdown.asked.done():
             return
         draining = asyncio.create_task(runtime.drain(grace))
-        await asyncio.sleep(0)  # so that the line below is true when it is read
+        await asyncio.sleep(0)  # The drain must have begun before the line below announces it.
         if (node := runtime._host.node) is not None and node.jobs:
             _say(
                 f"arcp: waiting up to {grace:g} s for running jobs ({len(node.jobs)}); "
@@ -98,7 +100,7 @@ async def _serve(runtime: Runtime, door: Door, grace: float, shutdown: _Shutdown
 
 
 def _say(line: str) -> None:
-    with suppress(OSError):  # a reader that has left must not spoil the shutdown
+    with suppress(OSError):  # A reader that has left must not spoil the shutdown.
         print(line, file=sys.stderr, flush=True)
 
 

@@ -1,5 +1,6 @@
 """JSON and TOML as editors and shells really save them."""
 
+import codecs
 import json
 import re
 import sys
@@ -12,6 +13,12 @@ import msgspec
 
 from arcp.cli.exits import Failure
 
+# A UTF-32 mark may begin with a UTF-16 one, so it is tried first.
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (codecs.BOM_UTF8,),
+}
 _LOOKALIKES = {
     "`": "a backtick; remove any Markdown fence",
     "\u201c\u201d\u2018\u2019\u201e": "a curly quote; use straight quotes",
@@ -23,7 +30,7 @@ _LOOKALIKES = {
 def read(source: str | Path) -> tuple[str, str]:
     """The text of a file, or of stdin for `-`, and its name for messages."""
     if source == "-":
-        # Not through sys.stdin, whose lock an interrupted read would hold at the exit.
+        # An interrupted read of sys.stdin itself would still hold its lock at the exit.
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
             return decode(stdin.read(), "stdin"), "stdin"
     return decode(Path(source).expanduser().read_bytes(), str(source)), str(source)
@@ -31,7 +38,7 @@ def read(source: str | Path) -> tuple[str, str]:
 
 def decode(data: bytes, name: str) -> str:
     """UTF-8, -16 or -32, with or without a mark. A legacy code page cannot be told from another."""
-    encoding = json.detect_encoding(data)
+    encoding = _encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -40,6 +47,24 @@ def decode(data: bytes, name: str) -> str:
             f"{name}, line {line}: the byte 0x{error.object[error.start]:02x} is not valid "
             f"{error.encoding.upper()}; save the file as UTF-8"
         ) from None
+
+
+def _encoding(data: bytes) -> str:
+    for encoding, marks in _BYTE_ORDER_MARKS.items():
+        if data.startswith(marks):
+            return encoding
+    # Without a mark, the zero bytes of a first character in ASCII tell (RFC 4627 §3).
+    match list(data[:4]):
+        case [0, 0, _, _]:
+            return "utf-32-be"
+        case [0, _] | [0, _, _, _]:
+            return "utf-16-be"
+        case [_, 0, 0, 0]:
+            return "utf-32-le"
+        case [_, 0] | [_, 0, _, _]:
+            return "utf-16-le"
+        case _:
+            return "utf-8"
 
 
 def parse_json(text: str, name: str) -> msgspec.Raw:
@@ -76,12 +101,14 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
         # The line itself is not shown, since it may hold a secret.
         found = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(found[1]) - 1 if found else -1]
-        hint = _lookalike(line) or _toml_hint(line, str(error))
-        raise Failure(f"{name} is not TOML: {error}{hint and ': '}{hint}") from None
+        message = f"{name} is not TOML: {error}"
+        if hint := _lookalike(line) or _toml_hint(line, str(error)):
+            message += f": {hint}"
+        raise Failure(message) from None
 
 
 def _tidy(text: str) -> str:
-    """Without what DOS, and a second save with a mark, leave at the ends."""
+    """Unify line endings, and drop a second byte order mark and DOS's end-of-file mark."""
     return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))
 
 

@@ -29,14 +29,20 @@ _SECONDS = {
     }.items()
     for name in names.split()
 }
-_BYTES = {"": 1, "b": 1} | {
-    f"{prefix}{infix}b": base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for infix, base in (("", 1000), ("i", 1024))
+_BYTES = {
+    "": 1,
+    "b": 1,
+    "kb": 1000,
+    "mb": 1000**2,
+    "gb": 1000**3,
+    "tb": 1000**4,
+    "kib": 1024,
+    "mib": 1024**2,
+    "gib": 1024**3,
+    "tib": 1024**4,
 }
-_SWITCHES = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "n", "off", "0"), False
-)
+_YES = ("true", "yes", "y", "on", "1")
+_NO = ("false", "no", "n", "off", "0")
 
 
 def refuse(expected: str, value: object) -> NoReturn:
@@ -69,10 +75,10 @@ def count(value: object) -> int:
 
 
 def switch(value: object) -> bool:
-    found = _SWITCHES.get(str(value).strip().lower())
-    if found is None:
+    word = str(value).strip().lower()
+    if word not in _YES + _NO:
         refuse("true or false", value)
-    return found
+    return word in _YES
 
 
 def moment(value: str) -> datetime:

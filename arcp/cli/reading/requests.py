@@ -62,7 +62,7 @@ def read_attachments(entries: Sequence[str], input: Any) -> tuple[dict[str | Non
 
 def readable(path: Path) -> Path:
     path = path.expanduser()
-    if not path.is_fifo():  # opening one would take its writer away
+    if not path.is_fifo():  # Opening and closing a FIFO would end its writer.
         path.open("rb").close()
     return path
 
@@ -78,19 +78,20 @@ def read_lease(entries: Sequence[str]) -> leases.Lease:
             namespace, _, pattern = (side.strip() for side in entry.partition("="))
             if not pattern:
                 raise Failure(f"--lease takes NS=GLOB, as 'fs.read=/data/**', not {entry!r}")
-            # A shell leaves ~ alone after the sign.
-            home = namespace.startswith("fs.")
-            origin, part = "--lease", {namespace: os.path.expanduser(pattern) if home else pattern}
+            if namespace.startswith("fs."):
+                pattern = os.path.expanduser(pattern)  # A shell does not expand ~ after "=".
+            origin, part = "--lease", {namespace: pattern}
         for namespace, patterns in _checked(part, origin).items():
             lease.setdefault(namespace, []).extend(pattern.strip() for pattern in patterns)
     return lease
 
 
 def _checked(lease: Any, origin: str) -> leases.Lease:
-    for namespace in lease if isinstance(lease, dict) else ():
-        if namespace not in leases.NAMESPACES and not namespace.startswith("x-"):
-            advice = text.suggestion(namespace, leases.NAMESPACES)
-            raise Failure(f"{origin}: unknown lease namespace {namespace!r}; {advice}")
+    if isinstance(lease, dict):
+        for namespace in lease:
+            if namespace not in leases.NAMESPACES and not namespace.startswith("x-"):
+                advice = text.suggestion(namespace, leases.NAMESPACES)
+                raise Failure(f"{origin}: unknown lease namespace {namespace!r}; {advice}")
     try:
         return leases.check(lease)
     except InvalidRequest as error:

@@ -12,6 +12,7 @@ _DEEPEST = 3
 
 
 def resolved(schema: Any, root: Schema) -> Schema:
+    """`schema`, with what its `$ref` names in the `$defs` of `root`."""
     if not isinstance(schema, dict):
         return {}
     name = str(schema.get("$ref", "")).rpartition("/")[2]
@@ -42,7 +43,10 @@ def summary(schema: Any, root: Schema | None, depth: int = 0) -> str:
         if depth and "title" in schema:
             return str(schema["title"])
         required = schema.get("required", ())
-        named = (f"{n}{'' if n in required else '?'}: {inner(p)}" for n, p in properties.items())
+        named = []
+        for name, part in properties.items():
+            label = name if name in required else f"{name}?"
+            named.append(f"{label}: {inner(part)}")
         return "{" + ", ".join(named) + "}"
     if schema.get("type") == "array" and schema.get("items"):
         return f"[{inner(schema['items'])}]"
@@ -51,7 +55,11 @@ def summary(schema: Any, root: Schema | None, depth: int = 0) -> str:
 
 
 def hint(root: Schema | None) -> str:
-    return {"string": "", "any": "", "boolean": "y/n"}.get(said := summary(root, root), said)
+    """What a prompt says of the answer that it expects. Plain text needs no hint."""
+    said = summary(root, root)
+    if said in ("string", "any"):
+        return ""
+    return "y/n" if said == "boolean" else said
 
 
 def value_of(written: str, root: Schema | None) -> Any:
@@ -59,14 +67,18 @@ def value_of(written: str, root: Schema | None) -> Any:
     schema = resolved(root, root or {})
     options = [resolved(one, root or {}) for one in schema.get("anyOf", [schema])]
     kinds = {str(one.get("type")) for one in options} - {"null"}
-    if kinds == {"string"} or any(written.strip() in one.get("enum", ()) for one in options):
-        return written if kinds == {"string"} else written.strip()
+    if kinds == {"string"}:
+        return written
+    if any(written.strip() in one.get("enum", ()) for one in options):
+        return written.strip()
     try:
         return documents.parse_json(written, "the answer")
     except Failure:
         if kinds <= {"object", "array"}:
             raise
+    if kinds != {"boolean"}:
+        return written
     try:
-        return quantities.switch(written) if kinds == {"boolean"} else written
+        return quantities.switch(written)
     except ValueError:
         raise Failure(f"the answer is yes or no, not {written!r}") from None

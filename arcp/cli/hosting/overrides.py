@@ -1,0 +1,59 @@
+"""Laying the settings of `arcp serve` over those that the app gave its `Runtime`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from arcp.cli import text
+from arcp.cli.exits import Failure
+from arcp.errors import ARCPError
+from arcp.runtime.app import Runtime
+from arcp.runtime.core.settings import Settings
+from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.policy import Policy, PolicySource
+
+
+def apply(runtime: Runtime, config: Mapping[str, Any]) -> None:
+    own = runtime._host.settings
+    names = {field.name for field in dataclasses.fields(Settings)}
+    changes = {key: value for key, value in config.items() if key in names}
+    changes["limits"] = dataclasses.replace(own.limits, **config.get("limits", {}))
+    if "jwt" in config:
+        from arcp.jwt import JWTAuth
+
+        changes["auth"] = JWTAuth(**config["jwt"])
+    if "policy" in config or "policies" in config:
+        changes["policy"] = _policy(config, own.policy)
+    runtime._configure(**changes)
+    _require_known(config.get("policies", {}), runtime._host.settings)
+
+
+def _policy(config: Mapping[str, Any], own: PolicySource) -> PolicySource:
+    def build(name: str, fields: Mapping[str, Any]) -> Policy:
+        try:
+            return Policy(**config.get("policy", {}) | fields)
+        except ARCPError as error:
+            raise Failure(f"[{name}]: {error.message}") from None
+
+    default = build("policy", {}) if "policy" in config else own
+    named = {
+        name: build(f"policies.{name}", one) for name, one in config.get("policies", {}).items()
+    }
+
+    def choose(principal: Principal) -> Any:
+        if principal.name in named:
+            return named[principal.name]
+        return default(principal) if callable(default) else default
+
+    return choose if named else default
+
+
+def _require_known(policies: Mapping[str, Any], settings: Settings) -> None:
+    """A misspelt name would leave its principal under the default policy."""
+    owners = list(settings.tokens.values()) if settings.tokens else ["local"]
+    known = {owner if isinstance(owner, str) else owner.name for owner in owners}
+    if settings.auth is None and (unknown := policies.keys() - known):
+        name = min(unknown)
+        raise Failure(
+            f"[policies.{name}] names no principal; {text.suggestion(name, sorted(known))}"
+        )

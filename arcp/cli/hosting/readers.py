@@ -1,0 +1,136 @@
+"""A reader for each kind of setting that is not a quantity.
+
+A reader takes text or a TOML value, and raises `ValueError` with what it expected. Relative paths
+start from `base`.
+"""
+
+import os
+import re
+from collections.abc import Container
+from pathlib import Path
+
+from arcp.cli.reading import documents
+from arcp.cli.reading.quantities import count, refuse
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        refuse("text", value)
+    if re.search(r"[\x00-\x1f]", value.strip()):  # TOML reads "C:\temp" with a tab in it.
+        refuse("text without control characters (put backslashes in 'single quotes')", value)
+    return value.strip()
+
+
+def names(value: object) -> list[str]:
+    listed = value.split(",") if isinstance(value, str) else value
+    if not isinstance(listed, list):
+        refuse("text or a list of texts", value)
+    return [text(one) for one in listed]
+
+
+def choice(choices: tuple[str, ...], value: object) -> str:
+    chosen = str(value).strip().lower()
+    if chosen == "warn":
+        chosen = "warning"
+    if chosen not in choices:
+        refuse(f"one of {', '.join(choices)}", value)
+    return chosen
+
+
+def port(value: object) -> int:
+    if (number := count(value)) > 65535:
+        refuse("a port from 0 to 65535", value)
+    return number
+
+
+def path(base: Path, value: object) -> Path:
+    return base / Path(text(value)).expanduser()
+
+
+def secret(base: Path, value: object) -> str:
+    """Text, `{env = "NAME"}` or `{file = "path"}`. No message shows the value."""
+    match value:
+        case {"env": str(name), **rest} if not rest:
+            found, if_blank = os.environ.get(name, ""), f"the variable {name} is not set"
+        case {"file": str(name), **rest} if not rest:
+            try:
+                found, if_blank = documents.read(path(base, name))[0], f"{name} is empty"
+            except OSError as error:
+                raise ValueError(f"cannot read {name}: {error.strerror}") from None
+        case str():
+            if re.fullmatch(r"\$\{\w+\}", value):  # Anyone could guess this secret.
+                raise ValueError(f'variables are not expanded; write {{ env = "{value[2:-1]}" }}')
+            found, if_blank = value, "it is blank"
+        case _:
+            raise ValueError('expected "text" in quotes, { env = "NAME" } or { file = "path" }')
+    if not found.strip():
+        raise ValueError(if_blank)
+    return found.strip()
+
+
+def store(base: Path, value: object) -> str:
+    url = text(secret(base, value))
+    file = url.removeprefix("sqlite:///")
+    return url if file in (url, "", ":memory:") else f"sqlite:///{path(base, file)}"
+
+
+def tokens(base: Path, value: object, *, settings: Container[str]) -> dict[str, str]:
+    """A table of principals, or `PRINCIPAL=TOKEN` entries, as a principal for each token."""
+    pairs = _table_of_tokens(value, settings) if isinstance(value, dict) else _token_entries(value)
+    owners: dict[str, str] = {}
+    for name, written in pairs:
+        if isinstance(written, dict) and not written.keys() & {"env", "file"}:
+            raise ValueError(f'{name}: put a name with a dot in "quotes"; a token is text')
+        try:
+            token = secret(base, written)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        if owners.setdefault(token, name) != name:
+            raise ValueError(f"{owners[token]} and {name} have the same token")
+    if not owners:
+        raise ValueError('there is none; add a line like alice = "secret"')
+    return owners
+
+
+def _table_of_tokens(
+    table: dict[str, object], settings: Container[str]
+) -> list[tuple[str, object]]:
+    pairs: list[tuple[str, object]] = []
+    for name, written in table.items():
+        # A misplaced `store = "memory"` must not become a login.
+        if name in settings:
+            raise ValueError(f"{name} is a setting; it belongs above the first [table]")
+        pairs += [(name, token) for token in _as_list(written)]
+    return pairs
+
+
+def _token_entries(value: object) -> list[tuple[str, object]]:
+    entries = value if isinstance(value, list) else re.findall(r"[^\s,]+", str(value))
+    pairs: list[tuple[str, object]] = []
+    for entry in entries:
+        name, _, token = str(entry).partition("=")
+        if not name.strip() or not token.strip("="):
+            raise ValueError("expected PRINCIPAL=TOKEN, as alice=secret")
+        pairs.append((name.strip(), token))
+    return pairs
+
+
+def lease(base: Path, value: object, prefix: str = "") -> dict[str, list[str]]:
+    if not isinstance(value, dict):
+        refuse('a table like { "fs.read" = ["/data/**"] }', value)
+    grants: dict[str, list[str]] = {}
+    for key, inner in value.items():
+        if isinstance(inner, dict):  # Without quotes, TOML reads fs.read as a table in a table.
+            found = lease(base, inner, f"{prefix}{key}.")
+        else:
+            patterns = [text(one) for one in _as_list(inner)]
+            if (prefix + key).startswith("fs."):
+                patterns = [p if p.startswith("**") else str(path(base, p)) for p in patterns]
+            found = {prefix + key: patterns}
+        for namespace, patterns in found.items():
+            grants.setdefault(namespace, []).extend(patterns)
+    return grants
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
