@@ -11,13 +11,12 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from types import NoneType
 from typing import Any
 
 import msgspec
@@ -39,16 +38,12 @@ _WORDS = {
     "compact": "WITHOUT ROWID",
     "uncompressed": "",
 }
-_VALUES = re.compile(r"(?<=VALUES )\([^)]*\)")
+_INSERT = re.compile(r"INSERT (INTO .*? VALUES) (\([^)]*\))(.*)", re.DOTALL)
 _ROWS_AT_ONCE = 16
 _CACHE_KIB = 16 * 1024
 _WAL_KEPT = 16 * 1024 * 1024
 _QUICK_COMMIT = 0.001
 _QUICK_RUN = 8  # quick commits that make up for two slow ones
-
-# These change no value. Without them the module searches, at each one, for a way to adapt it.
-sqlite3.adapters.setdefault((bytes, sqlite3.PrepareProtocol), bytes)
-sqlite3.adapters.setdefault((NoneType, sqlite3.PrepareProtocol), {}.get)
 
 
 @lru_cache(maxsize=512)
@@ -57,10 +52,39 @@ def _spell(statement: str) -> str:
 
 
 @lru_cache(maxsize=64)
+def _with_nulls(statement: str, nulls: tuple[bool, ...]) -> str:
+    """The statement with NULL in place of each parameter that `nulls` marks."""
+    return statement.replace("?", "{}").format(*("NULL" if null else "?" for null in nulls))
+
+
+@lru_cache(maxsize=64)
 def _widen(statement: str) -> str | None:
     """An insert of one row as one of many, which costs less for each."""
-    wide, found = _VALUES.subn(lambda row: ", ".join([row[0]] * _ROWS_AT_ONCE), _spell(statement))
-    return wide if found else None
+    if (insert := _INSERT.fullmatch(statement)) is None:
+        return None
+    target, row, rest = insert.groups()
+    # A failure undoes the whole transaction, so SQLite need not be ready to undo this statement.
+    return f"INSERT OR FAIL {target} {', '.join([row] * _ROWS_AT_ONCE)}{rest}"
+
+
+def _ease_binding(statement: str, rows: Sequence[Row]) -> tuple[str, Sequence[Row]]:
+    """The same writes, in a form that costs less to bind.
+
+    The sqlite3 module searches for an adapter at every None and every bytes object, but binds a
+    bytearray at once. So a column of None goes into the statement, and one of bytes is converted.
+    """
+    nulls = []
+    columns: list[Iterable[Any]] = []
+    for column in zip(*rows, strict=True):
+        null = column[0] is None and column.count(None) == len(rows)
+        nulls.append(null)
+        if type(column[0]) is bytes and set(map(type, column)) == {bytes}:
+            columns.append(map(bytearray, column))
+        elif not null:
+            columns.append(column)
+    if not columns:  # With no column left, the number of rows would be lost.
+        return statement, rows
+    return _with_nulls(statement, tuple(nulls)), list(zip(*columns, strict=True))
 
 
 class _Connection:
@@ -68,6 +92,7 @@ class _Connection:
         self.raw = sqlite3.connect(
             target, uri=True, isolation_level=None, check_same_thread=False, timeout=0.1
         )
+        self.cursor = self.raw.cursor()  # `raw.execute` would make one for each statement.
 
     async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]:
         bound = [msgspec.json.encode(p).decode() if type(p) is list else p for p in parameters]
@@ -77,14 +102,16 @@ class _Connection:
             raise _failed(error) from error
 
     async def many(self, statement: str, parameters: Sequence[Row], /) -> None:
+        statement, done = _spell(statement), 0
         try:
-            done = 0
-            if len(parameters) >= _ROWS_AT_ONCE and (wide := _widen(statement)):
-                done = len(parameters) - len(parameters) % _ROWS_AT_ONCE
-                for start in range(0, done, _ROWS_AT_ONCE):
-                    rows = parameters[start : start + _ROWS_AT_ONCE]
-                    self.raw.execute(wide, [*chain.from_iterable(rows)])
-            self.raw.executemany(_spell(statement), parameters[done:])
+            if len(parameters) >= _ROWS_AT_ONCE:
+                statement, parameters = _ease_binding(statement, parameters)
+                if wide := _widen(statement):
+                    done = len(parameters) - len(parameters) % _ROWS_AT_ONCE
+                    for start in range(0, done, _ROWS_AT_ONCE):
+                        rows = parameters[start : start + _ROWS_AT_ONCE]
+                        self.cursor.execute(wide, [*chain.from_iterable(rows)])
+            self.cursor.executemany(statement, parameters[done:])
         except sqlite3.Error as error:
             raise _failed(error) from error
 
@@ -103,7 +130,7 @@ class _Transaction:
     async def __aenter__(self) -> Sql:
         await self.turn.acquire()
         try:
-            self._connection.raw.execute("BEGIN IMMEDIATE")
+            self._connection.cursor.execute("BEGIN IMMEDIATE")
         except sqlite3.Error as error:
             self.turn.release()
             raise _failed(error) from error
@@ -147,7 +174,7 @@ class _Transaction:
         return None
 
     def _sync(self) -> None:
-        self._connection.raw.execute("COMMIT")
+        self._connection.cursor.execute("COMMIT")
 
     def _end(self) -> None:
         if self._connection.raw.in_transaction:
