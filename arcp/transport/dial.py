@@ -27,8 +27,10 @@ def parse_url(url: str) -> WebSocketURI:
         path = "/arcp" if parts.path in ("", "/") else parts.path
         return parse_uri(parts._replace(scheme=scheme, path=path).geturl())
     except (ValueError, WebSocketException) as error:
+        # The library's text repeats the URL before its reason.
+        reason = str(error).rpartition("isn't a valid URI: ")[2]
         raise InvalidRequest(
-            f"{url!r} is not a URL like ws://127.0.0.1:7777/arcp: {getattr(error, 'msg', error)}"
+            f"{url!r} is not a URL like ws://127.0.0.1:7777/arcp: {reason}"
         ) from None
 
 

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
-from websockets.protocol import OPEN
+from websockets.protocol import State
 from websockets.server import ServerProtocol
 
 from arcp.transport.link import GOING_AWAY, Link
@@ -114,7 +114,7 @@ class _ServerLink(WebSocketLink):
             return
         page = site.refuse_upgrade(request)
         self._protocol.send_response(_response(page) if page else self._protocol.accept(message))
-        if self._protocol.state is OPEN:
+        if self._protocol.state is State.OPEN:
             self._cancel_deadline()
             self._flush_protocol()
             site.link_opened(self, request)

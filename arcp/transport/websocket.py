@@ -1,35 +1,55 @@
 """Frames over a WebSocket, on the sans-I/O layer of `websockets`.
 
-That library does the handshake, control frames, fragments and every protocol error. Only whole
-data frames, nearly all the traffic, are cut and built here, at a fifth of its cost a frame.
+That library does the handshake, control frames, fragments and every protocol error. Whole data
+frames, nearly all the traffic, are cut and built here, at a fraction of its cost a frame. The
+exception is masking, which it does in C: it builds what a client sends, and cuts the long frames
+that a server receives.
 """
 
 import asyncio
 import logging
-import os
 import struct
 import threading
 from collections.abc import Sequence
 from typing import cast
 
-from websockets.frames import Frame, Opcode, apply_mask  # type: ignore[attr-defined]
+from websockets.client import ClientProtocol
+from websockets.frames import Frame, Opcode
 from websockets.http11 import Request, Response
-from websockets.protocol import OPEN, Protocol, Side
+from websockets.protocol import Protocol, State
 
 from arcp.transport.link import CLOSE_TIMEOUT, DROPPED, NORMAL, TOO_BIG, Closure, Link
-
-# Below warnings, the library reports each link, and the headers of its handshake.
-protocol_logger = logging.getLogger("arcp.websocket")
-protocol_logger.setLevel(logging.WARNING)
 
 _WHOLE_TEXT, _WHOLE_BINARY = 0x81, 0x82
 _READ_SIZE = 256 * 1024
 _HIGH_WATER = 256 * 1024
 _MAX_HANDSHAKE = 64 * 1024
+_LONGEST_UNMASKED_HERE = 512  # Beyond this size the library is quicker.
 
 _short_header = struct.Struct("!BB").pack
 _medium_header = struct.Struct("!BBH").pack
 _long_header = struct.Struct("!BBQ").pack
+
+
+class _QuietLogger(logging.LoggerAdapter[logging.Logger]):
+    """Passes on only warnings and errors, unless the program gives this very logger a level.
+
+    Below warnings, the library reports each link, and the headers of its handshake.
+    """
+
+    def isEnabledFor(self, level: int) -> bool:
+        return level >= (self.logger.level or logging.WARNING) and super().isEnabledFor(level)
+
+
+protocol_logger = _QuietLogger(logging.getLogger("arcp.websocket"))
+
+
+def _unmask(masked: bytes) -> bytes:
+    """The payload that follows a masking key of four bytes (RFC 6455, 5.3)."""
+    size = len(masked)
+    keys = (masked[:4] * (size // 4 + 1))[:size]
+    # The key cancels itself, so the number fits in four bytes fewer.
+    return (int.from_bytes(masked) ^ int.from_bytes(keys)).to_bytes(size - 4)
 
 
 class _Scratch(threading.local):
@@ -49,7 +69,7 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         super().__init__()
         self._protocol = protocol
         self._max_frame_size = max_frame_size
-        self._is_client = protocol.side is Side.CLIENT
+        self._is_client = isinstance(protocol, ClientProtocol)
         self._transport: asyncio.Transport
         self._upgraded = False
         self._unread = bytearray()
@@ -64,27 +84,27 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
     def send(self, frames: Sequence[bytes]) -> None:
         if self.closure is not None or self._transport.is_closing():
             return
-        parts: list[bytes] = []
-        masked = 0x80 if self._is_client else 0
-        for frame in frames:
-            size = len(frame)
-            if size < 126:
-                parts.append(_short_header(_WHOLE_TEXT, masked | size))
-            elif size < 65536:
-                parts.append(_medium_header(_WHOLE_TEXT, masked | 126, size))
-            else:
-                parts.append(_long_header(_WHOLE_TEXT, masked | 127, size))
-            if masked:
-                mask = os.urandom(4)
-                parts += mask, apply_mask(frame, mask)
-            else:
+        if self._is_client:
+            for frame in frames:
+                self._protocol.send_text(frame)
+            parts = self._protocol.data_to_send()
+        else:
+            parts = []
+            for frame in frames:
+                size = len(frame)
+                if size < 126:
+                    parts.append(_short_header(_WHOLE_TEXT, size))
+                elif size < 65536:
+                    parts.append(_medium_header(_WHOLE_TEXT, 126, size))
+                else:
+                    parts.append(_long_header(_WHOLE_TEXT, 127, size))
                 parts.append(frame)
         self.writes += 1
         self._transport.write(b"".join(parts))
 
     def close(self, code: int = NORMAL, reason: str = "") -> None:
         self._closing(Closure(code, reason))
-        if self._protocol.state is OPEN:
+        if self._protocol.state is State.OPEN:
             self._protocol.send_close(code, reason.encode()[:120].decode(errors="ignore"))
             self._flush_protocol()
             self.set_reading(True)
@@ -157,13 +177,17 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         data = memoryview(buffer)
         frames: list[bytes] = []
         start, available = 0, len(data)
-        mask_size = 0 if self._is_client else 4
         self._needed = 0
         while available - start >= 2:
             first, second = data[start], data[start + 1]
             size, body = second & 0x7F, start + 2
-            if size >= 126:
-                body += 2 if size == 126 else 8
+            if size == 126:
+                body += 2
+                if body > available:
+                    break
+                size = data[start + 2] * 256 + data[start + 3]
+            elif size == 127:
+                body += 8
                 if body > available:
                     break
                 size = int.from_bytes(data[start + 2 : body])
@@ -171,21 +195,20 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
                 self._refuse_size(size)
                 start = available
                 break
-            key, body = body, body + (4 if second & 0x80 else 0)
-            end = body + size
+            masked = second >= 0x80
+            end = body + size + (4 if masked else 0)
             if end > available:
                 self._needed = end - start
                 break
             whole = first in (_WHOLE_TEXT, _WHOLE_BINARY) and self._fragments is None
-            if not whole or body - key != mask_size:
+            if whole and self._is_client and not masked:
+                if self.closure is None:
+                    frames.append(data[body:end].tobytes())
+            elif whole and not self._is_client and masked and size <= _LONGEST_UNMASKED_HERE:
+                if self.closure is None:
+                    frames.append(_unmask(data[body:end].tobytes()))
+            else:
                 self._feed_protocol(bytes(data[start:end]), frames)
-            elif self.closure is None:
-                payload = data[body:end]
-                frames.append(
-                    apply_mask(payload, data[key:body].tobytes())
-                    if mask_size
-                    else payload.tobytes()
-                )
             start = end
         self._unread += data[start:]
         if frames:
@@ -197,18 +220,32 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         self._max_frame_size = -1  # what follows is the rest of that frame
 
     def _feed_protocol(self, data: bytes, frames: list[bytes]) -> None:
+        state = self._protocol.state
+        if state is State.CLOSED:
+            return
         self._protocol.receive_data(data)
+        peer_closed = False
         for frame in cast(list[Frame], self._protocol.events_received()):
             if frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
                 self._fragments = self._fragments or []
                 self._fragments.append(bytes(frame.data))
                 if frame.fin:
-                    frames.append(b"".join(self._fragments))
+                    if self.closure is None:
+                        frames.append(b"".join(self._fragments))
                     self._fragments = None
-        if close := self._protocol.close_rcvd or self._protocol.close_sent:
-            self._closing(Closure(close.code, close.reason))
+            elif frame.opcode is Opcode.CLOSE:
+                peer_closed = True
         self._flush_protocol()
-        if self._protocol.close_rcvd:
+        if peer_closed or self._protocol.state is not state:
+            self._stop_receiving()
+
+    def _stop_receiving(self) -> None:
+        """After the peer's close frame, or a protocol error."""
+        self._protocol.receive_eof()  # Only then does the library tell the code and the reason.
+        ending = self._protocol.close_exc
+        if close := ending.rcvd or ending.sent:
+            self._closing(Closure(close.code, close.reason))
+        if ending.rcvd:
             self._transport.close()
 
     def _flush_protocol(self) -> None:

@@ -6,9 +6,9 @@ import os
 import shlex
 import signal
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
-from websockets.asyncio.client import connect
+from websockets.asyncio.client import ClientConnection, connect
 from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
@@ -36,8 +36,20 @@ class Link(Protocol):
         """What the far end has logged lately, if it is a child process."""
 
 
+class Cuttable(Connection):
+    """A connection that can be dropped without a closing handshake."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.cut = cast(asyncio.Transport, transport).abort
+
+
+class _Dialled(Cuttable, ClientConnection):
+    pass
+
+
 class WebSocketLink:
-    def __init__(self, socket: Connection) -> None:
+    def __init__(self, socket: Cuttable) -> None:
         self._socket = socket
 
     @classmethod
@@ -51,10 +63,11 @@ class WebSocketLink:
                 ping_interval=None,
                 compression=None,
                 proxy=None,
+                create_connection=_Dialled,
             )
         except (OSError, WebSocketException, ValueError) as error:
             raise Failure(f"a WebSocket at {url}", str(error) or repr(error)) from error
-        return cls(socket)
+        return cls(cast(Cuttable, socket))
 
     async def send(self, text: str) -> None:
         with contextlib.suppress(ConnectionClosed):
@@ -70,7 +83,7 @@ class WebSocketLink:
         await self._socket.close()
 
     def cut(self) -> None:
-        self._socket.transport.abort()
+        self._socket.cut()
 
     def stderr(self) -> str:
         return ""

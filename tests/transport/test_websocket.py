@@ -5,10 +5,13 @@ import json
 import random
 
 import pytest
+from websockets.asyncio.server import serve as serve_websockets
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 
 import arcp
+from arcp.transport.dial import dial, parse_url
+from arcp.transport.link import Closure
 from tests.support.waiting import soon
 
 
@@ -20,7 +23,8 @@ def ping(nonce):
 async def test_frames_arrive_whole_however_the_bytes_are_split(serve, seed):
     raw, chance = await (await serve()).raw(), random.Random(seed)
     overhead = len(ping(""))
-    nonces = ["n" * (size - overhead) for size in (100, 125, 126, 127, 65535, 65536, 300_000)] * 2
+    sizes = (100, 125, 126, 127, 512, 513, 65535, 65536, 300_000)
+    nonces = ["n" * (size - overhead) for size in sizes] * 2
     frames = []
     for nonce in nonces:
         data = ping(nonce)
@@ -58,6 +62,37 @@ async def test_a_protocol_error_closes_that_link_alone(serve, data):
     with pytest.raises(ConnectionClosed, match="1002"):
         await raw.read()
     assert await session.invoke("echo", 1) == 1
+
+
+@pytest.mark.parametrize("key", [b"\0\0\0\0", b"\0\1\2\3", b'{"ty', b"\xff\xff\xff\xff"])
+async def test_any_masking_key_will_do(serve, key):
+    raw, data = await (await serve()).raw(), ping("masked")
+    masked = bytes(byte ^ key[index % 4] for index, byte in enumerate(data))
+    raw.socket.transport.write(bytes([0x81, 0x80 | len(data)]) + key + masked)
+    assert (await raw.read())["payload"]["ping_nonce"] == "masked"
+
+
+@pytest.mark.parametrize(
+    ("data", "closure"),
+    [
+        (Frame(Opcode.CLOSE, b"\x03\xf4back soon").serialize(mask=False), (1012, "back soon")),
+        (Frame(Opcode.CLOSE, b"").serialize(mask=False), (1005, "")),
+        (Frame(Opcode.TEXT, b"{}").serialize(mask=True), (1002, "incorrect masking")),
+    ],
+    ids=["with a reason", "without a code", "protocol error"],
+)
+async def test_a_client_knows_why_its_link_closed(data, closure):
+    async def answer(socket):
+        await socket.recv()
+        socket.transport.write(data + Frame(Opcode.PING, b"too late").serialize(mask=False))
+        await socket.wait_closed()
+
+    async with serve_websockets(answer, "127.0.0.1", 0) as server:
+        uri = parse_url(f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        link = await soon(dial(uri, ssl=None, headers=None, max_frame_size=1000))
+        link.send([b"{}"])
+        await soon(link.wait_closed())
+    assert link.closure == Closure(*closure)
 
 
 async def test_fragments_count_against_the_frame_limit_together(serve):

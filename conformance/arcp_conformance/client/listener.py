@@ -6,15 +6,20 @@ import logging
 import sys
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import cast
 
 from websockets.asyncio.server import ServerConnection, serve
 
 from arcp_conformance.frames import Json
-from arcp_conformance.link import LARGEST_FRAME, LineLink, Link, WebSocketLink
+from arcp_conformance.link import LARGEST_FRAME, Cuttable, LineLink, Link, WebSocketLink
 
 _RELAY = Path(__file__).with_name("relay.py")
 # A client that drops a half-open socket is no news, and must not print into the report.
 _QUIET = logging.Logger(__name__, logging.CRITICAL)
+
+
+class _Accepted(Cuttable, ServerConnection):
+    pass
 
 
 @contextlib.asynccontextmanager
@@ -25,7 +30,7 @@ async def listen(stdio: bool, on_link: Callable[[Link], None]) -> AsyncIterator[
         on_link(LineLink(reader, writer))
 
     async def on_socket(socket: ServerConnection) -> None:
-        on_link(WebSocketLink(socket))
+        on_link(WebSocketLink(cast(Cuttable, socket)))
         await socket.wait_closed()
 
     if stdio:
@@ -44,5 +49,6 @@ async def listen(stdio: bool, on_link: Callable[[Link], None]) -> AsyncIterator[
         close_timeout=2,
         compression=None,
         logger=_QUIET,
+        create_connection=_Accepted,
     ) as sockets:
         yield {"url": f"ws://127.0.0.1:{next(iter(sockets.sockets)).getsockname()[1]}/arcp"}
