@@ -198,6 +198,24 @@ next(arcp.sync.connect(arcp.sync.serve(runtime).url).submit("waiting").events())
     assert "shut down" in info.error.message
 
 
+def test_a_server_closes_with_the_main_thread_and_its_agents_still_get_threads():
+    program = """
+import asyncio, threading, arcp
+runtime, started, tidied = arcp.Runtime(), threading.Event(), threading.Event()
+@runtime.agent
+async def waiting(input):
+    try:
+        started.set()
+        await asyncio.Event().wait()
+    finally:
+        await asyncio.to_thread(tidied.set)
+arcp.sync.connect(arcp.sync.serve(runtime).url).submit("waiting")
+started.wait(30)
+threading.Thread(target=lambda: print(tidied.wait(30))).start()
+"""
+    assert python(program).communicate(timeout=90) == ("True\n", "")
+
+
 def test_ctrl_c_ends_the_program_and_cancels_the_invoked_job(server, session):
     program = f"""
 import signal, sys, arcp
