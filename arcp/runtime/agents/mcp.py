@@ -20,9 +20,15 @@ from arcp.version import __version__
 try:
     import anyio
     import httpx2
-    from mcp import Client, StdioServerParameters, stdio_client
+    from mcp import (
+        Client,
+        ConnectionClosedError,
+        MCPError,
+        SessionNotFoundError,
+        StdioServerParameters,
+        stdio_client,
+    )
     from mcp.client.streamable_http import streamable_http_client
-    from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
     from mcp_types import INVALID_PARAMS, CallToolResult, Implementation, TextContent, Tool
 except ImportError:
     raise InvalidRequest("runtime.mcp needs mcp: install arcp with its `mcp` extra") from None

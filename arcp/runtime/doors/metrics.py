@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
 
+from prometheus_client import REGISTRY, CollectorRegistry, make_wsgi_app
 from prometheus_client.core import (
-    REGISTRY,
-    CollectorRegistry,
     CounterMetricFamily,
     GaugeMetricFamily,
     HistogramMetricFamily,
     InfoMetricFamily,
     Metric,
 )
-from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from arcp.runtime.core.stats import DURATION_BOUNDS
@@ -34,8 +32,11 @@ async def scrape(node: Node, accept: str) -> tuple[bytes, str]:
     registry = CollectorRegistry()
     registry.register(_NodeCollector(node, queue))
     registry.register(REGISTRY)
-    encode, content_type = choose_encoder(accept)
-    return encode(registry), content_type
+    # The library's WSGI application is its documented way to choose a format.
+    request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/metrics", "HTTP_ACCEPT": accept}
+    headers: dict[str, str] = {}
+    body = make_wsgi_app(registry)(request, lambda status, given: headers.update(given))
+    return b"".join(body), headers["Content-Type"]
 
 
 class _NodeCollector(Collector):

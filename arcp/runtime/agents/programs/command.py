@@ -119,17 +119,18 @@ async def _feed(process: Process, source: pieces.Source) -> None:
 
 async def _stream_either(process: Process, ctx: Context) -> None:
     """Text if all of it is UTF-8 without a NUL, else the exact bytes."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
     held = b""  # the start of a character
     while data := await process.read(STDOUT):
         held += data
         try:
-            text, used = codecs.utf_8_decode(held, "strict", False)
+            text = decoder.decode(data)
         except UnicodeDecodeError:
             break
         if "\0" in text:
             break
         await ctx.write(text)
-        held = held[used:]
+        held, _ = decoder.getstate()
     await ctx.write("")
     if held:
         ctx._output.turn_binary()
