@@ -28,6 +28,7 @@ class Backoff:
             self._delay = 0.0 if worked else max(self._delay, _FIRST_DELAY)
 
     def next_pause(self) -> float:
-        pause = self._delay * random.uniform(0.5, 1)
+        # The module's own generator belongs to the program, which may have seeded it.
+        pause = self._delay * random.SystemRandom().uniform(0.5, 1)
         self._delay = min(max(self._delay * 2, _FIRST_DELAY), _LONGEST_DELAY)
         return pause

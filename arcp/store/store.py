@@ -1,6 +1,6 @@
 """Opening a store, and committing to it."""
 
-import random
+import secrets
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class Store:
         self.id = id
         self.durable = database.durable
         self.shared = database.shared
-        self._shard = random.randrange(_USAGE_SHARDS) if self.shared else 0
+        self._shard = secrets.randbelow(_USAGE_SHARDS) if self.shared else 0
         self.jobs = Jobs(database)
         self.sessions = Sessions(database)
         self.artifacts = Artifacts(database, self._shard)
