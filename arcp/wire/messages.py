@@ -23,7 +23,7 @@ class Message(Struct, omit_defaults=True):
 
 
 class Frame(Struct, omit_defaults=True, gc=False):
-    """An envelope. A codec's `decode` fills `message` from `payload`."""
+    """An envelope. A codec's `decode` fills `message` from `payload`, unless it is ignored."""
 
     type: str
     arcp: str | None = None
@@ -34,7 +34,7 @@ class Frame(Struct, omit_defaults=True, gc=False):
     event_seq: int | None = None
     pos: int | None = None  # POSITIONS
     payload: Raw = ABSENT
-    message: Any = None
+    message: Message | None = None
 
 
 # Sessions

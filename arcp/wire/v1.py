@@ -55,20 +55,26 @@ _RUNTIME_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_RUNTIME.it
 
 _END_TYPES = {records.RESULT: b"job.result", records.ERROR: b"job.error"}
 
-_ENVELOPE = Lenient(m.Frame)
 _encode = msgspec.json.encode
 
 # Above this, a result sent under two names would not fit the frame that peers assume.
 _MAX_REPEATED_RESULT = m.ASSUMED_FRAME_SIZE // 2 - 4096
 
 
-class _EventFrame(m.Frame, kw_only=True, gc=False):
+class _Envelope(m.Frame, gc=False):
+    """A frame as a peer sends it. An unknown field named `message` must not spoil it (§5)."""
+
+    message: Any = None
+
+
+class _EventFrame(_Envelope, kw_only=True, gc=False):
     """Nearly all frames are events, so these are read in one pass."""
 
     type: Literal["job.event"]
     payload: m.JobEvent  # type: ignore[assignment]
 
 
+_ENVELOPE = Lenient(_Envelope)
 _decode_event_frame = msgspec.json.Decoder(_EventFrame).decode
 
 
@@ -108,8 +114,11 @@ class ClientSide:
                 event.message = event.payload
                 return event
         frame = _decode(data, _RUNTIME_PAYLOADS)
-        if frame.type == "job.error" and frame.message.code is None:
-            frame.message.code = "INTERNAL_ERROR"
+        if frame.type == "job.error":
+            end = frame.message
+            assert isinstance(end, m.JobEnd)
+            if end.code is None:
+                end.code = "INTERNAL_ERROR"
         return frame
 
 

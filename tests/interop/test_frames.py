@@ -9,7 +9,7 @@ from websockets.asyncio.server import broadcast
 import arcp
 from arcp import events
 from arcp.wire import bodies, profiles, v1
-from arcp.wire.messages import JobEvent
+from arcp.wire.messages import JobEvent, Ping
 from tests.interop.peers.clients import GoClient, TypeScriptClient
 from tests.interop.peers.frames import FEATURES, ulid, uuid7
 from tests.interop.support import only
@@ -38,6 +38,13 @@ def test_a_client_is_known_by_its_first_frame(id, name, capabilities, expected):
     text = json.dumps({"id": id, "type": "session.hello", "payload": hello})
     frame = v1.RuntimeSide().decode(text.encode())
     assert profiles.of_client(frame.id, frame.message).name == expected
+
+
+@pytest.mark.parametrize("stray", ["text", 1, [], {"nonce": "other"}])
+def test_an_unknown_envelope_field_named_message_is_ignored(stray):
+    ping = {"type": "session.ping", "message": stray, "payload": {"nonce": "n"}}
+    for side in (v1.RuntimeSide(), v1.ClientSide()):
+        assert side.decode(json.dumps(ping).encode()).message == Ping("n")
 
 
 async def test_our_own_runtime_is_taken_for_no_other(serve):

@@ -75,6 +75,7 @@ def check_key(key: str) -> None:
 
 
 def plan(connection: "Connection", frame: m.Frame) -> tuple[Offer, JobRow]:
+    assert isinstance(frame.message, m.Submit)
     node, submit = connection.node, frame.message
     if "@" in submit.agent:
         connection.require(features.AGENT_VERSIONS, "a pinned version")

@@ -36,7 +36,8 @@ class Admission:
         self._connection = connection
         self._intake = intake
         self._frame = frame
-        self._submit: m.Submit = frame.message
+        assert isinstance(frame.message, m.Submit)
+        self._submit = frame.message
         self.input = bytes(self._submit.input) or b"null"
         key = self._submit.idempotency_key
         self.claim = None if key is None else (connection.principal.name, key)

@@ -46,10 +46,11 @@ class _Terms(Struct, omit_defaults=True):
 
 async def perform(connection: "Connection", frame: m.Frame) -> m.Welcome:
     """Give `connection` its session. Whatever fails later, an attached session gets detached."""
+    assert isinstance(frame.message, m.Hello | m.Resume)
     node, message = connection.node, frame.message
     node.journal.require_store()
     hello = message if isinstance(message, m.Hello) else None
-    resume: m.Resume | None = hello.resume if hello else message
+    resume = message.resume if isinstance(message, m.Hello) else message
     token = new_resume_token()
     if resume is None:
         assert hello is not None

@@ -22,7 +22,8 @@ _BINARY = "application/octet-stream"
 async def put(connection: "Connection", frame: m.Frame) -> None:
     connection.require(features.ARTIFACTS, "an artifact")
     node, owner = connection.node, connection.principal.name
-    piece: m.PutArtifact = frame.message
+    assert isinstance(frame.message, m.PutArtifact)
+    piece = frame.message
     identity.require_current(connection.principal, node.clock.now())
     id = piece.artifact_id or new_id("art")
     if not _ARTIFACT_ID.fullmatch(id):
@@ -42,7 +43,8 @@ async def put(connection: "Connection", frame: m.Frame) -> None:
 
 
 async def fetch(connection: "Connection", frame: m.Frame) -> None:
-    request: m.FetchArtifact = frame.message
+    assert isinstance(frame.message, m.FetchArtifact)
+    request = frame.message
     artifacts = connection.node.artifacts
     found = await _find(connection, request.artifact_id)
     limit = min(connection.node.settings.limits.frame_size, connection.max_frame_size) // 2
@@ -57,6 +59,7 @@ async def fetch(connection: "Connection", frame: m.Frame) -> None:
 
 
 async def release(connection: "Connection", frame: m.Frame) -> None:
+    assert isinstance(frame.message, m.ReleaseArtifact)
     found = await _find(connection, frame.message.artifact_id)
     if found.principal != connection.principal.name:
         raise ArtifactNotFound(f"artifact {found.id} belongs to another principal")

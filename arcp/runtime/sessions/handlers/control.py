@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 async def signal(connection: "Connection", frame: m.Frame) -> None:
+    assert isinstance(frame.message, m.Cancel | m.Answer)
     node, request = connection.node, frame.message
     reply: m.Message
     if isinstance(request, m.Cancel):

@@ -25,7 +25,8 @@ _ENVELOPE_SIZE = 4096
 
 async def list_jobs(connection: "Connection", frame: m.Frame) -> None:
     connection.require(features.LIST_JOBS, "session.list_jobs")
-    request: m.ListJobs = frame.message
+    assert isinstance(frame.message, m.ListJobs)
+    request = frame.message
     limit = min(request.limit or _DEFAULT_PAGE, _LARGEST_PAGE)
     if request.filter is not None and request.filter.job_id is not None:
         found = [await lookup.find(connection, request.filter.job_id)]

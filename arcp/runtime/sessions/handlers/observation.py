@@ -21,7 +21,8 @@ _PAGE = 500
 
 
 async def observe(connection: "Connection", frame: m.Frame) -> None:
-    scope: Observe = frame.message
+    assert isinstance(frame.message, Observe)
+    scope = frame.message
     since = connection.node.clock.now() - _OVERLAP
     if scope.job_ids:
         jobs = [await lookup.find(connection, id) for id in scope.job_ids]

@@ -22,7 +22,8 @@ audit = logging.getLogger("arcp.audit")
 async def subscribe(connection: "Connection", frame: m.Frame) -> None:
     connection.require(features.SUBSCRIBE, "job.subscribe")
     node, delivery, name = connection.node, connection.delivery, connection.principal.name
-    request: m.Subscribe = frame.message
+    assert isinstance(frame.message, m.Subscribe)
+    request = frame.message
     job_id = request.job_id or frame.job_id
     try:
         job = await lookup.find(connection, job_id, following=request.reattach)
@@ -72,6 +73,7 @@ async def _start(connection: "Connection", request: m.Subscribe, job: JobRow) ->
 
 
 async def unsubscribe(connection: "Connection", frame: m.Frame) -> None:
+    assert isinstance(frame.message, m.Unsubscribe)
     job_id = frame.message.job_id or frame.job_id or ""
     follow = connection.delivery.follows.get(job_id)
     if follow is not None and not follow.route.submitted:
