@@ -102,7 +102,7 @@ class _Connection:
             raise _failed(error) from error
 
     async def many(self, statement: str, parameters: Sequence[Row], /) -> None:
-        statement, done = _spell(statement), 0
+        statement = _spell(statement)
         try:
             if len(parameters) >= _ROWS_AT_ONCE:
                 statement, parameters = _ease_binding(statement, parameters)
@@ -111,7 +111,8 @@ class _Connection:
                     for start in range(0, done, _ROWS_AT_ONCE):
                         rows = parameters[start : start + _ROWS_AT_ONCE]
                         self.cursor.execute(wide, [*chain.from_iterable(rows)])
-            self.cursor.executemany(statement, parameters[done:])
+                    parameters = parameters[done:]
+            self.cursor.executemany(statement, parameters)
         except sqlite3.Error as error:
             raise _failed(error) from error
 
@@ -169,8 +170,10 @@ class _Transaction:
             self._sync()
         except sqlite3.Error as error:
             return error
-        change = 1 if time.monotonic() - start < _QUICK_COMMIT else -_QUICK_RUN // 2
-        self._quickness = max(-_QUICK_RUN, min(self._quickness + change, _QUICK_RUN))
+        if time.monotonic() - start >= _QUICK_COMMIT:
+            self._quickness = max(-_QUICK_RUN, self._quickness - _QUICK_RUN // 2)
+        elif self._quickness < _QUICK_RUN:
+            self._quickness += 1
         return None
 
     def _sync(self) -> None:

@@ -21,6 +21,7 @@ from websockets.protocol import Protocol, State
 from arcp.transport.link import CLOSE_TIMEOUT, DROPPED, NORMAL, TOO_BIG, Closure, Link
 
 _WHOLE_TEXT, _WHOLE_BINARY = 0x81, 0x82
+_WHOLE = (_WHOLE_TEXT, _WHOLE_BINARY)
 _READ_SIZE = 256 * 1024
 _HIGH_WATER = 256 * 1024
 _MAX_HANDSHAKE = 64 * 1024
@@ -154,7 +155,7 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
             self._read_handshake()
         if self._upgraded and len(self._unread) >= self._needed:
             data, self._unread = self._unread, bytearray()
-            self._cut_frames(data)
+            self._cut_frames(memoryview(data))
 
     def _read_handshake(self) -> None:
         head, blank_line, rest = self._unread.partition(b"\r\n\r\n")
@@ -173,8 +174,7 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         self._handshake_received(cast(Request | Response, events[0]) if events else None)
         self._flush_protocol()
 
-    def _cut_frames(self, buffer: bytearray | memoryview) -> None:
-        data = memoryview(buffer)
+    def _cut_frames(self, data: memoryview) -> None:
         frames: list[bytes] = []
         start, available = 0, len(data)
         self._needed = 0
@@ -200,7 +200,7 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
             if end > available:
                 self._needed = end - start
                 break
-            whole = first in (_WHOLE_TEXT, _WHOLE_BINARY) and self._fragments is None
+            whole = first in _WHOLE and self._fragments is None
             if whole and self._is_client and not masked:
                 if self.closure is None:
                     frames.append(data[body:end].tobytes())
@@ -210,7 +210,8 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
             else:
                 self._feed_protocol(bytes(data[start:end]), frames)
             start = end
-        self._unread += data[start:]
+        if start < available:
+            self._unread += data[start:]
         if frames:
             self._deliver(frames)
 
