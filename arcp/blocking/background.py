@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 Close = Callable[[], Awaitable[object]]
 
-_LAST_CLOSE = 15.0  # so that nothing keeps the process from exiting
+_LAST_CLOSE = 15.0  # No close keeps the process from exiting for longer than this.
 
 
 class Background:

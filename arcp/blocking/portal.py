@@ -19,8 +19,8 @@ from arcp.futures import resolve_from_thread
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_UNWIND = 5.0  # how long an interrupted call may take to clean up
-_WAKE = 0.2  # a signal does not end a wait on Windows, or if another thread receives it
+_UNWIND = 5.0  # An interrupted call may take this long to clean up.
+_WAKE = 0.2  # A signal does not end a wait on Windows, or if another thread receives it.
 _END: Any = object()
 
 
@@ -69,7 +69,8 @@ class Portal:
         if threading.get_ident() == self._thread:
             raise InvalidRequest("a blocking call cannot be made from async code that it runs")
         call = _Call()
-        self._calls.add(call)  # before the check, so that `close` finds every call that passes it
+        # This comes before the check, so that `close` finds every call that passes it.
+        self._calls.add(call)
         try:
             if self._closure is not None:
                 raise copy.copy(self._closure)
@@ -155,7 +156,7 @@ def in_caller(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
         outcome: asyncio.Future[tuple[Any, Exception | None]] = loop.create_future()
 
         def work() -> None:
-            if outcome.done():  # given up while it waited for its turn
+            if outcome.done():  # The call was given up while it waited for its turn.
                 return
             value, error = None, None
             try:
@@ -198,7 +199,7 @@ class _Prefetch(Iterator[T]):
 
     def __next__(self) -> T:
         while True:
-            end = self._end  # read first: it is set after the last item is added
+            end = self._end  # This is read first, since it is set after the last item is added.
             with suppress(IndexError):
                 return self._ready.popleft()
             if end is not None:

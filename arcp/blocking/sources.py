@@ -13,8 +13,8 @@ Source = pieces.Source | IO[bytes] | Iterable[bytes]
 def as_async(data: Source) -> pieces.Source:
     if isinstance(data, bytes | bytearray | memoryview | str | os.PathLike):
         return data
-    if (read := getattr(data, "read", None)) is not None:  # iterating would go line by line
+    if (read := getattr(data, "read", None)) is not None:  # Iterating would go line by line.
         return from_caller(iter(lambda: read(pieces.PIECE) or b"", b""))
     if isinstance(data, Iterable) and not isinstance(data, dict):
         return from_caller(data)
-    return cast(pieces.Source, data)  # refused by name further on
+    return cast(pieces.Source, data)  # Anything unusable is refused by name further on.

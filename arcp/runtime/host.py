@@ -11,7 +11,7 @@ from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.node import Node
 from arcp.runtime.rules.identity import Principal
-from arcp.runtime.sessions.connection import Connection
+from arcp.runtime.sessions.peer import Origin
 from arcp.transport.link import GOING_AWAY, RESTART, Link
 
 logger = logging.getLogger("arcp.runtime")
@@ -20,13 +20,15 @@ _REJOIN_DELAY = 0.5
 
 
 class Host:
+    """It outlasts its nodes: one that is lost is replaced by a new one with a new id."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.agents = Registry()
         self.tools = Toolbox()
-        self.node: Node | None = None  # none also while a replaced node joins again
+        self.node: Node | None = None  # There is none while a lost one is being replaced.
         self.close_code = GOING_AWAY
-        self._users = 0  # with those that wait for their turn to enter or leave
+        self._users = 0  # This counts those that wait for their turn to enter or leave too.
         self._entered = 0
         self._loop: asyncio.AbstractEventLoop | None = None
         self._turn = asyncio.Lock()
@@ -38,10 +40,16 @@ class Host:
 
     @property
     def ready(self) -> bool:
-        node = self.node
-        if node is None or node.draining:
-            return False
-        return node.journal.failure is None and not node.cluster.membership.cut_off
+        return self.node is not None and self.node.ready
+
+    @property
+    def jobs_here(self) -> int:
+        return 0 if self.node is None else len(self.node.parts.jobs)
+
+    async def committed(self) -> None:
+        """Wait until all that was written so far is in the store."""
+        if self.node is not None:
+            await self.node.parts.basics.journal.confirm()
 
     @asynccontextmanager
     async def entered(self) -> AsyncIterator[None]:
@@ -78,9 +86,9 @@ class Host:
             self._users -= 1
 
     async def _start(self) -> None:
-        node = await Node.start(self.settings, self.agents, self.tools)
-        node.on_lost = self._replace
-        node.draining = self.close_code == RESTART  # replaced in the middle of a drain
+        node = await Node.start(self.settings, self.agents, self.tools, self._replace)
+        if self.close_code == RESTART:  # The last node was lost in the middle of a drain.
+            node.take_no_new_work()
         self.node = node
 
     async def _stop(self) -> None:
@@ -98,13 +106,13 @@ class Host:
     def _replace(self) -> None:
         lost, self.node = self.node, None
         if lost is not None:
-            self._rejoining = lost.loop.create_task(self._rejoin(lost))
+            self._rejoining = asyncio.create_task(self._rejoin(lost))
 
     async def _rejoin(self, lost: Node) -> None:
-        halting = lost.loop.create_task(lost.halt())
+        halting = asyncio.create_task(lost.halt())
         try:
             await asyncio.shield(halting)
-        finally:  # a stop cancels the rejoining, and must still find nothing left running
+        finally:  # A stop cancels the rejoining, and must still find nothing left running.
             await asyncio.wait([halting])
         while self.node is None:
             try:
@@ -125,4 +133,4 @@ class Host:
         if self.node is None:
             link.close(RESTART, "the runtime is restarting")
         else:
-            Connection(self.node, link, exposed=exposed, trusted=trusted)
+            self.node.parts.sessions.accept(link, Origin(exposed=exposed, trusted=trusted))

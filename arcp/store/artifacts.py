@@ -20,7 +20,8 @@ class Artifacts:
         found = await self._database.rows(
             f"SELECT {_COLUMNS} FROM arcp_artifacts WHERE id = ? AND sha256 IS NOT NULL "
             f"AND (expires_at IS NULL OR expires_at > ? OR {PINNED})",
-            *(id, now),
+            id,
+            now,
         )
         return ArtifactRow(*found[0]) if found else None
 
@@ -33,12 +34,18 @@ class Artifacts:
                 await sql.rows(
                     "INSERT INTO arcp_artifacts VALUES (?, ?, NULL, NULL, 0, NULL, ?) "
                     "ON CONFLICT DO NOTHING",
-                    *(id, principal, abandon_at),
+                    id,
+                    principal,
+                    abandon_at,
                 )
             extended = await sql.rows(
                 "UPDATE arcp_artifacts SET size = ?, expires_at = ? "
                 "WHERE id = ? AND principal = ? AND size = ? AND sha256 IS NULL RETURNING id",
-                *(start + len(data), abandon_at, id, principal, start),
+                start + len(data),
+                abandon_at,
+                id,
+                principal,
+                start,
             )
             if not extended:
                 await self._require_stored(sql, id, principal, start + len(data))
@@ -49,7 +56,9 @@ class Artifacts:
     async def _require_stored(self, sql: Sql, id: str, principal: str, size: int) -> None:
         if not await sql.rows(
             "SELECT id FROM arcp_artifacts WHERE id = ? AND principal = ? AND size >= ?",
-            *(id, principal, size),
+            id,
+            principal,
+            size,
         ):
             raise InvalidRequest(f"artifact {id} has no open upload that this piece continues")
 
@@ -66,7 +75,12 @@ class Artifacts:
             await sql.rows(
                 "UPDATE arcp_artifacts SET job_id = ?, content_type = ?, sha256 = ?, "
                 "expires_at = ? WHERE id = ? AND principal = ? AND sha256 IS NULL",
-                *(row.job_id, row.content_type, row.sha256, expires_at, row.id, row.principal),
+                row.job_id,
+                row.content_type,
+                row.sha256,
+                expires_at,
+                row.id,
+                row.principal,
             )
 
     async def read(self, id: str, offset: int) -> bytes:
@@ -74,7 +88,8 @@ class Artifacts:
         found = await self._database.rows(
             "SELECT start, data FROM arcp_pieces WHERE artifact_id = ? AND start <= ? "
             "ORDER BY start DESC LIMIT 1",
-            *(id, offset),
+            id,
+            offset,
         )
         return bytes(found[0][1][offset - found[0][0] :]) if found else b""
 
@@ -82,5 +97,6 @@ class Artifacts:
         async with self._database.transaction() as sql:
             await sql.rows(
                 "UPDATE arcp_artifacts SET expires_at = 0 WHERE id = ? AND principal = ?",
-                *(id, principal),
+                id,
+                principal,
             )

@@ -26,7 +26,8 @@ class Credentials:
             return await sql.rows(
                 "UPDATE arcp_credentials SET revoke_at = ? WHERE id {in} "
                 "RETURNING id, job_id, failures",
-                *(again_at, ids),
+                again_at,
+                ids,
             )
 
     async def revoked(self, id: str) -> None:
@@ -38,7 +39,9 @@ class Credentials:
             await sql.rows(
                 "UPDATE arcp_credentials SET failures = failures + 1, last_error = ?, "
                 "revoke_at = ? WHERE id = ?",
-                *(error, again_at, id),
+                error,
+                again_at,
+                id,
             )
 
     async def unrevoked(self) -> Sequence[Row]:

@@ -46,6 +46,16 @@ class Listing(Struct, kw_only=True):
     before: tuple[float, str] | None = None
 
 
+class OpenSignal(Struct, kw_only=True):
+    """A signal that has no reply yet."""
+
+    id: str
+    signal: Signal
+    job_id: str
+    job_owner: str | None
+    job_ended: bool
+
+
 class Jobs:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -66,7 +76,10 @@ class Jobs:
             "WHERE principal = ? AND idempotency_key {in} "
             "UNION ALL SELECT idempotency_key, job_id FROM arcp_tombstones "
             "WHERE principal = ? AND idempotency_key {in}",
-            *(principal, keys, principal, keys),
+            principal,
+            keys,
+            principal,
+            keys,
         )
         return {row[0]: row[1] for row in found}
 
@@ -77,9 +90,10 @@ class Jobs:
             tests.append("status {in}")
             values.append(query.statuses)
             if set(query.statuses).issubset(LIVE):
-                tests.append("finished_at IS NULL")  # selects the index of live jobs
+                tests.append("finished_at IS NULL")  # This selects the index of live jobs.
             elif set(query.statuses).isdisjoint((*LIVE, "success")):
-                tests.append("finished_at IS NOT NULL AND status <> 'success'")  # and of failed
+                # This selects the index of failed jobs.
+                tests.append("finished_at IS NOT NULL AND status <> 'success'")
         if query.agent is not None:
             name, pinned, _ = query.agent.partition("@")
             tests.append("{agent_name} = ?")
@@ -96,7 +110,8 @@ class Jobs:
         found = await self._database.rows(
             f"SELECT {_COLUMNS} FROM arcp_jobs WHERE {' AND '.join(tests)} "
             "ORDER BY created_at DESC, id DESC LIMIT ?",
-            *(*values, query.limit),
+            *values,
+            query.limit,
         )
         return [_job(row) for row in found]
 
@@ -115,7 +130,8 @@ class Jobs:
             "SELECT (SELECT coalesce(sum(bytes), 0) FROM arcp_usage WHERE principal = ?), "
             "(SELECT count(*) FROM arcp_jobs "
             "WHERE principal = ? AND finished_at IS NULL AND status = 'pending')",
-            *(principal, principal),
+            principal,
+            principal,
         )
         return int(stored), queued
 
@@ -133,7 +149,9 @@ class Jobs:
         end = await self._page_end(id, after)
         segments = await self._database.rows(
             "SELECT data FROM arcp_log WHERE job_id = ? AND last > ? AND last <= ? ORDER BY last",
-            *(id, after, end),
+            id,
+            after,
+            end,
         )
         records: list[bytes] = b"\n".join([row[0] for row in segments]).split(b"\n")
         if not segments:
@@ -145,11 +163,13 @@ class Jobs:
     async def _page_end(self, id: str, after: int) -> int:
         """By sizes, so that a page is bounded in bytes however its records were grouped."""
         end, total = after, 0
-        for limit in (2, _PAGE_SEGMENTS):  # where segments are large, two are enough
+        for limit in (2, _PAGE_SEGMENTS):  # Where segments are large, two are enough.
             sizes = await self._database.rows(
                 "SELECT last, length(data) FROM arcp_log WHERE job_id = ? AND last > ? "
                 "ORDER BY last LIMIT ?",
-                *(id, end, limit),
+                id,
+                end,
+                limit,
             )
             for last, size in sizes:
                 end, total = int(last), total + size
@@ -213,7 +233,7 @@ class Jobs:
         """Take jobs whose owner died, or whose deadline passed in the queue."""
         return await self._claim(node, "due_at <= ? ORDER BY due_at LIMIT ?", now, limit)
 
-    async def claim_stranded(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
+    async def claim_unoffered(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
         """Take queued jobs of any agent but these."""
         return await self._claim(node, "NOT (agent {in}) LIMIT ?", agents, limit)
 
@@ -245,11 +265,8 @@ class Jobs:
 
     # Signals
 
-    async def open_signals(self, node: str) -> list[tuple[str, str, Signal, str | None, bool]]:
-        """Unanswered signals for the node's jobs and for unowned ones.
-
-        Each is its job's id, its own id, itself, the job's owner and whether the job has ended.
-        """
+    async def open_signals(self, node: str) -> list[OpenSignal]:
+        """Those for the node's jobs and for unowned ones."""
         found = await self._database.rows(
             "SELECT s.job_id, s.id, s.body, j.node, j.finished_at FROM arcp_signals s "
             "CROSS JOIN arcp_jobs j WHERE s.reply IS NULL AND j.id = s.job_id "
@@ -257,7 +274,13 @@ class Jobs:
             node,
         )
         return [
-            (job_id, id, rows.decode_signal(body), owner, finished_at is not None)
+            OpenSignal(
+                id=id,
+                signal=rows.decode_signal(body),
+                job_id=job_id,
+                job_owner=owner,
+                job_ended=finished_at is not None,
+            )
             for job_id, id, body, owner, finished_at in found
         ]
 

@@ -32,14 +32,14 @@ class WriteBehind:
         if (
             self._commits >= _MOST_COMMITS
             or len(held.new_jobs) >= _MOST_JOBS
-            or held.size >= _MOST_BYTES
+            or held.log_bytes >= _MOST_BYTES
         ):
             await self._write()
         self._gathered.absorb(batch)
         self._commits += 1
-        for job in batch.new_jobs:
+        for id, job in batch.new_jobs.items():
             if job.key is not None:
-                self._keys[job.principal, job.key] = job.id
+                self._keys[job.principal, job.key] = id
 
     async def by_keys(self, principal: str, keys: list[str]) -> dict[str, str]:
         """The one read that each submit makes, and so the one that must not force a write."""

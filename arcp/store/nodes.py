@@ -22,7 +22,9 @@ async def count_commit(sql: Sql, node: str, number: int) -> bool:
     """Like `require_member`. False if the node's commit `number` has landed already."""
     if await sql.rows(
         "UPDATE arcp_commits SET number = ? WHERE node = ? AND number = ? RETURNING node",
-        *(number, node, number - 1),
+        number,
+        node,
+        number - 1,
     ):
         return True
     found = await sql.rows("SELECT number FROM arcp_commits WHERE node = ?", node)
@@ -46,7 +48,9 @@ class Nodes:
         async with self._database.transaction() as sql:
             if not await sql.rows(
                 "UPDATE arcp_nodes SET seen_at = ?, report = ? WHERE id = ? RETURNING id",
-                *(now, report, node),
+                now,
+                report,
+                node,
             ):
                 raise Replaced
 
@@ -69,6 +73,7 @@ class Nodes:
             )
             await sql.rows(
                 "UPDATE arcp_sessions SET node = NULL, expires_at = ? WHERE node = ?",
-                *(sessions_until, node),
+                sessions_until,
+                node,
             )
             return True

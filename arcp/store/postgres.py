@@ -269,7 +269,8 @@ class Postgres(_Pool):
                 await self.rows(
                     "SELECT set_config('synchronous_commit', 'off', true), pg_notify(?, payload) "
                     "FROM unnest(?::text[]) payload",
-                    *(self._channel, payloads),
+                    self._channel,
+                    payloads,
                 )
 
     async def _keep_listening(self, on_hint: Callable[[str], None]) -> None:

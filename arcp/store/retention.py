@@ -27,7 +27,8 @@ class Retention:
         found = await self._database.rows(
             "SELECT id, spec, session_id FROM arcp_jobs WHERE sweep_at <= ? "
             "ORDER BY sweep_at LIMIT ?",
-            *(now, limit),
+            now,
+            limit,
         )
         jobs = {
             id: Expired(id, rows.decode_spec(spec).parent_id, [session] if session else [])
@@ -116,7 +117,8 @@ class Retention:
                 pieces = await sql.rows(
                     "SELECT start, length(data) FROM arcp_pieces WHERE artifact_id = ? "
                     "ORDER BY start LIMIT ?",
-                    *(id, _LARGE_ROWS),
+                    id,
+                    _LARGE_ROWS,
                 )
                 await sql.many(
                     "DELETE FROM arcp_pieces WHERE artifact_id = ? AND start = ?",

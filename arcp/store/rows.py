@@ -20,7 +20,7 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     max_runtime: float | None = None
     runtime_deadline: float | None = None
     retries: int = 0
-    inline_limit: int | None = None  # set where the submitter cannot take a streamed result
+    inline_limit: int | None = None  # It is set where the submitter cannot take a streamed result.
     parent_span_id: str | None = None
     parent_id: str | None = None
     delegate_id: str | None = None
@@ -34,11 +34,11 @@ class JobState(Struct, omit_defaults=True, gc=False):
     attempt: int = 0
     started_at: float | None = None
     budget: dict[str, Decimal] | None = None
-    children: dict[str, bool] | None = None  # by id: whether its budget has been settled
-    questions: list[str] | None = None  # the ids of the open ones
+    children: dict[str, bool] | None = None  # Each id maps to whether its budget is settled.
+    questions: list[str] | None = None  # These are the ids of the open ones.
     streamed: bool = False
     artifacts: bool = False
-    artifact_ttls: dict[str, float] | None = None  # by id, of those that do not share the job's
+    artifact_ttls: dict[str, float] | None = None  # These artifacts do not share the job's ttl.
     credentials: bool = False
     error: Failure | None = None
 
@@ -74,8 +74,20 @@ class Tombstone(Struct):
     retain_until: float
 
 
-class Signal(Struct, omit_defaults=True):
-    """A cancel, or with `question_id` an answer."""
+class CancelSignal(Struct, omit_defaults=True):
+    reason: str | None = None
+
+
+class AnswerSignal(Struct):
+    question_id: str
+    value: bytes
+
+
+Signal = CancelSignal | AnswerSignal
+
+
+class _StoredSignal(Struct):
+    """The JSON has no tag: a signal with a `question_id` is an answer."""
 
     reason: str | None = None
     question_id: str | None = None
@@ -102,4 +114,10 @@ class ArtifactRow(Struct):
 encode = msgspec.json.encode
 decode_spec = msgspec.json.Decoder(JobSpec).decode
 decode_state = msgspec.json.Decoder(JobState).decode
-decode_signal = msgspec.json.Decoder(Signal).decode
+
+
+def decode_signal(data: bytes) -> Signal:
+    stored = msgspec.json.decode(data, type=_StoredSignal)
+    if stored.question_id is None:
+        return CancelSignal(stored.reason)
+    return AnswerSignal(stored.question_id, stored.value)

@@ -39,7 +39,10 @@ class Sessions:
             taken = await sql.rows(
                 "UPDATE arcp_sessions SET token_hash = ?, terms = ?, node = ?, epoch = epoch + 1, "
                 "expires_at = NULL WHERE token_hash = ? RETURNING id, epoch",
-                *(new_hash, terms, node, token_hash),
+                new_hash,
+                terms,
+                node,
+                token_hash,
             )
             if not taken:
                 raise ResumeWindowExpired("the resume token has just been used")
@@ -54,7 +57,8 @@ class Sessions:
         return await self._database.rows(
             "SELECT number, data FROM arcp_ledger JOIN arcp_sessions ON id = session_id "
             "WHERE id = ? AND (expires_at IS NULL OR expires_at > ?) ORDER BY number",
-            *(id, now),
+            id,
+            now,
         )
 
     async def fenced(self, sql: Sql, sessions: list[tuple[str, int]]) -> set[str]:

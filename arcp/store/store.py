@@ -19,14 +19,14 @@ from arcp.store.sessions import Sessions
 _USAGE_SHARDS = 64
 
 
-class Committed(NamedTuple):
+class LeftOut(NamedTuple):
     """What a commit left out, which happens only where nodes share the store."""
 
-    fenced_sessions: set[str]
-    beaten_jobs: set[str]
+    fenced_sessions: set[str]  # They were resumed on another node.
+    duplicate_jobs: set[str]  # Another node took their idempotency key first.
 
 
-NOTHING_LEFT_OUT = Committed(set(), set())
+NOTHING_LEFT_OUT = LeftOut(set(), set())
 
 
 class Store:
@@ -43,7 +43,7 @@ class Store:
         self.retention = Retention(database, self._shard)
         self.nodes = Nodes(database)
 
-    async def commit(self, batch: Batch, node: str, number: int) -> Committed:
+    async def commit(self, batch: Batch, node: str, number: int) -> LeftOut:
         """Write `batch`, the node's commit `number`, whole or not at all.
 
         It may be called again after a `StoreError`, whether or not the first call landed.
@@ -58,12 +58,12 @@ class Store:
             await batch.write(sql, set(), self._shard, shared=False)
             return NOTHING_LEFT_OUT
 
-    async def _commit_fenced(self, sql: Sql, batch: Batch, node: str, number: int) -> Committed:
+    async def _commit_fenced(self, sql: Sql, batch: Batch, node: str, number: int) -> LeftOut:
         fresh = await count_commit(sql, node, number)
         fenced = await self.sessions.fenced(sql, list(batch.session_writes))
         if not fresh:
-            return Committed(fenced, await batch.beaten(sql))
-        return Committed(fenced, await batch.write(sql, fenced, self._shard, shared=True))
+            return LeftOut(fenced, await batch.duplicate_jobs(sql))
+        return LeftOut(fenced, await batch.write(sql, fenced, self._shard, shared=True))
 
     async def by_keys(self, principal: str, keys: list[str]) -> dict[str, str]:
         """The ids of the jobs, stored or swept, that have these idempotency keys."""

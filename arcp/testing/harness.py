@@ -91,8 +91,7 @@ class Harness:
         for host, _ in self._hosts.values():
             for _turn in range(_TURNS):
                 await asyncio.sleep(0)
-            if host.node is not None:
-                await host.node.journal.confirm()
+            await host.committed()
 
     def cut(self, *, stay_down: bool = False) -> None:
         """Drop every session's link. They resume at once, or with `stay_down`, after `restore`."""

@@ -101,7 +101,7 @@ async def test_logs_end_at_the_present_unless_followed(start, cli):
     assert [event["kind"] for event in so_far] == ["log"] * 1500 + ["status"]
     await until(lambda: len(served.node.links) == 1)
     following = asyncio.create_task(cli("logs", job.id, "-f"))
-    await until(lambda: sum(job.id in one.delivery.follows for one in served.node.links) == 2)
+    await until(lambda: sum(one.follows(job.id) for one in served.node.links) == 2)
     go_on.set()
     followed = (await following).out
     assert followed.count("\n") == 1502 and followed.endswith(" \\x1b[2J\n")

@@ -7,9 +7,10 @@ import pytest
 
 import arcp
 from arcp import events
-from arcp.store.batch import Batch, Write
+from arcp.store.batch import Batch
 from arcp.store.nodes import Replaced
 from arcp.store.store import open_store
+from arcp.store.writes import AppendLog
 from tests.cluster.fleet import NODE_TIMEOUT, Gate, Keys, messages
 from tests.support.daemon import require
 from tests.support.nginx import Nginx
@@ -120,7 +121,7 @@ async def test_the_store_refuses_every_write_of_a_removed_node(postgres_store, s
     await store.nodes.join("gone", 0, b"")
     await store.nodes.remove("gone", seen_by=0, sessions_until=0)
     batch = Batch()
-    batch.writes[Write.APPEND].append(("job", 1, b"late"))
+    batch.add(AppendLog("job", 1, b"late"))
     for write in (
         store.commit(batch, "gone", 1),
         store.nodes.beat("gone", 1, b""),

@@ -4,15 +4,12 @@ import asyncio
 import itertools
 import logging
 from contextlib import suppress
-from typing import get_args
 
 import pytest
 
 import arcp
-from arcp.runtime.jobs.job import NEXT
 from arcp.testing import ManualClock
 from arcp.units import timestamp
-from arcp.values import LIVE, Status
 from tests.support.waiting import collect, first, soon, until
 
 HOUR = 3600
@@ -245,12 +242,6 @@ async def test_an_agents_own_error_reaches_the_caller_as_raised(serve, error):
         await soon(session.invoke("raises"))
     for field in ("code", "message", "retryable", "details"):
         assert getattr(raised.value, field) == getattr(error, field)
-
-
-def test_only_live_states_lead_anywhere():
-    assert set(NEXT) == set(LIVE)
-    assert set().union(*NEXT.values()) == set(get_args(Status))
-    assert "success" not in NEXT["pending"]
 
 
 @pytest.mark.parametrize("late", ["fail", "finish"])

@@ -37,7 +37,7 @@ async def test_a_stalled_subscriber_delays_nobody_and_misses_nothing(serve, stor
     go.set()
     assert await soon(job.result(), 60) == 3000
     (follow,) = served.node.open_logs[job.id].followers
-    assert follow.cursor < 3000 and not follow.log.sealed and buffered(served) < BOUND
+    assert follow.cursor < 3000 and not follow.log.committing and buffered(served) < BOUND
     proxy.flow()
     seen = await collect(slow.events(), 60)
     assert [int(event.message.split()[0]) for event in seen] == list(range(3000))

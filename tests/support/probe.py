@@ -1,5 +1,7 @@
 """All that the tests know of a running node's insides, so that only this file follows a change."""
 
+from arcp.runtime.core.agenda import Chore
+
 
 def probe(runtime):
     """The runtime's node as it is now, or `None` while it has none."""
@@ -13,51 +15,53 @@ class NodeProbe:
     def __init__(self, node):
         self._node = node
         self.id = node.id
-        self.store = node.store
-        self.clock = node.clock
-        self.stats = node.stats
+        self._parts = node.parts
+        self.store = node.parts.basics.store
+        self.clock = node.parts.basics.clock
+        self.stats = node.parts.stats
+        self.service = node.parts.service
 
     # What it holds
 
     @property
     def jobs(self):
         """Those that it owns, by id."""
-        return dict(self._node.jobs)
+        return {job.id: job for job in self._parts.jobs.all()}
 
     @property
     def free_slots(self):
-        return self._node.slots.free
+        return self._parts.slots.free
 
     @property
     def all_slots_free(self):
-        return self.free_slots == self._node.settings.max_running
+        return self.free_slots == self._parts.slots.count
 
     @property
     def sessions(self):
         """How many are attached."""
-        return len(self._node.sessions)
+        return len(self._parts.roster)
 
     @property
     def links(self):
-        return [LinkProbe(connection) for connection in self._node.connections]
+        return [LinkProbe(peer) for peer in self._parts.roster._peers]
 
     def link_of(self, session_id):
-        return LinkProbe(self._node.sessions.get(session_id))
+        return LinkProbe(self._parts.roster._sessions[session_id].peer)
 
     @property
     def open_logs(self):
-        return dict(self._node.logs._open)
+        return dict(self._parts.logs._open)
 
     @property
     def background_tasks(self):
-        return set(self._node._tasks)
+        return set(self._parts.basics.tasks._own)
 
     @property
     def keys_in_use(self):
-        return set(self._node.keys._claimed)
+        return set(self._parts.keys._locked)
 
     def cached_usage(self, principal):
-        return self._node.quotas._usage[principal]
+        return self._parts.quotas._usage[principal]
 
     # What it knows
 
@@ -67,36 +71,36 @@ class NodeProbe:
 
     @property
     def store_failure(self):
-        return self._node.journal.failure
+        return self._parts.basics.journal.failure
 
     @property
     def has_peers(self):
-        return self._node.cluster.membership.has_peers
+        return self._parts.hints._has_peers
 
     @property
     def own_agents(self):
-        return set(self._node.agents.local)
+        return set(self._parts.registry.local)
 
     @property
     def known_agents(self):
-        return {offer.id for offer in self._node.agents.offers()}
+        return {offer.id for offer in self._parts.registry.offers()}
 
     def default_version(self, agent):
-        return self._node.agents.resolve(agent).version
+        return self._parts.registry.resolve(agent).version
 
     # Making it act now
 
     async def committed(self):
-        await self._node.journal.committed()
+        await self._parts.basics.journal.committed()
 
     async def sweep(self):
-        await self._node.sweeper.sweep()
+        await self._parts.sweeper.sweep()
 
     def forget_old_usage(self):
-        self._node.quotas.forget_old()
+        self._parts.quotas.forget_old()
 
     def look_for_freed_jobs(self):
-        self._node.dispatcher.look_at("due")
+        self._parts.agenda.add(Chore.DUE)
 
     # Faults
 
@@ -106,49 +110,53 @@ class NodeProbe:
 
     def crash_and_restart(self):
         self._node._give_up()
-        self._node.on_lost()
+        self._node._on_lost()
 
     def cut_off(self, monkeypatch):
         """Make it believe that it cannot reach its database."""
-        membership = type(self._node.cluster.membership)
+        membership = type(self._parts.membership)
         monkeypatch.setattr(membership, "cut_off", property(lambda _: True), raising=False)
 
     def lose_hints_of_resumes(self, monkeypatch):
-        monkeypatch.setattr(self._node.cluster, "session_moved", lambda *_: None)
+        monkeypatch.setattr(self._parts.hints, "session_resumed", lambda *_: None)
 
     def stop_sweeping(self, monkeypatch):
         async def sweep_nothing():
             pass
 
-        monkeypatch.setattr(self._node.sweeper, "sweep", sweep_nothing)
+        monkeypatch.setattr(self._parts.sweeper, "sweep", sweep_nothing)
 
 
 class LinkProbe:
     """One client's connection."""
 
-    def __init__(self, connection):
-        self._connection = connection
+    def __init__(self, peer):
+        self._peer = peer
+        self._connection = peer.link._receiver
 
     @property
     def attached(self):
-        return self._connection.attached
+        return self._connection._requests is not None and not self.delivery.detached
 
     @property
     def delivery(self):
-        return self._connection.delivery
+        return self._connection._requests.session.delivery
+
+    def follows(self, job_id):
+        return self.attached and job_id in self.delivery.follows
 
     @property
     def reading(self):
-        return self._connection._reading
+        return self._peer._reading
 
     @property
     def has_requests_under_way(self):
-        return bool(self._connection._owed)
+        return bool(self._peer._request_bytes)
 
     @property
     def unanswered_submits(self):
-        return self._connection._intake.unanswered
+        return self._connection._requests._submits.unanswered
 
     @property
     def unsent_bytes(self):
-        return self._connection.link._transport.get_write_buffer_size()
+        return self._peer.link._transport.get_write_buffer_size()

@@ -7,7 +7,6 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-import arcp
 from arcp.cli import text
 from arcp.cli.exits import Failure
 from arcp.runtime.app import Runtime
@@ -72,7 +71,7 @@ def _file(path: Path) -> ModuleType:
 
 def _describe(error: BaseException) -> str:
     """The exception, and the last place in the app's own code that it passed."""
-    ours = (str(Path(arcp.__file__).parent), sys.base_prefix + "/lib", "<")
+    ours = (str(Path(__file__).parents[2]), sys.base_prefix + "/lib", "<")
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(ours)]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""

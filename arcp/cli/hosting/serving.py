@@ -88,9 +88,9 @@ async def _serve(runtime: Runtime, door: Door, grace: float, shutdown: _Shutdown
             return
         draining = asyncio.create_task(runtime.drain(grace))
         await asyncio.sleep(0)  # The drain must have begun before the line below announces it.
-        if (node := runtime._host.node) is not None and node.jobs:
+        if running := runtime._host.jobs_here:
             _say(
-                f"arcp: waiting up to {grace:g} s for running jobs ({len(node.jobs)}); "
+                f"arcp: waiting up to {grace:g} s for running jobs ({running}); "
                 "a second signal stops at once"
             )
         await asyncio.wait([draining, shutdown.forced], return_when=asyncio.FIRST_COMPLETED)

@@ -72,5 +72,5 @@ class _Download(httpx.SyncByteStream):
             yield block
 
     def close(self) -> None:
-        with suppress(Cancelled):  # the job's end has closed it
+        with suppress(Cancelled):  # The job's end has closed it.
             self._portal.call(self._response.aclose)

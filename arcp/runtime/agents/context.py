@@ -1,11 +1,10 @@
 """What an agent can do."""
 
 import asyncio
-import hashlib
 import inspect
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -15,29 +14,28 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from arcp import lease as leases
 from arcp import pieces, threads, typed
 from arcp.errors import InternalError, InvalidRequest
-from arcp.ids import new_id
-from arcp.runtime.agents import operations as enforcement
+from arcp.runtime.agents.artifacts import JobArtifacts
+from arcp.runtime.agents.delegation import Child, Children
+from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.files import Files
-from arcp.runtime.agents.output import MAX_RECORD, Output, Piece, keep_pace
+from arcp.runtime.agents.operations import Operation
+from arcp.runtime.agents.output import MAX_RECORD, Output, Piece
 from arcp.runtime.agents.signatures import return_type
 from arcp.runtime.core import tracing
-from arcp.runtime.jobs.questions import Questions
-from arcp.store.batch import Write
-from arcp.store.rows import ArtifactRow
+from arcp.runtime.jobs import rotation
+from arcp.runtime.jobs.attempt import Attempt
+from arcp.runtime.jobs.job import REMAINING
 from arcp.units import Duration, seconds
-from arcp.values import ARTIFACT_SCHEME, ArtifactRef, Credential, artifact_id, artifact_ref
+from arcp.values import ArtifactRef, Credential
 from arcp.wire import records
 
 if TYPE_CHECKING:
     import httpx
 
-    from arcp.runtime.agents.delegation import Child, Children
-    from arcp.runtime.jobs.job import Job
-
 T = TypeVar("T")
 Number = int | float | Decimal
 
-_YIELD_EVERY = 0.0005  # seconds of emitting
+_YIELD_EVERY = 0.0005  # An agent that only emits lets others run after this many seconds.
 _LEVELS = {"warning": "warn", "fatal": "critical", "exception": "error"}
 
 
@@ -47,9 +45,12 @@ class Context:
     _yield_at = 0.0
     _logged = 0
 
-    def __init__(self, job: "Job", output: Output) -> None:
-        self._job = job
+    def __init__(self, attempt: Attempt, output: Output, facilities: Facilities) -> None:
+        self._attempt = attempt
+        self._job = attempt.job
         self._output = output
+        self._facilities = facilities
+        self._basics = facilities.basics
 
     @property
     def job_id(self) -> str:
@@ -79,7 +80,7 @@ class Context:
     @property
     def credentials(self) -> list[Credential]:
         """The keys that were issued for this job, with rotations applied. Empty at its end."""
-        return list((self._job.credentials or {}).values())
+        return list(rotation.held_by(self._job).values())
 
     @property
     def trace_id(self) -> str:
@@ -138,15 +139,15 @@ class Context:
     ) -> None:
         """Emit an `arcp.events.Metric`. One named `cost.*` is charged to the budget of `unit`."""
         job, name, unit = self._job, str(name), _text(unit)
-        is_cost = name.startswith("cost.") and name != enforcement.REMAINING
+        is_cost = name.startswith("cost.") and name != REMAINING
         cost = leases.cost(value) if is_cost else None
         body = _present(name=name, value=_number(value, "a metric"), unit=unit)
         if dimensions:
             body["dimensions"] = dict(dimensions)
         pause = self._emit(records.EVENT, b"metric", body)
-        charged = cost is not None and unit is not None and enforcement.charge(job, unit, cost)
-        if charged and job.row.spec.retries:  # money spent stays spent in a later attempt
-            await job.node.journal.committed()
+        charged = cost is not None and unit is not None and job.charge(unit, cost)
+        if charged and job.row.spec.retries:  # Money spent must stay spent in a later attempt.
+            await self._basics.journal.committed()
         elif pause:
             await self._pause()
 
@@ -168,12 +169,12 @@ class Context:
 
     async def _pause(self) -> None:
         job = self._job
-        await keep_pace(job)
+        await job.keep_pace()
         self._yield_at = monotonic() + _YIELD_EVERY
         # A cancelled agent may still log while it cleans up; the events go nowhere.
-        if job.over and asyncio.current_task() is not job.task:
+        if job.over and asyncio.current_task() is not self._attempt.task:
             job.require_live()
-        if self._logged > (limit := job.node.settings.limits.stored_bytes):
+        if self._logged > (limit := self._basics.settings.limits.stored_bytes):
             raise InternalError(f"the job's events exceed the stored_bytes limit of {limit}")
 
     # The result
@@ -190,7 +191,7 @@ class Context:
 
     async def _live(self) -> None:
         if self._job.over:
-            await asyncio.sleep(0)  # an agent that catches the error in a loop must not spin
+            await asyncio.sleep(0)  # An agent that catches the error in a loop must not spin.
             self._job.require_live()
 
     # Waiting
@@ -208,18 +209,17 @@ class Context:
         clock: the job's `ttl` starts only at its finish, while its run limits keep counting.
         """
         await self._live()
-        job, prompt = self._job, str(prompt)
-        limit = job.node.settings.input_timeout if timeout is None else seconds(timeout, "timeout")
-        id = job.name_for("ask", typed.encode(prompt, "the prompt"))
-        if id in job.memos:
-            return typed.decode(job.memos[id], type, "the recorded answer")
+        memos, prompt = self._attempt.memos, str(prompt)
+        default = self._basics.settings.input_timeout
+        limit = default if timeout is None else seconds(timeout, "timeout")
+        id = memos.name_for("ask", typed.encode(prompt, "the prompt"))
+        if (recorded := memos.answer_to(id)) is not None:
+            return typed.decode(recorded, type, "the recorded answer")
         body = _present(
             phase=records.INPUT_REQUIRED, message=prompt, request_id=id, schema=typed.schema(type)
         )
         self._emit(records.EVENT, b"status", body)
-        if job.questions is None:
-            job.questions = Questions(job)
-        return await job.questions.wait(id, type, limit)
+        return await self._attempt.questions.wait(id, type, limit)
 
     @overload
     async def step(self, name: str, fn: Callable[..., Awaitable[T]], *args: Any) -> T: ...
@@ -232,24 +232,24 @@ class Context:
         one. A plain function runs in a thread.
         """
         await self._live()
-        job, what = self._job, f"the value of step {name!r}"
-        id = job.name_for("step", typed.encode(str(name), "the step's name"))
-        data = job.memos.pop(id, None)
+        job, memos, what = self._job, self._attempt.memos, f"the value of step {name!r}"
+        id = memos.name_for("step", typed.encode(str(name), "the step's name"))
+        data = memos.take_step(id)
         if data is None:
             direct = inspect.iscoroutinefunction(fn)
             value = fn(*args) if direct else await threads.run(fn, *args)
             data = typed.encode(await value if inspect.isawaitable(value) else value, what)
             await self._live()
             if job.row.spec.retries:
-                job.remember(id, job.redact(data))
-                await job.node.journal.committed()
+                memos.record_step(id, job.redact(data))
+                await self._basics.journal.committed()
         return typed.decode(data, return_type(fn), what)
 
     # Authority
 
     def authorize(self, namespace: str, target: str) -> None:
         """Raise `PermissionDenied`, `LeaseExpired` or `BudgetExhausted` unless allowed now."""
-        with enforcement.Operation(self._job, namespace, os.fspath(target)):
+        with Operation(self._job, namespace, os.fspath(target)):
             pass
 
     @cached_property
@@ -262,17 +262,17 @@ class Context:
         """An httpx client whose every request and redirect needs `net.fetch`."""
         from arcp.runtime.agents import network
 
-        return network.client(self._job)
+        return network.client(self._job, self._basics.tasks)
 
     async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
         """Call one of the runtime's tools, under `tool.call`."""
         await self._live()
-        return await self._job.node.tools.call(self._job, name, dict(args or {}), self)
+        return await self._facilities.tools.call(self._job, name, dict(args or {}), self)
 
     async def rotate_credential(self, id: str) -> Credential:
         """Replace a credential's value. The old one is revoked, and the submitter is told."""
         await self._live()
-        return await self._job.node.vault.rotate(self._job, id)
+        return await rotation.rotate(self._job, id, self._facilities.vault, self._basics.journal)
 
     async def delegate(
         self,
@@ -283,7 +283,7 @@ class Context:
         budget: leases.BudgetLike | None = None,
         expires_in: Duration | None = None,
         max_runtime: Duration | None = None,
-    ) -> "Child":
+    ) -> Child:
         """Start a child job, under `agent.delegate`, with part of this job's lease and budget.
 
         `await child` is its result. What it does not spend comes back. It ends with this job.
@@ -294,10 +294,16 @@ class Context:
         )
 
     @cached_property
-    def _children(self) -> "Children":
-        from arcp.runtime.agents.delegation import Children
-
-        return Children(self._job)
+    def _children(self) -> Children:
+        facilities = self._facilities
+        return Children(
+            self._attempt,
+            facilities.dial_as_parent,
+            catalogue=facilities.catalogue,
+            slots=facilities.slots,
+            store=self._basics.store,
+            tasks=self._basics.tasks,
+        )
 
     # Artifacts
 
@@ -310,31 +316,10 @@ class Context:
         A `Path` is the agent's own choice, and is not checked against the lease.
         """
         await self._live()
-        job, node, owner = self._job, self._job.node, self.principal
         lifetime = None if ttl is None else seconds(ttl, "ttl")
-        id, digest, size = new_id("art"), hashlib.sha256(), 0
         content_type = str(content_type or pieces.guess_content_type(data))[:256]
-        if not job.row.state.artifacts:
-            job.row.state.artifacts = True
-            job.changed()
-            await node.journal.committed()
-        async with aclosing(pieces.split(data)) as parts:
-            async for piece, _ in parts:
-                await node.artifacts.add(id, owner, size, piece)
-                digest.update(piece)
-                size += len(piece)
-                await keep_pace(job)
-        await self._live()
-        ref = ArtifactRef(ARTIFACT_SCHEME + id, digest.hexdigest(), size, content_type)
-        row = ArtifactRow(id, owner, job.id, content_type, size, ref.sha256, None)
-        if (parent_id := job.row.spec.parent_id) is not None:
-            node.journal.write(Write.PIN, (parent_id, id))
-        if lifetime is not None:
-            ttls = job.row.state.artifact_ttls = job.row.state.artifact_ttls or {}
-            ttls[id] = lifetime
-            job.changed()
-        await node.store.artifacts.complete(row)
-        body = {"uri": ref.uri, "content_type": content_type, "byte_size": size}
+        ref = await self._artifacts.put(data, content_type, lifetime)
+        body = {"uri": ref.uri, "content_type": content_type, "byte_size": ref.size}
         self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})
         return ref
 
@@ -352,10 +337,11 @@ class Context:
 
     async def _artifact(self, ref: object) -> AsyncGenerator[bytes, None]:
         await self._live()
-        wanted, artifacts = artifact_ref(ref), self._job.node.artifacts
-        found = await artifacts.find(artifact_id(wanted), self.principal)
-        stored = artifacts.pieces(found.id, found.size)
-        return pieces.verified(stored, wanted.sha256 or found.sha256, wanted.uri)
+        return await self._artifacts.open(ref)
+
+    @cached_property
+    def _artifacts(self) -> JobArtifacts:
+        return JobArtifacts(self._job, self._facilities.artifacts, self._basics.journal)
 
 
 def _present(**fields: Any) -> dict[str, Any]:
@@ -370,9 +356,7 @@ def _text(value: object) -> str | None:
 def _number(value: object, what: str) -> int | float:
     if type(value) is int:
         return value
-    try:
-        if isinstance(value, str | bool):
-            raise TypeError
-        return float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        raise InvalidRequest(f"{what} must be a number, not {value!r}") from None
+    if not isinstance(value, str | bool):
+        with suppress(TypeError, ValueError):
+            return float(value)  # type: ignore[arg-type]
+    raise InvalidRequest(f"{what} must be a number, not {value!r}")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from arcp import typed
 from arcp.client.channel import Options
@@ -14,23 +14,21 @@ from arcp.client.job import Job as Handle
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
 from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
-from arcp.runtime.agents import operations as enforcement
+from arcp.runtime.agents.operations import Operation
 from arcp.runtime.core import tracing
-from arcp.runtime.jobs import family as inheritance
-from arcp.runtime.rules.identity import Principal
-from arcp.runtime.sessions.connection import Connection
+from arcp.runtime.core.tasks import Tasks
+from arcp.runtime.jobs import family
+from arcp.runtime.jobs.attempt import Attempt
+from arcp.runtime.jobs.slots import Slots
+from arcp.runtime.rules.offers import Catalogue
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
-from arcp.transport import memory
+from arcp.store.store import Store
 from arcp.transport.link import Link
-from arcp.wire import features
-
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
 
 T = TypeVar("T")
 
-_NO_HURRY = 365 * 86400.0  # the parent's own end bounds every wait
+_NO_HURRY = 365 * 86400.0  # The parent's own end bounds every wait.
 _RETRY_DELAY = 0.25
 
 
@@ -63,32 +61,49 @@ class Child(Handle):
 
 
 class Children:
-    def __init__(self, parent: "Job") -> None:
-        self._parent = parent
+    """The children of one attempt. Its session opens with the first, and closes when it stops."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        dial: Callable[[JobRow], Link],
+        *,
+        catalogue: Catalogue,
+        slots: Slots,
+        store: Store,
+        tasks: Tasks,
+    ) -> None:
+        self._parent = attempt.job
+        self._memos = attempt.memos
+        self._dial_as_parent = dial
+        self._catalogue = catalogue
+        self._slots = slots
+        self._store = store
+        self._tasks = tasks
         self._session: Session | None = None
         self._opening = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
-        parent.on_end(self._close)
+        self._watchers: set[asyncio.Task[None]] = set()
+        self._parent.on_stop(self._close)
 
     async def start(self, agent: str, input: Any, **options: Unpack[SubmitOptions]) -> Child:
         parent = self._parent
         # A retried parent asks under the same key, and so finds the child that it has paid for.
         request = typed.encode([agent, input], "the input")
-        key = options["idempotency_key"] = f"{parent.id}/{parent.name_for('child', request)}"
+        key = options["idempotency_key"] = f"{parent.id}/{self._memos.name_for('child', request)}"
         known = parent.row.state.attempt > 1 and bool(
-            await _patiently(lambda: parent.node.store.by_keys(parent.row.principal, [key]))
+            await _patiently(lambda: self._store.by_keys(parent.row.principal, [key]))
         )
         names = self._names(agent)
-        with enforcement.Operation(parent, "agent.delegate", *names, prepaid=known) as operation:
-            if parent.redact(request) != request:  # §9.8.2
+        with Operation(parent, "agent.delegate", *names, prepaid=known) as operation:
+            if parent.redact(request) != request:  # §9.8.2 forbids it.
                 raise PermissionDenied(
                     "a job's credential cannot be passed on; a child gets its own"
                 )
             options["trace_id"] = tracing.traceparent(parent.row)
-            started: asyncio.Future[Handle | Exception] = parent.node.loop.create_future()
-            task = parent.node.spawn(self._raise(started, agent, input, options))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            started: asyncio.Future[Handle | Exception] = self._tasks.loop.create_future()
+            task = self._tasks.spawn(self._see_through(started, agent, input, options))
+            self._watchers.add(task)
+            task.add_done_callback(self._watchers.discard)
             either: list[asyncio.Future[Any]] = [started, task]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             parent.require_live()
@@ -101,12 +116,12 @@ class Children:
     def _names(self, agent: str) -> list[str]:
         """A pattern may name the agent, or one version of it."""
         try:
-            offer = self._parent.node.agents.resolve(agent)
+            offer = self._catalogue.resolve(agent)
         except ARCPError:
             return [agent, agent.partition("@")[0]]
         return [agent, offer.name, offer.id]
 
-    async def _raise(
+    async def _see_through(
         self,
         started: "asyncio.Future[Handle | Exception]",
         agent: str,
@@ -118,7 +133,7 @@ class Children:
         async with AsyncExitStack() as stack:
             try:
                 session = await self._open()
-                await stack.enter_async_context(parent.node.slots.resting(parent))
+                await stack.enter_async_context(self._slots.lent_out(parent))
                 handle = await session.submit(agent, input, **options)
                 # Callers share the principal's keys, and must not choose a child's result.
                 if handle.id not in (parent.row.state.children or ()):
@@ -132,34 +147,28 @@ class Children:
             if parent.row.state.budget:
                 await self._settle(handle.id)
             else:
-                inheritance.settle(parent, handle.id, None)
+                family.settle(parent, handle.id, None)
 
     async def _settle(self, child_id: str) -> None:
-        child = await _patiently(lambda: self._parent.node.store.jobs.get(child_id))
+        child = await _patiently(lambda: self._store.jobs.get(child_id))
         if isinstance(child, JobRow) and child.ended:
-            inheritance.settle(self._parent, child_id, child.state.budget)
+            family.settle(self._parent, child_id, child.state.budget)
 
     async def _open(self) -> Session:
         async with self._opening:
             if self._session is None:
                 options = Options(dial=self._dial, reconnect=0, request_timeout=_NO_HURRY)
                 self._session = await open_session(options)
-                # A child's credential is not for its parent, whose log would not redact it.
-                self._connection.features -= {features.CREDENTIALS}
         return self._session
 
     async def _dial(self) -> Link:
-        ours, theirs = memory.pair()
-        parent = self._parent
-        owner = Principal(parent.row.principal)
-        self._connection = Connection(parent.node, theirs, trusted=owner, parent=parent)
-        return ours
+        return self._dial_as_parent(self._parent.row)
 
     def _close(self) -> None:
-        for task in self._tasks:
+        for task in self._watchers:
             task.cancel()
         if self._session is not None:
-            self._parent.node.spawn(self._session.close())
+            self._tasks.spawn(self._session.close())
 
 
 async def _patiently(read: Callable[[], Awaitable[T]]) -> T:

@@ -3,52 +3,79 @@
 import asyncio
 import logging
 import traceback
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from arcp.errors import ARCPError, InternalError
 from arcp.runtime.agents.context import Context
+from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.output import Output
 from arcp.runtime.agents.registry import Agent
 from arcp.runtime.core import tracing
+from arcp.runtime.core.agenda import Agenda
 from arcp.runtime.core.logfilter import current_job
-
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.attempt import Attempt
+from arcp.runtime.jobs.job import Job
 
 logger = logging.getLogger("arcp.runtime")
 
-
-async def run(job: "Job", agent: Agent, input: Any) -> None:
-    current_job.set(job.id)
-    output = Output(job)
-    try:
-        with tracing.job_span(job.row):
-            try:
-                value = await agent.run(input, Context(job, output))
-            finally:
-                job.returned = True
-            await output.finish(value)
-    except asyncio.CancelledError:
-        job.fail(InternalError("the agent was cancelled from within its own process"))
-        raise
-    except (KeyboardInterrupt, GeneratorExit):
-        raise
-    except BaseException as error:
-        job.fail(_as_failure(job, error))
-    finally:
-        if not job.over:
-            job.fail(InternalError("the agent failed with an error that cannot be reported"))
-        job.node.forget_agent(job.task)
+Launch = Callable[[], None]
 
 
-def _as_failure(job: "Job", error: BaseException) -> ARCPError:
+class Executor:
+    """The one way by which an agent comes to run, for a new job and for a queued one."""
+
+    def __init__(self, facilities: Facilities, agenda: Agenda) -> None:
+        self._facilities = facilities
+        self._basics = facilities.basics
+        self._agenda = agenda
+
+    def begin(self, job: Job, agent: Agent, input: Any, recorded: dict[str, bytes]) -> Launch:
+        """Take a slot and count an attempt. Call what it returns to start the agent.
+
+        Where the store outlives a crash, do that only once the attempt has committed.
+        """
+        attempt = Attempt(job, recorded, self._basics, self._facilities.slots, self._agenda)
+        return partial(self._launch, attempt, agent, input)
+
+    def _launch(self, attempt: Attempt, agent: Agent, input: Any) -> None:
+        if not attempt.job.over:
+            attempt.launch(self._run(attempt, agent, input))
+
+    async def _run(self, attempt: Attempt, agent: Agent, input: Any) -> None:
+        job = attempt.job
+        current_job.set(job.id)
+        output = Output(job, self._basics.timestamps, self._basics.settings.limits)
+        try:
+            with tracing.job_span(job.row):
+                try:
+                    value = await agent.run(input, Context(attempt, output, self._facilities))
+                finally:
+                    attempt.agent_returned()
+                await output.finish(value)
+        except asyncio.CancelledError:
+            job.fail(InternalError("the agent was cancelled from within its own process"))
+            raise
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            job.fail(_as_failure(job, error))
+        finally:
+            if not job.over:
+                job.fail(InternalError("the agent failed with an error that cannot be reported"))
+            attempt.task_ending()
+
+
+def _as_failure(job: Job, error: BaseException) -> ARCPError:
     cause = error
-    while isinstance(cause, BaseExceptionGroup):  # of the agent's own task group
+    while isinstance(cause, BaseExceptionGroup):  # The agent's own task group raises these.
         cause = cause.exceptions[0]
-    if isinstance(cause, ARCPError) and hasattr(cause, "details"):  # or it skipped `__init__`
+    # A subclass that skipped `__init__` has no `details`, and cannot be reported as it is.
+    if isinstance(cause, ARCPError) and hasattr(cause, "details"):
         return cause
     extra = {"job_id": job.id}
-    if job.secrets:
+    if job.credentials is not None:
         text = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")
         logger.error("job %s failed\n%s", job.id, job.redact(text).decode(), extra=extra)
     else:

@@ -4,20 +4,17 @@ import asyncio
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from arcp import globs
 from arcp import lease as leases
 from arcp.errors import PermissionDenied
 from arcp.runtime.agents.operations import Operation
-from arcp.runtime.agents.output import keep_pace
+from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import targets
-
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
 
 PathLike = str | os.PathLike[str]
 
@@ -28,13 +25,13 @@ class Files:
     A refusal is an `ARCPError`; what the file system itself refuses is the usual `OSError`.
     """
 
-    def __init__(self, job: "Job") -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
         self._lease = job.row.spec.lease or {}
 
     async def read_bytes(self, path: PathLike) -> bytes:
         """The whole of a regular file, under `fs.read`."""
-        await keep_pace(self._job)
+        await self._job.keep_pace()
         with Operation(self._job, "fs.read", os.fspath(path)) as operation:
             data = await asyncio.to_thread(_read, operation.target)
             operation.result = {"bytes": len(data)}
@@ -51,7 +48,7 @@ class Files:
 
         Missing directories are made where the lease covers them.
         """
-        await keep_pace(self._job)
+        await self._job.keep_pace()
         with Operation(self._job, "fs.write", os.fspath(path)) as operation:
             may_make = partial(leases.allows, self._lease, "fs.write")
             await asyncio.to_thread(_write, operation.target, memoryview(data), may_make)
@@ -63,7 +60,7 @@ class Files:
 
     async def glob(self, pattern: PathLike) -> list[str]:
         """The regular files that match and that the lease lets it read, sorted. Follows no link."""
-        await keep_pace(self._job)
+        await self._job.keep_pace()
         wanted = targets.path_pattern(os.fspath(pattern))
         with _Search(self._job, wanted) as operation:
             found = await asyncio.to_thread(lambda: sorted(self._walk(wanted)))
@@ -91,7 +88,7 @@ class Files:
 class _Search(Operation):
     """Allowed if the lease reaches anywhere below the pattern's root."""
 
-    def __init__(self, job: "Job", pattern: str) -> None:
+    def __init__(self, job: Job, pattern: str) -> None:
         super().__init__(job, "fs.read", _root_of(pattern), args={"glob": ascii(pattern)[1:-1]})
         self._granted = (job.row.spec.lease or {}).get("fs.read", ())
 
@@ -104,7 +101,7 @@ def _root_of(pattern: str) -> str:
     return pattern.partition("*")[0].rpartition("/")[0] or "/"
 
 
-def _reaches(granted: "list[str] | tuple[()]", directory: str) -> bool:
+def _reaches(granted: Sequence[str], directory: str) -> bool:
     return any(globs.may_match_below(pattern, directory) for pattern in granted)
 
 
@@ -126,7 +123,7 @@ def _open(path: str, flags: int, mode: str, may_make: Callable[[str], bool]) -> 
         if error.errno in (errno.ELOOP, errno.ENOTDIR) and targets.real_path(path) != path:
             raise PermissionDenied(f"{path!r} became a link after it was checked") from None
         raise OSError(error.errno, error.strerror, path) from None
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):  # a pipe or a device could block for ever
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):  # A pipe or a device could block for ever.
         os.close(descriptor)
         raise OSError(errno.EISDIR if os.path.isdir(path) else errno.EINVAL, "Not a file", path)
     return cast(BinaryIO, os.fdopen(descriptor, mode))
@@ -134,7 +131,7 @@ def _open(path: str, flags: int, mode: str, may_make: Callable[[str], bool]) -> 
 
 def _open_without_links(path: str, flags: int, may_make: Callable[[str], bool]) -> int:
     """`path` had no links when it was checked, so one met now was swapped in since."""
-    if os.open not in os.supports_dir_fd:  # Windows
+    if os.open not in os.supports_dir_fd:  # Windows cannot open below a descriptor.
         return os.open(path, flags | getattr(os, "O_BINARY", 0), 0o666)
     *parents, name = path.split("/")
     through = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -143,7 +140,7 @@ def _open_without_links(path: str, flags: int, may_make: Callable[[str], bool]) 
         opened.callback(os.close, directory)
         for depth, part in enumerate(parents[1:], 2):
             if flags & os.O_CREAT and may_make("/".join(parents[:depth])):
-                with suppress(OSError):  # it exists, or opening it will say what is wrong
+                with suppress(OSError):  # It exists, or opening it will say what is wrong.
                     os.mkdir(part, dir_fd=directory)
             directory = os.open(part, through, dir_fd=directory)
             opened.callback(os.close, directory)

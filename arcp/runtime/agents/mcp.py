@@ -35,8 +35,8 @@ except ImportError:
 
 logger = logging.getLogger("arcp.runtime")
 
-_PATIENCE = 60.0  # for a start, which may download the server, and for a listing
-_HTTP_TIMEOUT = httpx2.Timeout(None, connect=10)  # a call lasts as long as its job lets it
+_PATIENCE = 60.0  # A start, which may download the server, and a listing may take this long.
+_HTTP_TIMEOUT = httpx2.Timeout(None, connect=10)  # A call lasts as long as its job lets it.
 
 # Opens a transport. It calls its argument once it knows that the server is gone.
 _Dial = Callable[[Callable[[], None]], AbstractAsyncContextManager[Any]]
@@ -57,7 +57,7 @@ class McpServer:
             if env is not None or cwd is not None:
                 raise InvalidRequest("env and cwd are for an MCP server that is a command")
             self._dial = partial(_http, server, _headers(headers or {}))
-            name = urlsplit(server).netloc.rpartition("@")[2]  # the rest may hold a secret
+            name = urlsplit(server).netloc.rpartition("@")[2]  # The rest may hold a secret.
         else:
             if headers is not None:
                 raise InvalidRequest("headers are for an MCP server that is a URL")
@@ -67,12 +67,12 @@ class McpServer:
         self._name = f"the MCP server {name}" + (f" ({prefix})" if prefix else "")
         self._prefix = prefix
         self._tools: dict[str, Tool] = {}
-        self._connections: list[_Connection] = []  # the last is current; others are still ending
+        self._connections: list[_Connection] = []  # The last is current. Others are still ending.
 
     async def has(self, name: str) -> bool:
         if not name.startswith(self._prefix):
             return False
-        if name not in self._tools:  # a server may add tools while it runs
+        if name not in self._tools:  # A server may add tools while it runs.
             await self._ask(self._list)
         return name in self._tools
 
@@ -110,7 +110,8 @@ class McpServer:
             connection = self._connection()
             try:
                 return await request(await connection.client())
-            except SessionNotFoundError:  # a restarted server, which has not acted on the request
+            # The server has restarted, and has not acted on the request.
+            except SessionNotFoundError:
                 connection.end()
                 return await request(await self._connection().client())
         except ARCPError:
@@ -212,7 +213,7 @@ async def _stdio(parameters: StdioServerParameters, lost: Callable[[], None]) ->
         with sink, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for message in messages:
                 await sink.send(message)
-            await anyio.lowlevel.checkpoint()  # for the client to take in the last one
+            await anyio.lowlevel.checkpoint()  # The client must take in the last one first.
             lost()
 
     with sink, source:
@@ -227,7 +228,8 @@ async def _stdio(parameters: StdioServerParameters, lost: Callable[[], None]) ->
 
 @asynccontextmanager
 async def _http(url: str, headers: dict[str, str], _: Callable[[], None]) -> AsyncIterator[Any]:
-    unlimited = httpx2.Limits(max_connections=None)  # or long calls would hold up the others
+    # With a limit, long calls would hold up the others.
+    unlimited = httpx2.Limits(max_connections=None)
     async with (
         httpx2.AsyncClient(headers=headers, timeout=_HTTP_TIMEOUT, limits=unlimited) as http,
         streamable_http_client(

@@ -2,12 +2,13 @@
 
 import ssl
 from functools import cache
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from arcp.errors import InternalError
 from arcp.runtime.agents.operations import Operation
-from arcp.runtime.agents.output import keep_pace
 from arcp.runtime.core import tracing
+from arcp.runtime.core.tasks import Tasks
+from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import targets
 
 try:
@@ -16,9 +17,6 @@ except ImportError:
     raise InternalError(
         "ctx.http needs httpx: install arcp with its `http` extra", retryable=False
     ) from None
-
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
 
 _TIMEOUT = httpx.Timeout(120, connect=10)
 
@@ -31,12 +29,12 @@ def _tls() -> ssl.SSLContext:
 class _Leased(httpx.AsyncHTTPTransport):
     """Every request passes through the transport, so every redirect is checked too."""
 
-    def __init__(self, job: "Job") -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__(verify=_tls())
         self._job = job
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        await keep_pace(self._job)
+        await self._job.keep_pace()
         with Operation(self._job, targets.NETWORK, str(request.url)) as operation:
             path, mark, query = request.url.raw_path.partition(b"?")
             if targets.has_dot_segments(path.decode()):
@@ -61,7 +59,7 @@ class _Client(httpx.AsyncClient):
         return None
 
 
-def client(job: "Job") -> httpx.AsyncClient:
+def client(job: Job, tasks: Tasks) -> httpx.AsyncClient:
     opened = _Client(transport=_Leased(job), follow_redirects=True, timeout=_TIMEOUT)
-    job.on_end(lambda: job.node.spawn(opened.aclose()))
+    job.on_stop(lambda: tasks.spawn(opened.aclose()))
     return opened

@@ -1,9 +1,8 @@
-"""The check before each operation (§9.3), with its audit events, and the budget's counters."""
+"""The check before each operation (§9.3), with its audit events."""
 
 from asyncio import CancelledError
-from decimal import Decimal
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import msgspec
 
@@ -11,54 +10,17 @@ from arcp import lease as leases
 from arcp import typed
 from arcp.errors import (
     ARCPError,
-    BudgetExhausted,
     Cancelled,
     InternalError,
     LeaseExpired,
     PermissionDenied,
 )
 from arcp.ids import new_id
-from arcp.runtime.rules import targets
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules import funds, targets
 from arcp.wire import failures, records
 
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
-
-REMAINING = "cost.budget.remaining"
-
 _MAX_SHOWN = 16 * 1024
-
-
-def charge(job: "Job", unit: str, amount: Decimal) -> bool:
-    """Take `amount` from the counter of `unit`; false if the job has none."""
-    budget, name = job.row.state.budget, leases.currency(unit)
-    if not budget or name not in budget or job.over:
-        return False
-    if amount:
-        budget[name] = leases.EXACT.subtract(budget[name], amount)
-        job.changed()
-        body = {"name": REMAINING, "value": float(budget[name]), "unit": name}
-        job.emit(records.EVENT, b"metric", msgspec.json.encode(body))
-    return True
-
-
-def _require_current(job: "Job") -> None:
-    spec = job.row.spec
-    if spec.lease_deadline is not None and job.node.clock.now() >= spec.lease_deadline:
-        raise LeaseExpired(f"the lease expired at {spec.expires_at}")
-    job.require_live()
-
-
-def _require_funds(job: "Job") -> None:
-    spec, state = job.row.spec, job.row.state
-    for name, left in (state.budget or {}).items():
-        # A child is given zero of what it did not ask for: that stops it only once it spends.
-        if left < 0 or (left == 0 and (spec.parent_id is None or _was_funded(job, name))):
-            raise BudgetExhausted(f"the {name} budget is spent", details={"currency": name})
-
-
-def _was_funded(job: "Job", name: str) -> bool:
-    return leases.parse_budget((job.row.spec.lease or {})[leases.BUDGET])[name] > 0
 
 
 class Operation:
@@ -70,7 +32,7 @@ class Operation:
 
     def __init__(
         self,
-        job: "Job",
+        job: Job,
         namespace: str,
         target: str,
         *aliases: str,
@@ -96,13 +58,14 @@ class Operation:
                 shown = _printable(targets.shown(self._namespace, self.target))
                 args = {"target": shown} if self._args is None else self._args
                 self._emit(b"tool_call", tool=_printable(self._tool), args=_shown(args))
-            _require_current(self._job)
+            self._job.require_unexpired()
+            self._job.require_live()
             if not self._prepaid:
-                _require_funds(self._job)
+                funds.require(self._job.row)
             self.check()
         except ARCPError as error:
             self.__exit__(type(error), error, None)
-            if isinstance(error, LeaseExpired):  # §9.5, if the timer has not had its turn yet
+            if isinstance(error, LeaseExpired):  # §9.5: the timer may not have had its turn yet.
                 self._job.fail(error)
             raise
         return self

@@ -1,8 +1,7 @@
 """A job's result: inline, or a stream of chunks, and never both (§8.4)."""
 
-import asyncio
 import codecs
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -10,31 +9,24 @@ from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.ids import new_id
 from arcp.pieces import PIECE
+from arcp.runtime.core.timestamps import Timestamps
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules.limits import Limits
 from arcp.wire import records
 from arcp.wire.messages import ASSUMED_FRAME_SIZE
 
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
-
-MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # with its envelope, it fits any peer's frame
-_TEXT_PIECE = 128 * 1024  # characters, each of up to 6 bytes in JSON
-# How far a job may run ahead of the store. Chunks cost far less to deliver, byte for byte.
-_AHEAD = 64 * 1024
+MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # With its envelope, it fits any peer's frame.
+_TEXT_PIECE = 128 * 1024  # These are characters, each of up to 6 bytes in JSON.
+# Chunks cost far less to deliver than events, byte for byte, so a job may run further ahead.
 _AHEAD_IN_CHUNKS = 2 * 1024 * 1024
 
 _Binary = bytes | bytearray | memoryview
 Piece = str | _Binary
 
 
-async def keep_pace(job: "Job", ahead: int = _AHEAD) -> None:
-    """Let the rest of the runtime work, and wait for the store if the job is far ahead of it."""
-    if job.tail_size > ahead and not job.over:
-        await job.node.journal.committed()
-    else:
-        await asyncio.sleep(0)
-
-
 class Output:
+    """What one attempt writes and returns, up to the job's successful end."""
+
     _result_id: str | None = None
     _content_type = ""
     _is_text = False
@@ -42,10 +34,12 @@ class Output:
     _size = 0
     _closed = False
     _broken: InternalError | None = None
-    _held: bytearray | None = None  # for a submitter that cannot take chunks
+    _held: bytearray | None = None  # The result gathers here if its submitter takes no chunks.
 
-    def __init__(self, job: "Job") -> None:
+    def __init__(self, job: Job, timestamps: Timestamps, limits: Limits) -> None:
         self._job = job
+        self._timestamps = timestamps
+        self._limits = limits
 
     async def write(self, data: Piece, content_type: str | None, more: bool) -> None:
         if not isinstance(data, Piece):
@@ -61,7 +55,7 @@ class Output:
         elif self._is_text and not isinstance(data, str):
             raise InvalidRequest("this result began as text; write all of it as bytes, or none")
         try:
-            if self._job.secrets:
+            if self._job.credentials is not None:
                 redact = self._job.redact
                 data = (
                     redact(data.encode()).decode() if isinstance(data, str) else redact(bytes(data))
@@ -71,7 +65,7 @@ class Output:
             step = _TEXT_PIECE if self._is_text else PIECE
             for start in range(0, len(data), step):
                 self._add(data[start : start + step], more=True)
-                await keep_pace(self._job, _AHEAD_IN_CHUNKS)
+                await self._job.keep_pace(_AHEAD_IN_CHUNKS)
         except UnicodeEncodeError as error:
             raise self._break(f"the streamed text is not valid Unicode: {error.reason}") from None
         if not more:
@@ -94,16 +88,14 @@ class Output:
         assert self._result_id is not None
         data = piece.encode() if isinstance(piece, str) else piece
         self._size += len(data)
-        if self._size > (limit := job.node.settings.limits.result_size):
+        if self._size > (limit := self._limits.result_size):
             raise self._break(f"the result exceeds the result_size limit of {limit} bytes")
         if self._held is not None:
             self._require_inline(self._size)
             self._held += data
             return
-        if not job.row.state.streamed:
-            job.row.state.streamed = True
-            job.changed()
-        job.append(records.chunk(job.node.stamp(), self._result_id, self._count, piece, more))
+        stamp = self._timestamps.now()
+        job.add_chunk(records.chunk(stamp, self._result_id, self._count, piece, more))
         self._count += 1
 
     def _close(self) -> None:
@@ -150,13 +142,12 @@ class Output:
             typed.decode(encoded, msgspec.Raw, "the result cannot be encoded")
         except InvalidRequest as error:
             raise self._break(error.message) from error
-        if job.secrets:
-            encoded = job.redact(encoded)
-        if len(encoded) > (limit := job.node.settings.limits.result_size):
+        encoded = job.redact(encoded)
+        if len(encoded) > (limit := self._limits.result_size):
             raise self._break(f"the result exceeds the result_size limit of {limit} bytes")
         if len(encoded) <= MAX_RECORD or job.row.spec.inline_limit is not None:
             self._require_inline(len(encoded))
-            job.finish("success", records.inline_result(job.node.stamp(), encoded))
+            job.finish("success", records.inline_result(self._timestamps.now(), encoded))
             return
         decoder = codecs.getincrementaldecoder("utf-8")()
         for start in range(0, len(encoded), _TEXT_PIECE):
@@ -167,6 +158,6 @@ class Output:
     def _finish_stream(self) -> None:
         assert self._result_id is not None
         self._close()
-        stamp = self._job.node.stamp()
+        stamp = self._timestamps.now()
         end = records.streamed_result(stamp, self._result_id, self._size, self._content_type)
         self._job.finish("success", end)

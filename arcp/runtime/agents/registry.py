@@ -5,20 +5,18 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import structs
 
 from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.runtime.agents import signatures, threaded
+from arcp.runtime.agents.context import Context
 from arcp.runtime.rules import offers
 from arcp.runtime.rules.offers import Catalogue, Offer
 
-if TYPE_CHECKING:
-    from arcp.runtime.agents.context import Context
-
-Run = Callable[[Any, "Context"], Awaitable[Any]]
+Run = Callable[[Any, Context], Awaitable[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +32,8 @@ class Agent:
         except InvalidRequest:
             if data != b"null":
                 raise
-        return typed.decode(b"{}", self.input_type, what)  # no input: every field's default
+        # With no input, each field has its default.
+        return typed.decode(b"{}", self.input_type, what)
 
 
 def define(
@@ -47,7 +46,14 @@ def define(
     streams = form in ("generator", "async generator")
     output = None if streams else _output_schema(function)
     description = signatures.description_of(function)
-    offer = Offer(name, version, default, retries, description, output_schema=output)
+    offer = Offer(
+        name=name,
+        version=version,
+        default=default,
+        retries=retries,
+        description=description,
+        output_schema=output,
+    )
     return checked(offer, _runner(signature, form), signature.input_type)
 
 
@@ -64,7 +70,7 @@ def checked(offer: Offer, run: Run, input_type: Any) -> Agent:
 
 def _output_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
     kind = signatures.return_type(function)
-    if kind in (NoneType, bytes):  # the result is, or may be, a stream
+    if kind in (NoneType, bytes):  # The result is, or may be, a stream.
         return None
     try:
         return typed.schema(kind)
@@ -80,7 +86,7 @@ def _runner(signature: signatures.Signature, form: signatures.Form) -> Run:
         return lambda input, ctx: _stream(call(input, ctx), ctx)
     in_thread = threaded.runner(call)
 
-    async def run(input: Any, ctx: "Context") -> Any:
+    async def run(input: Any, ctx: Context) -> Any:
         value = await in_thread(input, ctx)
         if not (inspect.iscoroutine(value) or inspect.isasyncgen(value)):
             return value
@@ -97,11 +103,11 @@ def _runner(signature: signatures.Signature, form: signatures.Form) -> Run:
     return run
 
 
-async def _stream(pieces: AsyncGenerator[Any, Any], ctx: "Context") -> None:
+async def _stream(pieces: AsyncGenerator[Any, Any], ctx: Context) -> None:
     async with aclosing(pieces):
         async for piece in pieces:
             await ctx.write(piece)
-    await ctx.write("")  # with no pieces, the result is still a stream
+    await ctx.write("")  # With no pieces, the result is still a stream.
 
 
 class Registry(Catalogue):

@@ -24,7 +24,7 @@ _FORMS: dict[Form, Callable[[Any], bool]] = {
 class Signature:
     """A callable of `(input)` or `(input, ctx)`."""
 
-    call: Callable[[Any, Any], Any]  # always takes both
+    call: Callable[[Any, Any], Any]  # It always takes both.
     input_type: Any
     takes_context: bool
 

@@ -23,7 +23,7 @@ def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitabl
         with closing(value):
             for piece in value:
                 ctx.write(piece)
-        ctx.write("")  # with no pieces, the result is still a stream
+        ctx.write("")  # With no pieces, the result is still a stream.
         return None
 
     async def agent(input: Any, ctx: Context) -> Any:
@@ -34,7 +34,7 @@ def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitabl
             await asyncio.wait([outcome])
         finally:
             portal.close(Cancelled(f"job {ctx.job_id} has ended"))
-            if not outcome.done():  # it keeps its slot until it stops, or a second cancel
+            if not outcome.done():  # It keeps its slot until it stops, or is cancelled again.
                 await asyncio.wait([outcome])
         return threads.unpack(*outcome.result())
 

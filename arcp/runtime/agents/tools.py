@@ -3,20 +3,16 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from arcp import threads, typed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.agents.operations import Operation
-from arcp.runtime.agents.output import keep_pace
 from arcp.runtime.agents.signatures import annotation, form_of, name_of
 from arcp.runtime.core import tracing
+from arcp.runtime.jobs.job import Job
 
-if TYPE_CHECKING:
-    from arcp.runtime.agents.context import Context
-    from arcp.runtime.jobs.job import Job
-
-_CONTEXT = "ctx"  # a tool's parameter of this name gets the calling job's context
+_CONTEXT = "ctx"  # A tool's parameter of this name gets the calling job's context.
 
 
 class ToolServer(Protocol):
@@ -29,6 +25,8 @@ class ToolServer(Protocol):
 
 
 class Toolbox:
+    """It checks each call against the lease. A function goes before a server's tool."""
+
     def __init__(self) -> None:
         self.servers: list[ToolServer] = []
         self._functions: dict[str, Callable[..., Any]] = {}
@@ -43,14 +41,14 @@ class Toolbox:
             raise InvalidRequest(f"the tool {name} takes ctx, so it must be an async def")
         self._functions[name] = function
 
-    async def call(self, job: "Job", name: str, args: dict[str, Any], ctx: "Context") -> Any:
-        await keep_pace(job)
+    async def call(self, job: Job, name: str, args: dict[str, Any], ctx: object) -> Any:
+        await job.keep_pace()
         operation = Operation(job, "tool.call", name, tool=name, args=args)
         with operation, tracing.span(f"tool {name}"):
             operation.result = await self._call(job, name, args, ctx)
         return operation.result
 
-    async def _call(self, job: "Job", name: str, args: dict[str, Any], ctx: Any) -> Any:
+    async def _call(self, job: Job, name: str, args: dict[str, Any], ctx: object) -> Any:
         if (function := self._functions.get(name)) is not None:
             arguments = _bind(function, name, args, ctx)
             if form_of(function) == "coroutine":
@@ -65,7 +63,7 @@ class Toolbox:
             try:
                 if await server.has(name):
                     return server
-            except ARCPError as error:  # one that is down does not hide the others' tools
+            except ARCPError as error:  # A server that is down must not hide the others' tools.
                 failure = failure or error
         raise failure or InvalidRequest(f"this runtime has no tool named {name!r}")
 
@@ -74,7 +72,7 @@ class Toolbox:
 
 
 def _bind(
-    function: Callable[..., Any], name: str, args: dict[str, Any], ctx: Any
+    function: Callable[..., Any], name: str, args: dict[str, Any], ctx: object
 ) -> dict[str, Any]:
     """`args` as keyword arguments, each checked against its annotation."""
     signature = inspect.signature(function)

@@ -4,16 +4,16 @@ import asyncio
 import hashlib
 import re
 from collections.abc import AsyncGenerator, Callable
-from typing import TYPE_CHECKING
 
+from arcp.clock import Clock
 from arcp.errors import ArtifactNotFound, InvalidRequest
 from arcp.pieces import PIECE
+from arcp.runtime.core.quotas import Quotas
+from arcp.runtime.rules.limits import Limits
+from arcp.store.artifacts import Artifacts as StoredArtifacts
 from arcp.store.rows import ArtifactRow
 
-if TYPE_CHECKING:
-    from arcp.runtime.node import Node
-
-_ABANDON_AFTER = 3600.0  # an upload that gets no next piece
+_ABANDON_AFTER = 3600.0  # An upload that gets no next piece is deleted then.
 _REFERENCE = re.compile(rb"arcp:\\?/\\?/artifacts\\?/(art_[0-9A-Z]{26})")
 
 
@@ -22,30 +22,34 @@ def referred_to(input: bytes) -> set[str]:
 
 
 class Artifacts:
-    def __init__(self, node: "Node") -> None:
-        self._node = node
-        self._stored = node.store.artifacts
+    def __init__(
+        self, stored: StoredArtifacts, quotas: Quotas, limits: Limits, clock: Clock
+    ) -> None:
+        self._stored = stored
+        self._quotas = quotas
+        self._limits = limits
+        self._clock = clock
 
     async def add(self, id: str, principal: str, offset: int, data: bytes) -> None:
-        node = self._node
-        if offset + len(data) > (limit := node.settings.limits.artifact_size):
+        if offset + len(data) > (limit := self._limits.artifact_size):
             raise InvalidRequest(f"the artifact exceeds the artifact_size limit of {limit} bytes")
-        await node.quotas.take(principal, size=len(data))
+        await self._quotas.take(principal, size=len(data))
         for start in range(0, len(data) or 1, PIECE):
-            piece, until = data[start : start + PIECE], node.clock.now() + _ABANDON_AFTER
+            piece, until = data[start : start + PIECE], self._clock.now() + _ABANDON_AFTER
             await self._stored.add_piece(id, principal, offset + start, piece, until)
 
-    async def find(
-        self, id: str, principal: str, may_watch: Callable[[str], bool] | None = None
-    ) -> ArtifactRow:
-        """The principal's own artifact, or one made by a job that it may watch."""
-        found = await self._stored.get(id, self._node.clock.now()) if id.isprintable() else None
-        if found is not None and (
-            found.principal == principal
-            or (found.job_id is not None and may_watch is not None and may_watch(found.principal))
-        ):
-            return found
-        raise ArtifactNotFound(f"there is no artifact {id[:80]!r}, or it has expired")
+    async def complete(self, artifact: ArtifactRow) -> None:
+        await self._stored.complete(artifact)
+
+    async def find(self, id: str, allowed: Callable[[ArtifactRow], bool]) -> ArtifactRow:
+        """One that is not `allowed` is refused in the same words as one that does not exist."""
+        found = await self._stored.get(id, self._clock.now()) if id.isprintable() else None
+        if found is None or not allowed(found):
+            raise ArtifactNotFound(f"there is no artifact {id[:80]!r}, or it has expired")
+        return found
+
+    async def release(self, artifact: ArtifactRow) -> None:
+        await self._stored.release(artifact.id, artifact.principal)
 
     async def read(self, artifact: ArtifactRow, offset: int) -> bytes:
         return await self._piece(artifact.id, offset) if offset < artifact.size else b""
@@ -64,7 +68,7 @@ class Artifacts:
         raise ArtifactNotFound(f"artifact {id} expired while it was being read")
 
     async def hash(self, id: str, size: int) -> str:
-        """Of what is in the store: an upload may have gone through several connections."""
+        """It reads the store, since an upload may have gone through several connections."""
         digest = hashlib.sha256()
         async for piece in self.pieces(id, size):
             digest.update(piece)

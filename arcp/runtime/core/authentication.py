@@ -53,7 +53,7 @@ class Authenticator:
             raise Unauthenticated("the token is not valid")
         return principal
 
-    def voucher(self, token: str | None, resume_token: str) -> str:
+    def receipt(self, token: str | None, resume_token: str) -> str:
         """What a session stores of how its caller got in.
 
         It is keyed by the resume token, so the store alone does not help to guess a bearer token.
@@ -65,14 +65,14 @@ class Authenticator:
         return _sign(offered, resume_token) if static else _BY_CALLABLE
 
     def renew(
-        self, stored: Principal, voucher: str, old_token: str, new_token: str
+        self, stored: Principal, receipt: str, old_token: str, new_token: str
     ) -> tuple[Principal, str]:
-        """The caller and the next voucher, for a resume that brings no bearer token."""
+        """The caller and the next receipt, for a resume that brings no bearer token."""
         is_open = not self.required and stored.name == LOCAL.name
-        if is_open or (voucher == _BY_CALLABLE and self._auth is not None):
-            return stored, voucher
+        if is_open or (receipt == _BY_CALLABLE and self._auth is not None):
+            return stored, receipt
         for known, owner in self._tokens:
-            if owner.name == stored.name and hmac.compare_digest(_sign(known, old_token), voucher):
+            if owner.name == stored.name and hmac.compare_digest(_sign(known, old_token), receipt):
                 return owner, _sign(known, new_token)
         raise Unauthenticated("the token that opened this session is no longer valid")
 

@@ -1,21 +1,34 @@
-"""Group commit: all that is ready goes into one transaction, and only then is anyone told."""
+"""Group commit, which is why nothing that was acknowledged is lost.
+
+All that a node wants stored goes into one transaction, and nobody hears of it before that has
+committed. Each round of the journal takes these steps, in this order:
+
+1. The participants write to the batch, stage by stage: new jobs, then the rows and records of
+   jobs, then the readers, which give those records their `event_seq`.
+2. The batch commits, whole or not at all. After a failure, the replies that wait are told of it,
+   and the same batch is tried again under the same number, so it cannot land twice.
+3. If the store left something out, each participant hears what.
+4. The replies go out: acceptances, welcomes and acknowledgements.
+5. The participants hear of the commit, stage by stage. Only now do readers send job frames.
+6. The effects run, such as the start of an agent that was taken from the queue.
+
+A node that the others have taken for dead cannot commit. `run` then raises, and nobody is told.
+"""
 
 import asyncio
 import copy
 import logging
 from collections.abc import Callable
+from enum import IntEnum
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import ClassVar
 
 from arcp.futures import resolve
-from arcp.store.batch import Batch, NewJob, Write
-from arcp.store.database import InDoubt, Row, StoreError
+from arcp.store.batch import Batch
+from arcp.store.database import StoreError
 from arcp.store.nodes import Replaced
-from arcp.store.store import NOTHING_LEFT_OUT, Committed, Store
-
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
-    from arcp.runtime.sessions.delivery import Delivery
+from arcp.store.store import NOTHING_LEFT_OUT, LeftOut, Store
+from arcp.store.writes import Write
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -25,53 +38,65 @@ _LONGEST_RETRY = 1.0
 Reply = Callable[[StoreError | None], object]
 
 
-class Arrival(Protocol):
-    """A job that is not in the store yet."""
+class Stage(IntEnum):
+    """The order of participants. Each may include one of a later stage in the same commit."""
 
-    started: bool  # it has records already, so it cannot be withdrawn
-    in_doubt: bool  # set before the replies: it may be stored, and so stays in the commit
-    beaten: bool  # set before the replies: another node took its key first
+    NEW_JOBS = 0
+    JOBS = 1
+    READERS = 2
 
-    def first_row(self) -> NewJob: ...
+
+class Participant:
+    """Something that gathers changes, and writes them when a commit begins."""
+
+    __slots__ = ()
+
+    stage: ClassVar[Stage]
+
+    def write_to(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def left_out(self, left_out: LeftOut) -> None:
+        """The commit has landed without some participants' writes, which may include these."""
+
+    def committed(self) -> None:
+        """What it wrote is in the store."""
 
 
 class Journal:
+    """The one way by which a node's jobs and sessions reach the store."""
+
     def __init__(self, store: Store, node_id: str) -> None:
-        self.batch = Batch()
-        self.failure: StoreError | None = None  # set while the store refuses commits
+        self.failure: StoreError | None = None  # This is set while the store refuses commits.
         self.commits = 0
         self._store = store
         self._node_id = node_id
         self._loop = asyncio.get_running_loop()
-        self._arrivals: list[Arrival] = []
-        self._jobs: dict[Job, None] = {}
-        self._deliveries: dict[Delivery, None] = {}
+        self._batch = Batch()
+        self._stages: list[dict[Participant, None]] = [{} for _ in Stage]
         self._replies: list[Reply] = []
         self._effects: list[Callable[[], object]] = []
         self._wanted = False
         self._idle: asyncio.Future[None] | None = None
 
-    def write(self, write: Write, row: Row) -> None:
-        self.batch.writes[write].append(row)
+    def write(self, write: Write) -> None:
+        self._batch.add(write)
         self._wake()
 
-    def admit(self, arrival: Arrival) -> None:
-        self._arrivals.append(arrival)
+    def charge(self, principal: str, size: int) -> None:
+        """Count `size` bytes of what was just written against the principal's storage."""
+        self._batch.usage[principal] += size
+
+    def include(self, participant: Participant) -> None:
+        """Have `participant` write to the next commit."""
+        self._stages[participant.stage][participant] = None
         self._wake()
 
-    def include_job(self, job: "Job") -> None:
-        self._jobs[job] = None
-        self._wake()
-
-    def include_delivery(self, delivery: "Delivery") -> None:
-        self._deliveries[delivery] = None
-        self._wake()
+    def exclude(self, participant: Participant) -> None:
+        self._stages[participant.stage].pop(participant, None)
 
     def reply(self, reply: Reply) -> None:
-        """Call `reply` once what is written so far commits, or at the store's first failure.
-
-        Replies run in order, and before the job frames of the same commit go out.
-        """
+        """Call `reply` once what is written so far commits, or at the store's first failure."""
         self._replies.append(reply)
         self._wake()
 
@@ -107,47 +132,38 @@ class Journal:
         """Raises `Replaced` if the node may no longer write."""
         while True:
             if self._wanted:
-                await asyncio.sleep(0)  # a store in memory never suspends
+                await asyncio.sleep(0)  # A store in memory never suspends, so others need a turn.
             else:
                 self._idle = self._loop.create_future()
                 await self._idle
-                if len(self._arrivals) > 1 and self._arrivals[-1].started:
-                    await asyncio.sleep(0)  # its agent is next to run, and may well finish
+                if not self._store.durable and len(self._stages[Stage.NEW_JOBS]) > 1:
+                    # In memory their agents run next, and quick ones can share this commit.
+                    await asyncio.sleep(0)
             await self._round()
 
     async def _round(self) -> None:
-        batch, self.batch = self.batch, Batch()
-        arrivals, self._arrivals = self._arrivals, []
-        jobs, self._jobs = self._jobs, {}
+        batch, self._batch = self._batch, Batch()
         replies, self._replies = self._replies, []
         effects, self._effects = self._effects, []
-        batch.new_jobs = [arrival.first_row() for arrival in arrivals]
-        for job in jobs:
-            job.seal(batch)
-        deliveries, self._deliveries = self._deliveries, {}
-        self._wanted = False
-        for delivery in deliveries:
-            delivery.seal(batch)
-        left_out = await self._commit(batch, arrivals, replies) if batch else NOTHING_LEFT_OUT
-        if left_out.fenced_sessions:
-            for delivery in deliveries:
-                if delivery.session_id in left_out.fenced_sessions:
-                    delivery.fenced()
-        if left_out.beaten_jobs:
-            for arrival, row in zip(arrivals, batch.new_jobs, strict=True):
-                arrival.beaten = row.id in left_out.beaten_jobs
+        participants: list[Participant] = []
+        for stage, waiting in enumerate(self._stages):
+            if waiting:
+                self._stages[stage] = {}
+                participants += waiting
+                for participant in waiting:
+                    participant.write_to(batch)
+        self._wanted = any(self._stages) or bool(self._replies or self._effects or self._batch)
+        if batch and (left_out := await self._commit(batch, replies)) != NOTHING_LEFT_OUT:
+            for participant in participants:
+                participant.left_out(left_out)
         for reply in replies:
             reply(None)
-        for job in jobs:
-            job.committed()
-        for delivery in deliveries:
-            delivery.committed()
+        for participant in participants:
+            participant.committed()
         for effect in effects:
             effect()
 
-    async def _commit(
-        self, batch: Batch, arrivals: list[Arrival], replies: list[Reply]
-    ) -> Committed:
+    async def _commit(self, batch: Batch, replies: list[Reply]) -> LeftOut:
         self.commits += 1
         delay = _FIRST_RETRY
         while True:
@@ -159,7 +175,7 @@ class Journal:
                 if self.failure is None:
                     logger.error("%s; refusing new work until it recovers", error)
                 self.failure = error
-                self._refuse(batch, arrivals, replies, error)
+                self._refuse(replies, error)
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, _LONGEST_RETRY)
             else:
@@ -168,17 +184,8 @@ class Journal:
                     self.failure = None
                 return left_out
 
-    def _refuse(
-        self, batch: Batch, arrivals: list[Arrival], replies: list[Reply], error: StoreError
-    ) -> None:
-        """Withdraw the work that is not acknowledged yet. What running jobs wrote stays."""
-        for arrival in arrivals:
-            arrival.in_doubt |= isinstance(error, InDoubt)
-        pairs = zip(arrivals, batch.new_jobs, strict=True)
-        kept = [(arrival, row) for arrival, row in pairs if arrival.started or arrival.in_doubt]
-        arrivals[:] = [arrival for arrival, _ in kept]
-        batch.new_jobs = [row for _, row in kept]
-        self._arrivals = [arrival for arrival in self._arrivals if arrival.started]
+    def _refuse(self, replies: list[Reply], error: StoreError) -> None:
+        """A refused submit takes its job out of the batch. What running jobs wrote stays."""
         waiting, self._replies = [*replies, *self._replies], []
         replies.clear()
         for reply in waiting:

@@ -1,34 +1,73 @@
 """The logs that this node writes or follows: how long each is, and its newest records."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from arcp.values import Credential
 
-if TYPE_CHECKING:
-    from arcp.runtime.sessions.delivery import Follow
+
+class Follower(Protocol):
+    """A reader of one log."""
+
+    cursor: int  # It has taken the records up to this position.
+
+    def offer(self, size: int) -> None:
+        """The commit that is beginning holds `size` bytes of this log, in `Log.committing`."""
+
+    def fall_behind(self) -> None:
+        """The store has records after its cursor, or the log is `deleted`."""
 
 
 class Log:
     """Positions count from 1. Memory holds only the records that the store does not have yet."""
 
-    __slots__ = ("followers", "id", "length", "owned", "sealed", "secrets", "verbatim")
+    __slots__ = (
+        "committing",
+        "deleted",
+        "followers",
+        "id",
+        "length",
+        "needs_completing",
+        "owned",
+        "secrets",
+        "seen_in_store",
+    )
 
     def __init__(self, id: str) -> None:
         self.id = id
-        self.length = 0  # committed
-        self.sealed: list[bytes] = []  # the records after `length`, in the commit under way
-        self.verbatim = True  # none of those needs completing for the job's submitter
-        self.owned = False  # this node appends to it
-        self.followers: list[Follow] = []
-        # By job id, for the submitter's frames: the store erases its copy at that job's finish.
+        self.length = 0  # Only committed records count.
+        self.committing: list[bytes] = []
+        # The submitter gets more than is stored of some records, such as a new credential's value.
+        self.needs_completing = False
+        self.owned = False  # This node appends to it.
+        # A submitter follows its job before that is stored, when its absence means nothing.
+        self.seen_in_store = False
+        self.deleted = False
+        self.followers: list[Follower] = []
+        # The store erases a job's credentials at its finish, which its submitter may not have read.
         self.secrets: dict[str, list[Credential]] | None = None
+
+    def add_follower(self, follower: Follower, *, seen_in_store: bool) -> None:
+        self.followers.append(follower)
+        if seen_in_store:
+            self.seen_in_store = True
+
+    def begin_commit(self, records: list[bytes], size: int, needs_completing: bool) -> None:
+        self.committing, self.needs_completing = records, needs_completing
+        for follower in self.followers:
+            follower.offer(size)
+
+    def end_commit(self) -> int:
+        """Returns how many records the commit has added."""
+        count, self.committing = len(self.committing), []
+        self.grew(self.length + count)
+        return count
 
     def grew(self, length: int) -> None:
         if length > self.length:
             self.length = length
-            for follow in self.followers:
-                if follow.cursor < length:
-                    follow.delivery.fall_behind(follow)
+            for follower in self.followers:
+                if follower.cursor < length:
+                    follower.fall_behind()
 
     def keep_secrets(self, job_id: str, credentials: list[Credential]) -> None:
         if self.secrets is None:
@@ -37,6 +76,8 @@ class Log:
 
 
 class Logs:
+    """Each log is open for as long as this node owns it or somebody here follows it."""
+
     def __init__(self) -> None:
         self._open: dict[str, Log] = {}
 
@@ -49,7 +90,18 @@ class Logs:
             log.grew(length)
         return log
 
-    def release(self, log: Log) -> None:
+    def own(self, id: str, length: int) -> Log:
+        log = self.open(id, length)
+        log.owned = True
+        return log
+
+    def disown(self, log: Log) -> None:
+        log.owned = False
+        if not log.followers:
+            self._open.pop(log.id, None)
+
+    def unfollow(self, log: Log, follower: Follower) -> None:
+        log.followers.remove(follower)
         if not log.owned and not log.followers:
             self._open.pop(log.id, None)
 
@@ -57,6 +109,16 @@ class Logs:
         """Another node has committed this much."""
         if id in self._open:
             self.open(id, length)
+
+    def deleted(self, id: str) -> None:
+        """The store had this job, and has it no more."""
+        if (log := self._open.get(id)) is not None and not log.owned:
+            log.deleted = True
+            for follower in log.followers:
+                follower.fall_behind()
+
+    def seen_in_store(self, ids: list[str]) -> set[str]:
+        return {id for id in ids if (log := self._open.get(id)) and log.seen_in_store}
 
     def written_elsewhere(self) -> list[str]:
         return [id for id, log in self._open.items() if not log.owned]

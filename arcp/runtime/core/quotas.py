@@ -1,12 +1,12 @@
 """Each principal's stored bytes and queued jobs, against their limits."""
 
+import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from arcp.errors import InvalidRequest
-
-if TYPE_CHECKING:
-    from arcp.runtime.node import Node
+from arcp.runtime.core.journal import Journal
+from arcp.runtime.rules.limits import Limits
+from arcp.store.jobs import Jobs
 
 _FRESH_FOR = 1.0
 
@@ -19,35 +19,38 @@ class Usage:
     stored: int
     queued: int
     read_at: float
-    last_commit: int = -1  # the one that stores its latest charge
+    last_commit: int = -1  # This commit stores its latest charge.
 
 
 class Quotas:
-    def __init__(self, node: "Node") -> None:
-        self._node = node
-        self._limits = node.settings.limits
+    """Checks them against figures that are at most a second old, so most submits need no read."""
+
+    def __init__(self, limits: Limits, jobs: Jobs, journal: Journal) -> None:
+        self._limits = limits
+        self._jobs = jobs
+        self._journal = journal
+        self._loop = asyncio.get_running_loop()
         self._usage: dict[str, Usage] = {}
 
     def known(self, principal: str, size: int, jobs: int) -> Usage | None:
         """The figures, if they are recent and leave room for `size` bytes and `jobs` more."""
         usage, limits = self._usage.get(principal), self._limits
-        if usage is None or self._node.loop.time() - usage.read_at > _FRESH_FOR:
+        if usage is None or self._loop.time() - usage.read_at > _FRESH_FOR:
             return None
         full = usage.stored + size > limits.stored_bytes or usage.queued + jobs > limits.queued_jobs
         return None if full else usage
 
     def _is_ahead(self, usage: Usage) -> bool:
         """Whether it may count something that the store does not have yet."""
-        return self._node.journal.commits <= usage.last_commit
+        return self._journal.commits <= usage.last_commit
 
     async def usage(self, principal: str, size: int, jobs: int) -> Usage:
         if (usage := self.known(principal, size, jobs)) is not None:
             return usage
-        node = self._node
         if principal in self._usage and self._is_ahead(self._usage[principal]):
-            await node.journal.confirm()  # so that the store has all that was admitted
-        stored, queued = await node.store.jobs.usage(principal)
-        usage = self._usage[principal] = Usage(principal, stored, queued, node.loop.time())
+            await self._journal.confirm()  # The store must have all that was admitted.
+        stored, queued = await self._jobs.usage(principal)
+        usage = self._usage[principal] = Usage(principal, stored, queued, self._loop.time())
         return usage
 
     def charge(self, usage: Usage, size: int, *, queued: bool) -> None:
@@ -59,7 +62,7 @@ class Quotas:
         else:
             usage.stored += size
             usage.queued += queued
-            usage.last_commit = self._node.journal.commits + 1
+            usage.last_commit = self._journal.commits + 1
             return
         raise InvalidRequest(f"{usage.principal} has reached the {reached}", retryable=True)
 
@@ -67,7 +70,7 @@ class Quotas:
         self.charge(await self.usage(principal, size, 0), size, queued=False)
 
     def forget_old(self) -> None:
-        oldest = self._node.loop.time() - _FRESH_FOR
+        oldest = self._loop.time() - _FRESH_FOR
         self._usage = {
             name: usage
             for name, usage in self._usage.items()

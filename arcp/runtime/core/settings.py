@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest
@@ -14,8 +13,8 @@ from arcp.runtime.rules.policy import PolicySource
 from arcp.store.store import check_url
 from arcp.units import seconds
 
-MEMORY_TTL = 600.0
-DATABASE_TTL = 86400.0
+_MEMORY_TTL = 600.0
+_DATABASE_TTL = 86400.0
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -37,19 +36,28 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     origins: Sequence[str]
     clock: Clock | None
+    authenticator: Authenticator = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         check_url(self.store)
-        for name in ("ttl", "input_timeout", "resume_window", "heartbeat", "node_timeout"):
-            if (value := getattr(self, name)) is not None or name != "ttl":
-                zero = name in ("ttl", "resume_window")
-                object.__setattr__(self, name, seconds(value, name, zero=zero))
+        if self.ttl is not None:
+            self._keep_as_seconds("ttl", zero=True)
+        self._keep_as_seconds("input_timeout")
+        self._keep_as_seconds("resume_window", zero=True)
+        self._keep_as_seconds("heartbeat")
+        self._keep_as_seconds("node_timeout")
         if type(self.max_running) is not int or self.max_running < 1:
             raise InvalidRequest(f"max_running must be 1 or more, not {self.max_running!r}")
         if isinstance(self.origins, str):
             object.__setattr__(self, "origins", (self.origins,))
-        self.authenticator  # noqa: B018 - a blank token is refused now, not at the first hello
+        # A blank token is refused now, not at the first hello.
+        object.__setattr__(self, "authenticator", Authenticator(self.tokens, self.auth))
 
-    @cached_property
-    def authenticator(self) -> Authenticator:
-        return Authenticator(self.tokens, self.auth)
+    def _keep_as_seconds(self, name: str, *, zero: bool = False) -> None:
+        object.__setattr__(self, name, seconds(getattr(self, name), name, zero=zero))
+
+    def default_ttl(self, *, durable: bool) -> float:
+        """The retention of a job or an artifact that asks for none."""
+        if self.ttl is not None:
+            return self.ttl
+        return _DATABASE_TTL if durable else _MEMORY_TTL

@@ -15,10 +15,10 @@ class Stats:
     def __init__(self) -> None:
         self.accepted = 0
         self.records = 0
-        self.ended: Counter[tuple[str, str]] = Counter()  # by agent and status
-        self.durations = [0] * (len(DURATION_BOUNDS) + 1)  # from acceptance, by bucket
+        self.ended: Counter[tuple[str, str]] = Counter()  # The keys are agent and status.
+        self.durations = [0] * (len(DURATION_BOUNDS) + 1)  # Each bucket has a count.
         self.total_duration = 0.0
-        self.unrevoked = 0  # credentials whose revocation has failed, at the last sweep
+        self.unrevoked = 0  # The last sweep found this many credentials that failed to revoke.
 
     def job_ended(self, job: JobRow) -> None:
         duration = max(0.0, (job.finished_at or 0) - job.created_at)
@@ -28,6 +28,9 @@ class Stats:
         if logger.isEnabledFor(logging.INFO):
             logger.info(
                 "job %s of %s ended as %s after %.3f s",
-                *(job.id, job.agent, job.status, duration),
+                job.id,
+                job.agent,
+                job.status,
+                duration,
                 extra={"job_id": job.id},
             )

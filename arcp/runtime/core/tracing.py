@@ -77,6 +77,6 @@ def _span(api: Any, name: str, job: JobRow | None = None, **options: Any) -> Ite
             raise
         finally:
             if job is not None and job.state.error is not None:
-                cause = job.state.error.code  # its agent saw only a cancellation
+                cause = job.state.error.code  # Its agent saw only a cancellation.
             if cause is not None:
                 opened.set_status(api.StatusCode.ERROR, cause)

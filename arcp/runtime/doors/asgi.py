@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from arcp.errors import ARCPError, InvalidRequest
-from arcp.runtime.doors.asgi_lifespan import Keeper
+from arcp.runtime.doors.asgi_lifespan import SignalLifespan
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
 from arcp.runtime.rules.targets import is_loopback
@@ -29,7 +29,7 @@ class Application:
         self._site = RuntimeSite(host)
         self._links: set[AsgiLink] = set()
         self._lifespans = 0
-        self._keeper: Keeper | None = None
+        self._own_lifespan: SignalLifespan | None = None
 
     def mount(self, app: Any, path: str) -> None:
         """Serve at `path` of a FastAPI or Starlette `app`, as `arcp.Runtime.mount` does.
@@ -48,7 +48,7 @@ class Application:
 
         @asynccontextmanager
         async def both(app: Any) -> AsyncIterator[Any]:
-            async with theirs(app) as state, self.lifespan():  # agents may use what the app opens
+            async with theirs(app) as state, self.lifespan():  # Agents may use what the app opens.
                 yield state
 
         router.lifespan_context = both
@@ -82,10 +82,10 @@ class Application:
             await self._follow_lifespan(receive, send)
             return
         if not self._lifespans:
-            keeper = self._keeper
-            if keeper is None or not keeper.serves(asyncio.get_running_loop()):
-                keeper = self._keeper = Keeper(self._running())
-            await keeper.started()
+            lifespan = self._own_lifespan
+            if lifespan is None or not lifespan.serves(asyncio.get_running_loop()):
+                lifespan = self._own_lifespan = SignalLifespan(self._running())
+            await lifespan.started()
         if scope["type"] == "websocket":
             await self._websocket(scope, receive, send)
         elif scope["type"] == "http":
@@ -108,7 +108,8 @@ class Application:
         if scope["method"] not in ("GET", "HEAD"):
             return HttpResponse(405, b"method not allowed\n", headers={"Allow": "GET, HEAD"})
         request = _request(scope)
-        if not request.path:  # relative, since a proxy may have changed the scheme and the prefix
+        if not request.path:
+            # The redirect is relative, since a proxy may have changed the scheme and the prefix.
             last = quote(scope["path"].rpartition("/")[2])
             return HttpResponse(307, b"", headers={"Location": f"./{last}/"})
         return await self._site.respond(request)
@@ -146,7 +147,7 @@ class _Bare:
 def _request(scope: Scope) -> HttpRequest:
     path: str = scope["path"]
     root = scope.get("root_path", "").rstrip("/")
-    if f"{path}/".startswith(f"{root}/"):  # older servers have taken it off already
+    if f"{path}/".startswith(f"{root}/"):  # Older servers have taken it off already.
         path = path.removeprefix(root)
     headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
     ends = (scope.get("client"), scope.get("server"))

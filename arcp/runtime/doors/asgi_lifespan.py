@@ -17,7 +17,7 @@ logger = logging.getLogger("arcp.runtime")
 _Handler = Callable[[int, FrameType | None], Any]
 
 
-class Keeper:
+class SignalLifespan:
     """Holds `running` open until SIGTERM or SIGINT, or until the event loop ends.
 
     The server's own handler gets the signal once the runtime has stopped, since a server that has
@@ -30,8 +30,8 @@ class Keeper:
         self._stop = asyncio.Event()
         self._handlers: dict[int, _Handler] = {}
         self._signalled: tuple[_Handler, int] | None = None
-        # Not the first request's context, which every agent would inherit.
-        self._task = self._loop.create_task(self._keep(running), context=contextvars.Context())
+        # Every agent would inherit the first request's context, so the task gets an empty one.
+        self._task = self._loop.create_task(self._hold(running), context=contextvars.Context())
 
     def serves(self, loop: asyncio.AbstractEventLoop) -> bool:
         """After a signal, a client that reconnects must not start the runtime again."""
@@ -40,7 +40,7 @@ class Keeper:
     async def started(self) -> None:
         await self._settled.wait()
 
-    async def _keep(self, running: AbstractAsyncContextManager[None]) -> None:
+    async def _hold(self, running: AbstractAsyncContextManager[None]) -> None:
         try:
             async with running:
                 self._take_signals()

@@ -20,7 +20,7 @@ from arcp.runtime.node import Node
 from arcp.store.database import StoreError
 from arcp.version import __version__
 
-_STORE_PATIENCE = 2.0  # a scrape matters most while the store is in trouble
+_STORE_PATIENCE = 2.0  # A scrape matters most while the store is in trouble.
 
 
 async def scrape(node: Node, accept: str) -> tuple[bytes, str]:
@@ -28,7 +28,7 @@ async def scrape(node: Node, accept: str) -> tuple[bytes, str]:
     queue = None
     with suppress(StoreError, TimeoutError):
         async with asyncio.timeout(_STORE_PATIENCE):
-            queue = await node.store.jobs.queue()
+            queue = await node.parts.basics.store.jobs.queue()
     registry = CollectorRegistry()
     registry.register(_NodeCollector(node, queue))
     registry.register(REGISTRY)
@@ -42,7 +42,7 @@ async def scrape(node: Node, accept: str) -> tuple[bytes, str]:
 class _NodeCollector(Collector):
     def __init__(self, node: Node, queue: tuple[int, float | None] | None) -> None:
         self._node = node
-        self._queue = queue  # its length and its oldest job's time, if the store answered
+        self._queue = queue  # It has the length and the oldest job's time, if the store answered.
 
     def collect(self) -> Iterator[Metric]:
         identity = {"id": self._node.id, "version": __version__}
@@ -52,10 +52,11 @@ class _NodeCollector(Collector):
             yield GaugeMetricFamily(f"arcp_{name}", meaning, value)
 
     def _totals(self) -> Iterator[Metric]:
-        stats = self._node.stats
+        stats = self._node.parts.stats
         yield CounterMetricFamily("arcp_jobs_accepted", "Jobs accepted.", stats.accepted)
         yield CounterMetricFamily("arcp_events", "Events and job ends stored.", stats.records)
-        yield CounterMetricFamily("arcp_commits", "Group commits.", self._node.journal.commits)
+        journal = self._node.parts.basics.journal
+        yield CounterMetricFamily("arcp_commits", "Group commits.", journal.commits)
         ended = CounterMetricFamily("arcp_jobs_ended", "Jobs ended.", labels=["agent", "status"])
         for labels, count in stats.ended.items():
             ended.add_metric(labels, count)
@@ -69,20 +70,20 @@ class _NodeCollector(Collector):
         )
 
     def _gauges(self) -> Iterator[tuple[str, str, float]]:
-        node, slots = self._node, self._node.settings.max_running
-        statuses = [job.row.status for job in node.jobs.values() if not job.over]
+        parts = self._node.parts
+        slots, basics = parts.slots, parts.basics
+        statuses = [job.row.status for job in parts.jobs.all() if not job.over]
         yield "jobs_running", "Jobs running here.", statuses.count("running")
         yield "jobs_input_required", "Jobs waiting for an answer.", statuses.count("input_required")
-        yield "slots", "The max_running setting.", slots
-        yield "slots_used", "Slots that jobs hold.", slots - node.slots.free
-        callers = sum(one.attached and one.parent is None for one in node.connections)
-        yield "sessions", "Sessions connected.", callers
-        yield "draining", "1 while the node takes no new work.", node.draining
-        store_up = self._queue is not None and node.journal.failure is None
+        yield "slots", "The max_running setting.", slots.count
+        yield "slots_used", "Slots that jobs hold.", slots.used
+        yield "sessions", "Sessions connected.", parts.roster.clients
+        yield "draining", "1 while the node takes no new work.", slots.draining
+        store_up = self._queue is not None and basics.journal.failure is None
         yield "store_up", "1 while the store answers and takes commits.", store_up
-        yield "credentials_unrevoked", "Credentials whose revocation failed.", node.stats.unrevoked
+        yield "credentials_unrevoked", "Credentials whose revocation failed.", parts.stats.unrevoked
         if self._queue is not None:
             length, oldest = self._queue
-            wait = 0 if oldest is None else max(0, node.clock.now() - oldest)
+            wait = 0 if oldest is None else max(0, basics.clock.now() - oldest)
             yield "jobs_queued", "Jobs in the store that no node has taken.", length
             yield "queue_wait_seconds", "Age of the oldest queued job.", wait

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from arcp import console
@@ -17,7 +18,7 @@ logger = logging.getLogger("arcp.runtime")
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
 _LOOPBACK_ONLY = HttpResponse(403, b"a runtime without tokens serves loopback only\n")
 _NOT_READY = HttpResponse(503, b"not ready\n")
-_TO_CONSOLE = {"/arcp": "./", "/arcp/": "../"}  # for a runtime's URL pasted into a browser
+_TO_CONSOLE = {"/arcp": "./", "/arcp/": "../"}  # People paste a runtime's URL into a browser.
 
 
 class RuntimeSite:
@@ -47,7 +48,7 @@ class RuntimeSite:
             return _NOT_READY
         try:
             if not _is_local(request):
-                await self._authenticate(request, node.clock.now())
+                await self._authenticate(request, node.parts.basics.clock.now())
         except Unauthenticated as error:
             challenge = {"WWW-Authenticate": "Bearer"}
             return HttpResponse(401, f"{error.message}\n".encode(), headers=challenge)
@@ -57,7 +58,8 @@ class RuntimeSite:
             from arcp.runtime.doors import metrics
         except ImportError:
             return HttpResponse(501, b"metrics need prometheus-client: the extra 'prometheus'\n")
-        return HttpResponse(200, *await metrics.scrape(node, request.headers.get("accept", "")))
+        page, content_type = await metrics.scrape(node, request.headers.get("accept", ""))
+        return HttpResponse(200, page, content_type)
 
     async def _authenticate(self, request: HttpRequest, now: float) -> None:
         settings = self._host.settings
@@ -76,10 +78,10 @@ class RuntimeSite:
         if self._is_stranger(request):
             return _LOOPBACK_ONLY
         node = self._host.node
-        if node is None or node.cluster.membership.cut_off:  # so that a proxy tries the next
+        if node is None or node.cut_off:  # A proxy then tries the next node.
             return HttpResponse(503, b"this node cannot reach its database\n")
         origin = headers.get("origin")
-        if origin is None or _split(origin)[1] == headers.get("host", "").lower():
+        if origin is None or _split(origin).with_port == headers.get("host", "").lower():
             return None
         if {"*", origin.lower()}.isdisjoint(one.lower().rstrip("/") for one in origins):
             return HttpResponse(403, b"this origin is not in the runtime's origins\n")
@@ -97,8 +99,9 @@ class RuntimeSite:
 
 
 def _is_local(request: HttpRequest) -> bool:
-    """Not from a proxy's caller, and not from a page whose name was made to resolve to loopback."""
-    return not _exposed(request) and is_loopback(_split(f"//{request.headers.get('host', '')}")[0])
+    """A proxy's caller is not local, nor is a page whose name was made to resolve to loopback."""
+    host = _split(f"//{request.headers.get('host', '')}")
+    return not _exposed(request) and is_loopback(host.name)
 
 
 def _exposed(request: HttpRequest) -> bool:
@@ -110,10 +113,14 @@ def _encrypted(request: HttpRequest) -> bool:
     return request.secure or any(scheme in said.lower() for scheme in ("https", "wss"))
 
 
-def _split(url: str) -> tuple[str | None, str | None]:
-    """Its host, and its host with the port."""
+class _HostName(NamedTuple):
+    name: str | None
+    with_port: str | None
+
+
+def _split(url: str) -> _HostName:
     try:
         parts = urlsplit(url)
     except ValueError:
-        return None, None
-    return parts.hostname, parts.netloc.lower() or None
+        return _HostName(None, None)
+    return _HostName(parts.hostname, parts.netloc.lower() or None)

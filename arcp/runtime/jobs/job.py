@@ -1,155 +1,110 @@
-"""A job that this node owns: its states, its log, and its one end."""
+"""A job that this node owns, and why nothing follows its end.
+
+- Only `Job` changes a job's row or adds to its log, and it does neither once it is `over`. That
+  also silences a thread, or an agent that swallows its cancellation.
+- `finish` is the only way into a terminal state. It has no `await`, so the first caller wins.
+- Each way of becoming `over` goes through `_stop`. That cancels the timer of the run limits,
+  stops the attempt with its task and its programs, and runs every `on_stop` callback, by which
+  questions, children's sessions and HTTP clients are closed.
+"""
 
 import asyncio
-import hashlib
-import logging
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from decimal import Decimal
+from typing import Protocol
 
 import msgspec
 
+from arcp import lease as leases
 from arcp.clock import Timer
-from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
-from arcp.runtime.agents import execution
-from arcp.runtime.agents.registry import Agent
-from arcp.runtime.jobs import family as inheritance
-from arcp.store.batch import Batch, Write
-from arcp.store.rows import JobRow
-from arcp.values import TERMINAL, Credential, Status
+from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired
+from arcp.lease import Budget
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.core.journal import Participant, Stage
+from arcp.runtime.core.logs import Log
+from arcp.runtime.jobs.credentials import HeldCredentials
+from arcp.runtime.rules import lifecycle
+from arcp.runtime.rules.lifecycle import AfterLoss
+from arcp.store import writes
+from arcp.store.batch import Batch
+from arcp.store.rows import AnswerSignal, JobRow
+from arcp.values import Credential, Status
 from arcp.wire import failures, records
 
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.questions import Questions
-    from arcp.runtime.node import Node
+REMAINING = "cost.budget.remaining"
+RUNTIME_LOST = "the runtime was lost while the job ran"
 
-logger = logging.getLogger("arcp.runtime")
-
-INPUT = "input"  # the memo that holds it
-
-# A job goes back to `pending` when its attempt is lost. A status without a row is terminal.
-NEXT: dict[Status, frozenset[Status]] = {
-    "pending": frozenset({"running", "error", "cancelled", "timed_out"}),
-    "running": frozenset({"input_required", "pending", *TERMINAL}),
-    "input_required": frozenset({"running", "pending", *TERMINAL}),
-}
-_STATUS_OF: dict[str, Status] = {Cancelled.code: "cancelled", Timeout.code: "timed_out"}
+_AHEAD = 64 * 1024  # A job may run this many bytes of events ahead of the store.
 
 
-def deadline_of(row: JobRow) -> float | None:
-    """When the first of its run limits ends the job."""
-    lease, runtime = row.spec.lease_deadline, row.spec.runtime_deadline
-    return lease if runtime is None else min(runtime, lease or runtime)
+class Running(Protocol):
+    """What a job needs of its attempt."""
+
+    launched: bool
+
+    def answer(self, answer: AnswerSignal) -> bool: ...
+
+    def stop(self) -> None: ...
 
 
-class Job:
-    """One attempt on one node. Once it is `over`, nothing that it does has any effect."""
+class Owner(Protocol):
+    """What a job needs of the table that holds it."""
 
-    def __init__(self, node: "Node", row: JobRow, memos: dict[str, bytes] | None = None) -> None:
-        self.node = node
-        self.row = row
+    def cancel_child(self, child_id: str) -> Budget | None:
+        """Returns what the child had not spent, if that is known here."""
+
+    def job_ended(self, row: JobRow) -> None: ...
+
+    def log_grew(self, log: Log, count: int) -> None: ...
+
+    def remove(self, job: "Job", *, requeued: bool) -> None: ...
+
+
+class Job(Participant):
+    """One job's stay on this node. A job that is queued again comes back as a new `Job`."""
+
+    stage = Stage.JOBS
+
+    def __init__(self, row: JobRow, log: Log, basics: Basics, owner: Owner) -> None:
         self.id = row.id
-        self.memos = memos or {}
-        self.log = node.logs.open(row.id, row.log_length)
-        self.log.owned = True
-        self._tail: list[bytes] = []
+        self.row = row
+        self.log = log
         self.over = False
-        self.task: asyncio.Task[None] | None = None
-        self.questions: Questions | None = None
-        self.credentials: dict[str, Credential] | None = None  # by the id that revokes each
-        self.secrets: tuple[bytes, ...] = ()  # every value that it has held
-        self.tail_size = 0  # of the records that wait for the next commit
         self.stored = False
-        self.returned = False  # its agent has, or has raised
-        self._start: tuple[Agent, Any] | None = None
-        self._timer: Timer | None = None
+        self.attempt: Running | None = None
+        self.credentials: HeldCredentials | None = None
+        self._tail_size = 0
+        self._clock = basics.clock
+        self._timestamps = basics.timestamps
+        self._journal = basics.journal
+        self._owner = owner
+        self._tail: list[bytes] = []  # These records wait for the next commit.
+        self._tail_needs_completing = False
+        self._row_changed = False
+        self._last_write_begun = False
+        self._deadline: Timer | None = None
         self._cleanups: tuple[Callable[[], object], ...] = ()
-        self._occurrences: dict[str, int] | None = None
-        self._changed = False
-        self._verbatim = True
-        self._leaving = False  # its last write is in the commit under way
-        row.node, row.due_at = node.id, None
-        node.jobs[row.id] = self
+        row.node, row.due_at = basics.node_id, None
 
     # Starting
 
-    def begin(self, agent: Agent, input: Any) -> None:
-        """Take a slot and count an attempt. The agent starts at `launch`."""
+    def begin(self, attempt: Running) -> None:
         state = self.row.state
         self._move_to("running")
         state.attempt += 1
         if state.started_at is None:
-            state.started_at = self.node.clock.now()
-        self._start = agent, input
-        self.node.slots.take(self)
+            state.started_at = self._clock.now()
+        self.attempt = attempt
 
-    def launch(self) -> None:
-        start, self._start = self._start, None
-        if start is None or self.over:
-            return
-        if (deadline := deadline_of(self.row)) is not None:
-            clock = self.node.clock
-            self._timer = clock.call_later(max(0, deadline - clock.now()), self.expire)
-        self.task = self.node.start_agent(execution.run(self, *start), self.id)
+    def enforce_deadline(self) -> None:
+        if (deadline := lifecycle.deadline_of(self.row.spec)) is not None:
+            delay = max(0, deadline - self._clock.now())
+            self._deadline = self._clock.call_later(delay, self.expire)
 
-    def hold_credentials(self, credentials: dict[str, Credential]) -> None:
-        self.credentials = credentials
-        values = (msgspec.json.encode(one.value)[1:-1] for one in credentials.values())
-        self.secrets += tuple(value for value in values if len(value) >= 8)
+    def hold(self, credentials: dict[str, Credential]) -> None:
+        self.credentials = HeldCredentials(credentials, before=self.credentials)
 
-    # While it runs
-
-    def emit(self, tag: int, kind: bytes, body: bytes) -> None:
-        if self.secrets:
-            body = self.redact(body)
-        if tag in (records.DELEGATE, records.ROTATION):
-            self._verbatim = False
-        self.append(records.event(tag, kind, self.node.stamp(), body))
-
-    def append(self, record: bytes) -> None:
-        if not self.over:
-            if not self._tail:
-                self.node.journal.include_job(self)
-            self._tail.append(record)
-            self.tail_size += len(record) + 1
-
-    def redact(self, text: bytes) -> bytes:
-        for secret in self.secrets:
-            text = text.replace(secret, b"[credential]")
-        return text
-
-    def changed(self) -> None:
-        """Store the row with the next commit."""
-        if not self.over:
-            self._changed = True
-            if self.stored:
-                self.node.journal.include_job(self)
-
-    def park(self, parked: bool) -> None:
-        status: Status = "input_required" if parked else "running"
-        if not self.over and self.row.status != status:
-            self._move_to(status)
-        self.changed()
-
-    def _move_to(self, status: Status) -> None:
-        assert status in NEXT[self.row.status], (self.row.status, status)
-        self.row.status = status
-        self.changed()
-
-    def name_for(self, kind: str, what: bytes) -> str:
-        """A name for this occurrence of `what`, which is the same in every attempt."""
-        stem = f"{kind}_{hashlib.blake2b(what, digest_size=8).hexdigest()}"
-        if self._occurrences is None:
-            self._occurrences = {}
-        count = self._occurrences[stem] = self._occurrences.get(stem, 0) + 1
-        return f"{stem}_{count}"
-
-    def remember(self, name: str, data: bytes) -> None:
-        if not self.over:
-            self.node.journal.write(Write.MEMO, (self.id, name, data))
-            self.node.journal.batch.usage[self.row.principal] += len(data)
-
-    def on_end(self, cleanup: Callable[[], object]) -> None:
+    def on_stop(self, cleanup: Callable[[], object]) -> None:
         if self.over:
             cleanup()
         else:
@@ -159,142 +114,213 @@ class Job:
         if self.over:
             raise Cancelled(f"job {self.id} has ended")
 
+    def require_unexpired(self) -> None:
+        spec = self.row.spec
+        if spec.lease_deadline is not None and self._clock.now() >= spec.lease_deadline:
+            raise LeaseExpired(f"the lease expired at {spec.expires_at}")
+
+    # The log
+
+    def emit(self, tag: int, kind: bytes, body: bytes) -> None:
+        if self.credentials is not None:
+            body = self.credentials.redact(body)
+        if tag in (records.DELEGATE, records.ROTATION):
+            self._tail_needs_completing = True
+        self._append(records.event(tag, kind, self._timestamps.now(), body))
+
+    def add_chunk(self, record: bytes) -> None:
+        if not self.row.state.streamed and not self.over:
+            self.row.state.streamed = True
+            self._changed()
+        self._append(record)
+
+    def _append(self, record: bytes) -> None:
+        if not self.over:
+            if not self._tail:
+                self._journal.include(self)
+            self._tail.append(record)
+            self._tail_size += len(record) + 1
+
+    async def keep_pace(self, ahead: int = _AHEAD) -> None:
+        """Let the rest of the node work, and wait for the store if the job is far ahead of it."""
+        if self._tail_size > ahead and not self.over:
+            await self._journal.committed()
+        else:
+            await asyncio.sleep(0)
+
+    def redact(self, text: bytes) -> bytes:
+        return text if self.credentials is None else self.credentials.redact(text)
+
+    # The row
+
+    def charge(self, unit: str, amount: Decimal) -> bool:
+        """Take `amount` from the budget of the currency `unit`. False if the job has none."""
+        budget, currency = self.row.state.budget, leases.currency(unit)
+        if not budget or currency not in budget or self.over:
+            return False
+        if amount:
+            budget[currency] = leases.EXACT.subtract(budget[currency], amount)
+            self._changed()
+            body = {"name": REMAINING, "value": float(budget[currency]), "unit": currency}
+            self.emit(records.EVENT, b"metric", msgspec.json.encode(body))
+        return True
+
+    def note_child(self, child_id: str, *, settled: bool) -> None:
+        if not self.over:
+            state = self.row.state
+            state.children = state.children or {}
+            state.children[child_id] = settled
+            self._changed()
+
+    def forget_child(self, child_id: str) -> None:
+        if not self.over and self.row.state.children:
+            self.row.state.children.pop(child_id, None)
+            self._changed()
+
+    def note_question(self, id: str, *, is_open: bool, waiting: bool) -> None:
+        """The row keeps a lost attempt's questions too, until this attempt asks them again."""
+        if self.over:
+            return
+        questions = [other for other in self.row.state.questions or () if other != id]
+        if is_open:
+            questions.append(id)
+        self.row.state.questions = questions or None
+        status: Status = "input_required" if waiting else "running"
+        if self.row.status != status:
+            self._move_to(status)
+        self._changed()
+
+    def note_artifacts(self) -> None:
+        """Its finish must give its artifacts their expiry."""
+        if not self.over:
+            self.row.state.artifacts = True
+            self._changed()
+
+    def note_artifact_ttl(self, artifact_id: str, ttl: float) -> None:
+        if not self.over:
+            state = self.row.state
+            state.artifact_ttls = state.artifact_ttls or {}
+            state.artifact_ttls[artifact_id] = ttl
+            self._changed()
+
+    def _move_to(self, status: Status) -> None:
+        assert lifecycle.may_move(self.row.status, status), (self.row.status, status)
+        self.row.status = status
+        self._changed()
+
+    def _changed(self) -> None:
+        self._row_changed = True
+        if self.stored:
+            self._journal.include(self)
+
     # Ending
 
     def expire(self) -> None:
-        spec = self.row.spec
-        if deadline_of(self.row) == spec.lease_deadline:
-            self.fail(LeaseExpired(f"the lease expired at {spec.expires_at}"))
-        else:
-            self.fail(Timeout(f"the job ran past its max_runtime of {spec.max_runtime:g} s"))
+        self.fail(lifecycle.deadline_error(self.row.spec))
+
+    def expire_if_due(self) -> None:
+        deadline = lifecycle.deadline_of(self.row.spec)
+        if deadline is not None and deadline <= self._clock.now():
+            self.expire()
 
     def fail(self, error: ARCPError) -> None:
         if self.over:
             return
         failure = failures.to_failure(error)
-        if self.secrets:
-            redacted = self.redact(msgspec.json.encode(failure))
+        if self.credentials is not None:
+            redacted = self.credentials.redact(msgspec.json.encode(failure))
             failure = msgspec.json.decode(redacted, type=type(failure))
         self.row.state.error = failure
-        status = _STATUS_OF.get(failure.code, "error")
-        self.finish(status, records.error(self.node.stamp(), status, failure))
+        status = lifecycle.status_after(failure.code)
+        self.finish(status, records.error(self._timestamps.now(), status, failure))
 
     def finish(self, status: Status, record: bytes) -> None:
         # §7.3: result, cancel, expiry and timeout can race. With no await here, the first wins.
         if self.over:
             return
-        node, row = self.node, self.row
+        row = self.row
         self._move_to(status)
-        self.append(record)
+        self._append(record)
         row.node, row.state.questions = None, None
-        row.finished_at = node.clock.now()
+        row.finished_at = self._clock.now()
         row.retain_until = row.finished_at + row.spec.ttl
         if row.state.children:
-            inheritance.end_children(self)
-        if row.state.credentials:
-            node.vault.retire_all(self.id)
+            self._end_children(row.state.children)
         if row.state.artifacts:
-            node.journal.write(Write.DATE_ARTIFACTS, (row.retain_until, self.id))
+            self._journal.write(writes.DateJobsArtifacts(row.retain_until, self.id))
             for id, ttl in (row.state.artifact_ttls or {}).items():
-                node.journal.write(Write.DATE_ARTIFACT, (row.finished_at + ttl, id))
+                self._journal.write(writes.DateArtifact(row.finished_at + ttl, id))
         if row.spec.pins or row.state.children:
-            node.journal.write(Write.UNPIN, (self.id,))
-        node.stats.job_ended(row)
+            self._journal.write(writes.UnpinArtifacts(self.id))
+        self._owner.job_ended(row)  # This has its credentials revoked.
         self._stop()
 
+    def _end_children(self, children: dict[str, bool]) -> None:
+        budget = self.row.state.budget or {}
+        for child_id in [id for id, settled in children.items() if not settled]:
+            # The log has had its last record, so what comes back gets no event.
+            for currency, amount in (self._owner.cancel_child(child_id) or {}).items():
+                if currency in budget:
+                    budget[currency] = leases.EXACT.add(budget[currency], amount)
+
     def interrupt(self, cause: str) -> None:
-        """The attempt is lost: queue the job again if it may run again, else end it."""
-        row = self.row
+        """This node cannot keep the job: queue it again if it may run again, or else end it."""
         if self.over:
             return
-        if self._start is not None:  # its agent never started
+        row = self.row
+        # A job that comes from a dead node has no attempt here, and its agent may have run there.
+        fate = lifecycle.after_loss(row, launched=self.attempt is None or self.attempt.launched)
+        if fate is AfterLoss.FAIL:
+            self.fail(InternalError(cause, details={"cause": "runtime_lost"}))
+            return
+        if fate is AfterLoss.UNDO_ATTEMPT:
             row.state.attempt -= 1
-        elif row.status != "pending":
-            if row.state.attempt > row.spec.retries or row.state.streamed:
-                self.fail(InternalError(cause, details={"cause": "runtime_lost"}))
-                return
+        elif fate is AfterLoss.RETRY:
             body = {"phase": "retrying", "message": f"{cause}; attempt {row.state.attempt + 1}"}
             self.emit(records.EVENT, b"status", msgspec.json.encode(body))
-        if row.status != "pending":
+        if fate is not AfterLoss.STAY_QUEUED:
             self._move_to("pending")
-        row.node, row.due_at = None, deadline_of(row)
-        self.changed()
+        row.node, row.due_at = None, lifecycle.deadline_of(row.spec)
+        self._changed()
         self._stop()
 
     def abandon(self) -> None:
         """Stop and write nothing: the job was never accepted, or is another node's now."""
-        self._tail, self._changed = [], False
+        self._tail, self._row_changed = [], False
         if not self.over:
             self._stop()
-        self._leave()
+        self._owner.remove(self, requeued=False)
 
     def _stop(self) -> None:
         self.over = True
-        self.credentials = None
-        if self._timer is not None:
-            self._timer.cancel()
-        task, loop = self.task, self.node.loop
-        if task is None or task.done() or (self.returned and task is asyncio.current_task(loop)):
-            self.node.slots.give_back(self)
-        else:  # the slot is the agent's until it stops, or its grace runs out
-            task.cancel()
-            grace = self.node.settings.limits.cancel_grace
-            self._timer = self.node.clock.call_later(grace, self._abandon_agent)
-            task.add_done_callback(partial(self._agent_stopped, self._timer))
+        if self._deadline is not None:
+            self._deadline.cancel()
+        attempt, self.attempt = self.attempt, None
+        if attempt is not None:
+            attempt.stop()
         cleanups, self._cleanups = self._cleanups, ()
         for cleanup in cleanups:
             cleanup()
 
-    def _agent_stopped(self, grace: Timer, task: asyncio.Task[None]) -> None:
-        grace.cancel()
-        self.node.forget_agent(task)
-        self.node.slots.give_back(self)
-
-    def _abandon_agent(self) -> None:
-        assert self.task is not None
-        logger.warning(
-            "job %s: its agent ignored cancellation and is abandoned",
-            self.id,
-            extra={"job_id": self.id},
-        )
-        self.task.cancel()
-        self.node.forget_agent(self.task)
-        self.task = None
-        self.node.slots.give_back(self)
-
     # The journal's side
 
-    def inserted(self) -> None:
-        """The row as it is now goes into the commit that is being sealed."""
-        self.stored, self._changed = True, False
+    def note_stored(self) -> None:
+        """The store has the row as it is now, or gets it with the commit that is beginning."""
+        self.stored, self._row_changed = True, False
 
-    def seal(self, batch: Batch) -> None:
-        if self._changed:
-            self._changed = False
+    def write_to(self, batch: Batch) -> None:
+        if self._row_changed:
+            self._row_changed = False
             batch.update_job(self.row)
         if self._tail:
-            log, size = self.log, self.tail_size
-            log.sealed, self._tail, self.tail_size = self._tail, [], 0
-            log.verbatim, self._verbatim = self._verbatim, True
-            batch.append(self.row, log.sealed, log.length + len(log.sealed), size)
-            for follow in log.followers:
-                follow.delivery.offer(follow, size)
-        self._leaving = self.over
+            tail, size = self._tail, self._tail_size
+            batch.append(self.row, tail, self.log.length + len(tail), size)
+            self.log.begin_commit(tail, size, self._tail_needs_completing)
+            self._tail, self._tail_size, self._tail_needs_completing = [], 0, False
+        self._last_write_begun = self.over
 
     def committed(self) -> None:
-        log, node = self.log, self.node
-        if log.sealed:
-            count, log.sealed = len(log.sealed), []
-            node.stats.records += count
-            log.grew(log.length + count)
-            node.cluster.log_grew(log)
-        if self._leaving:
-            self._leave()
-            if self.row.status == "pending":
-                node.dispatcher.job_queued()
-
-    def _leave(self) -> None:
-        if self.node.jobs.get(self.id) is self:
-            del self.node.jobs[self.id]
-            self.log.owned = False
-            self.node.logs.release(self.log)
+        if self.log.committing:
+            self._owner.log_grew(self.log, self.log.end_commit())
+        if self._last_write_begun:
+            self._owner.remove(self, requeued=self.row.status == "pending")

@@ -1,17 +1,20 @@
-"""A job's open questions, each with its own deadline."""
+"""An attempt's open questions, each with its own deadline."""
 
 import asyncio
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from arcp import typed
-from arcp.clock import Timer
+from arcp.clock import Clock, Timer
 from arcp.errors import ARCPError, Cancelled, Timeout
 from arcp.futures import resolve
-
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
+from arcp.runtime.core.agenda import Agenda, Chore
+from arcp.runtime.core.journal import Journal
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.replay import Memos
+from arcp.runtime.jobs.slots import Slots
+from arcp.store.rows import AnswerSignal
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,50 +25,64 @@ class _Question:
 
 
 class Questions:
-    def __init__(self, job: "Job") -> None:
+    """While any is open, the job is `input_required` and holds no slot."""
+
+    def __init__(
+        self,
+        job: Job,
+        memos: Memos,
+        *,
+        slots: Slots,
+        agenda: Agenda,
+        journal: Journal,
+        clock: Clock,
+    ) -> None:
         self._job = job
-        self.open: dict[str, _Question] = {}
-        job.on_end(self._close_all)
+        self._memos = memos
+        self._slots = slots
+        self._agenda = agenda
+        self._journal = journal
+        self._clock = clock
+        self._open: dict[str, _Question] = {}
+        job.on_stop(self._close_all)
 
     async def wait(self, id: str, kind: Any, timeout: float) -> Any:
-        job, node = self._job, self._job.node
         late = Timeout(f"no answer came within {timeout:g} s", details={"request_id": id})
-        timer = node.clock.call_later(timeout, partial(self._close, id, None, late))
-        question = self.open[id] = _Question(kind, timer, node.loop.create_future())
-        self._record(id)
-        if job.row.state.attempt > 1:  # its answer may have come while the job was away
-            node.dispatcher.signal_sent()
-        async with node.slots.resting(job):
+        timer = self._clock.call_later(timeout, partial(self._close, id, error=late))
+        outcome = asyncio.get_running_loop().create_future()
+        self._open[id] = _Question(kind, timer, outcome)
+        self._job.note_question(id, is_open=True, waiting=True)
+        if self._job.row.state.attempt > 1:  # Its answer may have come between the attempts.
+            self._agenda.add(Chore.SIGNALLED)
+        async with self._slots.lent_out(self._job):
             try:
-                value, error = await question.outcome
+                value, error = await outcome
             finally:
-                self._close(id, None, None)
+                self._close(id)
         if error is not None:
             raise error
-        await node.journal.committed()  # the agent acts only on an answer that a retry would see
+        await self._journal.committed()  # The agent acts only on an answer that a retry would see.
         return value
 
-    def answer(self, id: str, data: bytes) -> None:
-        """Raises `InvalidRequest`, and leaves the question open, if `data` is of the wrong type."""
-        value = typed.decode(data, self.open[id].kind, "the answer")
-        self._job.memos[id] = data
-        self._job.remember(id, data)
-        self._close(id, value, None)
+    def answer(self, answer: AnswerSignal) -> bool:
+        """Whether the answer is taken, now or earlier.
 
-    def _close(self, id: str, value: Any, error: ARCPError | None) -> None:
-        if (question := self.open.pop(id, None)) is not None:
+        Raises `InvalidRequest`, and leaves the question open, if it is of the wrong type.
+        """
+        id = answer.question_id
+        if id not in self._open:
+            return self._memos.answer_to(id) == answer.value
+        value = typed.decode(answer.value, self._open[id].kind, "the answer")
+        self._memos.record_answer(id, answer.value)
+        self._close(id, value=value)
+        return True
+
+    def _close(self, id: str, *, value: Any = None, error: ARCPError | None = None) -> None:
+        if (question := self._open.pop(id, None)) is not None:
             question.timer.cancel()
-            self._record(id)
+            self._job.note_question(id, is_open=False, waiting=bool(self._open))
             resolve(question.outcome, (value, error))
 
     def _close_all(self) -> None:
-        for id in list(self.open):
-            self._close(id, None, Cancelled("the job ended before the answer came"))
-
-    def _record(self, id: str) -> None:
-        # The row keeps a lost attempt's questions too, until this attempt asks them again.
-        if not self._job.over:
-            state = self._job.row.state
-            others = [other for other in state.questions or () if other != id]
-            state.questions = [*others, id] if id in self.open else others or None
-            self._job.park(bool(self.open))
+        for id in list(self._open):
+            self._close(id, error=Cancelled("the job ended before the answer came"))

@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Struct
 
 from arcp.errors import ResumeWindowExpired
-from arcp.store.batch import Write, Writes
 from arcp.store.database import Row
+from arcp.store.writes import ExtendLedger, TrimLedger, Write
 from arcp.wire.codec import Route
 
-_COMPACT_AFTER = 256  # entries
+_COMPACT_AFTER_ENTRIES = 256
 
 
 class Span(Struct, tag="s", array_like=True, gc=False):
@@ -30,34 +30,36 @@ class Span(Struct, tag="s", array_like=True, gc=False):
 class Followed(Struct, tag="f", array_like=True, gc=False):
     route: Route
     cursor: int
-    marks: bool  # the job's `from_event_seq` counts in this session's numbers
+    sets_numbering: bool  # The job's `from_event_seq` counts in this session's numbers.
 
 
 class Dropped(Struct, tag="d", array_like=True, gc=False):
     job_id: str
 
 
-class Floor(Struct, tag="a", array_like=True, gc=False):
+class Forgotten(Struct, tag="a", array_like=True, gc=False):
     """Nothing up to `seq` can be replayed any more."""
 
     seq: int
 
 
-Entry = Span | Followed | Dropped | Floor
+Entry = Span | Followed | Dropped | Forgotten
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(list[Entry]).decode
 
 
 class Ledger:
-    __slots__ = ("_number", "_unwritten", "_written", "floor", "seq", "spans")
+    """One session's entries, and those of them that the store does not have yet."""
+
+    __slots__ = ("_forgotten", "_number", "_unwritten", "_written", "seq", "spans")
 
     def __init__(self) -> None:
         self.seq = 0
-        self.floor = 0
+        self._forgotten = 0
         self.spans: deque[Span] = deque()
         self._unwritten: list[Entry] = []
-        self._written = 0  # entries since the last snapshot
+        self._written = 0  # This counts the entries since the last snapshot.
         self._number = 0
 
     def note(self, entry: Entry) -> None:
@@ -84,10 +86,10 @@ class Ledger:
     def forget(self, seq: int) -> bool:
         """Give up replaying through `seq`. Returns whether that is news."""
         seq = min(seq, self.seq)
-        if seq <= self.floor:
+        if seq <= self._forgotten:
             return False
-        self.floor = seq
-        self._unwritten.append(Floor(seq))
+        self._forgotten = seq
+        self._unwritten.append(Forgotten(seq))
         while self.spans and self.spans[0].seq + self.spans[0].count <= seq + 1:
             self.spans.popleft()
         return True
@@ -99,9 +101,10 @@ class Ledger:
 
     def since(self, seq: int) -> list[Span]:
         """The spans that replay all after `seq`."""
-        if not self.floor <= seq <= self.seq:
+        if not self._forgotten <= seq <= self.seq:
             raise ResumeWindowExpired(
-                f"the session can resume from events {self.floor} to {self.seq}, not from {seq}"
+                f"the session can resume from events {self._forgotten} to {self.seq}, "
+                f"not from {seq}"
             )
         return [
             Span(span.route, span.pos + seen, span.count - seen, span.seq + seen, span.at)
@@ -112,27 +115,28 @@ class Ledger:
     def discard_changes(self) -> None:
         self._unwritten.clear()
 
-    def changes(self, session_id: str) -> Writes:
+    def changes(self, session_id: str) -> list[Write]:
         if not self._unwritten:
             return []
         entries, self._unwritten = self._unwritten, []
         self._written += len(entries)
         self._number += 1
-        return [(Write.EXTEND_LEDGER, (session_id, self._number, _encode(entries)))]
+        return [ExtendLedger(session_id, self._number, _encode(entries))]
 
     def outgrew(self, follows: int) -> bool:
-        return self._written > _COMPACT_AFTER + 4 * (len(self.spans) + follows)
+        return self._written > _COMPACT_AFTER_ENTRIES + 4 * (len(self.spans) + follows)
 
-    def snapshot(self, session_id: str, follows: Iterable[Followed]) -> Writes:
-        self._unwritten = [Floor(self.floor), *self.spans, *follows]
+    def snapshot(self, session_id: str, follows: Iterable[Followed]) -> list[Write]:
+        self._unwritten = [Forgotten(self._forgotten), *self.spans, *follows]
         self._written = 0
-        return [*self.changes(session_id), (Write.TRIM_LEDGER, (session_id, self._number))]
+        return [*self.changes(session_id), TrimLedger(session_id, first_kept=self._number)]
 
     @classmethod
     def restore(cls, rows: Sequence[Row]) -> tuple["Ledger", dict[str, Followed]]:
         ledger = cls()
         follows: dict[str, Followed] = {}
-        for ledger._number, data in rows:
+        for number, data in rows:
+            ledger._number = number
             for entry in _decode(data):
                 ledger._written += 1
                 if isinstance(entry, Span):

@@ -16,18 +16,18 @@ class Limits:
 
     frame_size: int = 64 * _MIB
     input_size: int = 32 * _MIB
-    depth: int = 200  # of nested arrays and objects in an input
+    depth: int = 200  # An input's arrays and objects may nest this deep.
     result_size: int = 16 * _GIB
     artifact_size: int = 16 * _GIB
-    sessions: int = 20_000  # connected to one node, for each principal
-    queued_jobs: int = 100_000  # for each principal
-    stored_bytes: int = 100 * _GIB  # for each principal
+    sessions: int = 20_000  # Each principal may have this many on each node.
+    queued_jobs: int = 100_000  # This counts for each principal.
+    stored_bytes: int = 100 * _GIB  # This counts for each principal.
     delegation_depth: int = 8
-    unacknowledged_spans: int = 50_000  # runs of one job's events that a session can replay
+    unacknowledged_spans: int = 50_000  # A session can replay this many runs of events.
     tombstones: int = 100_000
     handshake_timeout: float = 10.0
     credential_timeout: float = 15.0
-    cancel_grace: float = 5.0  # how long a cancelled agent may take to stop
+    cancel_grace: float = 5.0  # A cancelled agent may take this long to stop.
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from arcp.errors import AgentNotAvailable, AgentVersionNotAvailable, InvalidRequest
 from arcp.values import AgentInfo
@@ -47,7 +47,8 @@ class Catalogue:
     """Offers by name and version. A name's default is the one marked so, or else its first."""
 
     def __init__(self, offers: Iterable[Offer] = ()) -> None:
-        self._offers: dict[str, Offer] = {}  # by `name@version`, and by name for the default
+        # Each offer is here as `name@version`, and a default also under its bare name.
+        self._offers: dict[str, Offer] = {}
         for offer in offers:
             self.add(offer)
 
@@ -82,6 +83,13 @@ class Catalogue:
         described = []
         for name, listed in versions.items():
             main = self._offers[name]
-            more = (main.description, main.input_schema, main.output_schema) if schemas else ()
-            described.append(AgentInfo(name, listed, main.version, *more))
+            info = AgentInfo(name, listed, main.version)
+            if schemas:
+                info = structs.replace(
+                    info,
+                    description=main.description,
+                    input_schema=main.input_schema,
+                    output_schema=main.output_schema,
+                )
+            described.append(info)
         return described

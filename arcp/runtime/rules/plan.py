@@ -1,147 +1,116 @@
 """From a submit to the row of its job, or to the reason why not. Nothing is changed here."""
 
-import hashlib
 import re
-from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from arcp import lease as leases
-from arcp import typed
-from arcp.errors import InvalidRequest, PermissionDenied
+from arcp.errors import InvalidRequest
 from arcp.ids import new_id, new_trace_id
-from arcp.runtime.jobs import family as inheritance
-from arcp.runtime.rules import targets
+from arcp.runtime.rules import access, inheritance, targets
+from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.limits import Limits
-from arcp.runtime.rules.offers import Offer
+from arcp.runtime.rules.offers import Catalogue
 from arcp.store.rows import JobRow, JobSpec, JobState
 from arcp.units import parse_time, seconds, timestamp
 from arcp.wire import features
 from arcp.wire import messages as m
 
-if TYPE_CHECKING:
-    from arcp.runtime.sessions.connection import Connection
-
-_MAX_KEY = 1024
-_MAX_LEASE = 256 * 1024  # so that an acceptance fits any peer's frame
-_ENVELOPE_SIZE = 8192
+_MAX_LEASE = 256 * 1024  # An acceptance with such a lease still fits any peer's frame.
 _TRACE = re.compile(r"(?:[0-9a-f]{2}-)?((?!0{32})[0-9a-f]{32})(?:-([0-9a-f]{16})-[0-9a-f]{2})?")
 _SPAN = re.compile(r"[0-9a-f]{16}")
 
-_canonical = msgspec.json.Encoder(order="sorted").encode
 
-
-def read_input(data: bytes, limits: Limits) -> Any:
-    if len(data) > limits.input_size:
-        raise InvalidRequest(
-            f"the input takes {len(data)} bytes, over the input_size limit of "
-            f"{limits.input_size}; send large data as an artifact"
-        )
-    value = typed.decode(data, Any, "the input")
-    may_be_deep = len(data) > limits.depth and data.count(b"[") + data.count(b"{") > limits.depth
-    if may_be_deep and _is_deeper(value, limits.depth):
-        raise InvalidRequest(f"the input is nested beyond the depth limit of {limits.depth}")
-    return value
-
-
-def _is_deeper(value: Any, depth: int) -> bool:
-    level = [[value]]
-    for _ in range(depth + 1):
-        level = [
-            list(inner.values()) if type(inner) is dict else inner
-            for outer in level
-            for inner in outer
-            if type(inner) in (dict, list)
-        ]
-    return bool(level)
-
-
-def fingerprint(submit: m.Submit, input: Any) -> bytes:
-    """The same for requests that differ only in spacing and the order of keys (§7.2)."""
-    asked = (
-        submit.agent,
-        input,
-        submit.lease_request or None,
-        submit.lease_constraints,
-        submit.max_runtime_sec and float(submit.max_runtime_sec),
-        submit.ttl_sec,
-    )
-    return hashlib.blake2b(_canonical(asked), digest_size=16).digest()
-
-
-def check_key(key: str) -> None:
-    if not key or len(key.encode()) > _MAX_KEY:
-        raise InvalidRequest(f"an idempotency key takes 1 to {_MAX_KEY} bytes")
-
-
-def plan(connection: "Connection", frame: m.Frame) -> tuple[Offer, JobRow]:
-    assert isinstance(frame.message, m.Submit)
-    node, submit = connection.node, frame.message
+def plan(
+    caller: Caller,
+    submit: m.Submit,
+    trace: str | None,
+    *,
+    catalogue: Catalogue,
+    limits: Limits,
+    default_ttl: float,
+    now: float,
+    created_at: float,
+) -> JobRow:
+    """The pending job that `submit` asks for. `trace` is a trace id or a `traceparent`."""
     if "@" in submit.agent:
-        connection.require(features.AGENT_VERSIONS, "a pinned version")
-    offer = node.agents.resolve(submit.agent)
-    if not connection.permissions.may_run(offer.name, offer.version):
-        raise PermissionDenied(
-            f"the policy does not let {connection.principal.name} run {offer.id}"
-        )
-    now = node.clock.now()
-    trace = _TRACE.fullmatch(frame.trace_id.lower()) if frame.trace_id else None
-    spec = JobSpec(trace[1] if trace else new_trace_id(), node.ttl, retries=offer.retries)
-    if trace and _SPAN.fullmatch(span := trace[2] or submit.parent_span_id or ""):
-        spec.parent_span_id = span
-    if submit.ttl_sec is not None:
-        spec.ttl = seconds(submit.ttl_sec, "ttl", zero=True)
+        caller.require(features.AGENT_VERSIONS, "a pinned version")
+    offer = catalogue.resolve(submit.agent)
+    access.require_run(caller, offer)
+    trace_id, parent_span_id = _trace_context(trace, submit.parent_span_id)
+    spec = JobSpec(
+        trace_id=trace_id,
+        ttl=default_ttl if submit.ttl_sec is None else seconds(submit.ttl_sec, "ttl", zero=True),
+        retries=offer.retries,
+        inline_limit=caller.inline_limit,
+        parent_span_id=parent_span_id,
+    )
     asked = submit.max_runtime_sec
-    spec.max_runtime = connection.permissions.max_runtime(
+    spec.max_runtime = caller.permissions.max_runtime(
         None if asked is None else seconds(asked, "max_runtime_sec")
     )
     if spec.max_runtime is not None:
         spec.runtime_deadline = now + spec.max_runtime
-    if features.RESULT_CHUNK not in connection.features:
-        spec.inline_limit = connection.max_frame_size - _ENVELOPE_SIZE
     if submit.lease_constraints is not None:
-        _set_expiry(connection, spec, submit.lease_constraints, now)
-    lease = _asked_lease(connection, submit.lease_request) if submit.lease_request else {}
-    if connection.parent is None:
-        spec.lease = connection.permissions.grant(lease) or None
+        _set_expiry(caller, spec, submit.lease_constraints, now)
+    lease = _asked_lease(caller, submit.lease_request) if submit.lease_request else {}
+    if caller.parent is None:
+        spec.lease = caller.permissions.grant(lease) or None
     else:
-        inheritance.derive(connection.parent, spec, lease)
-    state = JobState()
+        inheritance.derive(caller.parent, spec, lease, max_depth=limits.delegation_depth)
+    row = _pending_row(caller, offer.id, spec, created_at)
     if spec.lease and leases.BUDGET in spec.lease:
-        state.budget = leases.parse_budget(spec.lease[leases.BUDGET])
-    return offer, new_row(connection, offer.id, spec, state)
+        row.state.budget = leases.parse_budget(spec.lease[leases.BUDGET])
+    return row
 
 
-def new_row(connection: "Connection", agent: str, spec: JobSpec, state: JobState) -> JobRow:
+def placeholder(caller: Caller, created_at: float) -> JobRow:
+    """A job that only carries a refusal.
+
+    With no ttl it is never listed, and it lasts only while the caller's session may replay it.
+    """
+    return _pending_row(caller, "refused", JobSpec(new_trace_id(), ttl=0), created_at)
+
+
+def _pending_row(caller: Caller, agent: str, spec: JobSpec, created_at: float) -> JobRow:
     return JobRow(
         id=new_id("job"),
-        principal=connection.principal.name,
+        principal=caller.principal.name,
         agent=agent,
         idempotency_key=None,
         fingerprint=None,
-        session_id=connection.delivery.session_id,
-        created_at=connection.node.next_creation_time(),
+        session_id=caller.session_id,
+        created_at=created_at,
         spec=spec,
         status="pending",
         node=None,
         due_at=None,
-        state=state,
+        state=JobState(),
     )
 
 
-def _asked_lease(connection: "Connection", request: leases.Lease) -> leases.Lease:
+def _trace_context(trace: str | None, span_id: str | None) -> tuple[str, str | None]:
+    """The job's trace id and its caller's span id. An unreadable trace starts a new one."""
+    found = _TRACE.fullmatch(trace.lower()) if trace else None
+    if found is None:
+        return new_trace_id(), None
+    span_id = found[2] or span_id
+    return found[1], span_id if span_id and _SPAN.fullmatch(span_id) else None
+
+
+def _asked_lease(caller: Caller, request: leases.Lease) -> leases.Lease:
     lease = leases.check(request)
     if len(msgspec.json.encode(lease)) > _MAX_LEASE:
         raise InvalidRequest(f"the lease takes over {_MAX_LEASE} bytes")
     for namespace in (features.BUDGET, features.MODEL_USE):
         if namespace in lease:
-            connection.require(namespace, f"a lease with {namespace}")
+            caller.require(namespace, f"a lease with {namespace}")
     return targets.canonical_lease(lease)
 
 
-def _set_expiry(connection: "Connection", spec: JobSpec, asked: m.Constraints, now: float) -> None:
+def _set_expiry(caller: Caller, spec: JobSpec, asked: m.Constraints, now: float) -> None:
     if asked.expires_at is not None:
-        connection.require(features.LEASE_EXPIRES_AT, "expires_at")
+        caller.require(features.LEASE_EXPIRES_AT, "expires_at")
         deadline = parse_time(asked.expires_at, "expires_at").timestamp()
         if not asked.expires_at.endswith(("Z", "+00:00")):
             raise InvalidRequest(f"expires_at must be in UTC and end with Z: {asked.expires_at}")

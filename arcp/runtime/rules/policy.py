@@ -30,7 +30,7 @@ class Policy:
     watch: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        Permissions(self, exposed=False)  # a mistake shows where the policy is written
+        Permissions(self, exposed=False)  # A mistake shows where the policy is written.
 
 
 PolicySource = Policy | Callable[[Principal], Policy | Awaitable[Policy | None] | None] | None

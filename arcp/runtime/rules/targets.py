@@ -61,7 +61,7 @@ def path_pattern(pattern: str) -> str:
     if parts[0] == "**":
         return "/".join(rest)
     root = real_path("/".join([*parts[:wild], ""]) or ".")
-    if "*" in root:  # a link's target would otherwise be read as a wildcard
+    if "*" in root:  # A link's target would otherwise be read as a wildcard.
         raise InvalidRequest(f"the pattern {pattern!r} leads to a path with * in its name")
     return "/".join([root.rstrip("/"), *rest]) if rest else root
 

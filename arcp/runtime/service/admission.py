@@ -1,284 +1,229 @@
-"""One submit: decide, enter the job in the journal, and answer once that has committed (§7.1)."""
+"""Carrying a decision out: enter its job in the journal, and answer once that has committed."""
 
-import copy
-from collections.abc import Awaitable, Coroutine
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
 
-from arcp.errors import ARCPError, DuplicateKey, InternalError, JobNotFound
-from arcp.ids import new_trace_id
-from arcp.runtime.agents.registry import Agent
-from arcp.runtime.core import artifacts
-from arcp.runtime.core.quotas import Usage
-from arcp.runtime.core.refusals import as_refusal
-from arcp.runtime.jobs import family as inheritance
-from arcp.runtime.jobs.job import INPUT, Job, deadline_of
-from arcp.runtime.jobs.vault import Issued
-from arcp.runtime.rules import identity
-from arcp.runtime.rules import plan as validation
-from arcp.runtime.service import lookup
-from arcp.runtime.sessions import views
-from arcp.store.batch import NewJob, Write, Writes
+from arcp.errors import ARCPError, Cancelled
+from arcp.runtime.agents.execution import Executor, Launch
+from arcp.runtime.agents.registry import Registry
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.core.journal import Reply
+from arcp.runtime.core.quotas import Quotas
+from arcp.runtime.core.stats import Stats
+from arcp.runtime.jobs import family, replay
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.slots import Slots
+from arcp.runtime.jobs.table import JobTable
+from arcp.runtime.jobs.vault import Vault
+from arcp.runtime.rules import lifecycle, placement, plan
+from arcp.runtime.service.decisions import Create, Decision, Repeat
+from arcp.runtime.service.keys import Keys
+from arcp.runtime.service.new_row import NewRow
+from arcp.runtime.service.submission import Submission
 from arcp.store.database import StoreError
-from arcp.store.rows import JobRow, JobSpec, JobState
-from arcp.transport.link import RESTART
+from arcp.store.rows import JobRow
+from arcp.store.writes import AddMemo, PinArtifact, Write
 from arcp.values import Credential
-from arcp.wire import features
-from arcp.wire import messages as m
-from arcp.wire.codec import Route
 
-if TYPE_CHECKING:
-    from arcp.runtime.service.intake import Intake
-    from arcp.runtime.sessions.connection import Connection
+Resubmit = Callable[[Submission], None]
 
 
 class Admission:
-    def __init__(self, connection: "Connection", intake: "Intake", frame: m.Frame) -> None:
-        self._connection = connection
-        self._intake = intake
-        self._frame = frame
-        assert isinstance(frame.message, m.Submit)
-        self._submit = frame.message
-        self.input = bytes(self._submit.input) or b"null"
-        key = self._submit.idempotency_key
-        self.claim = None if key is None else (connection.principal.name, key)
-        self.first_use = self._submit.minted and not self._submit.resent
-        # What deciding finds out.
-        self.row: JobRow
-        self.refusal: ARCPError | None = None
-        self._usage: Usage
-        self._value: Any = None  # the input, as the agent takes it
-        self._repeat = False
-        self._issued: Issued | None = None
-        self._credentials: tuple[Credential, ...] = ()
-        self._pins: tuple[str, ...] = ()
-        # What entering does.
-        self.started = False
-        self.in_doubt = False
-        self.beaten = False
-        self._job: Job | None = None
-        self._stillborn = False
+    """Every outcome goes through the journal's replies, so that answers keep their order."""
 
-    # Deciding
+    def __init__(
+        self,
+        basics: Basics,
+        *,
+        jobs: JobTable,
+        slots: Slots,
+        registry: Registry,
+        executor: Executor,
+        vault: Vault,
+        quotas: Quotas,
+        keys: Keys,
+        stats: Stats,
+    ) -> None:
+        self._journal = basics.journal
+        self._store = basics.store
+        self._timestamps = basics.timestamps
+        self._jobs = jobs
+        self._slots = slots
+        self._registry = registry
+        self._executor = executor
+        self._vault = vault
+        self._quotas = quotas
+        self._keys = keys
+        self._stats = stats
 
-    def decide(self, known: dict[str, str], usage: Usage) -> Coroutine[Any, Any, None] | None:
-        """Returns the rest of the decision, if that has to wait for something."""
-        self._usage = usage
-        try:
-            rest = self._decide(known)
-        except Exception as error:
-            self.refusal = as_refusal(error)
-            return None
-        return None if rest is None else self._guarded(rest)
-
-    async def _guarded(self, rest: Awaitable[None]) -> None:
-        try:
-            await rest
-        except Exception as error:
-            self.refusal = as_refusal(error)
-
-    def _decide(self, known: dict[str, str]) -> Awaitable[None] | None:
-        connection, submit = self._connection, self._submit
-        node, key, fingerprint = connection.node, submit.idempotency_key, None
-        if connection.parent is None:
-            identity.require_current(connection.principal, node.clock.now())
-        self._value = validation.read_input(self.input, node.settings.limits)
-        if key is not None:
-            fingerprint = validation.fingerprint(submit, self._value)
-            if key in known:  # before the rest: what was valid then need not be now
-                return self._find_first(known[key], fingerprint)
-            validation.check_key(key)
-        if node.draining and not node.store.shared and connection.parent is None:
-            raise InternalError("the runtime is shutting down and takes no new work")
-        offer, self.row = validation.plan(connection, self._frame)
-        self.row.idempotency_key, self.row.fingerprint = key, fingerprint
-        agent = node.agents.local.get(offer.id)
-        if agent is not None and agent.input_type is not Any:
-            self._value = agent.read_input(self.input)
-        referred = artifacts.referred_to(self.input)
-        return self._provide(referred) if referred or node.vault.enabled else None
-
-    async def _find_first(self, job_id: str, fingerprint: bytes) -> None:
-        connection = self._connection
-        node = connection.node
-        first = await node.store.jobs.get(job_id)
-        if first is None:
-            raise JobNotFound("the job of this idempotency key is being deleted", retryable=True)
-        # A child's key covers its agent and input; its budget may differ in a later attempt.
-        if first.fingerprint != fingerprint and connection.parent is None:
-            raise DuplicateKey(
-                "the idempotency key was used for a different request", details={"job_id": job_id}
-            )
-        waited = self._submit.resent or connection.parent is not None
-        if not isinstance(first, JobRow) or (
-            lookup.has_expired(first, node.clock.now()) and not waited
-        ):
-            raise lookup.expired(first)
-        self.row, self._repeat = first, True
-        if first.state.credentials:
-            self._credentials = tuple((await node.vault.held_by(job_id)).values())
-
-    async def _provide(self, referred: set[str]) -> None:
-        node, row = self._connection.node, self.row
-        now = node.clock.now()
-        found = [await node.store.artifacts.get(id, now) for id in referred]
-        self._pins = tuple(one.id for one in found if one and one.principal == row.principal)
-        row.spec.pins = bool(self._pins)
-        if node.vault.enabled and (issued := await node.vault.issue(row)) is not None:
-            self._issued, self._credentials = issued, (issued.credential,)
-            row.state.credentials = True
-
-    # Entering
-
-    def enter(self) -> None:
-        node = self._connection.node
-        if self.refusal is None:
+    def enter(self, submission: Submission, decision: Decision, resubmit: Resubmit) -> None:
+        """The submission's key must be locked. It is unlocked with the answer."""
+        if isinstance(decision, ARCPError):
+            answer = self._refuse(submission, decision)
+        else:
             try:
-                node.journal.require_store()
-                if self._repeat:
-                    self._attach()
+                self._journal.require_store()
+                if isinstance(decision, Repeat):
+                    submission.submitter.entered(decision.row, repeat=True)
+                    answer = partial(self._answer_repeat, submission, decision)
                 else:
-                    self._create()
+                    answer = self._create(submission, decision, resubmit)
             except ARCPError as error:
-                self.refusal = error
-        if self.refusal is not None:
-            self._discard_credential()
-            self._refuse_as_job(self.refusal)
-        if node.journal.failure is None:
-            node.journal.reply(self._answer)
+                if isinstance(decision, Create):
+                    self._discard_credential(decision)
+                answer = self._refuse(submission, error)
+        if self._journal.failure is None:
+            self._journal.reply(answer)
         else:
-            self._answer(node.journal.failure)
+            answer(self._journal.failure)
 
-    def _attach(self) -> None:
-        row, connection = self.row, self._connection
-        if features.POSITIONS in connection.features:
-            cursor = 0
-        elif row.id in connection.delivery.follows:
-            cursor = connection.delivery.follows[row.id].cursor
-        else:  # v1.0 §7.2: the live events, or the end; a streamed result is no use in part
-            cursor = 0 if row.state.streamed else row.log_length - row.ended
-        connection.delivery.follow(Route(row.id, self._frame.id, True), cursor, row.log_length)
+    # A new job
 
-    def _create(self) -> None:
-        connection, row = self._connection, self.row
-        node, parent = connection.node, connection.parent
-        agent = node.agents.local.get(row.agent)
-        slots = node.slots
-        here = agent is not None and slots.free > 0 and (parent is not None or not slots.backlog)
-        here = here and not (node.draining and node.store.shared)
-        node.quotas.charge(self._usage, len(self.input), queued=not here)
+    def _create(self, submission: Submission, create: Create, resubmit: Resubmit) -> Reply:
+        row, parent = create.row, submission.caller.parent
+        agent = self._registry.local.get(row.agent)
+        here = placement.starts_here(
+            has_agent=agent is not None,
+            free_slots=self._slots.free,
+            jobs_queued=self._slots.jobs_queued,
+            draining=self._slots.draining,
+            shared_store=self._store.shared,
+            is_child=parent is not None,
+        )
+        self._quotas.charge(create.usage, len(submission.input), queued=not here)
         if parent is not None:
-            inheritance.reserve(parent, row)
-        if agent is not None and here:
-            self._start(agent)
+            if (parent_job := self._jobs.of_row(parent)) is None:
+                raise Cancelled(f"job {parent.id} has ended")
+            family.reserve(parent_job, row)
+        job = launch = None
+        if here and agent is not None:
+            job = self._jobs.add(row)
+            if create.issued is not None:
+                job.hold({create.issued.id: create.issued.credential})
+            launch = self._executor.begin(job, agent, create.value, {})
+            # Where a crash loses the store too, nothing could run the job a second time. Its task
+            # is then ahead of the journal's, so a quick agent's result leaves with its acceptance.
+            if not self._store.durable:
+                launch()
+                launch = None
         else:
-            row.due_at = deadline_of(row)
-            slots.backlog = slots.backlog or agent is not None
-        node.journal.admit(self)
-        connection.delivery.follow(Route(row.id, self._frame.id, True), 0, 0, marks=True)
+            row.due_at = lifecycle.deadline_of(row.spec)
+            if agent is not None:
+                self._slots.expect_queued(True)
+        new = _new_row(create, job, submission.input)
+        self._journal.include(new)
+        submission.submitter.entered(row, repeat=False)
+        return partial(self._answer_new, submission, create, new, launch, resubmit)
 
-    def _start(self, agent: Agent) -> None:
-        node = self._connection.node
-        job = self._job = Job(node, self.row)
-        if self._issued is not None:
-            job.hold_credentials({self._issued.id: self._issued.credential})
-        job.begin(agent, self._value)
-        # Where a crash loses the store too, nothing could run the job a second time. Its task is
-        # then ahead of the journal's, so a quick agent's result leaves with its acceptance.
-        if not node.store.durable:
-            self.started = True
-            job.launch()
-
-    def _refuse_as_job(self, refusal: ARCPError) -> None:
-        """For clients that take a session's error as the failure of all their jobs."""
-        connection = self._connection
-        node, others = connection.node, connection.delivery.follows or self._intake.unanswered > 1
-        if connection.codec.profile.takes_nacks or not others or node.journal.failure:
+    def _answer_new(
+        self,
+        submission: Submission,
+        create: Create,
+        new: NewRow,
+        launch: Launch | None,
+        resubmit: Resubmit,
+        error: StoreError | None,
+    ) -> None:
+        if error is not None and new.may_be_stored(error):
+            # Another node may have the job by now, so only the next try can tell what to answer.
+            self._journal.reply(
+                partial(self._answer_new, submission, create, new, launch, resubmit)
+            )
+            submission.submitter.in_doubt()
             return
-        # With no ttl, it is never listed, and lasts only while this session may replay it.
-        spec = JobSpec(new_trace_id(), ttl=0)
-        self.row = validation.new_row(connection, "refused", spec, JobState())
-        self.started = self._stillborn = True
-        self._pins, self._issued, self._credentials = (), None, ()
-        node.journal.admit(self)
-        connection.delivery.follow(Route(self.row.id, self._frame.id, True), 0, 0, marks=True)
-        self._job = Job(node, self.row)
-        self._job.fail(refusal)
-
-    def first_row(self) -> NewJob:
-        row, size = self.row, 0
-        extra: Writes = [(Write.PIN, (row.id, id)) for id in self._pins]
-        if self._job is None or row.spec.retries:
-            extra.append((Write.MEMO, (row.id, INPUT, self.input)))
-            size = len(self.input)
-        if self._issued is not None:
-            extra.append(self._issued.keep)
-        if self._job is not None:
-            self._job.inserted()
-        return NewJob(row, extra, size)
-
-    # Answering
-
-    def _answer(self, error: StoreError | None) -> None:
-        connection, frame = self._connection, self._frame
-        if error is not None and self.in_doubt:
-            # Another node may have the job by now: only the next try can tell what to answer.
-            connection.node.journal.reply(self._answer)
-            if features.DURABLE_KEYS not in connection.features:  # it may match replies by order
-                connection.close(RESTART, "the store failed during a submit")
-            return
-        connection.node.keys.release(self.claim)
-        self._intake.unanswered -= 1
-        if self.beaten:
-            self._withdraw(None)
-            self._submit.minted = False
-            self._intake.add(frame)  # now as a repeat
-            return
-        connection.owe(frame, -1)
-        if self._stillborn:
-            self._send_acceptance()
-        elif self.refusal is not None:
-            connection.refuse(frame, self.refusal)
-        elif error is not None:
-            self._withdraw(error)
-            connection.refuse(frame, copy.copy(error))
+        self._keys.unlock(submission.key)
+        if new.key_was_taken:
+            self._undo(submission, create, new.job)
+            submission.key_is_fresh = False
+            resubmit(submission)  # This time it finds the other node's job.
+        elif error is None:
+            self._accept(submission, new.row, [create.issued.credential] if create.issued else [])
+            self._stats.accepted += 1
+            if new.job is None:
+                self._jobs.announce_queued()
+            elif launch is not None:
+                launch()
+        elif new.job is not None and launch is None:
+            # Its agent has started, and may have records. The job stays, and ends with the error.
+            submission.submitter.withdrawn(new.row)
+            self._discard_credential(create)
+            new.job.fail(error)
+            submission.submitter.refused(error)
         else:
-            self._accept()
+            new.withdraw(self._journal)
+            self._undo(submission, create, new.job)
+            submission.submitter.refused(error)
 
-    def _accept(self) -> None:
-        node, parent = self._connection.node, self._connection.parent
-        self._send_acceptance()
-        if parent is not None:
-            inheritance.announce(parent, self.row, self.input, list(self._credentials))
-        if self._repeat:
+    def _accept(self, submission: Submission, row: JobRow, credentials: list[Credential]) -> None:
+        submission.submitter.accepted(row, credentials)
+        if (parent := self._parent_of(submission)) is not None:
+            family.announce(parent, row, submission.input, credentials)
+
+    def _undo(self, submission: Submission, create: Create, job: Job | None) -> None:
+        submission.submitter.withdrawn(create.row)
+        self._discard_credential(create)
+        if job is not None:
+            job.abandon()
+        if (parent := self._parent_of(submission)) is not None:
+            family.release(parent, create.row)
+
+    def _parent_of(self, submission: Submission) -> Job | None:
+        parent = submission.caller.parent
+        return None if parent is None else self._jobs.of_row(parent)
+
+    def _discard_credential(self, create: Create) -> None:
+        if create.issued is not None:
+            self._vault.retire(create.issued.id)
+
+    # A repeat
+
+    def _answer_repeat(
+        self, submission: Submission, repeat: Repeat, error: StoreError | None
+    ) -> None:
+        self._keys.unlock(submission.key)
+        if error is None:
+            self._accept(submission, repeat.row, repeat.credentials)
+        else:
+            submission.submitter.refused(error)
+
+    # A refusal
+
+    def _refuse(self, submission: Submission, refusal: ARCPError) -> Reply:
+        if self._journal.failure is not None or not submission.submitter.wants_refusal_as_job():
+            return partial(self._answer_refusal, submission, refusal)
+        row = plan.placeholder(submission.caller, self._timestamps.next_creation_time())
+        job = self._jobs.add(row)
+        new = NewRow(row, job, [], 0)
+        self._journal.include(new)
+        submission.submitter.entered(row, repeat=False)
+        job.fail(refusal)
+        return partial(self._answer_placeholder, submission, new)
+
+    def _answer_refusal(
+        self, submission: Submission, refusal: ARCPError, _: StoreError | None
+    ) -> None:
+        self._keys.unlock(submission.key)
+        submission.submitter.refused(refusal)
+
+    def _answer_placeholder(
+        self, submission: Submission, new: NewRow, error: StoreError | None
+    ) -> None:
+        if error is not None and new.may_be_stored(error):
+            self._journal.reply(partial(self._answer_placeholder, submission, new))
+            submission.submitter.in_doubt()
             return
-        node.stats.accepted += 1
-        if self._job is None:
-            node.dispatcher.job_queued()
-        elif not self.started:
-            self._job.launch()
+        self._keys.unlock(submission.key)
+        submission.submitter.accepted(new.row, [])
 
-    def _send_acceptance(self) -> None:
-        row, connection, frame = self.row, self._connection, self._frame
-        accepted = views.accepted(row, connection.features, list(self._credentials), frame.id)
-        # Some clients match an acceptance to their submit by the envelope's trace.
-        echoed = frame.trace_id if frame.trace_id and len(frame.trace_id) == 32 else None
-        connection.send(accepted, row.id, echoed or row.spec.trace_id)
 
-    def _withdraw(self, error: StoreError | None) -> None:
-        connection = self._connection
-        if self._repeat:
-            return
-        connection.delivery.unfollow(self.row.id)
-        self._discard_credential()
-        if self._job is not None and self.started:
-            assert error is not None
-            self._job.fail(error)
-            return
-        if self._job is not None:
-            self._job.abandon()
-        if connection.parent is not None:
-            inheritance.release(connection.parent, self.row)
-
-    def _discard_credential(self) -> None:
-        if self._issued is not None:
-            self._connection.node.vault.retire(self._issued.id)
+def _new_row(create: Create, job: Job | None, input: bytes) -> NewRow:
+    row, size = create.row, 0
+    extra: list[Write] = []
+    for artifact_id in create.pins:
+        extra.append(PinArtifact(row.id, artifact_id))
+    if job is None or row.spec.retries:  # Only a job that may start later needs its input stored.
+        extra.append(AddMemo(row.id, replay.INPUT, input))
+        size = len(input)
+    if create.issued is not None:
+        extra.append(create.issued.keep)
+    return NewRow(row, job, extra, size)

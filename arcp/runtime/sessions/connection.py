@@ -1,308 +1,144 @@
-"""One link of one client: frames in to their handlers, frames out in few writes."""
+"""One link of one client: its frames are decoded here, and its handshake and heartbeat timed."""
 
-import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
 
-from arcp.errors import ARCPError, HeartbeatLost, InvalidRequest
-from arcp.futures import resolve
+from arcp.errors import HeartbeatLost, InvalidRequest
+from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
-from arcp.runtime.rules.identity import Principal
-from arcp.runtime.rules.policy import Permissions
-from arcp.runtime.service.intake import Intake
-from arcp.runtime.sessions import handshake
-from arcp.runtime.sessions.delivery import Delivery
-from arcp.runtime.sessions.handlers import artifacts, control, listing, observation, subscriptions
+from arcp.runtime.sessions.handshake import Handshake
+from arcp.runtime.sessions.peer import Origin, Peer
+from arcp.runtime.sessions.requests import Requests
+from arcp.runtime.sessions.roster import Roster
+from arcp.runtime.sessions.session import Session
 from arcp.transport.heartbeat import Heartbeat
-from arcp.transport.link import NORMAL, REFUSED, RESTART, Closure, Link
-from arcp.wire import dialects, failures
+from arcp.transport.link import REFUSED, RESTART, Closure, Link
+from arcp.wire import dialects
 from arcp.wire import messages as m
-from arcp.wire.codec import BadFrame, Observe, RuntimeCodec
-
-if TYPE_CHECKING:
-    from arcp.runtime.jobs.job import Job
-    from arcp.runtime.node import Node
-
-Handler = Callable[["Connection", m.Frame], Awaitable[None]]
-
-# Requests in one lane are answered in order. A long transfer holds up no query.
-_LANES: dict[type[m.Message], tuple[str, Handler]] = {
-    m.Subscribe: ("queries", subscriptions.subscribe),
-    m.Unsubscribe: ("queries", subscriptions.unsubscribe),
-    Observe: ("queries", observation.observe),
-    m.ListJobs: ("queries", listing.list_jobs),
-    m.ListNodes: ("queries", listing.list_nodes),
-    m.PutArtifact: ("artifacts", artifacts.put),
-    m.FetchArtifact: ("artifacts", artifacts.fetch),
-    m.ReleaseArtifact: ("artifacts", artifacts.release),
-}
-# A client that asks faster than it is answered, or never reads, is no longer read from.
-_MAX_OWED = 16 * 1024 * 1024
-_REQUEST_OVERHEAD = 2048
+from arcp.wire.codec import BadFrame
 
 
 class Connection:
-    # Set by the handshake.
-    codec: RuntimeCodec
-    principal: Principal
-    permissions: Permissions
-    features: frozenset[str]
-    max_frame_size: int
-    delivery: Delivery
+    """The link's receiver. The first frame goes to the handshake, and the rest to `Requests`."""
 
     def __init__(
         self,
-        node: "Node",
         link: Link,
+        origin: Origin,
+        basics: Basics,
         *,
-        exposed: bool = False,
-        trusted: Principal | None = None,
-        parent: "Job | None" = None,
+        roster: Roster,
+        handshake: Handshake,
+        serve: Callable[[Session], Requests],
     ) -> None:
-        self.node = node
-        self.link = link
-        self.exposed = exposed
-        self.trusted = trusted  # a caller in this process, which needs no token
-        self.parent = parent  # the job whose children this session submits
-        self.attached = False  # it has a session
-        self._ready = False  # and has been welcomed
-        self._resumable = True
-        self._early: list[bytes] | None = None  # frames that came during the handshake
-        self._intake: Intake | None = None
-        self._lanes: dict[str, deque[tuple[Handler, m.Frame]]] = {}
-        self._outbox: list[bytes] = []
-        self._waiters: list[asyncio.Future[None]] = []
-        self._owed = 0  # bytes of requests under way
-        self._unread = 0  # bytes of replies that went to a full link
-        self._reading = True
+        loop = basics.tasks.loop
+        self._peer = Peer(link, origin, loop)
+        self._basics = basics
+        self._roster = roster
+        self._handshake = handshake
+        self._serve = serve
+        self._early: list[bytes] | None = None  # These frames came during the handshake.
+        self._requests: Requests | None = None
         self._heartbeat: Heartbeat | None = None
-        self._deadline = node.loop.call_later(
-            node.settings.limits.handshake_timeout, self._too_slow
-        )
-        node.connections.add(self)
+        self._deadline = loop.call_later(basics.settings.limits.handshake_timeout, self._too_slow)
+        self._peer.on_gone(self._stop_timers)
+        roster.connected(self._peer)
         link.attach(self)
+
+    # The link's side
 
     @property
     def idle(self) -> bool:
-        """It owes its client nothing: no reply, and no job's frames."""
-        following = self.attached and self.delivery.follows
-        return self._early is None and not (self._owed or self._outbox or following)
-
-    # Sending
-
-    def send(
-        self, message: m.Message, job_id: str | None = None, trace_id: str | None = None
-    ) -> None:
-        if frame := self.codec.encode(message, job_id, trace_id):  # a dialect may have no form
-            self._outbox.append(frame)
-            if len(self._outbox) == 1:
-                self.node.loop.call_soon(self.flush)
-            if not self.link.writable:
-                self._unread += len(frame)
-                self._regulate()
-
-    def flush(self, more: Sequence[bytes] = ()) -> None:
-        frames, self._outbox = self._outbox, []
-        frames += more
-        if frames:
-            self.link.send(frames)
-
-    def refuse(self, request: m.Frame | None, error: ARCPError) -> None:
-        self.send(failures.to_failure(error, request.id if request else None))
-
-    def reply_once_committed(
-        self, request: m.Frame, message: m.Message, job_id: str | None = None
-    ) -> None:
-        self.node.journal.reply(
-            lambda error: self.refuse(request, error) if error else self.send(message, job_id)
-        )
-
-    def require(self, feature: str, what: str) -> None:
-        if feature not in self.features:
-            raise InvalidRequest(f"{what} needs the feature {feature}, which was not negotiated")
-
-    async def drained(self) -> None:
-        """Wait until the link has taken what it was given, or is closed."""
-        if not self.link.writable and self.link.closure is None:
-            await self._change()
-
-    async def welcomed(self) -> None:
-        while not self._ready:
-            await self._change()
-
-    def _change(self) -> asyncio.Future[None]:
-        self._waiters.append(self.node.loop.create_future())
-        return self._waiters[-1]
-
-    def _wake(self) -> None:
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
-            resolve(waiter)
-
-    def link_writable(self) -> None:
-        self._unread = 0
-        self._regulate()
-        self._wake()
-
-    # Receiving
+        """The client waits for nothing: no welcome, no reply, and no job's frames."""
+        if self._early is not None or self._peer.awaits_replies:
+            return False
+        if self._requests is None:
+            return True
+        delivery = self._requests.session.delivery
+        return delivery.detached or not delivery.follows
 
     def frames_received(self, frames: Sequence[bytes]) -> None:
+        peer = self._peer
         for data in frames:
-            if self.link.closure is not None and not self._ready:
-                return
-            if self._early is not None:
-                self._early.append(data)
-                self._regulate()
-                continue
-            if not self._ready:
-                self.codec = dialects.detect(data)
+            requests = self._requests
+            if requests is None:
+                if peer.link.closure is not None:
+                    return
+                if self._early is not None:
+                    self._early.append(data)
+                    peer.hold_until_welcomed()
+                    continue
+                peer.speak(dialects.detect(data))
             frame = None
             try:
-                frame = self.codec.decode(data)
-                if self._ready:
-                    self._dispatch(frame)
-                else:
+                frame = peer.codec.decode(data)
+                if requests is None:
                     self._greet(frame)
+                else:
+                    requests.dispatch(frame)
             except BadFrame as bad:
-                self._refuse_unreadable(bad)
+                if requests is None:
+                    peer.refuse(bad.envelope, bad.error)
+                else:
+                    requests.refuse_unreadable(bad)
             except Exception as error:
-                self.refuse(frame, as_refusal(error))
+                peer.refuse(frame, as_refusal(error))
 
-    def _refuse_unreadable(self, bad: BadFrame) -> None:
-        if self._intake is not None and self._intake.busy:  # a peer may match replies by order
-            self._intake.refuse_in_turn(bad.envelope, bad.error)
-        else:
-            self.refuse(bad.envelope, bad.error)
+    def link_writable(self) -> None:
+        self._peer.link_writable()
+
+    def link_closed(self, closure: Closure) -> None:
+        self._roster.disconnected(self._peer)
+        self._peer.gone()
+
+    # The handshake
 
     def _greet(self, frame: m.Frame) -> None:
         if not isinstance(frame.message, m.Hello | m.Resume):
             raise InvalidRequest(f"{frame.type[:80]} came before the handshake; send a hello first")
         self._early = []
-        self.node.spawn(self._shake_hands(frame))
+        self._basics.tasks.spawn(self._shake_hands(frame, frame.message))
 
-    async def _shake_hands(self, frame: m.Frame) -> None:
+    async def _shake_hands(self, frame: m.Frame, greeting: m.Hello | m.Resume) -> None:
+        peer = self._peer
         try:
-            welcome = await handshake.perform(self, frame)
+            session, welcome = await self._handshake.perform(peer, frame.id, greeting)
         except Exception as error:
             refusal = as_refusal(error)
-            self.fail(refusal, RESTART if refusal.retryable else REFUSED, frame)
-        if self.link.closure is not None:
-            self._detach()
+            peer.fail(refusal, RESTART if refusal.retryable else REFUSED, frame)
             return
-        self.send(welcome)
+        if peer.link.closure is not None:
+            peer.gone()  # The session may have been attached after the link had closed.
+            return
         self._deadline.cancel()
         if interval := welcome.heartbeat_interval_sec:
-            self._heartbeat = Heartbeat(self.link, interval, self._ping, self._silent)
-        early, self._early, self._ready = self._early, None, True
-        self._regulate()
-        self._wake()
+            self._start_heartbeat(interval)
+        early, self._early = self._early, None
+        self._requests = self._serve(session)
+        peer.welcome(welcome)
         self.frames_received(early or ())
 
-    def _dispatch(self, frame: m.Frame) -> None:
-        message: Any = frame.message
-        kind = type(message)
-        if kind is m.Submit:
-            if self._intake is None:
-                self._intake = Intake(self)
-            self.owe(frame)
-            self._intake.add(frame)
-        elif kind is m.Ack:
-            self.delivery.acknowledge(message.last_processed_seq)
-        elif kind is m.Ping:
-            self.send(m.Pong(message.nonce or "", self.node.stamp().decode()))
-        elif kind in (m.Cancel, m.Answer):
-            self.owe(frame)
-            self.node.spawn(self._handle(control.signal, frame))
-        elif kind in _LANES:
-            self._enqueue(*_LANES[kind], frame)
-        elif kind in (m.Close, m.Bye):
-            self._resumable = not (kind is m.Close and message.final)
-            self._enqueue("queries", Connection._close, frame)
-        elif kind in (m.Hello, m.Resume):
-            raise InvalidRequest("this session has had its handshake already")
+    def _too_slow(self) -> None:
+        limit = self._basics.settings.limits.handshake_timeout
+        code = REFUSED if self._early is None else RESTART
+        self._peer.close(code, f"no handshake within the handshake_timeout limit of {limit:g} s")
 
-    def _enqueue(self, name: str, handler: Handler, frame: m.Frame) -> None:
-        if name not in self._lanes:
-            self._lanes[name] = deque()
-            self.node.spawn(self._work(name))
-        self._lanes[name].append((handler, frame))
-        self.owe(frame)
+    # The heartbeat
 
-    async def _work(self, name: str) -> None:
-        while lane := self._lanes[name]:
-            await self.drained()
-            await self._handle(*lane.popleft())
-            self.flush()
-            await asyncio.sleep(0)
-        del self._lanes[name]
-
-    async def _handle(self, handler: Handler, frame: m.Frame) -> None:
-        try:
-            await handler(self, frame)
-        except Exception as error:
-            self.refuse(frame, as_refusal(error))
-        self.owe(frame, -1)
-
-    def owe(self, request: m.Frame, sign: int = 1) -> None:
-        self._owed += sign * (len(request.payload) + _REQUEST_OVERHEAD)
-        if self._owed > _MAX_OWED or not self._reading:
-            self._regulate()
-
-    def _regulate(self) -> None:
-        reading = self._owed + self._unread <= _MAX_OWED and not self._early
-        if reading != self._reading:
-            self._reading = reading
-            self.link.set_reading(reading)
-
-    # Ending
-
-    async def _close(self, frame: m.Frame) -> None:
-        if self._intake is not None:
-            await self._intake.answered()
-        await self.node.journal.committed()
-        if isinstance(frame.message, m.Close):
-            self.send(m.Closed(frame.message.reason))
-        self.close(NORMAL, "the client closed the session")
+    def _start_heartbeat(self, interval: float) -> None:
+        self._heartbeat = Heartbeat(self._peer.link, interval, self._ping, self._silent)
 
     def _ping(self) -> None:
-        self.send(m.Ping(f"p{self.link.writes}", self.node.stamp().decode()))
+        peer = self._peer
+        peer.send(m.Ping(f"p{peer.link.writes}", self._basics.timestamps.now().decode()))
 
     def _silent(self) -> None:
-        if self._owed > _MAX_OWED and self.link.writable:  # the silence is of our own making
-            interval = self.node.settings.heartbeat
-            self._heartbeat = Heartbeat(self.link, interval, self._ping, self._silent)
+        if self._peer.silenced_by_us:
+            self._start_heartbeat(self._basics.settings.heartbeat)
         else:
-            self.fail(HeartbeatLost("the client was silent for two heartbeat intervals"), RESTART)
+            lost = HeartbeatLost("the client was silent for two heartbeat intervals")
+            self._peer.fail(lost, RESTART)
 
-    def _too_slow(self) -> None:
-        limit = self.node.settings.limits.handshake_timeout
-        code = REFUSED if self._early is None else RESTART
-        self.close(code, f"no handshake within the handshake_timeout limit of {limit:g} s")
-
-    def fail(self, error: ARCPError, code: int, request: m.Frame | None = None) -> None:
-        self.refuse(request, error)
-        self.close(code, error.message)
-
-    def close(self, code: int, reason: str) -> None:
-        self.flush()
-        self.link.close(code, reason)
-        self._detach()
-
-    def drop(self, reason: str) -> None:
-        self.link.abort(reason)
-        self._detach()
-
-    def link_closed(self, closure: Closure) -> None:
-        self.node.connections.discard(self)
-        self._detach()
-
-    def _detach(self) -> None:
+    def _stop_timers(self) -> None:
         self._deadline.cancel()
         if self._heartbeat is not None:
             self._heartbeat.stop()
-        if self.attached:
-            self.attached = False
-            self.node.sessions.remove(self)
-            self.delivery.detach(resumable=self._resumable and self.parent is None)
-        self._wake()

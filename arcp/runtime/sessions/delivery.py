@@ -6,47 +6,54 @@ costs only its cursor, and `Backlog` reads for it from the store.
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING
 
-from arcp.runtime.core.logs import Log
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.core.journal import Participant, Stage
+from arcp.runtime.core.logs import Logs
+from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.rules.ledger import Dropped, Followed, Ledger, Span
-from arcp.runtime.sessions.backlog import WINDOW, Backlog, Page
-from arcp.store.batch import Batch, Write, Writes
+from arcp.runtime.sessions.backlog import WINDOW, Backlog, Read
+from arcp.runtime.sessions.follow import Follow
+from arcp.runtime.sessions.history import History
+from arcp.runtime.sessions.peer import Peer
+from arcp.runtime.upkeep.remote_logs import RemoteLogs
+from arcp.store.batch import Batch
+from arcp.store.store import LeftOut
+from arcp.store.writes import AddWatcher, DetachSession, NoteNumbering, Write
 from arcp.wire import features, records
 from arcp.wire.codec import Route
-
-if TYPE_CHECKING:
-    from arcp.runtime.sessions.connection import Connection
 
 logger = logging.getLogger("arcp.runtime")
 
 _NEEDS_FEATURE = {records.PROGRESS: features.PROGRESS, records.CHUNK: features.RESULT_CHUNK}
-_UNKNOWN_OFFSET = 2**62
 
 
-class Follow:
-    __slots__ = ("cursor", "delivery", "log", "offset", "pauses", "route")
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sources:
+    """Where the deliveries of a node get their records."""
 
-    def __init__(self, delivery: "Delivery", log: Log, route: Route, cursor: int) -> None:
-        self.delivery = delivery
-        self.log = log
-        self.route = route
-        self.cursor = cursor  # the last position that has been numbered
-        self.offset: int | None = None  # for the submitter: `event_seq` less position, as marked
-        self.pauses = 0
+    logs: Logs
+    remote_logs: RemoteLogs
+    vault: Vault
 
 
-class Delivery:
+class Delivery(Participant):
+    """It sends a record only once the record and its number are committed."""
+
     __slots__ = (
+        "_agreed",
         "_backlog",
-        "_connection",
+        "_basics",
         "_expires_at",
         "_frames",
+        "_journal",
         "_live",
-        "_node",
-        "_pages",
+        "_peer",
+        "_reads",
         "_skipped",
+        "_sources",
         "_writes",
         "epoch",
         "follows",
@@ -54,55 +61,60 @@ class Delivery:
         "session_id",
     )
 
+    stage = Stage.READERS
+
     def __init__(
-        self, connection: "Connection", session_id: str, epoch: int, ledger: Ledger
+        self,
+        session_id: str,
+        epoch: int,
+        ledger: Ledger,
+        *,
+        peer: Peer,
+        agreed: frozenset[str],
+        basics: Basics,
+        sources: Sources,
     ) -> None:
         self.session_id = session_id
+        self.epoch = epoch
         self.ledger = ledger
         self.follows: dict[str, Follow] = {}
-        self._connection = connection
-        self._node = connection.node
-        self.epoch = epoch
-        self._skipped = bytes(
-            tag for tag, feature in _NEEDS_FEATURE.items() if feature not in connection.features
-        )
+        self._peer = peer
+        self._agreed = agreed
+        self._basics = basics
+        self._journal = basics.journal
+        self._sources = sources
+        self._skipped = bytes(tag for tag, needed in _NEEDS_FEATURE.items() if needed not in agreed)
         self._live: list[tuple[Follow, int]] = []
-        self._pages: list[Page] = []
+        self._reads: list[Read] = []
         self._frames: list[bytes] = []
-        self._writes: Writes = []
+        self._writes: list[Write] = []
         self._backlog: Backlog | None = None
-        self._expires_at: float | None = None  # set once the connection is gone
+        self._expires_at: float | None = None  # This is set once the link is gone.
 
     # What it follows
 
-    def follow(self, route: Route, cursor: int, length: int, *, marks: bool = False) -> None:
-        """Send the job's records after `cursor`. A second follow of a job can only rewind it."""
+    def follow(self, route: Route, cursor: int, length: int, *, first: bool = False) -> None:
+        """Send the job's records after `cursor`. The `first` follow comes with the job's submit."""
         if self._expires_at is not None:
             return
-        log = self._node.logs.open(route.job_id, length)
+        log = self._sources.logs.open(route.job_id, length)
         follow = self.follows.get(route.job_id)
-        if follow is None:
-            follow = self.follows[route.job_id] = Follow(self, log, route, cursor)
-            log.followers.append(follow)
-            if marks:
-                follow.offset = 0
-            else:
-                self._writes.append((Write.WATCH, (route.job_id, self.session_id)))
-                self._node.cluster.refresh(log)
+        if follow is not None:
+            follow.again(route, cursor)
         else:
-            if cursor < follow.cursor:
-                follow.cursor, follow.offset = cursor, None
-            if route.submitted or not follow.route.submitted:
-                follow.route = route
-        self.ledger.note(Followed(follow.route, follow.cursor, follow.offset is not None))
-        self._node.journal.include_delivery(self)
+            follow = self.follows[route.job_id] = Follow(self, log, route, cursor, first=first)
+            if not first:
+                self._writes.append(AddWatcher(route.job_id, self.session_id))
+                self._sources.remote_logs.refresh(log)
+        self.ledger.note(follow.entry())
+        self._journal.include(self)
         if follow.cursor < log.length:
             self.fall_behind(follow)
 
     def unfollow(self, job_id: str) -> None:
         if not self.detached and (follow := self.follows.get(job_id)) is not None:
             self._drop(follow)
-            self._node.journal.include_delivery(self)
+            self._journal.include(self)
 
     def _drop(self, follow: Follow) -> None:
         del self.follows[follow.log.id]
@@ -110,17 +122,22 @@ class Delivery:
         self._leave(follow)
 
     def _leave(self, follow: Follow) -> None:
-        follow.pauses += 1  # for good
-        follow.log.followers.remove(follow)
-        self._node.logs.release(follow.log)
+        follow.pauses += 1  # Nothing ends this pause, so a read under way is never sent.
+        self._sources.logs.unfollow(follow.log, follow)
 
     def restore(self, follows: dict[str, Followed], replay: list[Span]) -> None:
         for job_id, stored in follows.items():
-            log = self._node.logs.open(job_id)
-            follow = self.follows[job_id] = Follow(self, log, stored.route, stored.cursor)
-            follow.offset = _UNKNOWN_OFFSET if stored.marks else None
-            log.followers.append(follow)
-        self._backlog = Backlog(self._connection, self, replay)
+            self.follows[job_id] = Follow.restored(self, self._sources.logs.open(job_id), stored)
+        self._backlog = self._new_backlog(replay)
+
+    def catch_up(self, lengths: dict[str, int]) -> None:
+        """After `restore`, give it the length of each log that the store still has."""
+        for job_id, follow in self.follows.items():
+            if job_id in lengths:
+                self._sources.logs.heard(job_id, lengths[job_id])
+            else:
+                self._sources.logs.deleted(job_id)
+            self.fall_behind(follow)
 
     def pause(self, job_id: str) -> Follow | None:
         """Hold the job's frames back until `proceed`."""
@@ -135,12 +152,15 @@ class Delivery:
 
     def acknowledge(self, seq: int) -> None:
         if not self.detached and self.ledger.forget(seq):
-            self._node.journal.include_delivery(self)
+            self._journal.include(self)
 
     def held_jobs(self) -> set[str]:
         """Those whose logs it still needs."""
-        self._trim(self._node.clock.now())
+        self._trim(self._basics.clock.now())
         return self.ledger.jobs() | self.follows.keys()
+
+    def is_submitter_of(self, job_id: str) -> bool:
+        return (follow := self.follows.get(job_id)) is not None and follow.route.submitted
 
     @property
     def caught_up(self) -> bool:
@@ -149,89 +169,94 @@ class Delivery:
     # Where records come from
 
     def offer(self, follow: Follow, size: int) -> None:
-        """The follow's log has `size` bytes of records in the commit that is being sealed."""
+        """The follow's log has `size` bytes of records in the commit that is beginning."""
         self._live.append((follow, size))
-        self._node.journal.include_delivery(self)
+        self._journal.include(self)
 
     def fall_behind(self, follow: Follow) -> None:
         if follow.pauses:
             return
         if self._backlog is None:
-            self._backlog = Backlog(self._connection, self, [])
+            self._backlog = self._new_backlog([])
         self._backlog.add(follow)
 
-    def take(self, pages: list[Page]) -> None:
-        self._pages += pages
-        self._node.journal.include_delivery(self)
+    def take(self, reads: list[Read]) -> None:
+        self._reads += reads
+        self._journal.include(self)
+
+    def _new_backlog(self, replay: list[Span]) -> Backlog:
+        basics, peer = self._basics, self._peer
+        history = History(peer, self._agreed, basics.store, self._sources.vault)
+        return Backlog(
+            self, replay, peer=peer, history=history, journal=self._journal, tasks=basics.tasks
+        )
 
     # The journal's side
 
-    def seal(self, batch: Batch) -> None:
-        now = self._node.clock.now()
-        if self._pages:
-            self._number_pages(now)
+    def write_to(self, batch: Batch) -> None:
+        now = self._basics.clock.now()
+        if self._reads:
+            self._number_reads(now)
         if self._live:
             self._number_live(now)
         self._trim(now)
         writes, self._writes = self._writes, []
         ledger, id = self.ledger, self.session_id
         if self._expires_at is not None or ledger.outgrew(len(self.follows)):
-            follows = (
-                Followed(follow.route, follow.cursor, follow.offset is not None)
-                for follow in self.follows.values()
-            )
-            writes += ledger.snapshot(id, follows)
-        elif self._node.store.durable:
+            writes += ledger.snapshot(id, map(Follow.entry, self.follows.values()))
+        elif self._basics.store.durable:
             writes += ledger.changes(id)
-        else:  # it cannot outlive this process, so the snapshot at the detach is enough
+        else:  # The session cannot outlive this process, so the snapshot at the detach is enough.
             ledger.discard_changes()
         if self._expires_at is not None:
-            writes.append((Write.DETACH_SESSION, (self._expires_at, id)))
+            writes.append(DetachSession(self._expires_at, id))
         if writes:
             batch.session_writes[id, self.epoch] = writes
 
+    def left_out(self, left_out: LeftOut) -> None:
+        if self.session_id in left_out.fenced_sessions:
+            self.resumed_elsewhere()
+
     def committed(self) -> None:
         frames, self._frames = self._frames, []
-        self._connection.flush(frames)
+        self._peer.flush(frames)
 
-    def fenced(self) -> None:
-        self._connection.drop("the session was resumed on another connection")
-
-    def _number_pages(self, now: float) -> None:
-        pages, self._pages = self._pages, []
-        for follow, cursor, found, child, child_length in pages:
+    def _number_reads(self, now: float) -> None:
+        reads, self._reads = self._reads, []
+        for follow, cursor, page in reads:
             if follow.cursor == cursor and not follow.pauses:
-                self._number(follow, found, now)
-                if child is not None and child.job_id not in self.follows:
-                    self._frames.append(self._connection.codec.encode(child, child.job_id))
-                    self.follow(Route(child.job_id, None, True), 0, child_length)
+                self._number(follow, page.records, now)
+                if (child := page.child) is not None and child.job_id not in self.follows:
+                    self._frames.append(self._peer.codec.encode(child, child.job_id))
+                    self.follow(Route(child.job_id, submitted=True), 0, page.child_log_length)
             if follow.cursor < follow.log.length:
                 self.fall_behind(follow)
 
     def _number_live(self, now: float) -> None:
+        """What it passes over here, it reads from the store after the commit."""
         live, self._live = self._live, []
         replaying = self._backlog is not None and self._backlog.replaying
-        room = WINDOW if self._connection.link.writable and not replaying else 0
+        room = WINDOW if self._peer.link.writable and not replaying else 0
         for follow, size in live:
             log = follow.log
-            plain = log.verbatim or not follow.route.submitted
-            if room > 0 and follow.cursor == log.length and plain and not follow.pauses:
+            incomplete = log.needs_completing and follow.route.submitted
+            if room > 0 and follow.cursor == log.length and not (incomplete or follow.pauses):
                 room -= size
-                self._number(follow, log.sealed, now)
+                self._number(follow, log.committing, now)
 
     def _number(self, follow: Follow, found: Sequence[bytes], now: float) -> None:
-        route, encode = follow.route, self._connection.codec.encode_records
+        route, encode = follow.route, self._peer.codec.encode_records
         first = follow.cursor + 1
-        for pos, run in self._runs(first, found) if self._skipped else ((first, found),):
+        runs = self._runs(first, found) if self._skipped else [(first, found)]
+        for pos, run in runs:
             seq = self.ledger.number(route, pos, len(run), now)
-            if follow.offset is not None and follow.offset != seq - pos:
-                follow.offset = seq - pos
-                self._writes.append((Write.MARK, (route.job_id, pos, seq)))
+            if follow.numbering_changes(pos, seq):
+                self._writes.append(NoteNumbering(route.job_id, pos, seq))
             try:
                 self._frames += encode(route, run, seq, pos)
-            except Exception:  # the journal's task must outlive any one record
+            except Exception:  # The journal's task must outlive any one record.
                 logger.exception("cannot send job %s to session %s", route.job_id, self.session_id)
-                self._connection.link.abort("a record cannot be sent in this client's form")
+                self._peer.link.abort("a record cannot be sent in this client's form")
         follow.cursor += len(found)
         if found[-1][0] in records.TERMINAL:
             self._drop(follow)
@@ -246,22 +271,27 @@ class Delivery:
 
     def _trim(self, now: float) -> None:
         # §6.5: what an acknowledging client has not acknowledged outlasts the window.
-        settings = self._node.settings
-        timed = features.ACK not in self._connection.features
+        settings = self._basics.settings
         self.ledger.trim(
             keep=settings.limits.unacknowledged_spans,
-            older_than=now - settings.resume_window if timed else 0,
+            older_than=0 if features.ACK in self._agreed else now - settings.resume_window,
         )
 
-    def detach(self, *, resumable: bool) -> None:
+    # Ending
+
+    def resumed_elsewhere(self) -> None:
+        self._peer.drop("the session was resumed on another connection")
+
+    def detach(self) -> None:
         """Leave the session to the store."""
-        window = self._node.settings.resume_window
-        self._expires_at = self._node.clock.now() + window if resumable else 0.0
+        self._expires_at = 0.0
+        if self._peer.may_resume:
+            self._expires_at = self._basics.clock.now() + self._basics.settings.resume_window
         for follow in self.follows.values():
             self._leave(follow)
         if self._backlog is not None:
             self._backlog.stop()
-        self._node.journal.include_delivery(self)
+        self._journal.include(self)
 
     @property
     def detached(self) -> bool:

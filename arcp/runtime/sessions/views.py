@@ -16,17 +16,17 @@ def accepted(
     """The same at every repeat of the submit (§7.2)."""
     spec, lease = job.spec, job.spec.lease or {}
     return m.Accepted(
-        job.id,
-        _agent(job, agreed),
-        lease,
-        timestamp(job.created_at),
-        _constraints(job),
-        _budget(parse_budget(lease[BUDGET]), agreed) if BUDGET in lease else None,
-        credentials if credentials and features.CREDENTIALS in agreed else None,
-        spec.trace_id,
-        spec.parent_id,
-        spec.delegate_id,
-        request_id,
+        job_id=job.id,
+        agent=_agent(job, agreed),
+        lease=lease,
+        accepted_at=timestamp(job.created_at),
+        lease_constraints=_constraints(job),
+        budget=_budget(parse_budget(lease[BUDGET]), agreed) if BUDGET in lease else None,
+        credentials=credentials if credentials and features.CREDENTIALS in agreed else None,
+        trace_id=spec.trace_id,
+        parent_job_id=spec.parent_id,
+        delegate_id=spec.delegate_id,
+        request_id=request_id,
     )
 
 
@@ -59,7 +59,7 @@ def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSu
         trace_id=job.spec.trace_id,
     )
     if features.DETAILS in agreed:
-        entry.budget = state.budget  # as text, so that it stays exact
+        entry.budget = state.budget  # It goes as text, so that it stays exact.
         entry.started_at = _not_before(state.started_at, job.created_at)
         entry.finished_at = _not_before(job.finished_at, max(job.created_at, state.started_at or 0))
         entry.error = state.error

@@ -120,7 +120,7 @@ async def _feed(process: Process, source: pieces.Source) -> None:
 async def _stream_either(process: Process, ctx: Context) -> None:
     """Text if all of it is UTF-8 without a NUL, else the exact bytes."""
     decoder = codecs.getincrementaldecoder("utf-8")()
-    held = b""  # the start of a character
+    held = b""  # A read may end in the middle of a character.
     while data := await process.read(STDOUT):
         held += data
         try:

@@ -7,7 +7,7 @@ from arcp.errors import InvalidRequest
 from arcp.runtime.core.settings import Settings
 
 _BASICS = {"PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "TEMP", "SYSTEMROOT"}
-_SHORTEST_SECRET = 6  # a shorter value may equal another variable's by chance
+_SHORTEST_SECRET = 6  # A shorter value may equal another variable's by chance.
 
 
 class Environment:

@@ -9,17 +9,17 @@ from typing import cast
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
-_GRACE = 2.0  # from SIGTERM to SIGKILL
-_LINGER = 1.0  # for a process that outlives the program and holds its pipes
-_AHEAD = 4  # reads that may wait to be taken
-_AHEAD_AT_THE_END = 64  # enough for all that a pipe can hold
+_GRACE = 2.0  # A program has this long from SIGTERM to SIGKILL.
+_LINGER = 1.0  # A process that outlives the program may hold its pipes this long.
+_AHEAD = 4  # This many reads may wait to be taken.
+_AHEAD_AT_THE_END = 64  # That is enough for all that a pipe can hold.
 
 
 class Process(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self._transport: asyncio.SubprocessTransport
         self._stdin: asyncio.WriteTransport
-        self._readers: dict[int, asyncio.ReadTransport] = {}  # those still open
+        self._readers: dict[int, asyncio.ReadTransport] = {}  # These pipes are still open.
         self._output: dict[int, asyncio.Queue[bytes]] = {
             STDOUT: asyncio.Queue(),
             STDERR: asyncio.Queue(),
@@ -29,7 +29,7 @@ class Process(asyncio.SubprocessProtocol):
         self._closed = False
         self._writable = asyncio.Event()
         self._exited = asyncio.Event()
-        self._gone = asyncio.Event()  # it has exited, and its pipes have closed
+        self._gone = asyncio.Event()  # It has exited, and its pipes have closed.
 
     async def read(self, fd: int) -> bytes:
         """Empty at the end."""

@@ -1,55 +1,52 @@
-"""Cancelling a job (§7.4) and answering its questions, wherever it runs."""
+"""A session's cancels (§7.4) and answers."""
 
-from typing import TYPE_CHECKING
-
-from arcp.errors import PermissionDenied
-from arcp.runtime.jobs import signals
-from arcp.runtime.service import lookup
-from arcp.store.rows import JobRow, Signal
+from arcp.runtime.core.journal import Journal
+from arcp.runtime.service.control import Control
+from arcp.runtime.sessions.session import Session
+from arcp.store.database import StoreError
+from arcp.store.rows import AnswerSignal, CancelSignal, Signal
 from arcp.wire import features
 from arcp.wire import messages as m
 
-if TYPE_CHECKING:
-    from arcp.runtime.sessions.connection import Connection
+_LONGEST_REASON = 1024
 
 
-async def signal(connection: "Connection", frame: m.Frame) -> None:
-    assert isinstance(frame.message, m.Cancel | m.Answer)
-    node, request = connection.node, frame.message
-    reply: m.Message
-    if isinstance(request, m.Cancel):
-        job_id = frame.job_id or request.job_id
-        reason = (request.reason or "cancelled by the caller")[:1024]
-        order, reply = Signal(reason), m.CancelAccepted(reason, frame.id)
-    else:
-        connection.require(features.INPUT, "an answer")
-        job_id = frame.job_id
-        order = Signal(None, request.question_id, bytes(request.value or m.NULL))
-        reply = m.Done(frame.id)
-    node.journal.require_store()
-    local = node.jobs.get(job_id or "")
-    row = local.row if local else await lookup.find(connection, job_id, following=True)
-    _require_control(connection, row)
-    if row.ended:
-        await signals.refuse_unless_repeat(node, row, order)
-    elif local is None or not signals.apply(local, order):
-        # The acknowledgement must come before the job's end.
-        paused = connection.delivery.pause(row.id)
+class ControlRequests:
+    """Each reply goes out before the frames that its request causes, such as the job's end."""
+
+    def __init__(self, control: Control, journal: Journal) -> None:
+        self._control = control
+        self._journal = journal
+
+    async def cancel(self, session: Session, frame: m.Frame, request: m.Cancel) -> None:
+        reason = (request.reason or "cancelled by the caller")[:_LONGEST_REASON]
+        job_id, reply = frame.job_id or request.job_id, m.CancelAccepted(reason, frame.id)
+        await self._signal(session, frame, job_id, CancelSignal(reason), reply)
+
+    async def answer(self, session: Session, frame: m.Frame, request: m.Answer) -> None:
+        session.caller.require(features.INPUT, "an answer")
+        signal = AnswerSignal(request.question_id, bytes(request.value or m.NULL))
+        await self._signal(session, frame, frame.job_id, signal, m.Done(frame.id))
+
+    async def _signal(
+        self, session: Session, frame: m.Frame, job_id: str | None, signal: Signal, reply: m.Message
+    ) -> None:
+        peer, delivery = session.peer, session.delivery
+
+        def send_reply(error: StoreError | None) -> None:
+            if error is None:
+                peer.send(reply, job_id)
+            else:
+                peer.refuse(frame, error)
+
+        submitted = job_id is not None and delivery.is_submitter_of(job_id)
+        if await self._control.apply_here(session.caller, job_id, signal, submitted=submitted):
+            self._journal.reply(send_reply)
+            return
+        assert job_id is not None
+        paused = delivery.pause(job_id)
         try:
-            await node.signals.send(row.id, order)
-            connection.send(reply, row.id)
+            await self._control.forward(job_id, signal)
+            send_reply(None)
         finally:
-            connection.delivery.proceed(paused)
-        return
-    connection.reply_once_committed(frame, reply, row.id)
-
-
-def _require_control(connection: "Connection", job: JobRow) -> None:
-    if job.principal != connection.principal.name:
-        raise PermissionDenied(f"job {job.id} belongs to another principal")
-    follow = connection.delivery.follows.get(job.id)
-    submitted = job.session_id == connection.delivery.session_id or (
-        follow is not None and follow.route.submitted
-    )
-    if not submitted and features.CONTROL not in connection.features:
-        raise PermissionDenied(f"only the session that submitted job {job.id} may cancel it")
+            delivery.proceed(paused)

@@ -1,80 +1,70 @@
 """Attaching a session to a job that exists (§7.6)."""
 
-import logging
-from functools import partial
-from typing import TYPE_CHECKING
-
-from arcp.errors import PermissionDenied
-from arcp.runtime.service import lookup
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.jobs.vault import Vault
+from arcp.runtime.rules import access
+from arcp.runtime.service.directory import Directory
+from arcp.runtime.service.following import starting_cursor
 from arcp.runtime.sessions import views
+from arcp.runtime.sessions.session import Session
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.wire import features
 from arcp.wire import messages as m
 from arcp.wire.codec import Route
 
-if TYPE_CHECKING:
-    from arcp.runtime.sessions.connection import Connection
 
-audit = logging.getLogger("arcp.audit")
+class Subscriptions:
+    def __init__(self, basics: Basics, directory: Directory, vault: Vault) -> None:
+        self._stored = basics.store.jobs
+        self._journal = basics.journal
+        self._loop = basics.tasks.loop
+        self._directory = directory
+        self._vault = vault
 
+    async def subscribe(self, session: Session, frame: m.Frame, request: m.Subscribe) -> None:
+        caller, peer, delivery = session.caller, session.peer, session.delivery
+        caller.require(features.SUBSCRIBE, "job.subscribe")
+        job_id = request.job_id or frame.job_id
+        job = await self._directory.find_to_follow(caller, job_id, followed=request.reattach)
+        cursor = starting_cursor(job, await self._asked_position(request, job))
+        submitter = request.submitter and access.owns(caller, job)
+        reply = views.subscribed(job, caller.features)
+        (reply.subscribed_from,) = await self._stored.last_seqs([job])
+        reply.replayed, reply.request_id = request.history, frame.id
+        if features.POSITIONS in caller.features:
+            reply.after = cursor
+        if submitter and job.state.credentials and features.CREDENTIALS in caller.features:
+            reply.credentials = list((await self._vault.held_by(job.id)).values()) or None
+        self._journal.require_store()
+        known = job.id in delivery.follows
+        delivery.follow(Route(job.id, frame.id, submitter), cursor, job.log_length)
+        delay = peer.codec.profile.history_delay
+        paused = delivery.pause(job.id) if delay else None
 
-async def subscribe(connection: "Connection", frame: m.Frame) -> None:
-    connection.require(features.SUBSCRIBE, "job.subscribe")
-    node, delivery, name = connection.node, connection.delivery, connection.principal.name
-    assert isinstance(frame.message, m.Subscribe)
-    request = frame.message
-    job_id = request.job_id or frame.job_id
-    try:
-        job = await lookup.find(connection, job_id, following=request.reattach)
-    except PermissionDenied:
-        audit.warning("%s may not subscribe to %s", name, job_id, extra={"job_id": job_id})
-        raise
-    audit.debug("%s subscribes to %s of %s", name, job.id, job.principal, extra={"job_id": job.id})
-    cursor = await _start(connection, request, job)
-    submitter = request.submitter and job.principal == name
-    reply = views.subscribed(job, connection.features)
-    (reply.subscribed_from,) = await node.store.jobs.last_seqs([job])
-    reply.replayed, reply.request_id = request.history, frame.id
-    if features.POSITIONS in connection.features:
-        reply.after = cursor
-    if submitter and job.state.credentials and features.CREDENTIALS in connection.features:
-        reply.credentials = list((await node.vault.held_by(job.id)).values()) or None
-    node.journal.require_store()
-    known = job.id in delivery.follows
-    delivery.follow(Route(job.id, frame.id, submitter), cursor, job.log_length)
-    delay = connection.codec.profile.history_delay
-    paused = delivery.pause(job.id) if delay else None
+        def answer(error: StoreError | None) -> None:
+            if error is None:
+                peer.send(reply, job.id)
+            else:
+                peer.refuse(frame, error)
+                if not known:
+                    delivery.unfollow(job.id)
+            if paused is not None:
+                self._loop.call_later(delay, delivery.proceed, paused)
 
-    def answer(error: StoreError | None) -> None:
-        if error is None:
-            connection.send(reply, job.id)
-        else:
-            connection.refuse(frame, error)
-            if not known:
-                delivery.unfollow(job.id)
-        if paused is not None:
-            node.loop.call_later(delay, partial(delivery.proceed, paused))
+        # The follow is committed first, or a resume after a crash would be without it.
+        self._journal.reply(answer)
 
-    # The follow is committed first, or a resume after a crash would be without it.
-    node.journal.reply(answer)
+    async def _asked_position(self, request: m.Subscribe, job: JobRow) -> int:
+        if request.after is not None:
+            return request.after
+        if not request.history:
+            return job.log_length
+        if request.from_event_seq:
+            return await self._stored.position_of(job.id, request.from_event_seq)
+        return 0
 
-
-async def _start(connection: "Connection", request: m.Subscribe, job: JobRow) -> int:
-    if request.after is not None:
-        cursor = request.after
-    elif not request.history:
-        cursor = job.log_length
-    elif request.from_event_seq:
-        cursor = await connection.node.store.jobs.position_of(job.id, request.from_event_seq)
-    else:
-        cursor = 0
-    return min(cursor, job.log_length - job.ended)  # every follower gets the end
-
-
-async def unsubscribe(connection: "Connection", frame: m.Frame) -> None:
-    assert isinstance(frame.message, m.Unsubscribe)
-    job_id = frame.message.job_id or frame.job_id or ""
-    follow = connection.delivery.follows.get(job_id)
-    if follow is not None and not follow.route.submitted:
-        connection.delivery.unfollow(job_id)
+    async def unsubscribe(self, session: Session, frame: m.Frame, request: m.Unsubscribe) -> None:
+        job_id = request.job_id or frame.job_id or ""
+        if not session.delivery.is_submitter_of(job_id):
+            session.delivery.unfollow(job_id)

@@ -1,0 +1,74 @@
+"""The tasks of a node, so that none outlives it."""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from arcp.errors import InternalError
+
+logger = logging.getLogger("arcp.runtime")
+
+T = TypeVar("T")
+
+
+class Tasks:
+    """It keeps agents apart from the runtime's own tasks, since an agent may refuse to stop."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        # Tasks start from here, so that no agent inherits another caller's context variables.
+        self._context = contextvars.copy_context()
+        self._own: set[asyncio.Task[Any]] = set()
+        self._agents: set[asyncio.Task[None]] = set()
+        self._stopped = False
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = self.loop.create_task(work, context=self._context.copy())
+        self._own.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._own.discard(task)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            logger.error("a task of the runtime failed", exc_info=error)
+
+    async def for_caller(self, work: Coroutine[Any, Any, T]) -> T:
+        """Do `work` for a task that is not the node's, so that the node's stop ends the wait."""
+        task = self.loop.create_task(work, context=self._context.copy())
+        self._own.add(task)
+        task.add_done_callback(self._own.discard)
+        try:
+            if self._stopped:
+                task.cancel()
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise InternalError("the node stopped before it could answer")
+        return task.result()
+
+    def start_agent(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+        task = self.loop.create_task(work, name=name, context=self._context.copy())
+        self._agents.add(task)
+        return task
+
+    def forget_agent(self, task: asyncio.Task[None] | None) -> None:
+        self._agents.discard(task)
+
+    async def stop_agents(self, grace: float) -> None:
+        """Give the cancelled agents `grace` to end, and then cancel the rest once more."""
+        if running := {task for task in self._agents if not task.done()}:
+            await asyncio.wait(running, timeout=grace)
+        for task in self._agents:
+            task.cancel()
+
+    async def stop(self, *others: asyncio.Task[Any]) -> None:
+        """Cancel the runtime's own tasks and `others`, and wait for them all."""
+        self._stopped = True
+        while running := [task for task in (*others, *self._own) if not task.done()]:
+            for task in running:
+                task.cancel()
+            await asyncio.wait(running)

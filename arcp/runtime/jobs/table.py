@@ -1,0 +1,101 @@
+"""The jobs that this node owns."""
+
+from arcp.errors import Cancelled
+from arcp.lease import Budget
+from arcp.runtime.core.agenda import Agenda, Chore
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.core.hints import Hints
+from arcp.runtime.core.logs import Log, Logs
+from arcp.runtime.core.stats import Stats
+from arcp.runtime.jobs.family import ORPHANED
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.mailbox import Mailbox
+from arcp.runtime.jobs.vault import Vault
+from arcp.store.rows import CancelSignal, JobRow
+
+
+class JobTable:
+    """It makes each `Job`, holds it until its last write has committed, and acts for it."""
+
+    def __init__(
+        self,
+        basics: Basics,
+        *,
+        logs: Logs,
+        stats: Stats,
+        agenda: Agenda,
+        hints: Hints,
+        mailbox: Mailbox,
+        vault: Vault,
+    ) -> None:
+        self._basics = basics
+        self._logs = logs
+        self._stats = stats
+        self._agenda = agenda
+        self._hints = hints
+        self._mailbox = mailbox
+        self._vault = vault
+        self._jobs: dict[str, Job] = {}
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._jobs
+
+    def get(self, id: str) -> Job | None:
+        return self._jobs.get(id)
+
+    def all(self) -> list[Job]:
+        return list(self._jobs.values())
+
+    def of_row(self, row: JobRow) -> Job | None:
+        """The job that has this very row, and not a later stay of the same job."""
+        job = self._jobs.get(row.id)
+        return job if job is not None and job.row is row else None
+
+    def add(self, row: JobRow) -> Job:
+        log = self._logs.own(row.id, row.log_length)
+        job = self._jobs[row.id] = Job(row, log, self._basics, self)
+        return job
+
+    async def adopt(self, rows: list[JobRow]) -> list[Job]:
+        """Take in the rows that this node has just claimed in the store."""
+        if any(row.id in self._jobs for row in rows):  # Its last stay here is not yet committed.
+            await self._basics.journal.committed()
+        jobs = [self.add(row) for row in rows]
+        for job in jobs:
+            job.note_stored()
+        return jobs
+
+    def announce_queued(self) -> None:
+        """A job has just been committed to the queue."""
+        self._agenda.add(Chore.QUEUED)
+        self._hints.chore(Chore.QUEUED)
+
+    # What a job asks of its owner
+
+    def cancel_child(self, child_id: str) -> Budget | None:
+        """A child that is not running here keeps its reservation, spent or not."""
+        child = self._jobs.get(child_id)
+        if child is None or not child.stored or (child.over and not child.row.ended):
+            self._mailbox.post(child_id, CancelSignal(ORPHANED))
+            return None
+        child.fail(Cancelled(ORPHANED))
+        return child.row.state.budget
+
+    def job_ended(self, row: JobRow) -> None:
+        if row.state.credentials:
+            self._vault.retire_all(row.id)
+        self._stats.job_ended(row)
+
+    def log_grew(self, log: Log, count: int) -> None:
+        self._stats.records += count
+        self._hints.log_grew(log.id, log.length)
+
+    def remove(self, job: Job, *, requeued: bool) -> None:
+        if self._jobs.get(job.id) is job:
+            del self._jobs[job.id]
+            self._logs.disown(job.log)
+        if requeued:
+            self.announce_queued()

@@ -1,0 +1,66 @@
+"""May they? Every answer to what a caller may do with an agent, a job or an artifact."""
+
+from collections.abc import Iterable
+
+from arcp.errors import ArtifactNotFound, JobNotFound, PermissionDenied
+from arcp.runtime.rules import lifecycle
+from arcp.runtime.rules.caller import Caller
+from arcp.runtime.rules.offers import Offer
+from arcp.store.rows import ArtifactRow, JobRow, Tombstone
+from arcp.wire import features
+
+
+def require_run(caller: Caller, offer: Offer) -> None:
+    if not caller.permissions.may_run(offer.name, offer.version):
+        raise PermissionDenied(f"the policy does not let {caller.principal.name} run {offer.id}")
+
+
+def owns(caller: Caller, thing: JobRow | Tombstone | ArtifactRow) -> bool:
+    return thing.principal == caller.principal.name
+
+
+def visible_job(
+    caller: Caller, id: str, job: JobRow | Tombstone | None, now: float, *, followed: bool = False
+) -> JobRow:
+    """`job`, which the store has under `id`, if the caller may read and follow it.
+
+    A caller that has `followed` the job since before it expired still sees it. Only the owner
+    learns that a job has expired.
+    """
+    if isinstance(job, JobRow) and (followed or not lifecycle.has_expired(job, now)):
+        if owns(caller, job) or caller.permissions.may_watch(job.principal):
+            return job
+        raise PermissionDenied(f"job {id} belongs to another principal")
+    if job is not None and owns(caller, job):
+        raise lifecycle.expired(job)
+    raise JobNotFound(f"there is no job {id[:80]!r}")
+
+
+def listed_principals(caller: Caller, everyone: Iterable[str]) -> set[str]:
+    """Those whose jobs the caller's listings hold."""
+    return {caller.principal.name, *filter(caller.permissions.may_watch, everyone)}
+
+
+def require_control(caller: Caller, job: JobRow, *, submitted: bool = False) -> None:
+    """Raise unless the caller may cancel the job and answer it (§7.4).
+
+    `submitted` says that the caller's session has taken the job over as its submitter.
+    """
+    if not owns(caller, job):
+        raise PermissionDenied(f"job {job.id} belongs to another principal")
+    same_session = caller.session_id is not None and job.session_id == caller.session_id
+    if not (same_session or submitted or features.CONTROL in caller.features):
+        raise PermissionDenied(f"only the session that submitted job {job.id} may cancel it")
+
+
+def may_read_artifact(caller: Caller, artifact: ArtifactRow) -> bool:
+    """A watcher sees what a job has made, but not what its owner has uploaded."""
+    made_by_job = artifact.job_id is not None
+    return owns(caller, artifact) or (
+        made_by_job and caller.permissions.may_watch(artifact.principal)
+    )
+
+
+def require_release(caller: Caller, artifact: ArtifactRow) -> None:
+    if not owns(caller, artifact):
+        raise ArtifactNotFound(f"artifact {artifact.id} belongs to another principal")

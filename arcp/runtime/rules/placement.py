@@ -1,0 +1,27 @@
+"""Where a job runs: on the node that was asked, or on whichever takes it from the queue."""
+
+
+def accepts_work(*, draining: bool, shared_store: bool, is_child: bool) -> bool:
+    """A draining node can queue a job for its peers, and its running jobs need their children."""
+    return not draining or shared_store or is_child
+
+
+def starts_here(
+    *,
+    has_agent: bool,
+    free_slots: int,
+    jobs_queued: bool,
+    draining: bool,
+    shared_store: bool,
+    is_child: bool,
+) -> bool:
+    """Whether a job that was just accepted starts on this node, and not from the queue."""
+    if not has_agent or free_slots <= 0 or (draining and shared_store):
+        return False
+    # A child goes ahead of the queue, since its parent has had its turn and waits for it.
+    return is_child or not jobs_queued
+
+
+def room_for_queued(*, free_slots: int, draining: bool) -> int:
+    """How many jobs this node may take from the queue now."""
+    return 0 if draining else max(0, free_slots)

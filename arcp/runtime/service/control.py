@@ -1,0 +1,54 @@
+"""Cancelling a job (§7.4) and answering its questions, wherever it runs."""
+
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.jobs import signals
+from arcp.runtime.jobs.mailbox import Mailbox
+from arcp.runtime.jobs.table import JobTable
+from arcp.runtime.rules import access
+from arcp.runtime.rules.caller import Caller
+from arcp.runtime.service.directory import Directory
+from arcp.store.rows import Signal
+
+
+class Control:
+    """`signal` does it all. A session uses its two halves, to reply before the job's end."""
+
+    def __init__(
+        self, basics: Basics, *, directory: Directory, jobs: JobTable, mailbox: Mailbox
+    ) -> None:
+        self._journal = basics.journal
+        self._stored = basics.store.jobs
+        self._tasks = basics.tasks
+        self._directory = directory
+        self._jobs = jobs
+        self._mailbox = mailbox
+
+    async def signal(self, caller: Caller, job_id: str, signal: Signal) -> None:
+        """Returns once the job has taken the signal, and that is in the store."""
+        await self._tasks.for_caller(self._signal(caller, job_id, signal))
+
+    async def _signal(self, caller: Caller, job_id: str, signal: Signal) -> None:
+        if await self.apply_here(caller, job_id, signal):
+            await self._journal.confirm()
+        else:
+            await self.forward(job_id, signal)
+
+    async def apply_here(
+        self, caller: Caller, job_id: str | None, signal: Signal, *, submitted: bool = False
+    ) -> bool:
+        """Check the caller, and act on the signal in the next commit. False if it needs `forward`.
+
+        `submitted` says that the caller's session has taken the job over as its submitter.
+        """
+        self._journal.require_store()
+        job = self._jobs.get(job_id or "")
+        row = job.row if job else await self._directory.find(caller, job_id, followed=True)
+        access.require_control(caller, row, submitted=submitted)
+        if row.ended:
+            await signals.refuse_unless_repeat(self._stored, row, signal)
+            return True
+        return job is not None and signals.apply(job, signal)
+
+    async def forward(self, job_id: str, signal: Signal) -> None:
+        """Have the job's node act on a signal that `apply_here` has allowed."""
+        await self._mailbox.send(job_id, signal)

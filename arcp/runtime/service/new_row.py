@@ -1,0 +1,48 @@
+"""A new job's first row, on its way into the store."""
+
+from arcp.runtime.core.journal import Journal, Participant, Stage
+from arcp.runtime.jobs.job import Job
+from arcp.store.batch import Batch, NewJob
+from arcp.store.database import InDoubt, StoreError
+from arcp.store.rows import JobRow
+from arcp.store.store import LeftOut
+from arcp.store.writes import Write
+
+
+class NewRow(Participant):
+    """The row is encoded when its commit begins, so a job that ends before that is written once."""
+
+    __slots__ = ("_batch", "_extra", "_in_doubt", "_size", "job", "key_was_taken", "row")
+
+    stage = Stage.NEW_JOBS
+
+    def __init__(self, row: JobRow, job: Job | None, extra: list[Write], size: int) -> None:
+        self.row = row
+        self.job = job  # A job that goes to the queue has none.
+        self.key_was_taken = False
+        self._extra = extra
+        self._size = size
+        self._batch: Batch | None = None
+        self._in_doubt = False
+
+    def write_to(self, batch: Batch) -> None:
+        if self.job is not None:
+            self.job.note_stored()
+        batch.new_jobs[self.row.id] = NewJob(self.row, self._extra, self._size)
+        self._batch = batch
+
+    def left_out(self, left_out: LeftOut) -> None:
+        self.key_was_taken = self.row.id in left_out.duplicate_jobs
+
+    def may_be_stored(self, error: StoreError) -> bool:
+        """Call it at each failure. After one commit that got no answer, it stays true."""
+        if self._batch is not None and isinstance(error, InDoubt):
+            self._in_doubt = True
+        return self._in_doubt
+
+    def withdraw(self, journal: Journal) -> None:
+        """Keep the row out of the journal's next try."""
+        if self._batch is None:
+            journal.exclude(self)
+        else:
+            del self._batch.new_jobs[self.row.id]

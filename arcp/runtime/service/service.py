@@ -1,0 +1,23 @@
+"""All that a caller can ask of a node."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from arcp.runtime.service.control import Control
+from arcp.runtime.service.directory import Directory
+from arcp.runtime.service.following import Following
+from arcp.runtime.service.submitting import Submitting
+from arcp.runtime.service.transfers import Transfers
+from arcp.wire.messages import NodeSummary
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Service:
+    """Each part takes a `Caller` and checks it, so every way in has the same rules."""
+
+    submitting: Submitting
+    directory: Directory
+    following: Following
+    control: Control
+    transfers: Transfers
+    describe_nodes: Callable[[], Awaitable[list[NodeSummary]]]

@@ -1,0 +1,54 @@
+"""One submit on its way through the service, and whoever waits for its outcome."""
+
+from arcp.errors import ARCPError
+from arcp.runtime.rules.caller import Caller
+from arcp.store.rows import JobRow
+from arcp.values import Credential
+from arcp.wire import messages as m
+
+Key = tuple[str, str]  # An idempotency key counts within its principal, whose name comes first.
+
+
+class Submitter:
+    """It hears of a submit through callbacks, so that most submits need no task.
+
+    Exactly one of `accepted` and `refused` is called, and it is the last.
+    """
+
+    __slots__ = ()
+
+    def entered(self, job: JobRow, *, repeat: bool) -> None:
+        """The job is in the next commit, and so is whatever this call gives to the journal."""
+
+    def withdrawn(self, job: JobRow) -> None:
+        """A new job that was `entered` will not be accepted after all."""
+
+    def in_doubt(self) -> None:
+        """The commit got no answer. The outcome comes once the store can tell, and out of turn."""
+
+    def wants_refusal_as_job(self) -> bool:
+        """Whether a refusal should come as a job that is accepted and has failed."""
+        return False
+
+    def accepted(self, job: JobRow, credentials: list[Credential]) -> None:
+        raise NotImplementedError
+
+    def refused(self, error: ARCPError) -> None:
+        raise NotImplementedError
+
+
+class Submission:
+    __slots__ = ("caller", "input", "key", "key_is_fresh", "request", "submitter", "trace")
+
+    def __init__(
+        self, caller: Caller, request: m.Submit, trace: str | None, submitter: Submitter
+    ) -> None:
+        self.caller = caller
+        self.request = request
+        self.trace = trace
+        self.submitter = submitter
+        self.input = bytes(request.input) or b"null"
+        key = request.idempotency_key
+        self.key: Key | None = None if key is None else (caller.principal.name, key)
+        # The client says that it made the key for this submit, and has not sent it before.
+        self.key_is_fresh = request.minted and not request.resent

@@ -1,0 +1,69 @@
+"""A caller's uploads and downloads of artifacts."""
+
+import re
+from collections.abc import AsyncGenerator
+from functools import partial
+
+from arcp.clock import Clock
+from arcp.errors import InvalidRequest
+from arcp.ids import new_id
+from arcp.runtime.core.artifacts import Artifacts
+from arcp.runtime.rules import access, identity
+from arcp.runtime.rules.caller import Caller
+from arcp.store.rows import ArtifactRow
+from arcp.units import seconds
+from arcp.values import ARTIFACT_SCHEME, ArtifactRef
+from arcp.wire import messages as m
+
+BINARY = "application/octet-stream"
+
+_ARTIFACT_ID = re.compile(r"art_[0-9A-Z]{26}")
+
+
+class Transfers:
+    def __init__(self, artifacts: Artifacts, clock: Clock, default_ttl: float) -> None:
+        self._artifacts = artifacts
+        self._clock = clock
+        self._default_ttl = default_ttl
+
+    async def put(self, caller: Caller, piece: m.PutArtifact) -> ArtifactRef:
+        """Store one piece, and return the artifact so far. The last piece gives it its hash."""
+        identity.require_current(caller.principal, self._clock.now())
+        id, owner = piece.artifact_id or new_id("art"), caller.principal.name
+        if not _ARTIFACT_ID.fullmatch(id):
+            raise InvalidRequest("an artifact's id is art_ and a ULID")
+        ttl = self._default_ttl if piece.ttl_sec is None else seconds(piece.ttl_sec, "ttl")
+        await self._artifacts.add(id, owner, piece.offset, piece.data)
+        size, content_type = piece.offset + len(piece.data), piece.content_type or BINARY
+        if piece.more:
+            return ArtifactRef(ARTIFACT_SCHEME + id, None, size, content_type)
+        sha256 = await self._artifacts.hash(id, size)
+        if piece.sha256 is not None and piece.sha256.lower() != sha256:
+            raise InvalidRequest(f"the data of artifact {id} does not match its sha256")
+        await self._artifacts.complete(
+            ArtifactRow(
+                id=id,
+                principal=owner,
+                job_id=None,
+                content_type=content_type,
+                size=size,
+                sha256=sha256,
+                expires_at=self._clock.now() + ttl,
+            )
+        )
+        return ArtifactRef(ARTIFACT_SCHEME + id, sha256, size, content_type)
+
+    async def find(self, caller: Caller, id: str) -> ArtifactRow:
+        return await self._artifacts.find(id, partial(access.may_read_artifact, caller))
+
+    async def read(self, found: ArtifactRow, offset: int) -> bytes:
+        """The piece at `offset`, which is empty at the end."""
+        return await self._artifacts.read(found, offset)
+
+    def pieces(self, found: ArtifactRow) -> AsyncGenerator[bytes, None]:
+        return self._artifacts.pieces(found.id, found.size)
+
+    async def release(self, caller: Caller, id: str) -> None:
+        found = await self.find(caller, id)
+        access.require_release(caller, found)
+        await self._artifacts.release(found)

@@ -1,0 +1,89 @@
+"""A session's submits (§7.1). The session follows each job from the commit that accepts it."""
+
+from arcp.errors import ARCPError
+from arcp.runtime.service.following import starting_cursor
+from arcp.runtime.service.intake import Intake
+from arcp.runtime.service.submission import Submission, Submitter
+from arcp.runtime.sessions import views
+from arcp.runtime.sessions.session import Session
+from arcp.store.rows import JobRow
+from arcp.transport.link import RESTART
+from arcp.values import Credential
+from arcp.wire import features
+from arcp.wire import messages as m
+from arcp.wire.codec import Route
+
+
+class Submits:
+    """It counts those that have no answer yet."""
+
+    def __init__(self, session: Session, intake: Intake) -> None:
+        self.unanswered = 0
+        self._session = session
+        self._intake = intake
+
+    def add(self, frame: m.Frame, request: m.Submit) -> None:
+        session = self._session
+        self.unanswered += 1
+        session.peer.request_begun(frame)
+        answer = _Answer(self, session, frame)
+        self._intake.add(Submission(session.caller, request, frame.trace_id, answer))
+
+    def answered(self, frame: m.Frame) -> None:
+        self.unanswered -= 1
+        self._session.peer.request_ended(frame)
+
+    async def entered(self) -> None:
+        """Wait until the answers so far are at least in the journal."""
+        await self._intake.entered()
+
+
+class _Answer(Submitter):
+    """Turns what the service says of one submit into a follow and a frame."""
+
+    __slots__ = ("_frame", "_session", "_submits")
+
+    def __init__(self, submits: Submits, session: Session, frame: m.Frame) -> None:
+        self._submits = submits
+        self._session = session
+        self._frame = frame
+
+    def entered(self, job: JobRow, *, repeat: bool) -> None:
+        route = Route(job.id, self._frame.id, submitted=True)
+        if repeat:
+            self._session.delivery.follow(route, self._cursor_for_repeat(job), job.log_length)
+        else:
+            self._session.delivery.follow(route, 0, 0, first=True)
+
+    def _cursor_for_repeat(self, job: JobRow) -> int:
+        if features.POSITIONS in self._session.caller.features:
+            return 0  # Such a client drops the records that it has had.
+        if (follow := self._session.delivery.follows.get(job.id)) is not None:
+            return follow.cursor
+        # v1.0 §7.2 gives the live events, or the end. A streamed result is of no use in part.
+        return 0 if job.state.streamed else starting_cursor(job, job.log_length)
+
+    def withdrawn(self, job: JobRow) -> None:
+        self._session.delivery.unfollow(job.id)
+
+    def in_doubt(self) -> None:
+        # Any other client may match replies by their order, which a late one would break.
+        if features.DURABLE_KEYS not in self._session.caller.features:
+            self._session.peer.close(RESTART, "the store failed during a submit")
+
+    def wants_refusal_as_job(self) -> bool:
+        """Some clients take a session's error as the failure of all their jobs."""
+        has_others = bool(self._session.delivery.follows) or self._submits.unanswered > 1
+        return has_others and not self._session.peer.codec.profile.takes_nacks
+
+    def accepted(self, job: JobRow, credentials: list[Credential]) -> None:
+        frame, session = self._frame, self._session
+        self._submits.answered(frame)
+        accepted = views.accepted(job, session.caller.features, credentials, frame.id)
+        # Some clients match an acceptance to their submit by the envelope's trace.
+        echoed = frame.trace_id if frame.trace_id and len(frame.trace_id) == 32 else None
+        session.peer.send(accepted, job.id, echoed or job.spec.trace_id)
+
+    def refused(self, error: ARCPError) -> None:
+        self._submits.answered(self._frame)
+        self._session.peer.refuse(self._frame, error)

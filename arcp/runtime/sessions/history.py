@@ -1,0 +1,84 @@
+"""Reading a log from the store for one session, with what only its submitter may see."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from arcp.runtime.core.logs import Log
+from arcp.runtime.jobs.vault import Vault
+from arcp.runtime.sessions import views
+from arcp.runtime.sessions.peer import Peer
+from arcp.store.database import StoreError
+from arcp.store.rows import JobRow
+from arcp.store.store import Store
+from arcp.values import Credential
+from arcp.wire import features, records
+from arcp.wire.codec import Route
+from arcp.wire.messages import Accepted
+
+T = TypeVar("T")
+
+_RETRY_DELAY = 0.25
+_TRIES = 20  # A store that is a server may be restarting.
+
+
+class Page(NamedTuple):
+    records: list[bytes]
+    # Where the last record delegates to a child, the child's acceptance follows it (v1.0 §10.1).
+    child: Accepted | None = None
+    child_log_length: int = 0
+
+
+class History:
+    def __init__(self, peer: Peer, agreed: frozenset[str], store: Store, vault: Vault) -> None:
+        self._peer = peer
+        self._agreed = agreed
+        self._store = store
+        self._vault = vault
+
+    async def read(self, route: Route, log: Log | None, after: int, limit: int) -> Page:
+        """Up to `limit` records, or none if the job is gone. `log` is the job's, if it is open."""
+        jobs = self._store.jobs
+        found = (await self._patiently(partial(jobs.read, route.job_id, after)))[:limit]
+        if not route.submitted:
+            return Page(found)
+        for index, record in enumerate(found):
+            if record[0] == records.ROTATION:
+                found[index] = await self._with_value(record, route.job_id, log)
+            elif record[0] == records.DELEGATE and self._peer.codec.profile.announce_children:
+                child_id = records.read_body(record)["child_job_id"]
+                if isinstance(child := await self._patiently(partial(jobs.get, child_id)), JobRow):
+                    accepted = await self._acceptance(child, log)
+                    return Page(found[: index + 1], accepted, child.log_length)
+        return Page(found)
+
+    async def _with_value(self, rotation: bytes, job_id: str, log: Log | None) -> bytes:
+        body = records.read_body(rotation)
+        for credential in await self._credentials(job_id, log):
+            if credential.id == body["id"]:
+                body["value"] = credential.value
+        return records.with_body(rotation, body)
+
+    async def _acceptance(self, child: JobRow, log: Log | None) -> Accepted:
+        credentials = await self._credentials(child.id, log) if child.state.credentials else []
+        return views.accepted(child, self._agreed, credentials, None)
+
+    async def _credentials(self, job_id: str, log: Log | None) -> list[Credential]:
+        if features.CREDENTIALS not in self._agreed:
+            return []
+        if log is not None and log.secrets and job_id in log.secrets:
+            return log.secrets[job_id]
+        return list((await self._patiently(partial(self._vault.held_by, job_id))).values())
+
+    async def _patiently(self, read: Callable[[], Awaitable[T]]) -> T:
+        tries = 0
+        while True:
+            try:
+                return await read()
+            except StoreError:
+                tries += 1
+                # An internal link cannot come back, so it waits for as long as its job lives.
+                if not self._store.shared or (tries >= _TRIES and not self._peer.origin.internal):
+                    raise
+            await asyncio.sleep(_RETRY_DELAY)

@@ -1,0 +1,165 @@
+"""The client at the other end of a link: what goes out to it, and when it is read from."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from arcp.errors import ARCPError
+from arcp.futures import resolve
+from arcp.runtime.rules.identity import Principal
+from arcp.store.rows import JobRow
+from arcp.transport.link import Link
+from arcp.wire import failures
+from arcp.wire import messages as m
+from arcp.wire.codec import RuntimeCodec
+
+# A client that asks faster than it is answered, or never reads, is no longer read from.
+_MAX_UNANSWERED = 16 * 1024 * 1024
+_REQUEST_OVERHEAD = 2048
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Origin:
+    """What is known of a link before its first frame."""
+
+    exposed: bool = False  # It comes from beyond loopback.
+    trusted: Principal | None = None  # It comes from this process, and needs no token.
+    parent: JobRow | None = None  # This job submits its children on it.
+
+    @property
+    def internal(self) -> bool:
+        """The runtime's own link. It counts against no limit, and it cannot come back."""
+        return self.parent is not None
+
+
+class Peer:
+    """It gathers frames into few writes, and tells whoever holds something for it of its end."""
+
+    codec: RuntimeCodec  # The first frame decides the dialect.
+
+    def __init__(self, link: Link, origin: Origin, loop: asyncio.AbstractEventLoop) -> None:
+        self.link = link
+        self.origin = origin
+        self.welcomed = False
+        self.may_resume = not origin.internal
+        self._loop = loop
+        self._outbox: list[bytes] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._cleanups: tuple[Callable[[], object], ...] = ()
+        self._request_bytes = 0  # These requests are under way.
+        self._unread_bytes = 0  # These replies went to a full link.
+        self._held = False
+        self._reading = True
+
+    def speak(self, codec: RuntimeCodec) -> None:
+        self.codec = codec
+
+    # Sending
+
+    def send(
+        self, message: m.Message, job_id: str | None = None, trace_id: str | None = None
+    ) -> None:
+        if frame := self.codec.encode(message, job_id, trace_id):  # A dialect may have no form.
+            self._outbox.append(frame)
+            if len(self._outbox) == 1:
+                self._loop.call_soon(self.flush)
+            if not self.link.writable:
+                self._unread_bytes += len(frame)
+                self._regulate()
+
+    def flush(self, more: Sequence[bytes] = ()) -> None:
+        frames, self._outbox = self._outbox, []
+        frames += more
+        if frames:
+            self.link.send(frames)
+
+    def refuse(self, request: m.Frame | None, error: ARCPError) -> None:
+        self.send(failures.to_failure(error, request.id if request else None))
+
+    def welcome(self, welcome: m.Welcome) -> None:
+        self.send(welcome)
+        self.welcomed, self._held = True, False
+        self._regulate()
+        self._wake()
+
+    async def wait_welcomed(self) -> None:
+        while not self.welcomed:
+            await self._change()
+
+    async def drained(self) -> None:
+        """Wait until the link has taken what it was given, or is closed."""
+        if not self.link.writable and self.link.closure is None:
+            await self._change()
+
+    def link_writable(self) -> None:
+        self._unread_bytes = 0
+        self._regulate()
+        self._wake()
+
+    def _change(self) -> asyncio.Future[None]:
+        self._waiters.append(self._loop.create_future())
+        return self._waiters[-1]
+
+    def _wake(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            resolve(waiter)
+
+    # Reading
+
+    @property
+    def awaits_replies(self) -> bool:
+        return bool(self._request_bytes or self._outbox)
+
+    @property
+    def silenced_by_us(self) -> bool:
+        """It reads what we send, and we have stopped reading from it."""
+        return self._request_bytes > _MAX_UNANSWERED and self.link.writable
+
+    def hold_until_welcomed(self) -> None:
+        self._held = True
+        self._regulate()
+
+    def request_begun(self, request: m.Frame) -> None:
+        self._request_bytes += len(request.payload) + _REQUEST_OVERHEAD
+        if self._request_bytes > _MAX_UNANSWERED or not self._reading:
+            self._regulate()
+
+    def request_ended(self, request: m.Frame) -> None:
+        self._request_bytes -= len(request.payload) + _REQUEST_OVERHEAD
+        if not self._reading:
+            self._regulate()
+
+    def _regulate(self) -> None:
+        reading = self._request_bytes + self._unread_bytes <= _MAX_UNANSWERED and not self._held
+        if reading != self._reading:
+            self._reading = reading
+            self.link.set_reading(reading)
+
+    # Ending
+
+    def said_goodbye(self, *, final: bool) -> None:
+        self.may_resume = not final and not self.origin.internal
+
+    def on_gone(self, cleanup: Callable[[], object]) -> None:
+        self._cleanups += (cleanup,)
+
+    def fail(self, error: ARCPError, code: int, request: m.Frame | None = None) -> None:
+        self.refuse(request, error)
+        self.close(code, error.message)
+
+    def close(self, code: int, reason: str) -> None:
+        self.flush()
+        self.link.close(code, reason)
+        self.gone()
+
+    def drop(self, reason: str) -> None:
+        self.link.abort(reason)
+        self.gone()
+
+    def gone(self) -> None:
+        """Run the cleanups that have not run yet."""
+        cleanups, self._cleanups = self._cleanups, ()
+        for cleanup in cleanups:
+            cleanup()
+        self._wake()

@@ -1,0 +1,187 @@
+"""The statements that a group commit can hold. Each class's fields are its parameters, in order."""
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+
+class Write(Struct, gc=False):
+    statement: ClassVar[str]
+
+
+# Jobs
+
+
+class UpdateJob(Write):
+    statement = (
+        "UPDATE arcp_jobs SET status = ?, node = ?, due_at = ?, state = ?, finished_at = ?, "
+        "retain_until = ?, sweep_at = ? WHERE id = ?"
+    )
+    status: str
+    node: str | None
+    due_at: float | None
+    state: bytes
+    finished_at: float | None
+    retain_until: float | None
+    sweep_at: float | None
+    job_id: str
+
+
+class AppendLog(Write):
+    statement = "INSERT INTO arcp_log VALUES (?, ?, ?)"
+    job_id: str
+    last_position: int
+    records: bytes
+
+
+class NoteNumbering(Write):
+    """From `position` on, the job's submitter numbers its records from `seq`."""
+
+    statement = "INSERT INTO arcp_marks VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    job_id: str
+    position: int
+    seq: int
+
+
+class AddMemo(Write):
+    statement = "INSERT INTO arcp_memos VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    job_id: str
+    name: str
+    data: bytes
+
+
+class AddWatcher(Write):
+    statement = "INSERT INTO arcp_watchers VALUES (?, ?) ON CONFLICT DO NOTHING"
+    job_id: str
+    session_id: str
+
+
+class PostSignal(Write):
+    statement = "INSERT INTO arcp_signals VALUES (?, ?, ?, NULL)"
+    job_id: str
+    signal_id: str
+    body: bytes
+
+
+class ReplyToSignal(Write):
+    statement = "UPDATE arcp_signals SET reply = ? WHERE job_id = ? AND id = ? AND reply IS NULL"
+    reply: bytes
+    job_id: str
+    signal_id: str
+
+
+# Artifacts
+
+
+class PinArtifact(Write):
+    """Keep the artifact for as long as the job lives."""
+
+    statement = "INSERT INTO arcp_pins VALUES (?, ?) ON CONFLICT DO NOTHING"
+    job_id: str
+    artifact_id: str
+
+
+class UnpinArtifacts(Write):
+    statement = "DELETE FROM arcp_pins WHERE job_id = ?"
+    job_id: str
+
+
+class DateArtifact(Write):
+    statement = "UPDATE arcp_artifacts SET expires_at = ? WHERE id = ? AND expires_at IS NULL"
+    expires_at: float
+    artifact_id: str
+
+
+class DateJobsArtifacts(Write):
+    statement = "UPDATE arcp_artifacts SET expires_at = ? WHERE job_id = ? AND expires_at IS NULL"
+    expires_at: float
+    job_id: str
+
+
+# Credentials
+
+
+class ReserveCredential(Write):
+    statement = "INSERT INTO arcp_credentials VALUES (?, ?, NULL, ?, 0, NULL)"
+    credential_id: str
+    job_id: str
+    revoke_at: float
+
+
+class KeepCredential(Write):
+    statement = "UPDATE arcp_credentials SET sealed = ?, revoke_at = NULL WHERE id = ?"
+    sealed: bytes
+    credential_id: str
+
+
+class ForgetCredential(Write):
+    statement = "DELETE FROM arcp_credentials WHERE id = ?"
+    credential_id: str
+
+
+class RetireCredential(Write):
+    statement = "UPDATE arcp_credentials SET sealed = NULL, revoke_at = 0 WHERE id = ?"
+    credential_id: str
+
+
+class RetireJobsCredentials(Write):
+    statement = (
+        "UPDATE arcp_credentials SET sealed = NULL, revoke_at = 0 "
+        "WHERE job_id = ? AND revoke_at IS NULL"
+    )
+    job_id: str
+
+
+# Sessions
+
+
+class OpenSession(Write):
+    statement = "INSERT INTO arcp_sessions VALUES (?, ?, 0, ?, NULL, ?)"
+    session_id: str
+    token_hash: bytes
+    node: str
+    terms: bytes
+
+
+class ExtendLedger(Write):
+    statement = "INSERT INTO arcp_ledger VALUES (?, ?, ?)"
+    session_id: str
+    number: int
+    entries: bytes
+
+
+class TrimLedger(Write):
+    statement = "DELETE FROM arcp_ledger WHERE session_id = ? AND number < ?"
+    session_id: str
+    first_kept: int
+
+
+class DetachSession(Write):
+    statement = "UPDATE arcp_sessions SET node = NULL, expires_at = ? WHERE id = ?"
+    expires_at: float
+    session_id: str
+
+
+# A commit runs its statements in this order, each once, over all its rows.
+ORDER: tuple[type[Write], ...] = (
+    UpdateJob,
+    AppendLog,
+    NoteNumbering,
+    AddMemo,
+    AddWatcher,
+    PostSignal,
+    ReplyToSignal,
+    PinArtifact,
+    UnpinArtifacts,
+    DateArtifact,
+    DateJobsArtifacts,
+    ReserveCredential,
+    KeepCredential,
+    ForgetCredential,
+    RetireCredential,
+    RetireJobsCredentials,
+    OpenSession,
+    ExtendLedger,
+    TrimLedger,
+    DetachSession,
+)

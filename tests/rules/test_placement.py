@@ -1,0 +1,60 @@
+"""Where a job runs, as tables."""
+
+import pytest
+
+from arcp.runtime.rules import placement
+
+IDLE = {
+    "has_agent": True,
+    "free_slots": 1,
+    "jobs_queued": False,
+    "draining": False,
+    "shared_store": False,
+    "is_child": False,
+}
+
+
+@pytest.mark.parametrize(
+    ("changes", "here"),
+    [
+        ({}, True),
+        ({"shared_store": True}, True),
+        ({"has_agent": False}, False),
+        ({"has_agent": False, "is_child": True}, False),
+        ({"free_slots": 0}, False),
+        ({"free_slots": 0, "is_child": True}, False),
+        ({"jobs_queued": True}, False),
+        ({"jobs_queued": True, "is_child": True}, True),
+        ({"draining": True, "is_child": True}, True),
+        ({"draining": True, "shared_store": True}, False),
+        ({"draining": True, "shared_store": True, "is_child": True}, False),
+    ],
+    ids=str,
+)
+def test_whether_a_new_job_starts_here(changes, here):
+    assert placement.starts_here(**IDLE | changes) is here
+
+
+@pytest.mark.parametrize(
+    ("draining", "shared_store", "is_child", "accepted"),
+    [
+        (False, False, False, True),
+        (False, False, True, True),
+        (False, True, False, True),
+        (False, True, True, True),
+        (True, False, False, False),
+        (True, False, True, True),
+        (True, True, False, True),
+        (True, True, True, True),
+    ],
+)
+def test_whether_a_node_accepts_work(draining, shared_store, is_child, accepted):
+    found = placement.accepts_work(draining=draining, shared_store=shared_store, is_child=is_child)
+    assert found is accepted
+
+
+@pytest.mark.parametrize(
+    ("free_slots", "draining", "room"), [(5, False, 5), (0, False, 0), (-1, False, 0), (5, True, 0)]
+)
+def test_how_many_queued_jobs_a_node_takes(free_slots, draining, room):
+    assert placement.room_for_queued(free_slots=free_slots, draining=draining) == room
