@@ -6,6 +6,7 @@ import itertools
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from markdown_it import MarkdownIt
@@ -69,3 +70,16 @@ def test_every_page_is_in_the_readme_and_every_limit_in_its_page():
     readme, limits = PAGES[0].read_text(), (ROOT / "docs/limits.md").read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
     assert [f.name for f in dataclasses.fields(arcp.Limits) if f"`{f.name}`" not in limits] == []
+
+
+def test_the_architecture_page_names_real_files_and_the_checked_layers():
+    page = (ROOT / "docs/architecture.md").read_text()
+    roots = [ROOT, ROOT / "arcp", ROOT / "arcp/runtime", ROOT / "arcp/cli"]
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", page)
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    (checked,) = (
+        one for one in contracts["contracts"] if one.get("containers") == ["arcp.runtime"]
+    )
+    table = page.partition("| In `arcp/runtime/` |")[2].partition("\n\n")[0]
+    assert re.findall(r"^\| `(\w+)", table, re.MULTILINE) == checked["layers"]
