@@ -61,9 +61,11 @@ class Store:
     async def _commit_fenced(self, sql: Sql, batch: Batch, node: str, number: int) -> LeftOut:
         fresh = await count_commit(sql, node, number)
         fenced = await self.sessions.fenced(sql, list(batch.session_writes))
-        if not fresh:
-            return LeftOut(fenced, await batch.duplicate_jobs(sql))
-        return LeftOut(fenced, await batch.write(sql, fenced, self._shard, shared=True))
+        if fresh:
+            duplicates = await batch.write(sql, fenced, self._shard, shared=True)
+        else:
+            duplicates = await batch.duplicate_jobs(sql)
+        return LeftOut(fenced, duplicates) if fenced or duplicates else NOTHING_LEFT_OUT
 
     async def by_keys(self, principal: str, keys: list[str]) -> dict[str, str]:
         """The ids of the jobs, stored or swept, that have these idempotency keys."""

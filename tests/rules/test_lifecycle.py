@@ -31,7 +31,7 @@ def test_the_table_has_every_state():
 @pytest.mark.parametrize("current", STATES)
 def test_each_pair_of_states(current, wanted):
     allowed = MOVES[current].split()[STATES.index(wanted)] == "x"
-    assert lifecycle.may_move(current, wanted) is allowed
+    assert (wanted in lifecycle.NEXT.get(current, ())) is allowed
 
 
 @pytest.mark.parametrize(

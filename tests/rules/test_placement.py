@@ -36,21 +36,13 @@ def test_whether_a_new_job_starts_here(changes, here):
 
 
 @pytest.mark.parametrize(
-    ("draining", "shared_store", "is_child", "accepted"),
-    [
-        (False, False, False, True),
-        (False, False, True, True),
-        (False, True, False, True),
-        (False, True, True, True),
-        (True, False, False, False),
-        (True, False, True, True),
-        (True, True, False, True),
-        (True, True, True, True),
-    ],
+    ("shared_store", "is_child", "accepted"),
+    [(False, False, False), (False, True, True), (True, False, True), (True, True, True)],
 )
-def test_whether_a_node_accepts_work(draining, shared_store, is_child, accepted):
-    found = placement.accepts_work(draining=draining, shared_store=shared_store, is_child=is_child)
-    assert found is accepted
+def test_whether_a_draining_node_accepts_work(shared_store, is_child, accepted):
+    assert (
+        placement.accepts_while_draining(shared_store=shared_store, is_child=is_child) is accepted
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import arcp
 from arcp.runtime.rules import funds
 from arcp.runtime.rules.offers import Catalogue, Offer
-from arcp.runtime.rules.plan import plan
+from arcp.runtime.rules.plan import Planner
 from arcp.wire.messages import Constraints, Submit
 from tests.rules.values import caller, job, verdict
 
@@ -19,16 +19,8 @@ PARENT = job(
 
 
 def planned(who=None, trace=None, agent="echo", **fields):
-    return plan(
-        who or caller(),
-        Submit(agent, **fields),
-        trace,
-        catalogue=Catalogue([Offer("echo", "1", retries=2)]),
-        limits=arcp.Limits(),
-        default_ttl=600,
-        now=100,
-        created_at=100.5,
-    )
+    planner = Planner(Catalogue([Offer("echo", "1", retries=2)]), arcp.Limits(), default_ttl=600)
+    return planner.plan(who or caller(), Submit(agent, **fields), trace, now=100, created_at=100.5)
 
 
 def test_a_policy_caps_what_is_asked():

@@ -142,7 +142,8 @@ class Output:
             typed.decode(encoded, msgspec.Raw, "the result cannot be encoded")
         except InvalidRequest as error:
             raise self._break(error.message) from error
-        encoded = job.redact(encoded)
+        if job.credentials is not None:
+            encoded = job.redact(encoded)
         if len(encoded) > (limit := self._limits.result_size):
             raise self._break(f"the result exceeds the result_size limit of {limit} bytes")
         if len(encoded) <= MAX_RECORD or job.row.spec.inline_limit is not None:

@@ -90,7 +90,8 @@ class Journal:
     def include(self, participant: Participant) -> None:
         """Have `participant` write to the next commit."""
         self._stages[participant.stage][participant] = None
-        self._wake()
+        if not self._wanted:
+            self._wake()
 
     def exclude(self, participant: Participant) -> None:
         self._stages[participant.stage].pop(participant, None)
@@ -98,7 +99,8 @@ class Journal:
     def reply(self, reply: Reply) -> None:
         """Call `reply` once what is written so far commits, or at the store's first failure."""
         self._replies.append(reply)
-        self._wake()
+        if not self._wanted:
+            self._wake()
 
     def after(self, effect: Callable[[], object]) -> None:
         """Call `effect` once what is written so far commits, however many tries that takes."""
@@ -146,14 +148,15 @@ class Journal:
         replies, self._replies = self._replies, []
         effects, self._effects = self._effects, []
         participants: list[Participant] = []
-        for stage, waiting in enumerate(self._stages):
-            if waiting:
-                self._stages[stage] = {}
-                participants += waiting
-                for participant in waiting:
-                    participant.write_to(batch)
-        self._wanted = any(self._stages) or bool(self._replies or self._effects or self._batch)
-        if batch and (left_out := await self._commit(batch, replies)) != NOTHING_LEFT_OUT:
+        for waiting in self._stages:
+            stage = [*waiting]
+            waiting.clear()
+            participants += stage
+            for participant in stage:
+                participant.write_to(batch)
+        # A participant may have asked for something that comes too late for this commit.
+        self._wanted = any((*self._stages, self._replies, self._effects, self._batch.writes))
+        if batch and (left_out := await self._commit(batch, replies)) is not NOTHING_LEFT_OUT:
             for participant in participants:
                 participant.left_out(left_out)
         for reply in replies:

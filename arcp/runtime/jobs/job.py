@@ -204,7 +204,7 @@ class Job(Participant):
             self._changed()
 
     def _move_to(self, status: Status) -> None:
-        assert lifecycle.may_move(self.row.status, status), (self.row.status, status)
+        assert status in lifecycle.NEXT[self.row.status], (self.row.status, status)
         self.row.status = status
         self._changed()
 

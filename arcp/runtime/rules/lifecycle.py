@@ -16,10 +16,6 @@ NEXT: dict[Status, frozenset[Status]] = {
 _STATUS_OF_CODE: dict[str, Status] = {Cancelled.code: "cancelled", Timeout.code: "timed_out"}
 
 
-def may_move(current: Status, wanted: Status) -> bool:
-    return wanted in NEXT.get(current, ())
-
-
 def status_after(error_code: str) -> Status:
     return _STATUS_OF_CODE.get(error_code, "error")
 

@@ -1,9 +1,9 @@
 """Where a job runs: on the node that was asked, or on whichever takes it from the queue."""
 
 
-def accepts_work(*, draining: bool, shared_store: bool, is_child: bool) -> bool:
+def accepts_while_draining(*, shared_store: bool, is_child: bool) -> bool:
     """A draining node can queue a job for its peers, and its running jobs need their children."""
-    return not draining or shared_store or is_child
+    return shared_store or is_child
 
 
 def starts_here(

@@ -21,47 +21,46 @@ _TRACE = re.compile(r"(?:[0-9a-f]{2}-)?((?!0{32})[0-9a-f]{32})(?:-([0-9a-f]{16})
 _SPAN = re.compile(r"[0-9a-f]{16}")
 
 
-def plan(
-    caller: Caller,
-    submit: m.Submit,
-    trace: str | None,
-    *,
-    catalogue: Catalogue,
-    limits: Limits,
-    default_ttl: float,
-    now: float,
-    created_at: float,
-) -> JobRow:
-    """The pending job that `submit` asks for. `trace` is a trace id or a `traceparent`."""
-    if "@" in submit.agent:
-        caller.require(features.AGENT_VERSIONS, "a pinned version")
-    offer = catalogue.resolve(submit.agent)
-    access.require_run(caller, offer)
-    trace_id, parent_span_id = _trace_context(trace, submit.parent_span_id)
-    spec = JobSpec(
-        trace_id=trace_id,
-        ttl=default_ttl if submit.ttl_sec is None else seconds(submit.ttl_sec, "ttl", zero=True),
-        retries=offer.retries,
-        inline_limit=caller.inline_limit,
-        parent_span_id=parent_span_id,
-    )
-    asked = submit.max_runtime_sec
-    spec.max_runtime = caller.permissions.max_runtime(
-        None if asked is None else seconds(asked, "max_runtime_sec")
-    )
-    if spec.max_runtime is not None:
-        spec.runtime_deadline = now + spec.max_runtime
-    if submit.lease_constraints is not None:
-        _set_expiry(caller, spec, submit.lease_constraints, now)
-    lease = _asked_lease(caller, submit.lease_request) if submit.lease_request else {}
-    if caller.parent is None:
-        spec.lease = caller.permissions.grant(lease) or None
-    else:
-        inheritance.derive(caller.parent, spec, lease, max_depth=limits.delegation_depth)
-    row = _pending_row(caller, offer.id, spec, created_at)
-    if spec.lease and leases.BUDGET in spec.lease:
-        row.state.budget = leases.parse_budget(spec.lease[leases.BUDGET])
-    return row
+class Planner:
+    """It holds what is the same for all of a node's submits."""
+
+    def __init__(self, catalogue: Catalogue, limits: Limits, default_ttl: float) -> None:
+        self._catalogue = catalogue
+        self._limits = limits
+        self._default_ttl = default_ttl
+
+    def plan(
+        self, caller: Caller, submit: m.Submit, trace: str | None, now: float, created_at: float
+    ) -> JobRow:
+        """The pending job that `submit` asks for. `trace` is a trace id or a `traceparent`."""
+        if "@" in submit.agent:
+            caller.require(features.AGENT_VERSIONS, "a pinned version")
+        offer = self._catalogue.resolve(submit.agent)
+        access.require_run(caller, offer)
+        spec = JobSpec(new_trace_id(), self._default_ttl)
+        spec.retries = offer.retries
+        spec.inline_limit = caller.inline_limit
+        if trace:
+            _continue_trace(spec, trace, submit.parent_span_id)
+        if submit.ttl_sec is not None:
+            spec.ttl = seconds(submit.ttl_sec, "ttl", zero=True)
+        asked = submit.max_runtime_sec
+        spec.max_runtime = caller.permissions.max_runtime(
+            None if asked is None else seconds(asked, "max_runtime_sec")
+        )
+        if spec.max_runtime is not None:
+            spec.runtime_deadline = now + spec.max_runtime
+        if submit.lease_constraints is not None:
+            _set_expiry(caller, spec, submit.lease_constraints, now)
+        lease = _asked_lease(caller, submit.lease_request) if submit.lease_request else {}
+        if caller.parent is None:
+            spec.lease = caller.permissions.grant(lease) or None
+        else:
+            inheritance.derive(caller.parent, spec, lease, max_depth=self._limits.delegation_depth)
+        row = _pending_row(caller, offer.id, spec, created_at)
+        if spec.lease and leases.BUDGET in spec.lease:
+            row.state.budget = leases.parse_budget(spec.lease[leases.BUDGET])
+        return row
 
 
 def placeholder(caller: Caller, created_at: float) -> JobRow:
@@ -89,13 +88,12 @@ def _pending_row(caller: Caller, agent: str, spec: JobSpec, created_at: float) -
     )
 
 
-def _trace_context(trace: str | None, span_id: str | None) -> tuple[str, str | None]:
-    """The job's trace id and its caller's span id. An unreadable trace starts a new one."""
-    found = _TRACE.fullmatch(trace.lower()) if trace else None
-    if found is None:
-        return new_trace_id(), None
-    span_id = found[2] or span_id
-    return found[1], span_id if span_id and _SPAN.fullmatch(span_id) else None
+def _continue_trace(spec: JobSpec, trace: str, span_id: str | None) -> None:
+    """With a trace that cannot be read, the job keeps its new one."""
+    if found := _TRACE.fullmatch(trace.lower()):
+        spec.trace_id = found[1]
+        if _SPAN.fullmatch(span := found[2] or span_id or ""):
+            spec.parent_span_id = span
 
 
 def _asked_lease(caller: Caller, request: leases.Lease) -> leases.Lease:

@@ -156,7 +156,7 @@ class Admission:
 
     def _accept(self, submission: Submission, row: JobRow, credentials: list[Credential]) -> None:
         submission.submitter.accepted(row, credentials)
-        if (parent := self._parent_of(submission)) is not None:
+        if submission.caller.parent and (parent := self._jobs.of_row(submission.caller.parent)):
             family.announce(parent, row, submission.input, credentials)
 
     def _undo(self, submission: Submission, create: Create, job: Job | None) -> None:
@@ -164,12 +164,8 @@ class Admission:
         self._discard_credential(create)
         if job is not None:
             job.abandon()
-        if (parent := self._parent_of(submission)) is not None:
+        if submission.caller.parent and (parent := self._jobs.of_row(submission.caller.parent)):
             family.release(parent, create.row)
-
-    def _parent_of(self, submission: Submission) -> Job | None:
-        parent = submission.caller.parent
-        return None if parent is None else self._jobs.of_row(parent)
 
     def _discard_credential(self, create: Create) -> None:
         if create.issued is not None:

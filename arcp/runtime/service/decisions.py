@@ -14,7 +14,8 @@ from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.vault import Issued, Vault
 from arcp.runtime.rules import identity, inputs, lifecycle, placement
-from arcp.runtime.rules.plan import plan
+from arcp.runtime.rules.caller import Caller
+from arcp.runtime.rules.plan import Planner
 from arcp.runtime.service.submission import Submission
 from arcp.store.rows import JobRow
 from arcp.values import Credential
@@ -42,7 +43,8 @@ class Decider:
 
     def __init__(self, basics: Basics, *, registry: Registry, slots: Slots, vault: Vault) -> None:
         self._limits = basics.settings.limits
-        self._default_ttl = basics.settings.default_ttl(durable=basics.store.durable)
+        ttl = basics.settings.default_ttl(durable=basics.store.durable)
+        self._planner = Planner(registry, self._limits, ttl)
         self._clock = basics.clock
         self._timestamps = basics.timestamps
         self._store = basics.store
@@ -64,7 +66,10 @@ class Decider:
                 if key in known:  # This comes first, since what was valid then need not be now.
                     return _or_refusal(self._repeat(submission, known[key], fingerprint))
                 inputs.check_key(key)
-            row = self._plan(submission, now)
+            if self._slots.draining:
+                self._check_drain(caller)
+            created_at = self._timestamps.next_creation_time()
+            row = self._planner.plan(caller, request, submission.trace, now, created_at)
             row.idempotency_key, row.fingerprint = key, fingerprint
             agent = self._registry.local.get(row.agent)
             if agent is not None and agent.input_type is not Any:
@@ -76,23 +81,10 @@ class Decider:
             return _or_refusal(self._provide(Create(row, value, usage), referred))
         return Create(row, value, usage)
 
-    def _plan(self, submission: Submission, now: float) -> JobRow:
-        if not placement.accepts_work(
-            draining=self._slots.draining,
-            shared_store=self._store.shared,
-            is_child=submission.caller.parent is not None,
-        ):
+    def _check_drain(self, caller: Caller) -> None:
+        is_child = caller.parent is not None
+        if not placement.accepts_while_draining(shared_store=self._store.shared, is_child=is_child):
             raise InternalError("the runtime is shutting down and takes no new work")
-        return plan(
-            submission.caller,
-            submission.request,
-            submission.trace,
-            catalogue=self._registry,
-            limits=self._limits,
-            default_ttl=self._default_ttl,
-            now=now,
-            created_at=self._timestamps.next_creation_time(),
-        )
 
     async def _repeat(self, submission: Submission, job_id: str, fingerprint: bytes) -> Repeat:
         first = await self._store.jobs.get(job_id)

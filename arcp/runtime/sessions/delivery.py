@@ -247,7 +247,7 @@ class Delivery(Participant):
     def _number(self, follow: Follow, found: Sequence[bytes], now: float) -> None:
         route, encode = follow.route, self._peer.codec.encode_records
         first = follow.cursor + 1
-        runs = self._runs(first, found) if self._skipped else [(first, found)]
+        runs = self._runs(first, found) if self._skipped else ((first, found),)
         for pos, run in runs:
             seq = self.ledger.number(route, pos, len(run), now)
             if follow.numbering_changes(pos, seq):
