@@ -17,7 +17,12 @@ def test_importing_making_and_running_change_nothing(store):
     done = subprocess.run(command, input="", capture_output=True, text=True, timeout=100)
     assert done.returncode == 0, done.stderr
     changes = json.loads(done.stdout)
-    assert changes == {"import_everything": [], "make_runtime": [], "run_runtime": []}
+    assert changes == {
+        "make_runtime": [],
+        "import_sync": ["atexit"],  # The hook only closes the blocking sessions that are left open.
+        "import_everything": [],
+        "run_runtime": [],
+    }
 
 
 @pytest.mark.parametrize(("logger", "heard"), [(None, False), ("arcp.websocket", True)])

@@ -37,7 +37,6 @@ class Background:
                 started: Future[Portal] = Future()
                 threading.Thread(target=_run, args=[started], name="arcp.sync", daemon=True).start()
                 self._portal = started.result()
-                atexit.register(self._close_all)
             return self._portal
 
     def close_at_exit(self, close: Close) -> None:
@@ -110,5 +109,7 @@ def _run(started: Future[Portal]) -> None:
 
 
 background = Background()
+# Exit hooks run last first. One that a program adds later must find its sessions open.
+atexit.register(background._close_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=background._forget)

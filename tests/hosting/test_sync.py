@@ -181,6 +181,16 @@ print(session.invoke("echo", [name for name in sys.modules if name.startswith("a
     assert ("does not survive a fork" in out, out.splitlines()[1:], err) == (True, ["[]"], "")
 
 
+def test_a_programs_exit_hook_finds_its_session_open(server):
+    program = """
+import atexit, sys
+from arcp import sync
+atexit.register(lambda: print(session.invoke("echo", "last words")))
+session = sync.connect(sys.argv[1])
+"""
+    assert python(program, server.url).communicate(timeout=60) == ("last words\n", "")
+
+
 def test_a_server_left_open_shuts_down_in_good_order_at_the_exit(tmp_path):
     program = """
 import arcp

@@ -100,6 +100,10 @@ def snapshot():
     return {name: repr(value) for name, value in state.items()}
 
 
+def import_sync():
+    importlib.import_module("arcp.sync")
+
+
 def import_everything():
     import arcp
 
@@ -162,7 +166,7 @@ def main():
     mimetypes.init()
     asyncio.run(asyncio.sleep(0))
     changes = {}
-    for step in (import_everything, make_runtime, run_runtime):
+    for step in (make_runtime, import_sync, import_everything, run_runtime):
         before = snapshot()
         step()
         after = snapshot()
