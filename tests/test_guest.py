@@ -31,3 +31,11 @@ async def test_websockets_is_quiet_unless_asked_by_name(serve, caplog, logger, h
         session = await (await serve()).connect()
         await session.close()
     assert any("websocket" in record.name for record in caplog.records) == heard
+
+
+async def test_no_data_frame_is_logged_even_when_asked(serve, caplog):
+    with caplog.at_level(logging.DEBUG, "arcp.websocket"):
+        session = await (await serve()).connect()
+        await session.invoke("echo", "x" * 1000)
+        await session.close()
+    assert "CLOSE" in caplog.text and "TEXT" not in caplog.text

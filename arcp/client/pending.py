@@ -169,9 +169,8 @@ class Request(Entry[m.Message]):
         # The table writes the rest.
         self.unanswered = False  # It was sent on the latest link, and no reply has come.
         self.deadline: float | None = None
-        self.sent_to: str | None = (
-            None  # The id of the store that may have it; "" if that has none.
-        )
+        # This is the id of the store that may have it, or "" if that store has no id.
+        self.sent_to: str | None = None
 
     def on_end(self, callback: Callable[[], object]) -> None:
         """Have the event loop call `callback` soon after the end."""

@@ -11,7 +11,7 @@ import logging
 import struct
 import threading
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
@@ -22,6 +22,7 @@ from arcp.transport.link import CLOSE_TIMEOUT, DROPPED, NORMAL, TOO_BIG, Closure
 
 _WHOLE_TEXT, _WHOLE_BINARY = 0x81, 0x82
 _WHOLE = (_WHOLE_TEXT, _WHOLE_BINARY)
+_DATA = (Opcode.TEXT, Opcode.BINARY, Opcode.CONT)
 _READ_SIZE = 256 * 1024
 _HIGH_WATER = 256 * 1024
 _MAX_HANDSHAKE = 64 * 1024
@@ -40,6 +41,11 @@ class _QuietLogger(logging.LoggerAdapter[logging.Logger]):
 
     def isEnabledFor(self, level: int) -> bool:
         return level >= (self.logger.level or logging.WARNING) and super().isEnabledFor(level)
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        # A data frame may hold a token or a user's text.
+        if not any(isinstance(arg, Frame) and arg.opcode in _DATA for arg in args):
+            super().log(level, msg, *args, **kwargs)
 
 
 protocol_logger = _QuietLogger(logging.getLogger("arcp.websocket"))

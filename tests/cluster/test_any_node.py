@@ -217,3 +217,20 @@ async def test_a_repeated_submit_hears_of_an_end_that_came_during_its_lookup(
     monkeypatch.setattr(served.node.store.jobs, "get", read_then_end)
     repeat = await (await served.connect()).submit("held", idempotency_key="key")
     assert await soon(repeat.result()) == 1
+
+
+@pytest.mark.parametrize("role", ["watcher", "submitter that asked for history"])
+async def test_a_follower_hears_that_its_job_was_deleted(fleet, role):
+    await fleet.worker(Gate().agent)
+    gateway = await fleet.gateway()
+    submitter = await gateway.connect()
+    job = await submitter.submit("held")
+    await first(job, events.Log)
+    follower = await gateway.connect() if role == "watcher" else submitter
+    followed = await follower.subscribe(job.id)
+    await first(followed, events.Log)
+    async with gateway.node.store.database.transaction() as sql:
+        await sql.rows("DELETE FROM arcp_log WHERE job_id = ?", job.id)
+        await sql.rows("DELETE FROM arcp_jobs WHERE id = ?", job.id)
+    with pytest.raises(arcp.JobNotFound, match="deleted before"):
+        await soon(followed.result())

@@ -6,6 +6,7 @@ import pytest
 
 import arcp
 from arcp.store.database import StoreError
+from arcp.testing import ManualClock
 from tests.support.waiting import collect, soon, until
 
 
@@ -90,3 +91,33 @@ async def test_commits_go_on_once_python_has_stopped_its_thread_pools(serve, sql
     transaction._committer.shutdown()
     transaction._quickness = -1000
     assert await soon((await served.connect()).invoke("echo", 1)) == 1
+
+
+async def test_a_child_that_the_store_refused_is_not_in_its_ended_parents_row(
+    serve, sqlite_store, monkeypatch
+):
+    go, storing_child, fail = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def parent(input, ctx):
+        await go.wait()
+        await ctx.delegate("echo")
+
+    served = await serve(parent, store=sqlite_store, clock=ManualClock())
+    session, commit = await served.connect(), served.node.store.commit
+    job = await session.submit("parent", lease={"agent.delegate": "echo"}, max_runtime=5)
+
+    async def refuse_the_child(batch, *arguments):
+        if batch.new_jobs:
+            storing_child.set()
+            await fail.wait()
+            raise StoreError("the disk is full")
+        return await commit(batch, *arguments)
+
+    monkeypatch.setattr(served.node.store, "commit", refuse_the_child)
+    go.set()
+    await soon(storing_child.wait())
+    served.node.clock.advance(5)
+    fail.set()
+    with pytest.raises(arcp.Timeout):
+        await soon(job.result())
+    assert (await job.info()).children == []

@@ -75,7 +75,7 @@ def _as_failure(job: Job, error: BaseException) -> ARCPError:
     if isinstance(cause, ARCPError) and hasattr(cause, "details"):
         return cause
     extra = {"job_id": job.id}
-    if job.credentials is not None:
+    if job.credentials is not None and job.credentials.has_secrets:
         text = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")
         logger.error("job %s failed\n%s", job.id, job.redact(text).decode(), extra=extra)
     else:

@@ -6,7 +6,8 @@ committed. Each round of the journal takes these steps, in this order:
 1. The participants write to the batch, stage by stage: new jobs, then the rows and records of
    jobs, then the readers, which give those records their `event_seq`.
 2. The batch commits, whole or not at all. After a failure, the replies that wait are told of it,
-   and the same batch is tried again under the same number, so it cannot land twice.
+   and a refused submit takes its job out. The batch is then tried again under the same number,
+   so it cannot land twice.
 3. If the store left something out, each participant hears what.
 4. The replies go out: acceptances, welcomes and acknowledgements.
 5. The participants hear of the commit, stage by stage. Only now do readers send job frames.

@@ -46,10 +46,8 @@ class Log:
         # The store erases a job's credentials at its finish, which its submitter may not have read.
         self.secrets: dict[str, list[Credential]] | None = None
 
-    def add_follower(self, follower: Follower, *, seen_in_store: bool) -> None:
-        self.followers.append(follower)
-        if seen_in_store:
-            self.seen_in_store = True
+    def note_stored(self) -> None:
+        self.seen_in_store = True
 
     def begin_commit(self, records: list[bytes], size: int, needs_completing: bool) -> None:
         self.committing, self.needs_completing = records, needs_completing

@@ -16,6 +16,10 @@ class HeldCredentials:
         secrets = tuple(value for value in values if len(value) >= _SHORTEST_SECRET)
         self._secrets: tuple[bytes, ...] = secrets if before is None else before._secrets + secrets
 
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._secrets)
+
     def redact(self, text: bytes) -> bytes:
         for secret in self._secrets:
             text = text.replace(secret, b"[credential]")

@@ -1,7 +1,8 @@
 """A job that this node owns, and why nothing follows its end.
 
 - Only `Job` changes a job's row or adds to its log, and it does neither once it is `over`. That
-  also silences a thread, or an agent that swallows its cancellation.
+  also silences a thread, or an agent that swallows its cancellation. The one exception is
+  `forget_child`, which corrects a last row that is not stored yet.
 - `finish` is the only way into a terminal state. It has no `await`, so the first caller wins.
 - Each way of becoming `over` goes through `_stop`. That cancels the timer of the run limits,
   stops the attempt with its task and its programs, and runs every `on_stop` callback, by which
@@ -173,9 +174,11 @@ class Job(Participant):
             self._changed()
 
     def forget_child(self, child_id: str) -> None:
-        if not self.over and self.row.state.children:
+        """For a child that was never accepted. The last write, if yet to come, leaves it out."""
+        if self.row.state.children and not self._last_write_begun:
             self.row.state.children.pop(child_id, None)
-            self._changed()
+            if not self.over:
+                self._changed()
 
     def note_question(self, id: str, *, is_open: bool, waiting: bool) -> None:
         """The row keeps a lost attempt's questions too, until this attempt asks them again."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from msgspec import Struct
+
 from arcp.errors import ARCPError, Cancelled
 from arcp.runtime.agents.execution import Executor, Launch
 from arcp.runtime.agents.registry import Registry
@@ -28,8 +30,18 @@ from arcp.values import Credential
 Resubmit = Callable[[Submission], None]
 
 
+class _Entered(Struct):
+    """A new job between its entry into the journal and its answer."""
+
+    submission: Submission
+    create: Create
+    new: NewRow
+    launch: Launch | None  # A job that goes to the queue has none.
+    resubmit: Resubmit
+
+
 class Admission:
-    """Every outcome goes through the journal's replies, so that answers keep their order."""
+    """While the store works, even a refusal is a reply of the journal, so answers keep order."""
 
     def __init__(
         self,
@@ -46,6 +58,9 @@ class Admission:
     ) -> None:
         self._journal = basics.journal
         self._store = basics.store
+        # Where a crash loses the store too, nothing could run a job a second time. Its task is then
+        # ahead of the journal's, so a quick agent's result leaves with its acceptance.
+        self._launches_before_commit = not basics.store.durable
         self._timestamps = basics.timestamps
         self._jobs = jobs
         self._slots = slots
@@ -101,11 +116,8 @@ class Admission:
             if create.issued is not None:
                 job.hold({create.issued.id: create.issued.credential})
             launch = self._executor.begin(job, agent, create.value, {})
-            # Where a crash loses the store too, nothing could run the job a second time. Its task
-            # is then ahead of the journal's, so a quick agent's result leaves with its acceptance.
-            if not self._store.durable:
+            if self._launches_before_commit:
                 launch()
-                launch = None
         else:
             row.due_at = lifecycle.deadline_of(row.spec)
             if agent is not None:
@@ -113,38 +125,27 @@ class Admission:
         new = _new_row(create, job, submission.input)
         self._journal.include(new)
         submission.submitter.entered(row, repeat=False)
-        return partial(self._answer_new, submission, create, new, launch, resubmit)
+        return partial(self._answer_new, _Entered(submission, create, new, launch, resubmit))
 
-    def _answer_new(
-        self,
-        submission: Submission,
-        create: Create,
-        new: NewRow,
-        launch: Launch | None,
-        resubmit: Resubmit,
-        error: StoreError | None,
-    ) -> None:
-        if error is not None and new.may_be_stored(error):
-            # Another node may have the job by now, so only the next try can tell what to answer.
-            self._journal.reply(
-                partial(self._answer_new, submission, create, new, launch, resubmit)
-            )
-            submission.submitter.in_doubt()
+    def _answer_new(self, entered: _Entered, error: StoreError | None) -> None:
+        submission, create, new = entered.submission, entered.create, entered.new
+        if error is not None and self._stays_open(submission, new, error):
+            self._journal.reply(partial(self._answer_new, entered))
             return
         self._keys.unlock(submission.key)
         if new.key_was_taken:
             self._undo(submission, create, new.job)
             submission.key_is_fresh = False
-            resubmit(submission)  # This time it finds the other node's job.
+            entered.resubmit(submission)  # This time it finds the other node's job.
         elif error is None:
             self._accept(submission, new.row, [create.issued.credential] if create.issued else [])
             self._stats.accepted += 1
-            if new.job is None:
+            if entered.launch is None:
                 self._jobs.announce_queued()
-            elif launch is not None:
-                launch()
-        elif new.job is not None and launch is None:
-            # Its agent has started, and may have records. The job stays, and ends with the error.
+            elif not self._launches_before_commit:
+                entered.launch()
+        elif new.job is not None and self._launches_before_commit:
+            # Its agent may have written records already. The job stays, and ends with the error.
             submission.submitter.withdrawn(new.row)
             self._discard_credential(create)
             new.job.fail(error)
@@ -153,6 +154,13 @@ class Admission:
             new.withdraw(self._journal)
             self._undo(submission, create, new.job)
             submission.submitter.refused(error)
+
+    def _stays_open(self, submission: Submission, new: NewRow, error: StoreError) -> bool:
+        """After a commit in doubt another node may have the job, so only the next try can tell."""
+        new.commit_failed(error)
+        if new.in_doubt:
+            submission.submitter.in_doubt()
+        return new.in_doubt
 
     def _accept(self, submission: Submission, row: JobRow, credentials: list[Credential]) -> None:
         submission.submitter.accepted(row, credentials)
@@ -204,9 +212,8 @@ class Admission:
     def _answer_placeholder(
         self, submission: Submission, new: NewRow, error: StoreError | None
     ) -> None:
-        if error is not None and new.may_be_stored(error):
+        if error is not None and self._stays_open(submission, new, error):
             self._journal.reply(partial(self._answer_placeholder, submission, new))
-            submission.submitter.in_doubt()
             return
         self._keys.unlock(submission.key)
         submission.submitter.accepted(new.row, [])

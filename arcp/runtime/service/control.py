@@ -11,7 +11,7 @@ from arcp.store.rows import Signal
 
 
 class Control:
-    """`signal` does it all. A session uses its two halves, to reply before the job's end."""
+    """A session calls `apply_here` and `forward`, so that it can reply before the job's end."""
 
     def __init__(
         self, basics: Basics, *, directory: Directory, jobs: JobTable, mailbox: Mailbox
@@ -24,7 +24,7 @@ class Control:
         self._mailbox = mailbox
 
     async def signal(self, caller: Caller, job_id: str, signal: Signal) -> None:
-        """Returns once the job has taken the signal, and that is in the store."""
+        """Both of those, for any other caller. It returns once the signal's effect is stored."""
         await self._tasks.for_caller(self._signal(caller, job_id, signal))
 
     async def _signal(self, caller: Caller, job_id: str, signal: Signal) -> None:

@@ -50,7 +50,8 @@ class Following:
         job = await self._directory.find_to_follow(caller, job_id)
         reader = _Reader(starting_cursor(job, after))
         log = self._logs.open(job.id, job.log_length)
-        log.add_follower(reader, seen_in_store=True)
+        log.followers.append(reader)
+        log.note_stored()
         self._remote.refresh(log)
         try:
             while True:

@@ -42,7 +42,7 @@ class Intake:
             return
         usage = self._quotas.known(self._principal, len(submission.input), 1)
         keys = self._keys
-        if usage is None or keys.may_be_stored(submission) or not keys.lock(submission.key):
+        if usage is None or keys.needs_lookup(submission) or not keys.lock(submission.key):
             self._waiting.append(submission)
             self._task = self._basics.tasks.spawn(self._run())
             return
@@ -81,7 +81,7 @@ class Intake:
             await asyncio.sleep(0)
 
     async def _decide(self, taken: list[Submission]) -> list[Decision]:
-        keys = [one.key[1] for one in taken if one.key and self._keys.may_be_stored(one)]
+        keys = [one.key[1] for one in taken if one.key and self._keys.needs_lookup(one)]
         try:
             self._basics.journal.require_store()
             size = sum(len(one.input) for one in taken)

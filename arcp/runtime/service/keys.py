@@ -18,8 +18,8 @@ class Keys:
         self._waiters: list[asyncio.Future[None]] = []
         self._recent: OrderedDict[Key, None] = OrderedDict()
 
-    def may_be_stored(self, submission: Submission) -> bool:
-        """A fresh key needs no lookup, unless a copy of its submit has got here first."""
+    def needs_lookup(self, submission: Submission) -> bool:
+        """A fresh key needs none, unless a copy of its submit came first. This notes the key."""
         key = submission.key
         if key is None:
             return False

@@ -12,7 +12,7 @@ from arcp.store.writes import Write
 class NewRow(Participant):
     """The row is encoded when its commit begins, so a job that ends before that is written once."""
 
-    __slots__ = ("_batch", "_extra", "_in_doubt", "_size", "job", "key_was_taken", "row")
+    __slots__ = ("_batch", "_extra", "_size", "in_doubt", "job", "key_was_taken", "row")
 
     stage = Stage.NEW_JOBS
 
@@ -20,10 +20,10 @@ class NewRow(Participant):
         self.row = row
         self.job = job  # A job that goes to the queue has none.
         self.key_was_taken = False
+        self.in_doubt = False  # A commit that held it got no answer, so it may be stored.
         self._extra = extra
         self._size = size
         self._batch: Batch | None = None
-        self._in_doubt = False
 
     def write_to(self, batch: Batch) -> None:
         if self.job is not None:
@@ -34,14 +34,12 @@ class NewRow(Participant):
     def left_out(self, left_out: LeftOut) -> None:
         self.key_was_taken = self.row.id in left_out.duplicate_jobs
 
-    def may_be_stored(self, error: StoreError) -> bool:
-        """Call it at each failure. After one commit that got no answer, it stays true."""
+    def commit_failed(self, error: StoreError) -> None:
         if self._batch is not None and isinstance(error, InDoubt):
-            self._in_doubt = True
-        return self._in_doubt
+            self.in_doubt = True
 
     def withdraw(self, journal: Journal) -> None:
-        """Keep the row out of the journal's next try."""
+        """Keep the row out of the next try. Call it only from a reply that hears of a failure."""
         if self._batch is None:
             journal.exclude(self)
         else:

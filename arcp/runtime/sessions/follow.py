@@ -30,11 +30,13 @@ class Follow:
         self.pauses = 0
         self._reader = reader
         self._offset = 0 if first else None
-        log.add_follower(self, seen_in_store=not first)
+        log.followers.append(self)
+        if not first:
+            log.note_stored()
 
     @classmethod
     def restored(cls, reader: Reader, log: Log, stored: Followed) -> "Follow":
-        follow = cls(reader, log, stored.route, stored.cursor, first=stored.sets_numbering)
+        follow = cls(reader, log, stored.route, stored.cursor, first=False)
         if stored.sets_numbering:
             follow._offset = _UNKNOWN_OFFSET
         return follow
@@ -46,6 +48,7 @@ class Follow:
         """A second follow of a job can only rewind it, and never demotes its submitter."""
         if cursor < self.cursor:
             self.cursor, self._offset = cursor, None
+        self.log.note_stored()
         if route.submitted or not self.route.submitted:
             self.route = route
 

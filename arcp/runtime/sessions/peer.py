@@ -28,7 +28,7 @@ class Origin:
 
     @property
     def internal(self) -> bool:
-        """The runtime's own link. It counts against no limit, and it cannot come back."""
+        """The runtime's own link. The sessions limit does not count it, and it cannot resume."""
         return self.parent is not None
 
 

@@ -26,7 +26,7 @@ _LATE_COMMIT = 35.0  # By then the database has ended a transaction that lost it
 
 
 class Scheduler:
-    """It does the chores on the agenda, and all of them at each poll."""
+    """It does the chores on the agenda. It also polls for queued, due and signalled jobs."""
 
     def __init__(
         self,
