@@ -7,7 +7,8 @@ from typing import Any, Self
 class ARCPError(Exception):
     """A refused call or a failed job.
 
-    Raise one in an agent to choose the code and `retryable` that its caller sees.
+    Raise one in an agent to choose the code and `retryable` that its caller sees. Each class
+    has its own defaults. Those of this one are `INTERNAL_ERROR` and not retryable.
     """
 
     code: str = "INTERNAL_ERROR"

@@ -12,6 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import arcp
+from tests.support.anchors import anchors
 from tests.support.serving import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -50,8 +51,7 @@ def test_links_lead_somewhere(page):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
-            titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+            assert anchor in anchors(path.read_text()).values()
 
 
 @pytest.mark.parametrize("page", EVERY_PAGE, ids=lambda page: page.name)

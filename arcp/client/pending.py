@@ -10,11 +10,14 @@ promise that nothing hangs rests on five rules, which this file keeps:
 3. An entry leaves the table only through a `remove` method, and each of those settles it.
 4. A request that is sent gets a deadline, at which it ends with `RequestTimeout`. It lacks one
    only while the session reconnects or renews its token, and both have time limits of their own.
-   A feed has no deadline, since a job may run for any time.
+   A feed has no deadline, since a job may run for any time. Heartbeats end a silent link.
 5. When the session is over, `drain` ends every entry. One that is added later ends at once.
 
 An entry may end before it leaves. A request that was given up keeps its place until its reply
 comes or its link is replaced, so that a late reply answers nobody else.
+
+The table relies on two callers. `Exchange` calls `mark_sent` for each frame that it sends, and
+`Channel` calls `drain` unless it has a new link in time.
 
 A link's opening and closing are not entries. `request_timeout` and `CLOSE_TIMEOUT` limit those.
 """

@@ -84,7 +84,8 @@ class Session:
         `lease` and `budget` say what it may do. Three clocks apply. `expires_in`, `expires_at`
         and `max_runtime` limit the run, from acceptance. A question from the agent has its own
         deadline. `ttl` is how long the result is kept from the finish, and never ends a job.
-        A repeat with the same `idempotency_key` returns the first job.
+        A repeat with the same `idempotency_key` returns the first job. `trace_id` joins the job to
+        a trace.
         """
         feed = Feed(submitted=True, keeps_events=True, position=0)
         request = submission.start(self._exchange, self._tracker, agent, input, options, feed)

@@ -54,6 +54,10 @@ class Runtime:
     ask for. `credentials` issues a key to each job, which a database seals under `secret_key`.
     `origins` names the other web origins that may connect.
 
+    A node runs `max_running` jobs and queues the rest. A dropped session can be resumed for
+    `resume_window`, and a link that is silent for two `heartbeat` intervals is closed. On
+    PostgreSQL, a node that is silent for `node_timeout` is taken for dead.
+
     With neither `tokens` nor `auth` it serves loopback only, and every caller is `local`.
     """
 
@@ -171,7 +175,13 @@ class Runtime:
             cwd=cwd,
             environment=Environment(lambda: self._host.settings, env or {}, inherit=inherit_env),
         )
-        offer = Offer(name, version, default, retries, description or command.description)
+        offer = Offer(
+            name=name,
+            version=version,
+            default=default,
+            retries=retries,
+            description=description or command.description,
+        )
         kind = command.input_type if input_type is None else input_type
         self._host.agents.register(registry.checked(offer, command.run, kind))
 

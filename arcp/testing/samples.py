@@ -142,7 +142,11 @@ def _versioned(version: str) -> Any:
 
 
 def sample_runtime(**settings: Any) -> Runtime:
-    """A new `Runtime(**settings)` with the sample agents."""
+    """A new `Runtime(**settings)` with the sample agents.
+
+    They are `echo`, `ticker`, `fail`, `sleep`, `blob`, `progress`, `ask`, `mixed`, `probe`,
+    `delegator`, `rotator` and `versioned`. `arcp.Session.agents` describes each.
+    """
     runtime = Runtime(**settings)
     for agent in (echo, ticker, fail, sleep, blob, progress, ask, mixed, probe, delegator, rotator):
         runtime.agent(agent)

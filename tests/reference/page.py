@@ -6,6 +6,7 @@ import griffe
 
 from tests.reference.stubs import stub
 from tests.reference.surface import MODULES, ROOT, Surface, calls
+from tests.support.anchors import anchors
 
 PAGE = ROOT / "docs" / "reference.md"
 _UNEXPORTED = "Without an import"
@@ -14,8 +15,9 @@ _INTRODUCTION = """\
 
 `scripts/reference` writes this page from the signatures and docstrings, so make changes there.
 
-Only these names are public. A duration is seconds or a `timedelta`. Signatures leave out `self`. A
-class that shows only fields takes them as keyword arguments, unless it comes only from a call.
+Only these names are public. Where a type has `timedelta`, a number means seconds. Signatures leave
+out `self`. A class that shows only fields takes them as keyword arguments, unless it comes only
+from a call. A type checker knows that a call which takes a type, such as `ask`, returns that type.
 """
 
 
@@ -40,7 +42,9 @@ def render(surface: Surface) -> str:
             for member in calls(entry):
                 path = f"{name}.{member.name}"
                 blocks += _describe(f"#### {path}", stub(path, member, surface), member, known)
-    return "\n\n".join(blocks) + "\n"
+    page = "\n\n".join(blocks) + "\n"
+    anchor_of = anchors(page)
+    return re.sub(r"\]\(#([^)]+)\)", lambda link: f"](#{anchor_of[link[1]]})", page)
 
 
 def _describe(heading: str, code: str, definition: griffe.Object, known: set[str]) -> list[str]:
@@ -58,4 +62,5 @@ def _is_error(entry: griffe.Object) -> bool:
 
 
 def _link(text: str, heading: str) -> str:
-    return f"[{text}](#{heading.lower().replace('.', '').replace(' ', '-')})"
+    """`render` turns the heading into its anchor, once it has all the headings."""
+    return f"[{text}](#{heading})"

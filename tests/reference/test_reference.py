@@ -8,6 +8,7 @@ import pytest
 
 from tests.reference.page import PAGE, render
 from tests.reference.surface import MODULES, load
+from tests.support.anchors import anchors
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +53,10 @@ def test_it_names_nothing_private(surface):
     for name in set(re.findall(r"\barcp(?:\.\w+)+", page)) - public:
         owner, _, field = name.rpartition(".")
         assert owner in surface.entries and field in surface.entries[owner].members, name
+
+
+def test_names_that_differ_only_by_a_dot_link_to_their_own_entries():
+    page = PAGE.read_text()
+    anchor_of = anchors(page)
+    assert anchor_of["arcp.JobInfo"] != anchor_of["arcp.Job.info"]
+    assert f"[`JobInfo`](#{anchor_of['arcp.JobInfo']})" in page

@@ -1,6 +1,7 @@
 """Each limit refuses at once, by name, and leaves the session usable."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -142,3 +143,12 @@ async def test_jobs_in_a_slow_commit_count_against_the_queue(
     disk.set()
     ends = await soon(asyncio.gather(*submits, return_exceptions=True))
     assert [type(end) for end in ends] == [arcp.Job] * 3 + [arcp.InvalidRequest] * 2
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [(0, "positive"), (float("nan"), "positive"), ("5s", "a number"), (timedelta(1), "a number")],
+)
+def test_a_wrong_limit_is_refused_with_its_cause(value, cause):
+    with pytest.raises(arcp.InvalidRequest, match=f"cancel_grace must be {cause}"):
+        arcp.Limits(cancel_grace=value)

@@ -33,7 +33,10 @@ _RETRY_DELAY = 0.25
 
 
 class Child(Handle):
-    """The job of `arcp.Context.delegate`. Its result comes once its unspent budget is back."""
+    """The job of `arcp.Context.delegate`. Its result comes once its unspent budget is back.
+
+    `events` and `stream` may end a moment before that, so await the child before spending it.
+    """
 
     def __init__(self, handle: Handle, settled: asyncio.Task[None]) -> None:
         super().__init__(handle._exchange, handle._feed, handle._max_result_size)

@@ -1,19 +1,22 @@
 """Group commit, which is why nothing that was acknowledged is lost.
 
-All that a node wants stored goes into one transaction, and nobody hears of it before that has
-committed. Each round of the journal takes these steps, in this order:
+What a node's jobs and sessions write goes into one transaction, and nobody hears of it before that
+has committed. Each round of the journal takes these steps, in this order:
 
 1. The participants write to the batch, stage by stage: new jobs, then the rows and records of
    jobs, then the readers, which give those records their `event_seq`.
 2. The batch commits, whole or not at all. After a failure, the replies that wait are told of it,
    and a refused submit takes its job out. The batch is then tried again under the same number,
    so it cannot land twice.
-3. If the store left something out, each participant hears what.
+3. On a shared store, another node may have taken a new job's key or resumed a session. The commit
+   leaves out those writes, which nobody was told of yet, and their participants hear so now.
 4. The replies go out: acceptances, welcomes and acknowledgements.
 5. The participants hear of the commit, stage by stage. Only now do readers send job frames.
 6. The effects run, such as the start of an agent that was taken from the queue.
 
 A node that the others have taken for dead cannot commit. `run` then raises, and nobody is told.
+
+This relies on one call, `Store.commit`: it is atomic, synced to disk, and fenced by its number.
 """
 
 import asyncio
@@ -65,7 +68,7 @@ class Participant:
 
 
 class Journal:
-    """The one way by which a node's jobs and sessions reach the store."""
+    """It commits jobs' rows and logs, and sessions' ledgers. It has one commit under way."""
 
     def __init__(self, store: Store, node_id: str) -> None:
         self.failure: StoreError | None = None  # This is set while the store refuses commits.

@@ -1,12 +1,16 @@
 """A job that this node owns, and why nothing follows its end.
 
-- Only `Job` changes a job's row or adds to its log, and it does neither once it is `over`. That
-  also silences a thread, or an agent that swallows its cancellation. The one exception is
-  `forget_child`, which corrects a last row that is not stored yet.
-- `finish` is the only way into a terminal state. It has no `await`, so the first caller wins.
-- Each way of becoming `over` goes through `_stop`. That cancels the timer of the run limits,
-  stops the attempt with its task and its programs, and runs every `on_stop` callback, by which
-  questions, children's sessions and HTTP clients are closed.
+- While a node owns a job, only `Job` changes its status and state or adds to its log, and it does
+  neither once it is `over`. That silences a thread, a stray task, or an agent that swallows its
+  cancellation. The one exception is `forget_child`, which corrects a last row not yet stored.
+- `finish` is the only way into a terminal state. It has no `await`, so the first caller wins. It
+  also ends the job's children, and has its credentials revoked.
+- Each way of becoming `over` goes through `_stop`. That cancels the timer of the run limits, and
+  stops the attempt, which cancels the agent's task. A program's process group ends with that task.
+  It then runs every `on_stop` callback, which close questions, children's sessions and `ctx.http`.
+
+A thread cannot be stopped, and a task that an agent makes by itself is not known here. Either may
+run on, but its context refuses or ignores all that it asks.
 """
 
 import asyncio

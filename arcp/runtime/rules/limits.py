@@ -11,7 +11,8 @@ _MIB, _GIB = 1024**2, 1024**3
 class Limits:
     """The caps that `Runtime(limits=...)` takes. A refusal names the limit that caused it.
 
-    Sizes are bytes and times are seconds. A value that is not positive raises `InvalidRequest`.
+    Each is a positive number: sizes are bytes and times are seconds. Anything else raises
+    `InvalidRequest`. The manual's page on limits says what each one caps.
     """
 
     frame_size: int = 64 * _MIB
@@ -32,5 +33,7 @@ class Limits:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+            if isinstance(value, bool) or not isinstance(value, int | float):
+                raise InvalidRequest(f"the limit {field.name} must be a number, not {value!r}")
+            if not value > 0:
                 raise InvalidRequest(f"the limit {field.name} must be positive, not {value!r}")
