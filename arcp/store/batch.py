@@ -14,7 +14,7 @@ _SEGMENT_SIZE = 128 * 1024
 
 _RANK = {kind: index for index, kind in enumerate(ORDER)}
 _INSERT_JOB = (
-    "INSERT INTO arcp_jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+    "INSERT INTO arcp_jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL) "
     "ON CONFLICT DO NOTHING"
 )
 _CHARGE = (
@@ -86,6 +86,8 @@ class Batch:
             finished_at=job.finished_at,
             retain_until=job.retain_until,
             sweep_at=job.retain_until,
+            wake_at=job.wake_at,
+            stranded=job.stranded,
             job_id=job.id,
         )
         self.writes[UpdateJob].append(update)

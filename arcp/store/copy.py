@@ -28,6 +28,7 @@ _TABLES = (
     _Table("arcp_log", "job_id, last", "length(data)"),
     _Table("arcp_marks", "job_id, pos"),
     _Table("arcp_memos", "job_id, name", "length(data)"),
+    _Table("arcp_calls", "job_id, number", "length(data)"),
     _Table("arcp_signals", "job_id, id", "length(body)"),
     _Table("arcp_watchers", "job_id, session_id"),
     _Table("arcp_tombstones", "number", columns=_TOMBSTONE),

@@ -1,8 +1,8 @@
 """What a driver provides.
 
 Statements are written once, with `?` for parameters and a few words that differ by engine:
-`{in}` tests against a list parameter; `{skip_locked}`, `{for_share}` and `{for_key_share}` lock
-selected rows.
+`{in}` tests against a list parameter, and `{each}` makes a table of one, with the column `value`.
+`{skip_locked}`, `{for_share}` and `{for_key_share}` lock selected rows.
 """
 
 from collections.abc import Callable, Sequence

@@ -17,14 +17,17 @@ _PAGE_SEGMENTS = 256
 _COLUMNS = (
     "id, principal, agent, idempotency_key, fingerprint, session_id, created_at, spec, status, "
     "node, due_at, state, finished_at, retain_until, "
-    "(SELECT coalesce(max(last), 0) FROM arcp_log WHERE job_id = arcp_jobs.id)"
+    "(SELECT coalesce(max(last), 0) FROM arcp_log WHERE job_id = arcp_jobs.id), "
+    "wake_at, stranded"
 )
 _TOMBSTONE_COLUMNS = "job_id, principal, idempotency_key, fingerprint, finished_at, expired_at"
 _UNOWNED = "node IS NULL AND finished_at IS NULL"
+_QUEUED = f"{_UNOWNED} AND wake_at IS NULL"
+_ASIDE = "wake_at IS NOT NULL AND node IS NULL"
 # Where nodes differ, each agent's queue is read by itself: another's backlog then costs nothing.
 _OLDEST_OF_AGENTS = (
     "SELECT id FROM unnest(?::text[]) wanted, LATERAL (SELECT id, created_at FROM arcp_jobs "
-    f"WHERE {_UNOWNED} AND status = 'pending' AND agent = wanted ORDER BY created_at LIMIT ? "
+    f"WHERE {_QUEUED} AND status = 'pending' AND agent = wanted ORDER BY created_at LIMIT ? "
     "{skip_locked}) oldest ORDER BY created_at LIMIT ?"
 )
 
@@ -128,8 +131,7 @@ class Jobs:
         """The principal's stored bytes and queued jobs."""
         ((stored, queued),) = await self._database.rows(
             "SELECT (SELECT coalesce(sum(bytes), 0) FROM arcp_usage WHERE principal = ?), "
-            "(SELECT count(*) FROM arcp_jobs "
-            "WHERE principal = ? AND finished_at IS NULL AND status = 'pending')",
+            "(SELECT count(*) FROM arcp_jobs WHERE principal = ? AND status = 'pending')",
             principal,
             principal,
         )
@@ -138,7 +140,7 @@ class Jobs:
     async def queue(self) -> tuple[int, float | None]:
         """How many jobs wait for a node, and when the oldest of them was accepted."""
         ((length, oldest),) = await self._database.rows(
-            f"SELECT count(*), min(created_at) FROM arcp_jobs WHERE {_UNOWNED}"
+            f"SELECT count(*), min(created_at) FROM arcp_jobs WHERE {_QUEUED}"
         )
         return length, oldest
 
@@ -214,6 +216,15 @@ class Jobs:
             memos[id][name] = data
         return memos
 
+    async def calls(self, ids: list[str]) -> dict[str, list[bytes]]:
+        """Each job's entries, in order."""
+        calls: dict[str, list[bytes]] = {id: [] for id in ids}
+        for id, data in await self._database.rows(
+            "SELECT job_id, data FROM arcp_calls WHERE job_id {in} ORDER BY job_id, number", ids
+        ):
+            calls[id].append(data)
+        return calls
+
     async def memo(self, id: str, name: str) -> bytes | None:
         found = await self._database.rows(
             "SELECT data FROM arcp_memos WHERE job_id = ? AND name = ?", id, name
@@ -225,23 +236,41 @@ class Jobs:
     async def claim_queued(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
         if self._database.shared:
             return await self._take(node, _OLDEST_OF_AGENTS, agents, limit, limit)
-        return await self._claim(
-            node, "status = 'pending' AND agent {in} ORDER BY created_at LIMIT ?", agents, limit
+        oldest = "status = 'pending' AND agent {in} ORDER BY created_at LIMIT ?"
+        return await self._claim(node, f"{_QUEUED} AND {oldest}", agents, limit)
+
+    async def next_wakes(self, agents: list[str]) -> dict[str, float]:
+        """For each of these agents with jobs set aside, when the first of those is to run."""
+        found = await self._database.rows(
+            f"SELECT value, (SELECT min(wake_at) FROM arcp_jobs WHERE {_ASIDE} AND agent = value) "
+            "FROM {each}",
+            agents,
         )
+        return {agent: wake_at for agent, wake_at in found if wake_at is not None}
+
+    async def claim_woken(self, node: str, agent: str, now: float, limit: int) -> list[JobRow]:
+        due = f"{_ASIDE} AND agent = ? AND wake_at <= ? ORDER BY wake_at LIMIT ?"
+        return await self._claim(node, due, agent, now, limit)
+
+    async def claim_stranded(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
+        """Take jobs of any agent but these that are set aside, and do not say so yet."""
+        untold = f"{_ASIDE} AND stranded IS NULL AND NOT (agent {{in}}) LIMIT ?"
+        return await self._claim(node, untold, agents, limit)
 
     async def claim_due(self, node: str, now: float, limit: int) -> list[JobRow]:
         """Take jobs whose owner died, or whose deadline passed in the queue."""
-        return await self._claim(node, "due_at <= ? ORDER BY due_at LIMIT ?", now, limit)
+        due = f"{_UNOWNED} AND due_at <= ? ORDER BY due_at LIMIT ?"
+        return await self._claim(node, due, now, limit)
 
     async def claim_unoffered(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
         """Take queued jobs of any agent but these."""
-        return await self._claim(node, "NOT (agent {in}) LIMIT ?", agents, limit)
+        return await self._claim(node, f"{_QUEUED} AND NOT (agent {{in}}) LIMIT ?", agents, limit)
 
     async def claim(self, node: str, ids: list[str]) -> list[JobRow]:
-        return await self._claim(node, "id {in}", ids)
+        return await self._claim(node, f"{_UNOWNED} AND id {{in}}", ids)
 
     async def _claim(self, node: str, which: str, *values: Any) -> list[JobRow]:
-        candidates = f"SELECT id FROM arcp_jobs WHERE {_UNOWNED} AND {which} {{skip_locked}}"
+        candidates = f"SELECT id FROM arcp_jobs WHERE {which} {{skip_locked}}"
         return await self._take(node, candidates, *values)
 
     async def _take(self, node: str, candidates: str, *values: Any) -> list[JobRow]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from arcp.store.database import Database, Row, Sql, StoreError
+from arcp.store.schema import MIGRATIONS
 
 
 class Replaced(StoreError):
@@ -41,7 +42,9 @@ class Nodes:
 
     async def join(self, node: str, now: float, report: bytes) -> None:
         async with self._database.transaction() as sql:
-            await sql.rows("INSERT INTO arcp_nodes VALUES (?, ?, ?)", node, now, report)
+            await sql.rows(
+                "INSERT INTO arcp_nodes VALUES (?, ?, ?, ?)", node, now, report, len(MIGRATIONS)
+            )
             await sql.rows("INSERT INTO arcp_commits VALUES (?, 0)", node)
 
     async def beat(self, node: str, now: float, report: bytes) -> None:

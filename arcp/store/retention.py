@@ -67,14 +67,14 @@ class Retention:
 
     async def _erase(self, sql: Sql, ids: list[str]) -> None:
         freed: Counter[str] = Counter()
-        for table in ("arcp_log", "arcp_memos"):
+        for table in ("arcp_log", "arcp_memos", "arcp_calls"):
             for principal, size in await sql.rows(
                 f"SELECT principal, sum(length(data)) FROM arcp_jobs CROSS JOIN {table} "
                 "WHERE id {in} AND job_id = id GROUP BY principal",
                 ids,
             ):
                 freed[principal] -= int(size)
-        for table in ("log", "memos", "marks", "signals", "watchers", "pins"):
+        for table in ("log", "memos", "calls", "marks", "signals", "watchers", "pins"):
             await sql.rows(f"DELETE FROM arcp_{table} WHERE job_id {{in}}", ids)
         await sql.rows("DELETE FROM arcp_jobs WHERE id {in}", ids)
         await charge(sql, freed, self._shard)

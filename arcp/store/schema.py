@@ -114,6 +114,36 @@ MIGRATIONS = [
     -- Apart from its node's row, so that a commit that waits does not hold up the heartbeat.
     CREATE TABLE arcp_commits (node {text} PRIMARY KEY, number BIGINT NOT NULL)
     """,
+    """
+    -- A node of version 1 would take a waiting job for a lost one. Without its row it can write
+    -- nothing, and without `store_version` it cannot join again. Its jobs are freed.
+    DELETE FROM arcp_commits;
+    DROP TABLE arcp_nodes;
+    CREATE TABLE arcp_nodes (
+        id {text} PRIMARY KEY, seen_at {time} NOT NULL, report {bytes} NOT NULL,
+        store_version BIGINT NOT NULL
+    );
+
+    -- A durable job that is set aside has a `wake_at`, and is no part of the queue. `stranded` is
+    -- set once its log says that no node has its agent.
+    ALTER TABLE arcp_jobs ADD COLUMN wake_at {time};
+    ALTER TABLE arcp_jobs ADD COLUMN stranded BIGINT;
+    UPDATE arcp_jobs SET node = NULL, due_at = 0 WHERE finished_at IS NULL AND node IS NOT NULL;
+    DROP INDEX arcp_jobs_queue;
+    CREATE INDEX arcp_jobs_queue ON arcp_jobs ({queue_order})
+        WHERE node IS NULL AND finished_at IS NULL AND wake_at IS NULL;
+    CREATE INDEX arcp_jobs_pending ON arcp_jobs (principal) WHERE status = 'pending';
+    CREATE INDEX arcp_jobs_wake ON arcp_jobs (agent, wake_at)
+        WHERE wake_at IS NOT NULL AND node IS NULL;
+    CREATE INDEX arcp_jobs_aside ON arcp_jobs (agent)
+        WHERE wake_at IS NOT NULL AND node IS NULL AND stranded IS NULL;
+
+    -- What became of a job's calls, in the order in which its agent learned of it.
+    CREATE TABLE arcp_calls (
+        job_id {text} NOT NULL, number BIGINT NOT NULL, data {bytes} NOT NULL,
+        PRIMARY KEY (job_id, number)
+    )
+    """,
 ]
 
 

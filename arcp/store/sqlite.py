@@ -26,6 +26,7 @@ from arcp.store.database import Row, Sql, StoreError
 
 _WORDS = {
     "in": "IN (SELECT value FROM json_each(?))",
+    "each": "json_each(?)",
     "skip_locked": "",
     "for_share": "",
     "for_key_share": "",

@@ -15,7 +15,7 @@ class Write(Struct, gc=False):
 class UpdateJob(Write):
     statement = (
         "UPDATE arcp_jobs SET status = ?, node = ?, due_at = ?, state = ?, finished_at = ?, "
-        "retain_until = ?, sweep_at = ? WHERE id = ?"
+        "retain_until = ?, sweep_at = ?, wake_at = ?, stranded = ? WHERE id = ?"
     )
     status: str
     node: str | None
@@ -24,6 +24,14 @@ class UpdateJob(Write):
     finished_at: float | None
     retain_until: float | None
     sweep_at: float | None
+    wake_at: float | None
+    stranded: int | None
+    job_id: str
+
+
+class UpdateSpec(Write):
+    statement = "UPDATE arcp_jobs SET spec = ? WHERE id = ?"
+    spec: bytes
     job_id: str
 
 
@@ -50,6 +58,13 @@ class AddMemo(Write):
     data: bytes
 
 
+class AddCall(Write):
+    statement = "INSERT INTO arcp_calls VALUES (?, ?, ?)"
+    job_id: str
+    number: int
+    entry: bytes
+
+
 class AddWatcher(Write):
     statement = "INSERT INTO arcp_watchers VALUES (?, ?) ON CONFLICT DO NOTHING"
     job_id: str
@@ -61,6 +76,18 @@ class PostSignal(Write):
     job_id: str
     signal_id: str
     body: bytes
+
+
+class PostToLiveJob(Write):
+    """For a signal that nobody waits on, and that a job which is gone has no use for."""
+
+    statement = (
+        "INSERT INTO arcp_signals (job_id, id, body) "
+        "SELECT id, ?, ? FROM arcp_jobs WHERE id = ? AND finished_at IS NULL"
+    )
+    signal_id: str
+    body: bytes
+    job_id: str
 
 
 class ReplyToSignal(Write):
@@ -165,11 +192,14 @@ class DetachSession(Write):
 # A commit runs its statements in this order, each once, over all its rows.
 ORDER: tuple[type[Write], ...] = (
     UpdateJob,
+    UpdateSpec,
     AppendLog,
     NoteNumbering,
     AddMemo,
+    AddCall,
     AddWatcher,
     PostSignal,
+    PostToLiveJob,
     ReplyToSignal,
     PinArtifact,
     UnpinArtifacts,

@@ -22,6 +22,7 @@ POSITIONS = VENDOR + "positions"  # each job frame carries its place in the job'
 DURABLE_KEYS = VENDOR + "durable_keys"  # a submit may be sent again with its key
 DETAILS = VENDOR + "details"  # fuller job descriptions, fractional and relative durations
 NODES = VENDOR + "nodes"
+CONVERSATION = VENDOR + "conversation"  # messages to a job, and its text as text
 
 ALL = (
     HEARTBEAT,
@@ -44,4 +45,5 @@ ALL = (
     DURABLE_KEYS,
     DETAILS,
     NODES,
+    CONVERSATION,
 )

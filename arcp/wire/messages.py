@@ -222,6 +222,7 @@ class JobSummary(Message):
     children: list[str] | None = None
     questions: list[str] | None = None
     log_length: int | None = None
+    waiting_for: str | None = None
 
 
 class Subscribed(Message):
@@ -268,6 +269,13 @@ class Jobs(Message, omit_defaults=False):  # a strict client needs `next_cursor`
 
 class Answer(Message):
     question_id: Name
+    value: Raw = ABSENT
+
+
+class Send(Message):
+    """A message for a job's inbox. The job takes each `message_id` once."""
+
+    message_id: Name
     value: Raw = ABSENT
 
 

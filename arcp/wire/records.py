@@ -15,11 +15,17 @@ PROGRESS = ord("p")
 CHUNK = ord("c")
 DELEGATE = ord("d")
 ROTATION = ord("k")  # a credential's rotation; its value is added for the submitter alone
+TEXT = ord("t")  # what an agent says; a peer without the conversation feature gets a thought
+REWIND = ord("w")
 RESULT = ord("r")
 ERROR = ord("f")
 TERMINAL = (RESULT, ERROR)
 
+TEXT_KIND = "x-vendor.arcp.text"
+# These are phases of status events.
 INPUT_REQUIRED = "input_required"
+INPUT_WITHDRAWN = "input_withdrawn"
+REWOUND = "rewind"
 CREDENTIAL_ROTATED = "credential_rotated"
 
 _encode = msgspec.json.encode

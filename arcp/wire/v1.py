@@ -29,6 +29,7 @@ _FROM_CLIENT = _EITHER_WAY | {
     "job.subscribe": m.Subscribe,
     "job.unsubscribe": m.Unsubscribe,
     VENDOR + "answer": m.Answer,
+    VENDOR + "send": m.Send,
     VENDOR + "artifact.put": m.PutArtifact,
     VENDOR + "artifact.fetch": m.FetchArtifact,
     VENDOR + "artifact.release": m.ReleaseArtifact,
