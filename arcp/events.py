@@ -14,11 +14,14 @@ __all__ = [
     "Metric",
     "Progress",
     "ResultChunk",
+    "Rewind",
     "Status",
+    "Text",
     "Thought",
     "ToolCall",
     "ToolResult",
     "Unknown",
+    "Withdrawn",
 ]
 
 
@@ -131,6 +134,27 @@ class InputRequired(_Event, frozen=True):
     schema: dict[str, Any] | None = None
 
 
+class Withdrawn(_Event, frozen=True):
+    """The job no longer asks the `InputRequired` with this `request_id`, and takes no answer."""
+
+    kind: ClassVar[str] = "input_withdrawn"
+    request_id: str
+
+
+class Text(_Event, frozen=True):
+    """A piece of what the agent says to a person. Join the pieces with nothing between them."""
+
+    kind: ClassVar[str] = "text"
+    text: str
+
+
+class Rewind(_Event, frozen=True):
+    """Of all the `Text` so far, only the first `keep` characters stand: `said = said[:keep]`."""
+
+    kind: ClassVar[str] = "rewind"
+    keep: int
+
+
 class Unknown(_Event, frozen=True):
     """An event of a kind that this version does not know, or whose body does not fit its kind."""
 
@@ -150,6 +174,9 @@ Event = (
     | Progress
     | ResultChunk
     | InputRequired
+    | Withdrawn
+    | Text
+    | Rewind
     | Unknown
 )
 """Any event, as `arcp.Job.events` gives them."""

@@ -13,6 +13,7 @@ Status = Literal[
 ]
 LIVE: tuple[Status, ...] = ("pending", "running", "input_required")
 TERMINAL: tuple[Status, ...] = ("success", "error", "cancelled", "timed_out")
+WaitingFor = Literal["answer", "message", "timer", "child"]
 
 ARTIFACT_SCHEME = "arcp://artifacts/"
 
@@ -32,7 +33,7 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     """A job at one moment. What a runtime does not report is `None` or empty.
 
     `budget` is what remains, `children` has job ids, and `questions` the `request_id` of each
-    question that is open.
+    question that is open. `waiting_for` says what a job that only waits is waiting for.
     """
 
     id: str
@@ -51,6 +52,7 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     attempt: int | None = None
     children: list[str] = []
     questions: list[str] = []
+    waiting_for: WaitingFor | None = None
 
 
 class NodeInfo(Struct, frozen=True, kw_only=True):

@@ -77,3 +77,7 @@ class Job:
     def answer(self, request_id: str, value: Any) -> None:
         """`arcp.Job.answer`, blocking."""
         self._portal.call(self._job.answer, request_id, value)
+
+    def send(self, value: Any) -> None:
+        """`arcp.Job.send`, blocking."""
+        self._portal.call(self._job.send, value)

@@ -15,6 +15,7 @@ from arcp.client.exchange import Exchange
 from arcp.client.pending import Feed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.events import Event
+from arcp.ids import new_id
 from arcp.values import Credential, JobInfo
 from arcp.wire import bodies, features
 from arcp.wire import messages as m
@@ -99,6 +100,16 @@ class Job:
         self._exchange.require(features.INPUT, "answers to questions")
         answer = m.Answer(request_id, Raw(typed.encode(value, "the answer")))
         await self._exchange.call(answer, self.id)
+
+    async def send(self, value: Any) -> None:
+        """Put a message in the job's inbox, for `ctx.receive`. It arrives once, and in order.
+
+        Raises `InvalidRequest` if the job waits for another type, has ended, or its inbox is full.
+        """
+        self._exchange.require(features.CONVERSATION, "messages to a job")
+        # After a reconnect the request goes out again as it is, so the job can tell a repeat.
+        message = m.Send(new_id("msg"), Raw(typed.encode(value, "the message")))
+        await self._exchange.call(message, self.id)
 
 
 class _Events:

@@ -13,7 +13,7 @@ from arcp.client.compat import spellings
 from arcp.client.exchange import Exchange
 from arcp.errors import InternalError, InvalidRequest, JobNotFound
 from arcp.units import parse_time
-from arcp.values import JobInfo, NodeInfo, Status
+from arcp.values import JobInfo, NodeInfo, Status, WaitingFor
 from arcp.wire import failures, features
 from arcp.wire import messages as m
 
@@ -65,6 +65,7 @@ def _info(job: m.JobSummary) -> JobInfo:
         attempt=job.attempt,
         children=job.children or [],
         questions=job.questions or [],
+        waiting_for=cast(WaitingFor | None, job.waiting_for),
     )
 
 

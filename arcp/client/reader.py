@@ -32,7 +32,7 @@ _ANSWERS: dict[type[m.Message], tuple[type[m.Message], ...]] = {
     m.Subscribed: (m.Subscribe,),
     m.Jobs: (m.ListJobs,),
     m.CancelAccepted: (m.Cancel,),
-    m.Done: (m.Answer, m.ReleaseArtifact),
+    m.Done: (m.Answer, m.Send, m.ReleaseArtifact),
     m.ArtifactStored: (m.PutArtifact,),
     m.ArtifactData: (m.FetchArtifact,),
     m.Nodes: (m.ListNodes,),

@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr
 
 from arcp import events
 from arcp.wire.messages import JobEvent
-from arcp.wire.records import INPUT_REQUIRED
+from arcp.wire.records import INPUT_REQUIRED, INPUT_WITHDRAWN, REWOUND, TEXT_KIND
 
 _Reader = Callable[[Raw], events.Event]
 
@@ -48,8 +48,13 @@ def _spelled(kind: type[events.Event], **other_names: tuple[str, ...]) -> _Reade
 
 def _read_status(body: Raw) -> events.Event:
     fields = _decode_object(body)
-    if fields.get("phase") == INPUT_REQUIRED and "request_id" in fields:
+    phase = fields.get("phase")
+    if phase == INPUT_REQUIRED and "request_id" in fields:
         return msgspec.convert({"prompt": fields.get("message"), **fields}, events.InputRequired)
+    if phase == INPUT_WITHDRAWN and "request_id" in fields:
+        return msgspec.convert(fields, events.Withdrawn)
+    if phase == REWOUND and "keep" in fields:
+        return msgspec.convert(fields, events.Rewind)
     return msgspec.convert(fields, events.Status)
 
 
@@ -80,6 +85,7 @@ def _read_chunk(body: Raw) -> events.Event:
 _READERS: dict[str, _Reader] = {
     "log": msgspec.json.Decoder(events.Log).decode,
     "thought": msgspec.json.Decoder(events.Thought).decode,
+    TEXT_KIND: msgspec.json.Decoder(events.Text).decode,
     "progress": msgspec.json.Decoder(events.Progress).decode,
     "status": _read_status,
     "result_chunk": _read_chunk,
