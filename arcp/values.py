@@ -33,7 +33,8 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     """A job at one moment. What a runtime does not report is `None` or empty.
 
     `budget` is what remains, `children` has job ids, and `questions` the `request_id` of each
-    question that is open. `waiting_for` says what a job that only waits is waiting for.
+    question that is open. `waiting_for` says what the job waits for. If that is a message,
+    `message_schema` describes it.
     """
 
     id: str
@@ -53,6 +54,7 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     children: list[str] = []
     questions: list[str] = []
     waiting_for: WaitingFor | None = None
+    message_schema: dict[str, Any] | None = None
 
 
 class NodeInfo(Struct, frozen=True, kw_only=True):

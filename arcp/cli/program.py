@@ -22,6 +22,7 @@ _COMMANDS = (
     "result",
     "cancel",
     "answer",
+    "send",
     "nodes",
     "artifact",
     "store",

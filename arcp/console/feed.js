@@ -1,10 +1,11 @@
 // One job's log, followed across reconnections by position.
 
+import { VENDOR } from "./session.js";
 import { backOff } from "./timing.js";
 
 const MAX_EVENTS = 200_000;
 const MAX_TEXT = 64_000_000; // characters in the events that are kept
-export const MAX_PREVIEW = 200_000; // characters of a result
+export const MAX_PREVIEW = 200_000; // characters of a result, or of what the agent said
 
 export function chunkBytes({ encoding, data }) {
   return encoding === "utf8" ? new TextEncoder().encode(data) : fromBase64(data);
@@ -20,12 +21,14 @@ export class Feed {
   progress;
   questions = new Map();
   artifacts = new Map();
+  said = ""; // the end of the agent's text, with rewinds applied
   /** Of a streamed result: where it starts in the log, and its first text, if it is text. */
   stream;
   end;
   failure;
 
   #size = 0;
+  #saidInAll = 0; // code points, which is what a rewind counts
   #decoder = new TextDecoder("utf-8", { fatal: true });
 
   /** `onChange` gets each event's kind. A feed that starts `after` a position is `partial`. */
@@ -56,6 +59,7 @@ export class Feed {
       this.position = pos;
       if (type !== "job.event") this.end = payload;
       else if (payload.kind === "result_chunk") this.#preview(payload.body);
+      else if (payload.kind === `${VENDOR}text`) this.#say(payload.body.text);
       else this.#keep(payload, size);
       // The rest of a long result is left on the runtime until someone downloads it.
       if (this.end || (payload.kind === "result_chunk" && this.stream.cut)) session.close();
@@ -83,11 +87,29 @@ export class Feed {
     }
   }
 
+  #say(text) {
+    this.said += text;
+    this.#saidInAll += [...text].length;
+    if (this.said.length > 3 * MAX_PREVIEW) this.said = [...this.said].slice(-MAX_PREVIEW).join("");
+  }
+
+  #rewind(keep) {
+    if (keep >= this.#saidInAll) return;
+    this.said = [...this.said].slice(0, keep - this.#saidInAll).join("");
+    this.#saidInAll = keep;
+  }
+
+  #noteStatus(body) {
+    if (body.phase === "rewind" && "keep" in body) this.#rewind(body.keep);
+    else if (body.phase === "input_withdrawn") this.questions.delete(body.request_id);
+    else if (body.request_id) this.questions.set(body.request_id, body);
+  }
+
   #keep(event, size) {
     const { kind, body } = event;
     if (kind === "progress") this.progress = body;
     else if (kind === "artifact_ref") this.artifacts.set(body.uri, body);
-    else if (kind === "status" && body.request_id) this.questions.set(body.request_id, body);
+    else if (kind === "status") this.#noteStatus(body);
     event.size = size;
     event.position = this.position;
     this.events.push(event);

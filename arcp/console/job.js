@@ -47,6 +47,7 @@ function details(job, now) {
     Principal: job.principal,
     Submitted: format.moment(job.created_at),
     Duration: format.elapsed(job, now),
+    "Waits for": job.waiting_for,
     Attempt: job.attempt > 1 && String(job.attempt),
     Trace: h("span.id", {}, job.trace_id),
   });

@@ -10,6 +10,7 @@ const FEATURES = [
   ...["details", "control", "input", "artifacts", "schemas", "nodes", "positions"].map(
     (name) => VENDOR + name,
   ),
+  `${VENDOR}conversation`,
 ];
 const PATIENCE = 15000; // ms of silence after which a link counts as dead
 const REQUEST_TIMEOUT = 30000;

@@ -1,4 +1,4 @@
-// A job's events, a line each. Only the lines in view exist as elements.
+// What a job has said, and its events, a line each. Only the lines in view exist as elements.
 
 import { h, reconcile, update } from "./dom.js";
 import * as format from "./format.js";
@@ -58,6 +58,7 @@ function textOf(event) {
 
 function labelOf({ kind, body }) {
   if (kind === "log") return body.level;
+  if (kind === "status" && body.phase === "input_withdrawn") return "closed";
   return kind === "status" && body.request_id ? "question" : (LABELS.get(kind) ?? kind);
 }
 
@@ -103,6 +104,7 @@ export class Timeline {
   #window = h("div.events-window");
   #sheet = h("div", {}, this.#window);
   #view = h("div.events", { role: "listbox", tabindex: 0, "aria-label": "Events" }, this.#sheet);
+  #said = h("pre.said", { tabindex: 0, role: "region", "aria-label": "What the agent said" });
   #detail = h("pre.event-detail", { tabindex: 0, role: "region", "aria-label": "Selected event" });
 
   element = this.#card.element;
@@ -110,7 +112,7 @@ export class Timeline {
   constructor() {
     this.element.classList.add("timeline");
     this.#card.tools.append(this.#count, this.#search, this.#kind);
-    this.#card.body.append(this.#view, this.#detail);
+    this.#card.body.append(this.#said, this.#view, this.#detail);
     this.#card.tools.addEventListener("input", () => {
       [this.#matches, this.#seen, this.#following] = [[], 0, true];
       this.#paint();
@@ -130,7 +132,17 @@ export class Timeline {
       [this.#feed, this.#matches, this.#seen] = [feed, [], 0];
       this.#selected &&= feed.events.find(({ position }) => position === this.#selected.position);
     }
+    // A feed that starts in the middle cannot tell where a rewind leads.
+    this.#paintSaid(feed.partial ? "" : feed.said);
     this.#paint(top);
+  }
+
+  #paintSaid(text) {
+    const { scrollTop, scrollHeight, clientHeight } = this.#said;
+    this.#said.hidden = !text;
+    update(this.#said, text);
+    const atEnd = scrollHeight - scrollTop - clientHeight < ROW;
+    if (atEnd) this.#said.scrollTop = this.#said.scrollHeight;
   }
 
   /** `top` stays the first line in view, though events come or go above it. */

@@ -80,6 +80,7 @@ class RuntimeCodec(Protocol):
     dialect: str
     session_id: str
     profile: ClientProfile
+    converses: bool  # The peer has the conversation feature, and so takes text as text.
 
     def decode(self, data: bytes) -> Frame:
         """The frame, whose `message` is `None` if it is to be ignored. Raises `BadFrame`."""

@@ -223,6 +223,7 @@ class JobSummary(Message):
     questions: list[str] | None = None
     log_length: int | None = None
     waiting_for: str | None = None
+    message_schema: dict[str, Any] | None = None
 
 
 class Subscribed(Message):

@@ -20,6 +20,7 @@ REWIND = ord("w")
 RESULT = ord("r")
 ERROR = ord("f")
 TERMINAL = (RESULT, ERROR)
+SPOKEN = (TEXT, REWIND)
 
 TEXT_KIND = "x-vendor.arcp.text"
 # These are phases of status events.
@@ -89,6 +90,17 @@ def read_end(record: bytes) -> JobEnd:
 
 def read_body(record: bytes) -> dict[str, Any]:
     return dict(msgspec.json.decode(read_event(record).body))
+
+
+def in_standard_form(record: bytes) -> bytes:
+    """A `TEXT` as a thought, or a `REWIND` as a plain status."""
+    found, body = read_event(record), read_body(record)
+    if record[0] == TEXT:
+        found.kind, body = "thought", {"text": body["text"]}
+    else:
+        del body["keep"]  # It counts text, which such a peer cannot tell from other thoughts.
+    found.body = msgspec.Raw(_encode(body))
+    return b"%c%b" % (EVENT, _encode(found))
 
 
 def with_body(record: bytes, body: dict[str, Any]) -> bytes:

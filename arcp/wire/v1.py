@@ -55,6 +55,7 @@ _CLIENT_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_CLIENT.item
 _RUNTIME_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_RUNTIME.items()}
 
 _END_TYPES = {records.RESULT: b"job.result", records.ERROR: b"job.error"}
+_TYPES_WITHOUT_CONVERSATION = _END_TYPES | dict.fromkeys(records.SPOKEN, b"job.event")
 
 _encode = msgspec.json.encode
 
@@ -130,6 +131,7 @@ class RuntimeSide:
         # A strict client drops even the refusal of its handshake unless it names some session.
         self.session_id = new_id("sess")
         self.profile = profiles.CLIENTS["specification"]
+        self.converses = False
         self._version = "1.1"
         self._ids = MessageIds()
 
@@ -166,14 +168,17 @@ class RuntimeSide:
         ).encode()
         count = self._ids.count + 1
         self._ids.count += len(log)
+        adapted = _END_TYPES if self.converses else _TYPES_WITHOUT_CONVERSATION
         frames = []
         for i, record in enumerate(log):
-            kind = _END_TYPES.get(record[0])
-            payload = self._end(record) if kind else record[1:]
+            kind = adapted.get(record[0])
+            payload = self._adapt(record) if kind else record[1:]
             frames.append(template % (count + i, kind or b"job.event", seq + i, pos + i, payload))
         return frames
 
-    def _end(self, record: bytes) -> bytes:
+    def _adapt(self, record: bytes) -> bytes:
+        if record[0] in records.SPOKEN:
+            return records.in_standard_form(record)[1:]
         fields = self.profile.result_fields
         if record[0] == records.ERROR and self.profile.only_error_status:
             return _encode(msgspec.structs.replace(records.read_end(record), final_status="error"))

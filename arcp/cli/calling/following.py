@@ -1,4 +1,4 @@
-"""Following a job to its end: its events to stderr, and its result to stdout or a file."""
+"""Following a job to its end: its events and text to stderr, and its result to stdout or a file."""
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
@@ -8,10 +8,11 @@ from typing import Any
 
 from arcp import events
 from arcp.cli import exits, text
-from arcp.cli.calling.questions import Interviewer
+from arcp.cli.calling.interviewer import Interviewer
 from arcp.cli.display import amounts, narration
 from arcp.cli.display.meter import Meter
 from arcp.cli.display.output import Output
+from arcp.client.invocation import with_helpers
 from arcp.client.job import Job
 from arcp.errors import ARCPError
 
@@ -26,7 +27,7 @@ class Detail(Enum):
 
 
 class Follower:
-    """Shows one job as it runs, has its questions answered, and delivers its result."""
+    """Shows one job as it runs, has it given what it waits for, and delivers its result."""
 
     def __init__(self, job: Job, output: Output, interviewer: Interviewer, detail: Detail) -> None:
         self._job = job
@@ -34,9 +35,16 @@ class Follower:
         self._interviewer = interviewer
         self._detail = detail
         self._meter = Meter(output, job.agent, shown=detail is not Detail.NOTHING)
+        self._said = 0  # So many characters of the job's text stand.
 
     async def deliver(self, path: Path | None) -> None:
         """Raises a `Failure` if the job fails, and an `ARCPError` if only the session does."""
+        try:
+            await with_helpers(self._deliver(path), self._interviewer.attend(self._meter))
+        finally:
+            self._output.make_room()
+
+    async def _deliver(self, path: Path | None) -> None:
         output = self._output
         with self._meter:
             async with aclosing(self._chunks(path)) as chunks:
@@ -50,6 +58,7 @@ class Follower:
                     pass
         with self._as_job_failure():
             value = await self._job.result()
+        output.make_room()
         if isinstance(value, str | bytes) and not output.as_json:
             await output.deliver(_chain(value.encode() if isinstance(value, str) else value), path)
         elif path is None:
@@ -70,13 +79,16 @@ class Follower:
         # Each piece is taken from `stream`, which checks that the result is whole.
         async with aclosing(self._job.stream()) as stream:
             async for event in self._job.events():
+                await self._interviewer.screen_free()
                 if not isinstance(event, events.ResultChunk):
                     if isinstance(event, events.Progress):
                         reports_progress = True
                     await self._show(event)
                 elif event.data:
-                    if not size and path is None and not self._output.to_file:
+                    if path is None and not self._output.to_file:
                         self._meter.hide()
+                        if self._output.interactive:
+                            self._output.make_room()
                     size += len(event.data)
                     if not reports_progress:
                         self._meter.update(size, None)
@@ -91,18 +103,26 @@ class Follower:
         if isinstance(event, events.Progress):
             self._meter.message = event.message
             self._meter.update(event.current, event.total, event.units)
+        narrates = self._detail in (Detail.USUAL, Detail.EVERYTHING)
         if self._output.as_json:
-            asks = isinstance(event, events.InputRequired)
-            if asks or self._detail in (Detail.USUAL, Detail.EVERYTHING):
+            if narrates or isinstance(event, events.InputRequired | events.Withdrawn):
                 fields: dict[str, Any] = {"job_id": self._job.id} | narration.fields(event)
                 self._output.note((text.json(fields), ""))
-        elif self._detail is Detail.EVERYTHING or (
-            self._detail is Detail.USUAL and not narration.is_detail(event)
-        ):
+        elif narrates:
+            self._narrate(event)
+        self._interviewer.notice(event)
+
+    def _narrate(self, event: events.Event) -> None:
+        if isinstance(event, events.Text):
+            self._meter.make_way()
+            self._output.say(event.text)
+            self._said += len(event.text)
+        elif isinstance(event, events.Rewind):
+            if not self._output.unsay(max(0, self._said - event.keep)):
+                self._output.note(*narration.line(event))
+            self._said = min(self._said, event.keep)
+        elif self._detail is Detail.EVERYTHING or not narration.is_detail(event):
             self._output.note(*narration.line(event))
-        if isinstance(event, events.InputRequired):
-            with self._meter.paused():
-                await self._interviewer.attend(self._job, event)
 
     @contextmanager
     def _as_job_failure(self) -> Iterator[None]:

@@ -17,6 +17,7 @@ from arcp.cli.reading.quantities import from_flag
 from arcp.values import LIVE, TERMINAL, JobInfo
 
 _STATUSES = LIVE + TERMINAL
+_HEADINGS = ("JOB", "STATUS", "AGE", "TOOK", "AGENT", "WAITS FOR")
 
 
 def _complete_status(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
@@ -57,7 +58,8 @@ async def jobs(
     if client.as_json:
         output.json([job_info.fields(job) for job in shown])
     elif shown:
-        output.table(("JOB", "STATUS", "AGE", "TOOK", "AGENT"), map(_row, shown))
+        columns = len(_HEADINGS) if any(job.waiting_for for job in shown) else -1
+        output.table(_HEADINGS[:columns], (_row(job)[:columns] for job in shown))
     else:
         output.note(("No jobs", "dim"))
     if len(shown) < len(found) and not client.as_json:
@@ -71,4 +73,5 @@ def _row(job: JobInfo) -> tuple[Span | str, ...]:
         job_info.age(job),
         job_info.took(job),
         text.one_line(job.agent),
+        text.one_line(job.waiting_for or ""),
     )

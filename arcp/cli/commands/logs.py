@@ -8,9 +8,11 @@ from arcp.cli.calling.arguments import JOB
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.lookup import job_id
 from arcp.cli.display import narration
+from arcp.cli.display.output import Output
+from arcp.cli.display.running_text import RunningText
 from arcp.cli.parsing.declarations import Option
 from arcp.client.session import Session
-from arcp.events import Event
+from arcp.events import Event, Text
 
 _LULL = 1.0
 
@@ -22,11 +24,24 @@ async def logs(client: Client, job: str, follow: bool) -> None:
         id = await job_id(session, job)
         client.interruption = f"interrupted; {id} is not cancelled"
         events = (await session.subscribe(id)).events() if follow else _so_far(session, id)
-        async for event in events:
-            if client.as_json:
+        if client.as_json:
+            async for event in events:
                 client.output.line((text.json(narration.fields(event)), ""))
+        else:
+            await _narrate(events, client.output)
+
+
+async def _narrate(events: AsyncIterator[Event], output: Output) -> None:
+    said = RunningText(output.write, indent=narration.INDENT)
+    try:
+        async for event in events:
+            if isinstance(event, Text):
+                said.add(event.text, heading=narration.heading(event))
             else:
-                client.output.line(*narration.line(event))
+                said.end()
+                output.line(*narration.line(event))
+    finally:
+        said.end()
 
 
 async def _so_far(session: Session, id: str) -> AsyncIterator[Event]:

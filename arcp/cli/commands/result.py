@@ -5,8 +5,8 @@ from pathlib import Path
 from arcp.cli.calling.arguments import JOB, OUTPUT_FILE
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.following import Detail, Follower
+from arcp.cli.calling.interviewer import Interviewer
 from arcp.cli.calling.lookup import job_id
-from arcp.cli.calling.questions import Interviewer
 from arcp.cli.display.output import destination
 
 
@@ -17,4 +17,5 @@ async def result(client: Client, job: str, file: Path | None) -> None:
     async with client.connect() as session:
         found = await session.subscribe(await job_id(session, job))
         client.interruption = f"interrupted; {found.id} is not cancelled"
-        await Follower(found, output, Interviewer(session, output), Detail.PROGRESS).deliver(path)
+        interviewer = Interviewer(session, found, output)
+        await Follower(found, output, interviewer, Detail.PROGRESS).deliver(path)

@@ -13,7 +13,7 @@ from arcp.cli import exits, text
 from arcp.cli.calling.arguments import OUTPUT_FILE, complete_agent
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.following import Detail, Follower
-from arcp.cli.calling.questions import Interviewer, Unanswerable
+from arcp.cli.calling.interviewer import Interviewer, Unanswerable
 from arcp.cli.calling.uploads import upload
 from arcp.cli.display.output import destination
 from arcp.cli.exits import Failure
@@ -122,7 +122,7 @@ async def run(
             return
         if output.interactive and not (quiet or app):
             output.note((job.id, "dim"))
-        interviewer = Interviewer(session, output, answer, alone=bool(app))
+        interviewer = Interviewer(session, job, output, answer, alone=bool(app), converses=True)
         try:
             await Follower(job, output, interviewer, detail).deliver(path)
         except (asyncio.CancelledError, BrokenPipeError, Unanswerable):

@@ -34,6 +34,7 @@ def _details(job: JobInfo) -> Iterator[tuple[str, Span | str | None]]:
     yield "job", job.id
     yield "agent", job.agent
     yield "status", job_info.status(job)
+    yield "waits for", _awaited(job)
     yield "error", (f"{job.error.code}: {job.error.message}", "red") if job.error else None
     yield "principal", job.principal
     yield "created", amounts.time(job.created_at)
@@ -48,3 +49,9 @@ def _details(job: JobInfo) -> Iterator[tuple[str, Span | str | None]]:
     yield "parent", job.parent_id
     yield "children", "\n".join(job.children)
     yield "trace", job.trace_id
+
+
+def _awaited(job: JobInfo) -> str | None:
+    if job.message_schema is None:
+        return job.waiting_for
+    return f"{job.waiting_for} ({schemas.summary(job.message_schema, job.message_schema)})"

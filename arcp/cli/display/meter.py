@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _LINE_EVERY = 5.0
+_AFTER_TEXT = 1.0  # The bar stays away for so many seconds, so as not to break a sentence.
 
 
 class Meter:
@@ -29,19 +30,23 @@ class Meter:
         self.message: str | None = None
         self._started = self._last_line = time.monotonic()
         self._live: Live | None = None
+        self._paused = False
+        self._away_until = 0.0
 
     def __enter__(self) -> Self:
         self._start_bar()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop_bar()
+        self.hide()
 
     def _start_bar(self) -> None:
-        if self._shown and self._output.interactive:
+        free = not self._paused and time.monotonic() >= self._away_until
+        if self._shown and self._output.interactive and free and self._live is None:
             from rich.live import Live
             from rich.spinner import Spinner
 
+            self._output.make_room()
             self._spinner = Spinner("dots", style="cyan")
             self._live = Live(
                 console=self._output.console, transient=True, get_renderable=self._render
@@ -59,19 +64,28 @@ class Meter:
             self._shown = False
         self._stop_bar()
 
+    def make_way(self) -> None:
+        """Leave the line to running text. Progress that comes after the text brings it back."""
+        self._stop_bar()
+        self._away_until = time.monotonic() + _AFTER_TEXT
+
     @contextmanager
     def paused(self) -> Iterator[None]:
+        self._paused = True
         self._stop_bar()
         yield
+        self._paused = False
         self._start_bar()
 
     def update(
         self, current: float, total: float | None, units: str | None = amounts.BYTES
     ) -> None:
         self._current, self._total, self._units = current, total, units
-        due = time.monotonic() - self._last_line > _LINE_EVERY
-        if due and self._shown and self._live is None:
-            self._last_line = time.monotonic()
+        now = time.monotonic()
+        if self._output.interactive:
+            self._start_bar()
+        elif self._shown and now - self._last_line > _LINE_EVERY and now >= self._away_until:
+            self._last_line = now
             self._output.note((f"{self._label}: {self._summary()}", ""))
 
     def _summary(self) -> str:

@@ -11,14 +11,20 @@ from arcp.cli.display.output import Line
 
 _LEVEL_STYLES = {"warn": "yellow", "error": "red", "critical": "bold red", "info": "blue"}
 _LONGEST_VALUE = 200
+INDENT = 18  # An event's time and label take so many columns.
 
 
 def line(event: events.Event) -> Line:
     label, style, body = _describe(event)
     when = event.ts.astimezone().strftime("%H:%M:%S") if event.ts else "--:--:--"
     # Further lines are indented, so that an agent's text cannot pass for a line of ours.
-    body = body.rstrip("\r\n").replace("\n", "\n" + " " * 18)
+    body = body.rstrip("\r\n").replace("\n", "\n" + " " * INDENT)
     return [(f"{when} ", "dim"), (f"{text.one_line(label):8} ", style), (body, "")]
+
+
+def heading(event: events.Event) -> str:
+    """The start of the event's line, up to its body."""
+    return "".join(part for part, _ in line(event)[:-1])
 
 
 def fields(event: events.Event) -> dict[str, Any]:
@@ -29,9 +35,8 @@ def is_detail(event: events.Event) -> bool:
     """Whether it is too frequent or too dry to show unasked."""
     if isinstance(event, events.Log):
         return event.level in ("trace", "debug")
-    return not isinstance(
-        event, events.Thought | events.Status | events.ArtifactRef | events.Delegate
-    )
+    usual = events.Thought | events.Status | events.ArtifactRef | events.Delegate | events.Withdrawn
+    return not isinstance(event, usual)
 
 
 def _describe(event: events.Event) -> tuple[str, str, str]:
@@ -62,6 +67,14 @@ def _describe(event: events.Event) -> tuple[str, str, str]:
             return "chunk", "dim", amounts.size(len(event.data))
         case events.InputRequired():
             return "question", "yellow", event.prompt
+        case events.Withdrawn():
+            return "question", "dim", f"{event.request_id} is withdrawn"
+        case events.Text():
+            return "text", "", event.text
+        case events.Rewind() if event.keep:
+            return "rewind", "yellow", f"the text after character {event.keep:,} is taken back"
+        case events.Rewind():
+            return "rewind", "yellow", "all the text so far is taken back"
         case _:
             return event.kind, "dim", _brief(event.body)
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from arcp import pieces, threads
 from arcp.cli import text
 from arcp.cli.display import amounts
+from arcp.cli.display.running_text import RunningText
 from arcp.cli.exits import Failure
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class Output:
         self.on_terminal = self._stdout.isatty()
         self.interactive = sys.stderr.isatty() and not as_json
         self._mid_line = False
+        self._said = RunningText(_write_to_stderr)
+        self.prompting = False  # The cursor is behind a prompt.
 
     @cached_property
     def console(self) -> "Console":
@@ -57,12 +60,49 @@ class Output:
 
     def note(self, *line: Span) -> None:
         """A line on stderr. Its reader's leaving does not end the command."""
+        self.make_room()
         with suppress(OSError):
             if self.interactive:
                 self._end_line()
                 self.console.print(styled(line), soft_wrap=True)
             else:
                 print(_plain(line), file=sys.stderr, flush=True)
+
+    def say(self, piece: str) -> None:
+        """Running text on stderr."""
+        if self.prompting:
+            self.make_room()
+        if self.interactive:
+            self._end_line()
+        self._said.add(piece)
+
+    def unsay(self, count: int) -> bool:
+        """Erase the last `count` characters that were said. False where that cannot be done."""
+        if not self.interactive or self.console.is_dumb_terminal or self.console.legacy_windows:
+            return False
+        return self._said.erase(count, os.terminal_size(self.console.size))
+
+    def prompt(self, *line: Span) -> None:
+        self.make_room()
+        self._end_line()
+        self.console.print(styled(line), end="", soft_wrap=True)
+        self.prompting = True
+
+    def prompt_answered(self) -> None:
+        """The terminal has echoed the end of the line."""
+        self.prompting = False
+
+    def make_room(self) -> None:
+        """End the line that running text or a prompt has left open on stderr."""
+        self._said.end()
+        if self.prompting:
+            self.prompting = False
+            _write_to_stderr("\n")
+
+    def write(self, shown: str) -> None:
+        """Text that is safe already, to stdout."""
+        encoding = self._stdout.encoding if self.on_terminal else None
+        self._write(shown.encode(encoding or "utf-8", "replace"))
 
     def line(self, *line: Span) -> None:
         if self.on_terminal:
@@ -165,6 +205,11 @@ def destination(path: Path | None) -> Path | None:
     if (path.is_file() or not path.exists()) and not os.access(folder, os.W_OK):
         raise Failure(f"cannot write {path}: no permission in {folder}")
     return path
+
+
+def _write_to_stderr(shown: str) -> None:
+    with suppress(OSError):
+        print(shown, end="", file=sys.stderr, flush=True)
 
 
 def styled(line: Line) -> "Text":

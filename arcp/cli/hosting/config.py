@@ -77,6 +77,7 @@ def _schema(base: Path) -> Schema:
         "origins": readers.names,
         "ttl": duration,
         "input_timeout": duration,
+        "unload_after": duration,
         "resume_window": duration,
         "heartbeat": duration,
         "node_timeout": duration,

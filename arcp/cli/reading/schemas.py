@@ -62,7 +62,7 @@ def hint(root: Schema | None) -> str:
     return "y/n" if said == "boolean" else said
 
 
-def value_of(written: str, root: Schema | None) -> Any:
+def value_of(written: str, root: Schema | None, what: str = "the answer") -> Any:
     """Text stays text where text is asked for, so that a name can be `42` or `null`."""
     schema = resolved(root, root or {})
     options = [resolved(one, root or {}) for one in schema.get("anyOf", [schema])]
@@ -72,7 +72,7 @@ def value_of(written: str, root: Schema | None) -> Any:
     if any(written.strip() in one.get("enum", ()) for one in options):
         return written.strip()
     try:
-        return documents.parse_json(written, "the answer")
+        return documents.parse_json(written, what)
     except Failure:
         if kinds <= {"object", "array"}:
             raise
@@ -81,4 +81,4 @@ def value_of(written: str, root: Schema | None) -> Any:
     try:
         return quantities.switch(written)
     except ValueError:
-        raise Failure(f"the answer is yes or no, not {written!r}") from None
+        raise Failure(f"{what} is yes or no, not {written!r}") from None

@@ -99,6 +99,7 @@ class Negotiator:
         permissions = await self._promptly(permissions_of(policy, principal, peer.origin.exposed))
         if peer.codec.dialect == "v1":
             peer.codec.profile = profiles.CLIENTS[terms.profile]
+        peer.codec.converses = features.CONVERSATION in terms.features
         return Agreement(terms, principal, permissions)
 
     async def _promptly(self, operators_code: Awaitable[T]) -> T:

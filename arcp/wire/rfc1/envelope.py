@@ -24,6 +24,7 @@ T = TypeVar("T")
 FIELDS = "arcpx.arcp.fields.v1"
 # Messages that the dialect has no type for travel as an `event.emit` of one of these names.
 ANSWER = "arcpx.arcp.answer.v1"
+SEND = "arcpx.arcp.send.v1"
 NODES = "arcpx.arcp.nodes.v1"
 
 FRAME_SIZE = 16 * 1024 * 1024  # what we take a peer's limit to be: the dialect cannot name one

@@ -103,7 +103,7 @@ def read(frame: Received, request: m.Message, request_id: str) -> m.Message | No
             return m.ArtifactData(put.data, len(put.data), put.media_type, put.sha256, request_id)
         case "pong", m.Ping(nonce=nonce):
             return m.Pong(nonce)  # the Rust runtime does not echo it
-        case "ack" | "pong", m.Answer() | m.ReleaseArtifact():
+        case "ack" | "pong", m.Answer() | m.Send() | m.ReleaseArtifact():
             return m.Done(request_id)
         case "event.emit", m.ListNodes():
             return m.Nodes([], request_id)

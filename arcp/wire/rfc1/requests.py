@@ -5,7 +5,7 @@ import math
 from arcp.errors import ARCPError, ArtifactNotFound, InvalidRequest, JobNotFound
 from arcp.wire import messages as m
 from arcp.wire.rfc1 import capabilities, shapes, vocabulary
-from arcp.wire.rfc1.envelope import ANSWER, FRAME_SIZE, NODES, Form, Received
+from arcp.wire.rfc1.envelope import ANSWER, FRAME_SIZE, NODES, SEND, Form, Received
 
 _BINARY = "application/octet-stream"
 
@@ -55,6 +55,8 @@ def write(message: m.Message, job_id: str | None) -> Form:
             return Form("artifact.release", _artifact(message.artifact_id), ("artifact_id",))
         case m.Answer():
             return Form("event.emit", shapes.Emit(ANSWER, message.value or m.NULL), ("value",))
+        case m.Send():
+            return Form("event.emit", shapes.Emit(SEND, message.value or m.NULL), ("value",))
         case m.ListNodes():
             return Form("event.emit", shapes.Emit(NODES))
         case m.Close():
@@ -125,8 +127,8 @@ def read(frame: Received, *, extended: bool) -> m.Message:
             return m.FetchArtifact(frame.read(shapes.ArtifactId).artifact_id, whole=not extended)
         case "artifact.release":
             return m.ReleaseArtifact(frame.read(shapes.ArtifactId).artifact_id)
-        case "event.emit" if (emitted := frame.read(shapes.Emit)).name in (ANSWER, NODES):
-            return m.Answer("", emitted.data) if emitted.name == ANSWER else m.ListNodes()
+        case "event.emit" if request := _read_emitted(frame.read(shapes.Emit)):
+            return request
         case "session.close":
             return m.Close(frame.read(shapes.Reason).reason)
         case "session.open":
@@ -138,6 +140,15 @@ def read(frame: Received, *, extended: bool) -> m.Message:
             resume = frame.read(m.Resume)
             return m.Hello(resume=resume) if frame.extended else resume
     raise unimplemented(f"messages of type {frame.type[:80]!r}")
+
+
+def _read_emitted(emitted: shapes.Emit) -> m.Message | None:
+    """One of our own requests. The envelope's extension has the rest of its fields."""
+    if emitted.name == ANSWER:
+        return m.Answer("", emitted.data)
+    if emitted.name == SEND:
+        return m.Send("", emitted.data)
+    return m.ListNodes() if emitted.name == NODES else None
 
 
 def _read_invoke(frame: Received) -> m.Submit:

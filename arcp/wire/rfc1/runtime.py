@@ -30,6 +30,7 @@ class RuntimeSide:
     def __init__(self) -> None:
         self.session_id = new_id("sess")
         self.profile = _PROFILE
+        self.converses = False
         self._ids = MessageIds()
         self._extended = False  # the client is ours
         self._opening: Received | None = None  # until it is answered
@@ -182,6 +183,8 @@ class RuntimeSide:
         return [_encode(frame) for frame in (*asked_for, *observed)]
 
     def _report(self, record: bytes, seq: int, pos: int) -> Envelope:
+        if record[0] in records.SPOKEN and not self.converses:
+            record = records.in_standard_form(record)
         readable = self._extended or not envelope.too_deep(record)
         at, fields = None, None
         if record[0] in records.TERMINAL:
