@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -24,7 +23,7 @@ async def run_callbacks(job: Job, on_event: OnEvent, on_input: OnInput) -> None:
         return
     # They run side by side, so that a question left open cannot outlast the job or the session.
     questions = _Questions(job, on_input)
-    await with_helpers(_report(job, on_event), questions.collect(), questions.answer())
+    await with_helpers(_report(job, on_event), questions.watch(), questions.answer())
 
 
 async def with_helpers(
@@ -56,39 +55,39 @@ class _Questions:
     def __init__(self, job: Job, on_input: Callable[[events.InputRequired], Any]) -> None:
         self._job = job
         self._on_input = on_input
-        self._waiting: deque[events.InputRequired] = deque()
-        self._arrived = asyncio.Event()
-        self._asking: dict[str, asyncio.Task[None]] = {}
         self._answered: set[str] = set()
+        # A question may be asked again after its withdrawal, so each goes with its event's number.
+        self._withdrawn_at: dict[str, int] = {}
+        self._asking: tuple[int, str, asyncio.Task[None]] | None = None
 
-    async def collect(self) -> None:
+    async def watch(self) -> None:
+        number = 0
         async for event in self._job.events():
-            if isinstance(event, events.InputRequired):
-                self._waiting.append(event)
-                self._arrived.set()
-            elif isinstance(event, events.Withdrawn):
-                id = event.request_id
-                self._waiting = deque(one for one in self._waiting if one.request_id != id)
-                if asking := self._asking.pop(id, None):
-                    asking.cancel()
+            number += 1
+            if isinstance(event, events.Withdrawn):
+                self._withdrawn_at[event.request_id] = number
+                if self._asking is not None:
+                    asked_at, id, task = self._asking
+                    if id == event.request_id and self._is_withdrawn(id, asked_at):
+                        task.cancel()
 
     async def answer(self) -> None:
-        while True:
-            while not self._waiting:
-                self._arrived.clear()
-                await self._arrived.wait()
-            question = self._waiting.popleft()
-            if (id := question.request_id) in self._answered:
+        number = 0
+        async for event in self._job.events():
+            number += 1
+            if not isinstance(event, events.InputRequired):
                 continue
-            asking = self._asking[id] = asyncio.create_task(self._ask(question))
-            try:
-                await asyncio.wait([asking])
-            finally:
-                withdrawn = self._asking.pop(id, None) is None
-                asking.cancel()
-                await asyncio.gather(asking, return_exceptions=True)
-            if not (withdrawn and asking.cancelled()):
-                asking.result()
+            if (id := event.request_id) in self._answered or self._is_withdrawn(id, number):
+                continue
+            task = asyncio.create_task(self._ask(event))
+            self._asking = number, id, task
+            # Unlike a plain await, this tells the task's cancellation from our own.
+            await asyncio.gather(task, return_exceptions=True)
+            if not (task.cancelled() and self._is_withdrawn(id, number)):
+                task.result()
+
+    def _is_withdrawn(self, id: str, asked_at: int) -> bool:
+        return self._withdrawn_at.get(id, 0) > asked_at
 
     async def _ask(self, question: events.InputRequired) -> None:
         value = self._on_input(question)

@@ -139,7 +139,6 @@ export class Timeline {
 
   #paintSaid(text) {
     const { scrollTop, scrollHeight, clientHeight } = this.#said;
-    this.#said.hidden = !text;
     update(this.#said, text);
     const atEnd = scrollHeight - scrollTop - clientHeight < ROW;
     if (atEnd) this.#said.scrollTop = this.#said.scrollHeight;

@@ -26,9 +26,10 @@ REQUESTS = {
     "jobs": lambda session, job: collect(session.jobs()),
     "cancel": lambda session, job: job.cancel(),
     "answer": lambda session, job: job.answer("q1", "yes"),
+    "send": lambda session, job: job.send("hello"),
     "release_artifact": lambda session, job: session.release_artifact(URI),
 }
-ONLY_OURS = ("answer", "release_artifact")  # the Rust runtime has no reply for these
+ONLY_OURS = ("answer", "send", "release_artifact")  # the Rust runtime has no reply for these
 JOB_WAITS = {
     "result": lambda session, job: job.result(),
     "events": lambda session, job: collect(job.events()),

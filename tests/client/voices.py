@@ -88,6 +88,7 @@ class V1(Voice):
             "artifact.fetch": (features.VENDOR + "artifact.data", stored | {"data": _BASE64}),
             "artifact.release": (features.VENDOR + "done", {}),
             "answer": (features.VENDOR + "done", {}),
+            "send": (features.VENDOR + "done", {}),
         }[request["type"].removeprefix(features.VENDOR)]
         return self.frame(type, payload | {"request_id": request["id"]}, job_id=job_id)
 
