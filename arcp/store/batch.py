@@ -17,6 +17,10 @@ _INSERT_JOB = (
     "INSERT INTO arcp_jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL) "
     "ON CONFLICT DO NOTHING"
 )
+_INSERTED = (
+    "SELECT id, (SELECT 1 FROM arcp_tombstones swept WHERE swept.principal = arcp_jobs.principal "
+    "AND swept.idempotency_key = arcp_jobs.idempotency_key LIMIT 1) FROM arcp_jobs WHERE id {in}"
+)
 _CHARGE = (
     "INSERT INTO arcp_usage VALUES (?, ?, ?) ON CONFLICT (principal, shard) "
     "DO UPDATE SET bytes = arcp_usage.bytes + excluded.bytes"
@@ -116,7 +120,7 @@ class Batch:
             if shared:  # Two nodes that insert the same keys in the same order cannot deadlock.
                 new_jobs.sort(key=lambda job: (job.principal, job.key or ""))
             await sql.many(_INSERT_JOB, [job.values for job in new_jobs])
-        duplicates = await self.duplicate_jobs(sql) if shared else set()
+        duplicates = await self._take_out_duplicates(sql) if shared else set()
         usage = self.usage.copy()
         writes = dict(self.writes)
         more = [own for (id, _), own in self.session_writes.items() if id not in fenced]
@@ -134,6 +138,15 @@ class Batch:
             await sql.many(kind.statement, list(map(astuple, writes[kind])))
         await charge(sql, usage, shard)
         return duplicates
+
+    async def _take_out_duplicates(self, sql: Sql) -> set[str]:
+        """The unique index has kept out a job whose key a stored job has, but not a swept one's."""
+        # This comes after the insert, which may have waited for the sweep of the first job.
+        ids = list(self.new_jobs)
+        found = await sql.rows(_INSERTED, ids) if ids else ()
+        if spent := [id for id, key_is_spent in found if key_is_spent]:
+            await sql.rows("DELETE FROM arcp_jobs WHERE id {in}", spent)
+        return set(ids).difference(id for id, key_is_spent in found if not key_is_spent)
 
     async def duplicate_jobs(self, sql: Sql) -> set[str]:
         """The new jobs that are not in the store, since another node took their key first."""

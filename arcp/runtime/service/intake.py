@@ -81,12 +81,15 @@ class Intake:
             await asyncio.sleep(0)
 
     async def _decide(self, taken: list[Submission]) -> list[Decision]:
-        keys = [one.key[1] for one in taken if one.key and self._keys.needs_lookup(one)]
+        store = self._basics.store
         try:
             self._basics.journal.require_store()
+            if any(one.key_is_fresh for one in taken):
+                await self._keys.read_floor(self._principal, store.database)
+            keys = [one.key[1] for one in taken if one.key and self._keys.needs_lookup(one)]
             size = sum(len(one.input) for one in taken)
             usage = await self._quotas.usage(self._principal, size, len(taken))
-            known = await self._basics.store.by_keys(self._principal, keys) if keys else {}
+            known = await store.by_keys(self._principal, keys) if keys else {}
         except Exception as error:
             return [as_refusal(error)] * len(taken)
         begun = [self._decider.decide(one, known, usage) for one in taken]
