@@ -1,11 +1,13 @@
 """Copying a whole store into an empty one, as when a runtime moves from SQLite to PostgreSQL."""
 
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple, cast
 
 from arcp.errors import InvalidRequest
+from arcp.store import schema
 from arcp.store.database import Row, SharedDatabase, Sql
 from arcp.store.store import Store, check_url, open_store
 
@@ -19,8 +21,10 @@ class _Table(NamedTuple):
     key: str
     size: str = "0"  # of a row, where that can be large
     columns: str = "*"
+    versions: range = range(1, sys.maxsize)  # of the store, in which the table is like this
 
 
+_SINCE_2 = range(2, sys.maxsize)
 # The target numbers them itself, so that its counter goes on from there.
 _TOMBSTONE = "job_id, principal, idempotency_key, fingerprint, finished_at, expired_at"
 _TABLES = (
@@ -28,10 +32,11 @@ _TABLES = (
     _Table("arcp_log", "job_id, last", "length(data)"),
     _Table("arcp_marks", "job_id, pos"),
     _Table("arcp_memos", "job_id, name", "length(data)"),
-    _Table("arcp_calls", "job_id, number", "length(data)"),
+    _Table("arcp_calls", "job_id, number", "length(data)", versions=_SINCE_2),
     _Table("arcp_signals", "job_id, id", "length(body)"),
     _Table("arcp_watchers", "job_id, session_id"),
-    _Table("arcp_tombstones", "number", columns=_TOMBSTONE),
+    _Table("arcp_tombstones", "number", columns=_TOMBSTONE, versions=range(1, 2)),
+    _Table("arcp_tombstones", "number", columns=f"{_TOMBSTONE}, store_version", versions=_SINCE_2),
     _Table("arcp_sessions", "id"),
     _Table("arcp_ledger", "session_id, number", "length(data)"),
     _Table("arcp_artifacts", "id"),
@@ -50,7 +55,8 @@ async def copy(
 ) -> dict[str, int]:
     """Copy everything or nothing, and return the number of rows by table.
 
-    No runtime may be using either store, and the target must be empty. The source is only read.
+    No runtime may be using either store, and the target must be empty. The source is only read,
+    and stays at its version; the target gets the latest.
     `on_progress` is called with a table's name and its rows so far.
     """
     for url in (source_url, target_url):
@@ -63,29 +69,44 @@ async def copy(
     if file != source_url and not Path(file).expanduser().is_file():
         raise InvalidRequest(f"there is no store at {file}")
     async with AsyncExitStack() as stack:
-        source = await _open_unused(source_url, "source", stack)
-        target = await _open_unused(target_url, "target", stack)
-        async with target.database.transaction() as sql:
-            # First, so that a second copy into this target waits here and then finds it full.
-            # With its old id, clients know the copy as the store that has their keys.
-            await sql.rows("UPDATE arcp_meta SET value = ? WHERE name = 'id'", source.id)
-            await _require_empty(sql)
-            counts = {
-                table.name: await _copy_table(table, source.database, sql, on_progress)
-                for table in _TABLES
-            }
-            await _require_unused(source, "source")
+        source = await open_store(source_url, to_read=True)
+        stack.push_async_callback(source.close)
+        await _require_unused(source, "source")
+        target = await open_store(target_url)
+        stack.push_async_callback(target.close)
+        await _require_unused(target, "target")
+        return await _copy_all(source, target, on_progress)
+
+
+async def _copy_all(
+    source: Store, target: Store, on_progress: Callable[[str, int], object] | None
+) -> dict[str, int]:
+    version, latest = await schema.read_version(source.database, "to copy"), len(schema.MIGRATIONS)
+    async with target.database.transaction() as sql:
+        # First, so that a second copy into this target waits here and then finds it full.
+        await sql.rows("UPDATE arcp_meta SET value = value WHERE name = 'id'")
+        await _require_empty(sql)
+        if version < latest:  # The rows go into tables of their own version, and migrate there.
+            for name in ("arcp_meta", *(table.name for table in _tables(latest))):
+                await sql.rows(f"DROP TABLE {name}")
+            await schema.migrate(sql, 0, to=version)
+        # With its old id, clients know the copy as the store that has their keys.
+        await sql.rows("UPDATE arcp_meta SET value = ? WHERE name = 'id'", source.id)
+        counts = {
+            table.name: await _copy_table(table, source.database, sql, on_progress)
+            for table in _tables(version)
+        }
+        await schema.migrate(sql, version)
+        await _require_unused(source, "source")
+        if version == latest:  # Otherwise the tables are new, and nobody else can see them yet.
             await _require_unused(target, "target")
-            for table in _TABLES if target.shared else ():
-                await sql.rows(f"ANALYZE {table.name}")
+        for table in _tables(latest) if target.shared else ():
+            await sql.rows(f"ANALYZE {table.name}")
     return counts
 
 
-async def _open_unused(url: str, role: str, stack: AsyncExitStack) -> Store:
-    store = await open_store(url)
-    stack.push_async_callback(store.close)
-    await _require_unused(store, role)
-    return store
+def _tables(version: int) -> list[_Table]:
+    return [table for table in _TABLES if version in table.versions]
 
 
 async def _require_unused(store: Store, role: str) -> None:
@@ -96,7 +117,7 @@ async def _require_unused(store: Store, role: str) -> None:
 
 
 async def _require_empty(sql: Sql) -> None:
-    for table in _TABLES:
+    for table in _tables(len(schema.MIGRATIONS)):
         if await sql.rows(f"SELECT 1 FROM {table.name} LIMIT 1"):
             raise InvalidRequest(f"the target store is not empty: {table.name} has rows")
 

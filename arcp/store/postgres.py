@@ -39,6 +39,7 @@ _WORDS = {
     "compact": "",
     # Trying to compress a streamed result takes longer than storing it.
     "uncompressed": "ALTER TABLE arcp_log ALTER data SET STORAGE EXTERNAL",
+    "no_default_version": "ALTER TABLE arcp_tombstones ALTER store_version DROP DEFAULT",
 }
 _FAILURES = (
     asyncpg.PostgresError,
@@ -52,6 +53,12 @@ _STATEMENT_TIMEOUT = 30.0
 _POOL_SIZE = 8
 _RESERVED_SIZE = 2
 _MIGRATION_LOCK = int.from_bytes(b"arcp")
+_MIGRATION_TIMEOUT = 3600.0  # An index of a large table takes longer than any other statement may.
+# Every transaction of a node takes these in this order, so a migration that does cannot deadlock.
+_LOCK_TABLES = "LOCK TABLE arcp_nodes, arcp_commits, arcp_jobs, arcp_tombstones"
+# Running nodes queue behind a migration that waits. Autovacuum gives way to it after a second.
+_LOCK_WAIT = 2.0
+_LOCK_TRIES = 12  # They outlast the transaction of a node that is paused.
 _HINTS_PER_NOTIFY = 140  # a payload holds under 8000 bytes
 # A prepared statement keeps its plan, and one made while a table was small would scan it for ever.
 _PLANNER = "SET enable_seqscan = off; SET jit = off"
@@ -86,7 +93,7 @@ class _Connection:
 class _Server:
     """Where the database is, and how this node connects to it."""
 
-    def __init__(self, url: str, node: str) -> None:
+    def __init__(self, url: str, node: str, patience: float = _STATEMENT_TIMEOUT) -> None:
         parts = urlsplit(url)
         options = parts.query.split("&")
         listen = [unquote(one[len("listen=") :]) for one in options if one.startswith("listen=")]
@@ -98,13 +105,14 @@ class _Server:
             self.listen_url = f"{parts.scheme}://{user}{listen[-1]}{parts.path}?{query}"
         self.pooled: bool | None = None  # known from the first connection on
         self.label = node  # on each transaction, so that it can be ended from outside
+        self._patience = patience
 
     async def connect(self, url: str | None = None) -> Any:
         # Behind a pooler, the next statement may run where the last was not prepared.
         raw = await asyncpg.connect(
             url or self.url,
             timeout=_CONNECT_TIMEOUT,
-            command_timeout=_STATEMENT_TIMEOUT,
+            command_timeout=self._patience,
             statement_cache_size=256 if self.pooled is False else 0,
             max_cached_statement_lifetime=0,
         )
@@ -201,19 +209,7 @@ class Postgres(_Pool):
         self._hinted = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def migrate(self, name: str) -> None:
-        async def exists(sql: Sql) -> bool:
-            found = await sql.rows(
-                "SELECT 1 FROM pg_tables WHERE tablename = 'arcp_meta' "
-                "AND schemaname = ANY(current_schemas(false))"
-            )
-            return bool(found)
-
-        if not await exists(self) or await schema.read_version(self, name) < len(schema.MIGRATIONS):
-            async with self.transaction() as sql:
-                # Nodes that start together take turns; the later ones find nothing left to do.
-                await sql.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
-                await schema.migrate(sql, exists=await exists(sql), name=name)
+    async def find_channel(self) -> None:
         ((id,),) = await self.rows("SELECT value FROM arcp_meta WHERE name = 'id'")
         self._channel = f"arcp_{id}"  # a database may hold several stores, each in its schema
         self.disconnect()  # the first connection was made without knowing whether to prepare
@@ -307,12 +303,58 @@ class Postgres(_Pool):
             self.reserved.disconnect()
 
 
-async def open_database(url: str) -> Postgres:
+async def _version(sql: Sql, name: str) -> int:
+    exists = await sql.rows(
+        "SELECT 1 FROM pg_tables WHERE tablename = 'arcp_meta' "
+        "AND schemaname = ANY(current_schemas(false))"
+    )
+    return await schema.read_version(sql, name) if exists else 0
+
+
+async def _migrate(url: str, node: str, name: str) -> None:
+    pool = _Pool(_Server(url, node, _MIGRATION_TIMEOUT), 1)
+    try:
+        for _ in range(_LOCK_TRIES):
+            try:
+                async with pool.transaction() as sql:
+                    await _migrate_in(sql, name)
+                return
+            except StoreError as error:
+                if not isinstance(error.__cause__, asyncpg.LockNotAvailableError):
+                    raise
+            logger.warning("the store %s waits for another transaction, to be upgraded", name)
+            await asyncio.sleep(_LOCK_WAIT)
+    finally:
+        pool.disconnect()
+    raise StoreError(
+        f"the store {name} cannot be upgraded while another transaction, such as a backup, "
+        "holds its tables; it is unchanged"
+    )
+
+
+async def _migrate_in(sql: Sql, name: str) -> None:
+    await sql.rows("SET LOCAL statement_timeout = 0")
+    # Nodes that start together take turns; the later ones find nothing left to do.
+    await sql.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
+    version = await _version(sql, name)
+    if 0 < version < len(schema.MIGRATIONS):
+        await sql.rows(f"SET LOCAL lock_timeout = '{_LOCK_WAIT:g}s'")
+        await sql.rows(_LOCK_TABLES)
+    await schema.migrate(sql, version)
+
+
+async def open_database(url: str, *, to_read: bool = False) -> Postgres:
+    """One that is opened `to_read` stays at the version that it has."""
     name = url.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0]  # no password
     database = None
     try:
         database = Postgres(url)
-        await database.migrate(name)
+        version = await _version(database, name)
+        if to_read and not version:
+            raise StoreError(f"there is no store at {name}", retryable=False)
+        if not to_read and version < len(schema.MIGRATIONS):
+            await _migrate(url, database.name, name)
+        await database.find_channel()
     except BaseException as error:
         if database is not None:
             await database.close()

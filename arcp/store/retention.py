@@ -7,6 +7,7 @@ from arcp.store import rows
 from arcp.store.artifacts import PINNED
 from arcp.store.batch import charge
 from arcp.store.database import Database, Sql
+from arcp.store.schema import MIGRATIONS
 
 # Deleting frees pages one by one, so a batch is bounded in bytes as well as in jobs.
 _LARGE_ROWS = 128
@@ -57,10 +58,10 @@ class Retention:
                 )
             ids = [row[0] for row in await sql.rows(locked, ids)]
             await sql.rows(
-                "INSERT INTO arcp_tombstones "
-                "(job_id, principal, idempotency_key, fingerprint, finished_at, expired_at) "
-                "SELECT id, principal, idempotency_key, fingerprint, finished_at, retain_until "
-                "FROM arcp_jobs WHERE id {in} ORDER BY retain_until",
+                "INSERT INTO arcp_tombstones (job_id, principal, idempotency_key, fingerprint, "
+                "finished_at, expired_at, store_version) "
+                "SELECT id, principal, idempotency_key, fingerprint, finished_at, retain_until, "
+                f"{len(MIGRATIONS)} FROM arcp_jobs WHERE id {{in}} ORDER BY retain_until",
                 ids,
             )
             await self._erase(sql, ids)

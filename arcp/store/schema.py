@@ -116,23 +116,35 @@ MIGRATIONS = [
     """,
     """
     -- A node of version 1 would take a waiting job for a lost one. Without its row it can write
-    -- nothing, and without `store_version` it cannot join again. Its jobs are freed.
+    -- nothing, and without `store_version` it cannot join again.
     DELETE FROM arcp_commits;
     DROP TABLE arcp_nodes;
     CREATE TABLE arcp_nodes (
         id {text} PRIMARY KEY, seen_at {time} NOT NULL, report {bytes} NOT NULL,
         store_version BIGINT NOT NULL
     );
+    -- Its sweeper needs no row, and would leave a job's calls behind. This column stops it.
+    ALTER TABLE arcp_tombstones ADD COLUMN store_version BIGINT NOT NULL DEFAULT 1;
+    {no_default_version};
+
+    -- Its jobs are freed. Only a node knows the `resume_window`, so its sessions go to a node
+    -- that is dead, and whoever removes that gives them their expiry.
+    UPDATE arcp_jobs SET node = NULL, due_at = 0 WHERE finished_at IS NULL AND node IS NOT NULL;
+    UPDATE arcp_sessions SET node = 'node_before_upgrade' WHERE node IS NOT NULL;
+    INSERT INTO arcp_nodes
+    SELECT node, 0, CAST('{{"host": "store version 1", "offers": [], "running": 0,
+        "max_running": 0, "sessions": 0, "draining": true, "started_at": 0, "timeout": 0}}'
+        AS {bytes}), 1
+    FROM arcp_sessions WHERE node IS NOT NULL LIMIT 1;
 
     -- A durable job that is set aside has a `wake_at`, and is no part of the queue. `stranded` is
     -- set once its log says that no node has its agent.
     ALTER TABLE arcp_jobs ADD COLUMN wake_at {time};
     ALTER TABLE arcp_jobs ADD COLUMN stranded BIGINT;
-    UPDATE arcp_jobs SET node = NULL, due_at = 0 WHERE finished_at IS NULL AND node IS NOT NULL;
     DROP INDEX arcp_jobs_queue;
     CREATE INDEX arcp_jobs_queue ON arcp_jobs ({queue_order})
         WHERE node IS NULL AND finished_at IS NULL AND wake_at IS NULL;
-    CREATE INDEX arcp_jobs_pending ON arcp_jobs (principal) WHERE status = 'pending';
+    CREATE INDEX arcp_jobs_pending ON arcp_jobs (principal, created_at) WHERE status = 'pending';
     CREATE INDEX arcp_jobs_wake ON arcp_jobs (agent, wake_at)
         WHERE wake_at IS NOT NULL AND node IS NULL;
     CREATE INDEX arcp_jobs_aside ON arcp_jobs (agent)
@@ -147,10 +159,10 @@ MIGRATIONS = [
 ]
 
 
-async def migrate(transaction: Sql, *, exists: bool, name: str) -> None:
-    """Bring the tables up to date, or refuse a store from a later release."""
-    version = await read_version(transaction, name) if exists else 0
-    for migration in MIGRATIONS[version:]:
+async def migrate(transaction: Sql, version: int, to: int | None = None) -> None:
+    """Bring the tables from `version`, which is 0 where there are none, `to` the latest."""
+    to = to or len(MIGRATIONS)
+    for migration in MIGRATIONS[version:to]:
         lines = (line for line in migration.splitlines() if not line.lstrip().startswith("--"))
         for statement in "\n".join(lines).split(";"):
             await transaction.rows(statement)
@@ -158,13 +170,12 @@ async def migrate(transaction: Sql, *, exists: bool, name: str) -> None:
         await transaction.many(
             "INSERT INTO arcp_meta VALUES (?, ?)", [("version", "0"), ("id", new_id("store"))]
         )
-    if version < len(MIGRATIONS):
-        await transaction.rows(
-            "UPDATE arcp_meta SET value = ? WHERE name = 'version'", str(len(MIGRATIONS))
-        )
+    if version < to:
+        await transaction.rows("UPDATE arcp_meta SET value = ? WHERE name = 'version'", str(to))
 
 
 async def read_version(sql: Sql, name: str) -> int:
+    """Refuses a store from a later release."""
     found = await sql.rows("SELECT value FROM arcp_meta WHERE name = 'version'")
     if not found or not found[0][0].isdecimal():
         raise StoreError(f"the store {name} is corrupt: it names no version", retryable=False)

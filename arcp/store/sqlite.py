@@ -38,6 +38,7 @@ _WORDS = {
     "serial": "INTEGER PRIMARY KEY",
     "compact": "WITHOUT ROWID",
     "uncompressed": "",
+    "no_default_version": "",  # Two releases never have one file open together.
 }
 _INSERT = re.compile(r"INSERT (INTO .*? VALUES) (\([^)]*\))(.*)", re.DOTALL)
 _ROWS_AT_ONCE = 16
@@ -217,7 +218,7 @@ async def open_memory() -> Sqlite:
     connection.raw.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
     connection.raw.execute("PRAGMA journal_mode = MEMORY")
     connection.raw.execute("PRAGMA secure_delete = FAST")
-    await schema.migrate(connection, exists=False, name="in memory")
+    await schema.migrate(connection, 0)
     return Sqlite(connection, connection, resources)
 
 
@@ -229,7 +230,7 @@ async def open_file(path: Path) -> Sqlite:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             _create_private(path)
             _lock(path, resources)
-            exists = await _inspect(path)
+            version = await _inspect(path)
             writer = _connect(path.as_uri(), resources)
             for setting in (
                 "journal_mode = WAL",
@@ -241,12 +242,26 @@ async def open_file(path: Path) -> Sqlite:
             ):
                 writer.raw.execute(f"PRAGMA {setting}")
             async with _Transaction(writer, None) as transaction:
-                await schema.migrate(transaction, exists=exists, name=str(path))
+                await schema.migrate(transaction, version)
             reader = _connect(path.as_uri(), resources)
             reader.raw.execute("PRAGMA query_only = ON")
         except (OSError, sqlite3.Error, StoreError) as error:
             raise _refusal(path, error) from error
         return Sqlite(writer, reader, resources.pop_all())
+
+
+async def open_file_to_read(path: Path) -> Sqlite:
+    """Open the store at `path` at the version that it has."""
+    path = path.expanduser().resolve()
+    with ExitStack() as resources:
+        try:
+            _lock(path, resources)
+            if not await _inspect(path):
+                raise StoreError(f"there is no store at {path}", retryable=False)
+            reader = _connect(f"{path.as_uri()}?mode=ro", resources)
+        except (OSError, sqlite3.Error, StoreError) as error:
+            raise _refusal(path, error) from error
+        return Sqlite(reader, reader, resources.pop_all())
 
 
 def _connect(target: str, resources: ExitStack) -> _Connection:
@@ -270,23 +285,23 @@ def _lock(path: Path, resources: ExitStack) -> None:
     lock.execute("BEGIN EXCLUSIVE")
 
 
-async def _inspect(path: Path) -> bool:
-    """Whether the file holds our tables; raises if it holds anything else. Writes nothing."""
+async def _inspect(path: Path) -> int:
+    """The store's version, or 0 for an empty file. Raises for any other, and writes nothing."""
     with ExitStack() as resources:
         probe = _connect(f"{path.as_uri()}?mode=ro", resources)
         tables = [row[0] for row in await probe.rows("SELECT name FROM sqlite_master")]
         if not tables:
-            return False
+            return 0
         if "arcp_meta" not in tables:
             raise StoreError(f"{path} is another program's database, not a store", retryable=False)
-        await schema.read_version(probe, str(path))
+        version = await schema.read_version(probe, str(path))
         # The check reads the whole file; a large one is trusted to fail on the damaged page.
         if path.stat().st_size < 256 * 1024 * 1024:
             ((verdict,),) = await probe.rows("PRAGMA quick_check(1)")
             if verdict != "ok":
                 problem = verdict.splitlines()[-1]
                 raise StoreError(f"the store {path} is corrupt: {problem}", retryable=False)
-        return True
+        return version
 
 
 def _refusal(path: Path, error: BaseException) -> StoreError:

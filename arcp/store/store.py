@@ -87,17 +87,19 @@ def check_url(url: str | None) -> None:
         )
 
 
-async def open_store(url: str | None) -> Store:
+async def open_store(url: str | None, *, to_read: bool = False) -> Store:
+    """A store that is opened `to_read` must exist, and is not migrated."""
     check_url(url)
     database: Database
     if url is None or url in ("memory", "sqlite:///:memory:"):
         database = WriteBehind(await sqlite.open_memory())
     elif url.startswith("sqlite:///"):
-        database = await sqlite.open_file(Path(url.removeprefix("sqlite:///")))
+        open_file = sqlite.open_file_to_read if to_read else sqlite.open_file
+        database = await open_file(Path(url.removeprefix("sqlite:///")))
     else:
         from arcp.store import postgres
 
-        database = await postgres.open_database(url)
+        database = await postgres.open_database(url, to_read=to_read)
     try:
         ((id,),) = await database.rows("SELECT value FROM arcp_meta WHERE name = 'id'")
     except BaseException:

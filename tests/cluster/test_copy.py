@@ -117,7 +117,7 @@ async def test_a_runtime_that_joins_the_target_during_a_copy_stops_it(
 ):
     def join(table, _):
         if table == "arcp_jobs":
-            row = "'late', extract(epoch FROM now()), ''"
+            row = "'late', extract(epoch FROM now()), '', 2"
             postgres.sql(f"INSERT INTO arcp_nodes VALUES ({row})", postgres_store)
 
     await fill(sqlite_store)
