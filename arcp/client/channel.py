@@ -111,7 +111,8 @@ class Channel:
         token = self._exchange.terms.resume_token
         if after is None or token is None:
             return None
-        return m.Resume(token, after, self._exchange.codec.session_id)
+        session_id = self._exchange.codec.session_id
+        return m.Resume(token, after, session_id, self._reader.follow_since_last_event())
 
     async def _greet(self, link: Link, hello: m.Hello, timeout: float) -> None:
         self._links.add(link)

@@ -25,6 +25,7 @@ A link's opening and closing are not entries. `request_timeout` and `CLOSE_TIMEO
 import asyncio
 import copy
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from arcp.client import rotation
@@ -78,7 +79,16 @@ class Feed(Entry[m.JobEnd]):
     Its outcome is a `JobEnd` if the job ended, and an error if the session only lost sight of it.
     """
 
-    __slots__ = ("credentials", "keeps_events", "opening", "position", "spool", "submitted")
+    __slots__ = (
+        "credentials",
+        "in_doubt",
+        "keeps_events",
+        "last_ts",
+        "opening",
+        "position",
+        "spool",
+        "submitted",
+    )
 
     def __init__(self, *, submitted: bool, keeps_events: bool, position: int | None) -> None:
         self.outcome, self._waiters = None, []
@@ -86,6 +96,9 @@ class Feed(Entry[m.JobEnd]):
         self.keeps_events = keeps_events  # If not, it keeps only the chunks of the result.
         # The place in the job's log of the last record taken. A start in the middle lacks it.
         self.position = position
+        # After a restore the log may have another record there, which has another time.
+        self.last_ts: datetime | None = None
+        self.in_doubt = False
         self.opening: m.Accepted | m.Subscribed | None = None
         self.credentials: list[Credential] = []
         self.spool: Spool | None = None
@@ -96,7 +109,12 @@ class Feed(Entry[m.JobEnd]):
         if self.submitted and reply.credentials:
             self.credentials = [one for one in reply.credentials if one.scheme == "bearer"]
 
+    def doubt(self) -> None:
+        """Take no record until the runtime has said that its log goes on from `position`."""
+        self.in_doubt = True
+
     def start_after(self, position: int | None) -> None:
+        self.in_doubt = False
         if self.position is None:
             self.position = position
 
@@ -105,6 +123,8 @@ class Feed(Entry[m.JobEnd]):
 
     def takes(self, position: int | None) -> bool:
         """Whether the record at `position` is the next one. Others are repeats, or come again."""
+        if self.in_doubt:
+            return False
         if self.position is None:
             self.position = position
         elif position is None or position == self.position + 1:
@@ -114,6 +134,7 @@ class Feed(Entry[m.JobEnd]):
         return True
 
     def add(self, event: m.JobEvent) -> None:
+        self.last_ts = event.ts
         if event.kind == "status":
             self.credentials = rotation.apply(event, self.credentials)
         if self.keeps_events or event.kind == "result_chunk":

@@ -57,6 +57,8 @@ class Reader:
         self._seq_restarts = False  # A copy from the terms, since each event asks for it.
         self._broken = False  # Nothing more from this link may be used.
         self._stray_error: ARCPError | None = None
+        # The last request that began to follow a job, and `last_seq` when it was answered.
+        self._last_follow: tuple[str, int] | None = None
         self._acked = 0
         self._ack_timer: asyncio.TimerHandle | None = None
 
@@ -73,6 +75,13 @@ class Reader:
         """The last error that concerned no request. It may say why the link closed."""
         error, self._stray_error = self._stray_error, None
         return error
+
+    def follow_since_last_event(self) -> str | None:
+        """A store that was rolled back may have every event that came, and lack this request."""
+        if self._last_follow is None or not self._exchange.terms.positions:
+            return None
+        request_id, seq = self._last_follow
+        return request_id if seq == self.last_seq else None
 
     def receive(self, frames: Sequence[bytes]) -> None:
         link, decode = self._exchange.link, self._exchange.codec.decode
@@ -148,8 +157,8 @@ class Reader:
     def _acknowledge(self) -> None:
         self._ack_timer = None
         terms = self._exchange.terms
-        if any(_is_resent_submit(request) for request in self._table.unanswered()):
-            # Its job's frames are ignored until the acceptance comes, and must be sent again.
+        if any(_asks_again(request) for request in self._table.unanswered()):
+            # Its job's frames are ignored until the reply comes, and must be sent again.
             self._ack_timer = self._loop.call_later(_ACK_DELAY, self._acknowledge)
         elif features.ACK in terms.features:
             self._acked = self.last_seq
@@ -192,9 +201,14 @@ class Reader:
             return
         # Each takes effect in this step, since the very next frame may depend on it.
         if isinstance(reply, m.Accepted):
+            self._last_follow = request.id, self.last_seq
             self._accepted(request, reply)
         elif isinstance(reply, m.Subscribed):
+            if _starts_too_early(request, reply):
+                self._answer(request, failures.events_lost(reply.job_id))
+                return
             assert request.feed is not None
+            self._last_follow = request.id, self.last_seq
             request.feed.start_after(reply.after)
             self._tracker.subscribed(reply)
         elif isinstance(reply, m.Welcome):
@@ -206,6 +220,7 @@ class Reader:
         terms = handshake.agree(hello, welcome)
         self._exchange.use_terms(terms, session_id)
         self._seq_restarts = terms.profile.subscriptions_restart_seq
+        self._last_follow = None  # A store that knows the new token has all that came before it.
         if hello.resume is None or session_id != hello.resume.session_id:
             self.last_seq = self._acked = 0
 
@@ -248,5 +263,17 @@ class Reader:
             self._table.remove(request, outcome)
 
 
-def _is_resent_submit(request: Request) -> bool:
-    return isinstance(request.message, m.Submit) and request.message.resent
+def _asks_again(request: Request) -> bool:
+    message = request.message
+    if isinstance(message, m.Subscribe):
+        return message.reattach
+    return isinstance(message, m.Submit) and message.resent
+
+
+def _starts_too_early(request: Request, reply: m.Subscribed) -> bool:
+    """An older runtime does not refuse a place beyond the end of its log, but starts at the end."""
+    assert isinstance(request.message, m.Subscribe) and request.feed is not None
+    asked = request.message.after
+    if asked is None or reply.after is None or request.feed.outcome is not None:
+        return False
+    return reply.after < asked

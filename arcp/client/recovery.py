@@ -66,15 +66,24 @@ class Recovery:
                 return
             request.revise(replace(message, resent=True))
         elif isinstance(message, m.Subscribe):
-            assert request.feed is not None
-            request.revise(replace(message, after=request.feed.position))
+            feed = request.feed
+            assert feed is not None
+            last_ts = feed.last_ts if feed.outcome is None else None
+            request.revise(replace(message, after=feed.position, after_ts=last_ts))
         self._exchange.transmit(request)
 
     def _reattach(self, job_id: str, feed: Feed) -> None:
         if not self._exchange.terms.positions:
             self._table.remove_feed(job_id, feed, Unavailable("the session could not be resumed"))
             return
-        message = m.Subscribe(job_id, after=feed.position, reattach=True, submitter=feed.submitted)
+        feed.doubt()  # Another handle on the job may have its frames sent first.
+        message = m.Subscribe(
+            job_id,
+            after=feed.position,
+            after_ts=feed.last_ts,
+            reattach=True,
+            submitter=feed.submitted,
+        )
         request = self._exchange.new_request(message, job_id, feed=feed)
         request.on_end(lambda: self._reattach_ended(job_id, feed, request))
         self._exchange.start(request)

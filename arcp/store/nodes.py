@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from arcp.store.database import Database, Row, Sql, StoreError
 from arcp.store.schema import MIGRATIONS
 
+_LOST_COMMITS = "the database has lost commits that it had confirmed"
+
 
 class Replaced(StoreError):
     """This node was declared dead, and others have its work."""
@@ -32,7 +34,7 @@ async def count_commit(sql: Sql, node: str, number: int) -> bool:
     if not found:
         raise Replaced
     if found[0][0] < number:  # a replica that lagged took over: appending would leave holes
-        raise Replaced("the database has lost commits that it had confirmed")
+        raise Replaced(_LOST_COMMITS)
     return False
 
 
@@ -47,15 +49,20 @@ class Nodes:
             )
             await sql.rows("INSERT INTO arcp_commits VALUES (?, 0)", node)
 
-    async def beat(self, node: str, now: float, report: bytes) -> None:
+    async def beat(self, node: str, now: float, report: bytes, commits: int = 0) -> None:
+        """It checks the `commits` that were confirmed, since an idle node may make no more."""
         async with self._database.transaction() as sql:
-            if not await sql.rows(
-                "UPDATE arcp_nodes SET seen_at = ?, report = ? WHERE id = ? RETURNING id",
+            found = await sql.rows(
+                "UPDATE arcp_nodes SET seen_at = ?, report = ? WHERE id = ? "
+                "RETURNING (SELECT number FROM arcp_commits WHERE node = arcp_nodes.id)",
                 now,
                 report,
                 node,
-            ):
+            )
+            if not found:
                 raise Replaced
+            if found[0][0] < commits:
+                raise Replaced(_LOST_COMMITS)
 
     async def all(self) -> Sequence[Row]:
         """Each node's id, when it was last seen, and its report."""

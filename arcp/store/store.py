@@ -35,6 +35,7 @@ class Store:
         self.id = id
         self.durable = database.durable
         self.shared = database.shared
+        self.confirmed_commits = 0  # It is kept only for a shared store.
         self._shard = secrets.randbelow(_USAGE_SHARDS) if self.shared else 0
         self.jobs = Jobs(database)
         self.sessions = Sessions(database)
@@ -53,10 +54,12 @@ class Store:
             await self.database.defer(batch)
             return NOTHING_LEFT_OUT
         async with self.database.transaction() as sql:
-            if self.shared:
-                return await self._commit_fenced(sql, batch, node, number)
-            await batch.write(sql, set(), self._shard, shared=False)
-            return NOTHING_LEFT_OUT
+            if not self.shared:
+                await batch.write(sql, set(), self._shard, shared=False)
+                return NOTHING_LEFT_OUT
+            left_out = await self._commit_fenced(sql, batch, node, number)
+        self.confirmed_commits = number
+        return left_out
 
     async def _commit_fenced(self, sql: Sql, batch: Batch, node: str, number: int) -> LeftOut:
         fresh = await count_commit(sql, node, number)

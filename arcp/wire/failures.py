@@ -90,3 +90,10 @@ def _encodable(details: dict[str, Any]) -> dict[str, Any]:
     except (msgspec.DecodeError, RecursionError):
         return {"omitted": "the details are not JSON, or are nested too deeply"}
     return dict(msgspec.json.decode(encoded))
+
+
+def events_lost(job_id: str) -> errors.ResumeWindowExpired:
+    return errors.ResumeWindowExpired(
+        f"the store has lost events of job {job_id} that were delivered, as after a restore or a "
+        "failover; subscribe again to read the job as it is now"
+    )

@@ -64,6 +64,8 @@ class Resume(Message):
     resume_token: str
     last_event_seq: Count
     session_id: str | None = None
+    # POSITIONS: the last submit or subscription that was answered, if no event has come since
+    last_request_id: str | None = None
 
 
 class Hello(Message):
@@ -195,6 +197,7 @@ class Subscribe(Message):
     history: bool = False
     from_event_seq: Count | None = None
     after: Count | None = None  # POSITIONS: start after this place in the log
+    after_ts: datetime | None = None  # POSITIONS: the `ts` of the event that the caller had there
     reattach: bool = False  # POSITIONS: the caller followed this job in a session that it lost
     submitter: bool = False  # POSITIONS: and had submitted it
 

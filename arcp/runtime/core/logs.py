@@ -89,7 +89,11 @@ class Logs:
         return log
 
     def own(self, id: str, length: int) -> Log:
+        """`length` is exact, since it was read with the claim."""
         log = self.open(id, length)
+        if log.length > length and not log.owned:  # Appending after that would leave a hole.
+            self.deleted(id)
+            log = self.open(id, length)
         log.owned = True
         return log
 
@@ -100,7 +104,7 @@ class Logs:
 
     def unfollow(self, log: Log, follower: Follower) -> None:
         log.followers.remove(follower)
-        if not log.owned and not log.followers:
+        if not (log.owned or log.followers or log.deleted):
             self._open.pop(log.id, None)
 
     def heard(self, id: str, length: int) -> None:
@@ -109,8 +113,9 @@ class Logs:
             self.open(id, length)
 
     def deleted(self, id: str) -> None:
-        """The store had this job, and has it no more."""
+        """The store had this job, and has it no more, or not as its followers know it."""
         if (log := self._open.get(id)) is not None and not log.owned:
+            del self._open[id]  # A later follower starts from what the store has.
             log.deleted = True
             for follower in log.followers:
                 follower.fall_behind()

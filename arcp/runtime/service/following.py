@@ -59,7 +59,7 @@ class Following:
                     reader.behind.clear()
                     await self._tasks.for_caller(reader.behind.wait())
                 page = await self._stored.read(job.id, reader.cursor)
-                if not page:
+                if log.deleted or not page:
                     raise deleted_unread(job.id)
                 for record in page:
                     reader.cursor += 1
@@ -76,4 +76,7 @@ def starting_cursor(job: JobRow, after: int) -> int:
 
 
 def deleted_unread(job_id: str) -> JobNotFound:
-    return JobNotFound(f"job {job_id} was deleted before its events were delivered")
+    return JobNotFound(
+        f"job {job_id} was deleted before its events were delivered, "
+        "or the store has lost them in a restore or a failover"
+    )

@@ -40,9 +40,25 @@ class _Restored(NamedTuple):
     replay: list[Span]
 
 
-def _restore(last_event_seq: int, epoch: int, rows: Sequence[Row]) -> _Restored:
+def _restore(resume: m.Resume, epoch: int, rows: Sequence[Row]) -> _Restored:
     ledger, follows = Ledger.restore(rows)
-    return _Restored(epoch, ledger, follows, ledger.since(last_event_seq))
+    replay = ledger.since(resume.last_event_seq)
+    if resume.last_request_id is not None:
+        # Without that request's follow, the client would wait for a job that nobody sends it.
+        entries: list[Followed | Span] = [*follows.values(), *replay]
+        if all(entry.route.request_id != resume.last_request_id for entry in entries):
+            raise ResumeWindowExpired("the session lacks its last request; start a new session")
+    return _Restored(epoch, ledger, follows, replay)
+
+
+def _require_logs(restored: _Restored, lengths: dict[str, int]) -> None:
+    """A log can be gone after a sweep, and shorter than what was sent of it after a failover."""
+    if any(
+        span.pos + span.count - 1 > lengths.get(span.route.job_id, 0) for span in restored.replay
+    ):
+        raise ResumeWindowExpired("the events to replay have been deleted; start a new session")
+    if any(id in lengths and one.cursor > lengths[id] for id, one in restored.follows.items()):
+        raise ResumeWindowExpired("the store has lost events that were sent; start a new session")
 
 
 class Handshake:
@@ -116,15 +132,14 @@ class Handshake:
             new_hash=digest(token),
             terms=msgspec.json.encode(agreement.terms),
             node=self._basics.node_id,
-            restore=partial(_restore, resume.last_event_seq),
+            restore=partial(_restore, resume),
         )
         session = self._attach(peer, agreement, row.id, restored.epoch, restored.ledger)
         session.delivery.restore(restored.follows, restored.replay)
         self._hints.session_resumed(row.id, restored.epoch)
         replayed = {span.route.job_id for span in restored.replay}
         lengths = await self._store.jobs.log_lengths(list(replayed | restored.follows.keys()))
-        if replayed - lengths.keys():
-            raise ResumeWindowExpired("the events to replay have been deleted; start a new session")
+        _require_logs(restored, lengths)
         session.delivery.catch_up(lengths)
         return session
 
