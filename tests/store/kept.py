@@ -5,6 +5,7 @@ PostgreSQL dump, each with its writer's notes.
 """
 
 import gzip
+import json
 import re
 import shutil
 import sqlite3
@@ -55,6 +56,15 @@ def dump(server, url, *options):
     text = server.run(pg_dump, f"--schema={name}", "--no-owner", "--no-privileges", *options, url)
     lines = text.replace(f"{name}.", "").splitlines()
     return "".join(f"{line}\n" for line in lines if not _NOT_PORTABLE.match(line))
+
+
+async def restore(directory, url):
+    """Put the directory's store of that kind at `url`, and return its writer's notes."""
+    if url.startswith("sqlite"):
+        restore_sqlite(directory / "sqlite.db.gz", url)
+        return json.loads((directory / "sqlite.json").read_bytes())
+    await restore_postgres(directory / "postgres.sql.gz", url)
+    return json.loads((directory / "postgres.json").read_bytes())
 
 
 def restore_sqlite(file, url):

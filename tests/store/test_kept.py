@@ -1,7 +1,6 @@
 """The stores that earlier releases wrote open whole. `kept_writer.py` says what is in them."""
 
 import hashlib
-import json
 import sqlite3
 from contextlib import closing, suppress
 from decimal import Decimal
@@ -52,17 +51,9 @@ class Restored:
         return await soon(await self.job(name))
 
 
-async def restore(directory, url):
-    if url.startswith("sqlite"):
-        kept.restore_sqlite(directory / "sqlite.db.gz", url)
-        return json.loads((directory / "sqlite.json").read_bytes())
-    await kept.restore_postgres(directory / "postgres.sql.gz", url)
-    return json.loads((directory / "postgres.json").read_bytes())
-
-
 @pytest.fixture(params=RELEASED)
 async def restored(request, durable_store, serve):
-    notes = await restore(kept.HOME / f"version-{request.param}", durable_store)
+    notes = await kept.restore(kept.HOME / f"version-{request.param}", durable_store)
     assert notes["release"] == RELEASED[request.param][0]
     return Restored(durable_store, notes, serve)
 
@@ -98,7 +89,7 @@ async def open_and_close(url):
 
 @pytest.mark.parametrize("version", RELEASED)
 async def test_an_old_sqlite_store_has_the_tables_of_a_new_one(version, sqlite_store, tmp_path):
-    await restore(kept.HOME / f"version-{version}", sqlite_store)
+    await kept.restore(kept.HOME / f"version-{version}", sqlite_store)
     new_store = f"sqlite:///{tmp_path}/new.db"
     await open_and_close(sqlite_store)
     await open_and_close(new_store)
@@ -109,7 +100,7 @@ async def test_an_old_sqlite_store_has_the_tables_of_a_new_one(version, sqlite_s
 @pytest.mark.parametrize("version", RELEASED)
 async def test_an_old_postgres_store_has_the_tables_of_a_new_one(version, postgres):
     old_store, new_store = postgres.new_store(), postgres.new_store()
-    await restore(kept.HOME / f"version-{version}", old_store)
+    await kept.restore(kept.HOME / f"version-{version}", old_store)
     await open_and_close(old_store)
     await open_and_close(new_store)
     tables = kept.dump(postgres, old_store, "--schema-only")
@@ -122,8 +113,8 @@ async def test_the_writer_still_works_and_leaves_no_table_empty(
 ):
     kept.write_sqlite(tmp_path)
     kept.write_postgres(tmp_path, postgres)
-    await restore(tmp_path, sqlite_store)
-    await restore(tmp_path, postgres_store)
+    await kept.restore(tmp_path, sqlite_store)
+    await kept.restore(tmp_path, postgres_store)
     tables = query_sqlite(sqlite_store, "SELECT name FROM sqlite_master WHERE type = 'table'")
     assert tables
     for (table,) in tables:
