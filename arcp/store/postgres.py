@@ -314,33 +314,32 @@ async def _version(sql: Sql, name: str) -> int:
 async def _migrate(url: str, node: str, name: str) -> None:
     pool = _Pool(_Server(url, node, _MIGRATION_TIMEOUT), 1)
     try:
-        for _ in range(_LOCK_TRIES):
-            try:
-                async with pool.transaction() as sql:
-                    await _migrate_in(sql, name)
-                return
-            except StoreError as error:
-                if not isinstance(error.__cause__, asyncpg.LockNotAvailableError):
-                    raise
-            logger.warning("the store %s waits for another transaction, to be upgraded", name)
-            await asyncio.sleep(_LOCK_WAIT)
+        async with pool.transaction() as sql:
+            await sql.rows("SET LOCAL statement_timeout = 0")
+            # Nodes that start together take turns; the later ones find nothing left to do.
+            await sql.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
+            version = await _version(sql, name)
+            if 0 < version < len(schema.MIGRATIONS):
+                await _lock_tables(sql, name)
+            await schema.migrate(sql, version)
     finally:
         pool.disconnect()
+
+
+async def _lock_tables(sql: Sql, name: str) -> None:
+    await sql.rows(f"SET LOCAL lock_timeout = '{_LOCK_WAIT:g}s'")
+    await sql.rows("SAVEPOINT unlocked")
+    for _ in range(_LOCK_TRIES):
+        with suppress(asyncpg.LockNotAvailableError):
+            await sql.rows(_LOCK_TABLES)
+            return
+        await sql.rows("ROLLBACK TO unlocked")
+        logger.warning("the upgrade of the store %s waits for another transaction", name)
+        await asyncio.sleep(_LOCK_WAIT)
     raise StoreError(
         f"the store {name} cannot be upgraded while another transaction, such as a backup, "
         "holds its tables; it is unchanged"
     )
-
-
-async def _migrate_in(sql: Sql, name: str) -> None:
-    await sql.rows("SET LOCAL statement_timeout = 0")
-    # Nodes that start together take turns; the later ones find nothing left to do.
-    await sql.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
-    version = await _version(sql, name)
-    if 0 < version < len(schema.MIGRATIONS):
-        await sql.rows(f"SET LOCAL lock_timeout = '{_LOCK_WAIT:g}s'")
-        await sql.rows(_LOCK_TABLES)
-    await schema.migrate(sql, version)
 
 
 async def open_database(url: str, *, to_read: bool = False) -> Postgres:
