@@ -45,6 +45,7 @@ _HOMES = {
     "Limits": "arcp.runtime.rules.limits",
     "Policy": "arcp.runtime.rules.policy",
     "Principal": "arcp.runtime.rules.identity",
+    "Retry": "arcp.runtime.rules.retry",
 }
 _MODULES = ("events", "sync", "testing")
 
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from arcp.runtime.rules.identity import Principal
     from arcp.runtime.rules.limits import Limits
     from arcp.runtime.rules.policy import Policy
+    from arcp.runtime.rules.retry import Retry
     from arcp.values import AgentInfo, ArtifactRef, Credential, JobInfo, NodeInfo
 else:
 
@@ -107,6 +109,7 @@ __all__ = [
     "Principal",
     "RequestTimeout",
     "ResumeWindowExpired",
+    "Retry",
     "Runtime",
     "Session",
     "Timeout",

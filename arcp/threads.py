@@ -24,7 +24,9 @@ async def run(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) ->
     return value
 
 
-def start(work: Callable[[], Any], name: str) -> _Outcome:
+def start(
+    work: Callable[[], Any], name: str, on_made: Callable[[threading.Thread], object] | None = None
+) -> _Outcome:
     outcome: _Outcome = asyncio.get_running_loop().create_future()
 
     def main() -> None:
@@ -36,7 +38,10 @@ def start(work: Callable[[], Any], name: str) -> _Outcome:
         resolve_from_thread(outcome, (value, error))
 
     context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[main], name=name, daemon=True).start()
+    thread = threading.Thread(target=context.run, args=[main], name=name, daemon=True)
+    if on_made is not None:
+        on_made(thread)
+    thread.start()
     return outcome
 
 

@@ -28,6 +28,7 @@ class _Call:
     def __init__(self) -> None:
         # Work for the calling thread, then `None` once `value` or `error` is set.
         self.inbox: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self.thread = threading.current_thread()
         self.task: asyncio.Task[None] | None = None
         self.value: Any = None
         self.error: BaseException | None = None
@@ -48,6 +49,12 @@ class _Call:
 _current: ContextVar[_Call] = ContextVar("arcp.sync.call")
 
 
+def calling_thread() -> threading.Thread | None:
+    """On the loop: the thread that waits for the current task, if that is a portal's call."""
+    call = _current.get(None)
+    return call.thread if call is not None and call.task is asyncio.current_task() else None
+
+
 class Portal:
     """Any number of threads may call through it. Make it on its loop's thread."""
 
@@ -56,7 +63,7 @@ class Portal:
         self._thread = threading.get_ident()
         self._process = os.getpid()
         self._calls: set[_Call] = set()
-        self._closure: ARCPError | None = None
+        self._closure: BaseException | None = None
 
     @property
     def closed(self) -> bool:
@@ -95,7 +102,7 @@ class Portal:
         """Reads up to `ahead` items at a time. An interrupted read loses none."""
         return _Prefetch(self, source, ahead)
 
-    def close(self, error: ARCPError) -> None:
+    def close(self, error: BaseException) -> None:
         """On the loop: calls under way and all later ones raise `error`."""
         self._closure = error
         for call in list(self._calls):
@@ -137,7 +144,7 @@ class Portal:
                 if self._closure is None:
                     work()
         except BaseException:
-            with suppress(Empty, ARCPError):
+            with suppress(Empty, ARCPError, asyncio.CancelledError):
                 self._post(call.cancel)
                 while not call.ended:
                     call.inbox.get(timeout=_UNWIND)

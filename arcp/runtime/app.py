@@ -33,6 +33,8 @@ from arcp.units import Duration, seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_DURABLE_RETRIES = 3
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Server:
@@ -58,6 +60,9 @@ class Runtime:
     `resume_window`, and a link that is silent for two `heartbeat` intervals is closed. On
     PostgreSQL, a node that is silent for `node_timeout` is taken for dead.
 
+    A durable job that has only waited for `unload_after` leaves memory, and is replayed when its
+    wait ends. With 0 it is replayed at every wait, which tests an agent.
+
     With neither `tokens` nor `auth` it serves loopback only, and every caller is `local`.
     """
 
@@ -72,6 +77,7 @@ class Runtime:
         secret_key: str | bytes | None = None,
         ttl: Duration | None = None,
         input_timeout: Duration = 900,
+        unload_after: Duration = 60,
         resume_window: Duration = 600,
         heartbeat: Duration = 30,
         node_timeout: Duration = 10,
@@ -90,6 +96,7 @@ class Runtime:
                 secret_key=secret_key,
                 ttl=cast(float | None, ttl),
                 input_timeout=cast(float, input_timeout),
+                unload_after=cast(float, unload_after),
                 resume_window=cast(float, resume_window),
                 heartbeat=cast(float, heartbeat),
                 node_timeout=cast(float, node_timeout),
@@ -118,7 +125,8 @@ class Runtime:
         name: str | None = None,
         version: str = "1",
         default: bool = False,
-        retries: int = 0,
+        retries: int | None = None,
+        durable: bool = False,
     ) -> Callable[[F], F]: ...
     def agent(
         self,
@@ -128,18 +136,29 @@ class Runtime:
         name: str | None = None,
         version: str = "1",
         default: bool = False,
-        retries: int = 0,
+        retries: int | None = None,
+        durable: bool = False,
     ) -> Any:
         """Register a function of `(input)` or `(input, ctx)`; its annotation validates the input.
 
         A bare name means the version marked `default`, or else the first. `retries` is how often
         a job runs again after its runtime is lost; an agent's own failure is never retried.
+
+        `durable` says that the agent's effects all go through `ctx`, so that it may be stopped and
+        run again at any time. Only a crash then uses one of `retries`, which is 3 and otherwise 0.
         """
+        if retries is None:
+            retries = _DURABLE_RETRIES if durable else 0
 
         def register(function: F) -> F:
             self._host.agents.register(
                 registry.define(
-                    function, name=name, version=version, default=default, retries=retries
+                    function,
+                    name=name,
+                    version=version,
+                    default=default,
+                    retries=retries,
+                    durable=durable,
                 )
             )
             return function
@@ -291,6 +310,8 @@ class Runtime:
     async def drain(self, grace: Duration = 30) -> None:
         """Take no new work, and wait up to `grace` for running jobs to end.
 
-        Call it before leaving `serve`, which then closes with the code that asks clients to resume.
+        A job that can run again is not waited for while it only waits, and a durable one only until
+        its running steps end. Call it before leaving `serve`, which then closes with the code that
+        asks clients to resume.
         """
         await self._host.drain(seconds(grace, "grace", zero=True))

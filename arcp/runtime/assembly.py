@@ -119,7 +119,7 @@ class Parts:
             catalogue=self.registry,
             dial_as_parent=self._dial_as_parent,
         )
-        self.executor = Executor(facilities, self.agenda)
+        self.executor = Executor(facilities)
 
     def _dial_as_parent(self, parent: JobRow) -> Link:
         ours, theirs = memory.pair()
@@ -161,7 +161,14 @@ class Parts:
             catalogue=self.registry,
             membership=self.membership,
             queue=queue,
-            signals=SignalReader(basics, agenda=self.agenda, jobs=self.jobs, mailbox=self.mailbox),
+            signals=SignalReader(
+                basics,
+                agenda=self.agenda,
+                jobs=self.jobs,
+                mailbox=self.mailbox,
+                queue=queue,
+                catalogue=self.registry,
+            ),
         )
 
     def _build_service(self) -> None:

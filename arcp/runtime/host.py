@@ -44,7 +44,7 @@ class Host:
 
     @property
     def jobs_here(self) -> int:
-        return 0 if self.node is None else len(self.node.parts.jobs)
+        return 0 if self.node is None else sum(1 for _ in self.node.jobs_to_wait_for())
 
     async def committed(self) -> None:
         """Wait until all that was written so far is in the store."""

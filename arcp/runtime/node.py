@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any, Self, cast
 
@@ -10,7 +10,10 @@ from arcp.errors import ARCPError
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.assembly import Parts, gather_basics
+from arcp.runtime.calls import census
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.jobs.job import SHUT_DOWN, Job
+from arcp.runtime.rules import lifecycle
 from arcp.store.database import SharedDatabase
 from arcp.store.nodes import Replaced
 from arcp.store.store import open_store
@@ -103,15 +106,22 @@ class Node:
         loop = self._tasks.loop
         deadline = loop.time() + grace
         while loop.time() < deadline and not self.lost:
-            if not self.parts.jobs and self.parts.roster.caught_up:
+            if not any(self.jobs_to_wait_for()) and self.parts.roster.caught_up:
                 return
             await asyncio.sleep(_DRAIN_POLL)
+
+    def jobs_to_wait_for(self) -> Iterator[Job]:
+        durable = self._store.durable
+        for job in self.parts.jobs.all():
+            if job.over or not (durable and lifecycle.outlasts_a_stop(job.row)):
+                yield job
 
     async def stop(self, close_code: int) -> None:
         """Close the sessions first: they resume with the next start, which tells them the rest."""
         self.take_no_new_work()
         try:
-            self.parts.roster.close_all(close_code, _SHUTTING_DOWN)
+            # A parent keeps its link, or it would take the stop for its child's failure.
+            self.parts.roster.send_clients_away(_SHUTTING_DOWN, close_code)
             with suppress(TimeoutError, ARCPError):
                 async with asyncio.timeout(_LAST_WRITES):
                     await self._hand_over()
@@ -124,12 +134,18 @@ class Node:
             return
         await self._journal.confirm()
         while self.parts.jobs and not self.lost:
-            for job in self.parts.jobs.all():
-                if job.stored:
-                    job.interrupt("the runtime shut down while the job ran")
+            self._interrupt_all()
             await self._journal.confirm()
         await self.parts.membership.leave()
         await self.parts.vault.revoke_due()
+
+    def _interrupt_all(self) -> None:
+        found = census.tasks_by_attempt()
+        jobs = [job for job in self.parts.jobs.all() if job.stored]
+        for job in jobs:
+            if job.attempt is not None:
+                job.attempt.unload_if_idle(found)
+            job.interrupt(SHUT_DOWN)
 
     def _give_up(self) -> None:
         self.lost = True

@@ -1,6 +1,7 @@
 """What the tables hold. The JSON of these structs is a stored format: only add to it."""
 
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +27,14 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     delegate_id: str | None = None
     depth: int = 0
     pins: bool = False
+    durable: bool = False
+    ordered: bool = False  # Its calls have been in an ordered log from the start, if in any.
+    wakes_parent: bool = False  # Its parent is durable, and so may not be there to see it end.
+
+    @property
+    def recorded(self) -> bool:
+        """Whether it may be run again."""
+        return self.durable or self.retries > 0
 
 
 class JobState(Struct, omit_defaults=True, gc=False):
@@ -41,6 +50,20 @@ class JobState(Struct, omit_defaults=True, gc=False):
     artifact_ttls: dict[str, float] | None = None  # These artifacts do not share the job's ttl.
     credentials: bool = False
     error: Failure | None = None
+    waiting: list[str] | None = None  # It does nothing but wait for these, as in `waiting_for`.
+    resuming: bool = False  # It has been woken, and is on its way back to where it waited.
+    free: int = 0  # This many of its attempts do not count against its retries.
+    crashes: int = 0  # It was running at this many, since it last recorded something.
+    began_at: float | None = None  # The latest attempt began then, unless it is the first.
+    lasted: float | None = None  # Its attempt was at most this old at the latest crash.
+    bystander: bool = False  # It has outlasted its trial, and another job is on trial.
+    emitted: tuple[int, int, int] | None = None  # See `calls/echo.py`.
+    said: bool = False
+    content_type: str | None = None  # This is that of its streamed result.
+    messages: int = 0
+    message_schema: dict[str, Any] | None = None  # This is that of its latest `receive`.
+    unread: tuple[int, int] | None = None  # This is how many messages, and of how many bytes.
+    unannounced: list[str] | None = None  # Its log has no `delegate` event for these children yet.
 
 
 class JobRow(Struct, gc=False):
@@ -85,15 +108,28 @@ class AnswerSignal(Struct):
     value: bytes
 
 
-Signal = CancelSignal | AnswerSignal
+class MessageSignal(Struct):
+    message_id: str
+    value: bytes
+
+
+class ChildEnded(Struct):
+    child_id: str
+    unspent: dict[str, Decimal] | None
+
+
+Signal = CancelSignal | AnswerSignal | MessageSignal | ChildEnded
 
 
 class _StoredSignal(Struct):
-    """The JSON has no tag: a signal with a `question_id` is an answer."""
+    """The JSON has no tag: the id that a signal has tells its kind, and a cancel has none."""
 
     reason: str | None = None
     question_id: str | None = None
+    message_id: str | None = None
+    child_id: str | None = None
     value: bytes = b""
+    unspent: dict[str, Decimal] | None = None
 
 
 class SessionRow(Struct):
@@ -120,6 +156,10 @@ decode_state = msgspec.json.Decoder(JobState).decode
 
 def decode_signal(data: bytes) -> Signal:
     stored = msgspec.json.decode(data, type=_StoredSignal)
-    if stored.question_id is None:
-        return CancelSignal(stored.reason)
-    return AnswerSignal(stored.question_id, stored.value)
+    if stored.question_id is not None:
+        return AnswerSignal(stored.question_id, stored.value)
+    if stored.message_id is not None:
+        return MessageSignal(stored.message_id, stored.value)
+    if stored.child_id is not None:
+        return ChildEnded(stored.child_id, stored.unspent)
+    return CancelSignal(stored.reason)

@@ -310,7 +310,7 @@ async def test_the_children_of_a_lost_parent_are_not_run_again(crash):
 async def test_a_callers_job_cannot_stand_in_for_a_child(stage):
     stage = await stage()
     parent = await stage.start(lease=ANY)
-    digest = hashlib.blake2b(b'["held",null]', digest_size=8).hexdigest()
+    digest = hashlib.blake2b(b'["","held"]', digest_size=8).hexdigest()
     key = f"{parent.job.id}/child_{digest}_1"
     await soon(stage.session.invoke("echo", "the caller's own result", idempotency_key=key))
     with pytest.raises(arcp.DuplicateKey):

@@ -47,27 +47,48 @@ def test_the_status_that_an_error_gives(error, status):
     assert lifecycle.status_after(error.code) == status
 
 
+ONCE, RETRIES, DURABLE = {}, {"retries": 1}, {"retries": 1, "durable": True}
+WAITS = {"waiting": ["answer"]}
+
+
 @pytest.mark.parametrize(
-    ("status", "launched", "attempt", "retries", "streamed", "fate"),
+    ("spec", "state", "after_a_stop", "after_a_crash"),
     [
-        ("pending", True, 0, 0, False, AfterLoss.STAY_QUEUED),
-        ("pending", True, 3, 3, False, AfterLoss.STAY_QUEUED),
-        ("running", False, 1, 0, False, AfterLoss.UNDO_ATTEMPT),
-        ("running", False, 2, 1, False, AfterLoss.UNDO_ATTEMPT),
-        ("running", True, 1, 0, False, AfterLoss.FAIL),
-        ("running", True, 1, 1, False, AfterLoss.RETRY),
-        ("running", True, 2, 1, False, AfterLoss.FAIL),
-        ("running", True, 3, 3, False, AfterLoss.RETRY),
-        ("running", True, 4, 3, False, AfterLoss.FAIL),
-        ("running", True, 1, 3, True, AfterLoss.FAIL),
-        ("input_required", True, 1, 0, False, AfterLoss.FAIL),
-        ("input_required", True, 1, 1, False, AfterLoss.RETRY),
-        ("input_required", True, 1, 1, True, AfterLoss.FAIL),
+        (ONCE, {}, "FAIL", "FAIL"),
+        (ONCE, WAITS, "FAIL", "FAIL"),
+        (RETRIES, {}, "RETRY", "RETRY"),
+        (RETRIES, {"attempt": 2}, "FAIL", "FAIL"),
+        (RETRIES, {"attempt": 2, "free": 1}, "RETRY", "RETRY"),
+        (RETRIES, {"attempt": 2} | WAITS, "FREE_RETRY", "FREE_RETRY"),
+        (RETRIES, {"attempt": 2, "bystander": True}, "FAIL", "FREE_RETRY"),
+        (RETRIES, {"streamed": True}, "FAIL", "FAIL"),
+        (RETRIES, {"streamed": True} | WAITS, "FREE_RETRY", "FREE_RETRY"),
+        (DURABLE, {"streamed": True}, "FREE_RETRY", "RETRY"),
+        (DURABLE, {"attempt": 2}, "FREE_RETRY", "FAIL"),
+        (DURABLE, {"attempt": 2} | WAITS, "WAIT_ON", "WAIT_ON"),
+        (DURABLE, {"resuming": True} | WAITS, "WAIT_ON", "RETRY"),
+        ({"durable": True}, {}, "FREE_RETRY", "FAIL"),
     ],
 )
-def test_what_a_lost_attempt_leads_to(status, launched, attempt, retries, streamed, fate):
-    row = job(status, spec={"retries": retries}, state={"attempt": attempt, "streamed": streamed})
-    assert lifecycle.after_loss(row, launched=launched) is fate
+def test_what_a_lost_attempt_leads_to(spec, state, after_a_stop, after_a_crash):
+    row = job("running", spec=spec, state={"attempt": 1} | state)
+    fates = [lifecycle.after_loss(row, launched=True, crashed=one).name for one in (False, True)]
+    assert fates == [after_a_stop, after_a_crash]
+
+
+@pytest.mark.parametrize(
+    ("status", "wake_at", "state", "fate"),
+    [
+        ("pending", None, {}, AfterLoss.PUT_BACK),
+        ("input_required", 5.0, WAITS, AfterLoss.PUT_BACK),
+        ("running", None, {}, AfterLoss.UNDO_ATTEMPT),
+        ("running", None, {"resuming": True} | WAITS, AfterLoss.WAIT_ON),
+    ],
+)
+def test_an_attempt_whose_agent_never_started_costs_nothing(status, wake_at, state, fate):
+    row = job(status, spec=DURABLE, state={"attempt": 9} | state)
+    row.wake_at = wake_at
+    assert lifecycle.after_loss(row, launched=False, crashed=True) is fate
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 """What a plain `def` agent can do."""
 
-import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -13,7 +12,9 @@ from arcp.blocking.portal import Portal, in_caller
 from arcp.blocking.sources import Source, as_async
 from arcp.lease import BudgetLike, LeaseLike
 from arcp.runtime.agents.context import Context as AsyncContext
-from arcp.units import Duration, seconds
+from arcp.runtime.calls.scope import current_scope
+from arcp.runtime.rules.retry import Retry
+from arcp.units import Duration
 from arcp.values import ArtifactRef, Credential
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ PathLike = str | os.PathLike[str]
 class Context:
     """`arcp.Context`, blocking. Any thread of the agent may use it.
 
-    When the job ends, a call under way and every later call raise `arcp.Cancelled`.
+    When the job ends, a call under way and every later call raise `arcp.Cancelled`. When a
+    durable job is only unloaded or handed over, they raise `asyncio.CancelledError`.
     """
 
     def __init__(self, portal: Portal, ctx: AsyncContext) -> None:
@@ -82,8 +84,8 @@ class Context:
         return self._portal.closed
 
     def sleep(self, duration: Duration) -> None:
-        """As `time.sleep`, but the job's end cuts it short."""
-        self._call(asyncio.sleep, seconds(duration, "the duration", zero=True))
+        """`arcp.Context.sleep`, blocking. The job's end cuts it short."""
+        self._call(self._ctx.sleep, duration)
 
     # Events and the result
 
@@ -135,25 +137,96 @@ class Context:
         """`arcp.Context.write`, blocking."""
         self._call(self._ctx.write, data, content_type=content_type, more=more)
 
-    # Waiting
+    # Conversation
+
+    def say(self, text: str) -> None:
+        """`arcp.Context.say`, blocking."""
+        self._call(self._ctx.say, text)
 
     @overload
-    def ask(self, prompt: str, *, timeout: Duration | None = None) -> str: ...
+    def receive(self, *, timeout: Duration | None = None) -> str: ...
     @overload
-    def ask(self, prompt: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
+    def receive(self, type: type[T], *, timeout: Duration | None = None) -> T: ...
     @overload
-    def ask(self, prompt: str, type: Any, *, timeout: Duration | None = None) -> Any: ...
-    def ask(self, prompt: str, type: Any = str, *, timeout: Duration | None = None) -> Any:
+    def receive(self, type: Any, *, timeout: Duration | None = None) -> Any: ...
+    def receive(self, type: Any = str, *, timeout: Duration | None = None) -> Any:
+        """`arcp.Context.receive`, blocking."""
+        return self._call(lambda: self._ctx.receive(type, timeout=timeout))
+
+    @overload
+    def ask(self, prompt: str, *, timeout: Duration | None = None, key: Any = None) -> str: ...
+    @overload
+    def ask(
+        self, prompt: str, type: type[T], *, timeout: Duration | None = None, key: Any = None
+    ) -> T: ...
+    @overload
+    def ask(
+        self, prompt: str, type: Any, *, timeout: Duration | None = None, key: Any = None
+    ) -> Any: ...
+    def ask(
+        self, prompt: str, type: Any = str, *, timeout: Duration | None = None, key: Any = None
+    ) -> Any:
         """`arcp.Context.ask`, blocking."""
-        return self._call(lambda: self._ctx.ask(prompt, type, timeout=timeout))
+        return self._call(lambda: self._ctx.ask(prompt, type, timeout=timeout, key=key))
+
+    # Running again
 
     @overload
-    def step(self, name: str, fn: Callable[..., Awaitable[T]], *args: Any) -> T: ...
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        type: type[T],
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> T: ...
     @overload
-    def step(self, name: str, fn: Callable[..., T], *args: Any) -> T: ...
-    def step(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
-        """Call `fn(*args)` in this thread and record its value, so that a retried job skips it."""
-        return self._call(lambda: self._ctx.step(name, in_caller(fn), *args))
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[T]],
+        *args: Any,
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> T: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., T],
+        *args: Any,
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> T: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        type: Any,
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> Any: ...
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        type: Any = None,
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> Any:
+        """`arcp.Context.step`, blocking. It calls `fn(*args)` in this thread."""
+        body = _in_this_thread(fn) if callable(fn) else fn
+        return self._call(
+            lambda: self._ctx.step(name, body, *args, type=type, key=key, retry=retry)
+        )
+
+    def changed(self, name: str) -> bool:
+        """`arcp.Context.changed`, blocking."""
+        return self._call(self._ctx.changed, name)
 
     # Authority
 
@@ -186,6 +259,7 @@ class Context:
         budget: BudgetLike | None = None,
         expires_in: Duration | None = None,
         max_runtime: Duration | None = None,
+        key: Any = None,
     ) -> Job:
         """`arcp.Context.delegate`, blocking."""
         child = self._call(
@@ -196,6 +270,7 @@ class Context:
             budget=budget,
             expires_in=expires_in,
             max_runtime=max_runtime,
+            key=key,
         )
         return Job(self._portal, child)
 
@@ -215,6 +290,23 @@ class Context:
     def save_artifact(self, ref: object, path: PathLike) -> Path:
         """`arcp.Context.save_artifact`, blocking."""
         return self._call(self._ctx.save_artifact, ref, path)
+
+
+def _in_this_thread(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    @wraps(fn)
+    async def body(*args: Any) -> Any:
+        step = current_scope.get()
+
+        def in_step() -> Any:
+            token = current_scope.set(step)
+            try:
+                return fn(*args)
+            finally:
+                current_scope.reset(token)
+
+        return await in_caller(in_step)()
+
+    return body
 
 
 class Files:

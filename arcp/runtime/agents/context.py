@@ -1,7 +1,6 @@
 """What an agent can do."""
 
 import asyncio
-import inspect
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
@@ -12,19 +11,24 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from arcp import lease as leases
-from arcp import pieces, threads, typed
+from arcp import pieces, typed
 from arcp.errors import InternalError, InvalidRequest
+from arcp.runtime.agents import signatures, steps
 from arcp.runtime.agents.artifacts import JobArtifacts
 from arcp.runtime.agents.delegation import Child, Children
 from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.files import Files
 from arcp.runtime.agents.operations import Operation
-from arcp.runtime.agents.output import MAX_RECORD, Output, Piece
-from arcp.runtime.agents.signatures import return_type
+from arcp.runtime.agents.output import Output, Piece
+from arcp.runtime.calls.attempt import Attempt
+from arcp.runtime.calls.waits import Wait
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs import rotation
-from arcp.runtime.jobs.attempt import Attempt
 from arcp.runtime.jobs.job import REMAINING
+from arcp.runtime.rules import events
+from arcp.runtime.rules.events import MAX_RECORD
+from arcp.runtime.rules.recording import ASK, RECEIVE, SLEEP
+from arcp.runtime.rules.retry import Retry
 from arcp.units import Duration, seconds
 from arcp.values import ArtifactRef, Credential
 from arcp.wire import records
@@ -74,7 +78,7 @@ class Context:
 
     @property
     def attempt(self) -> int:
-        """1, and higher where `retries` has run the job again."""
+        """1, and higher where the job has run again after a loss. A wake-up does not count."""
         return self._job.row.state.attempt
 
     @property
@@ -138,18 +142,24 @@ class Context:
         dimensions: Mapping[str, Any] | None = None,
     ) -> None:
         """Emit an `arcp.events.Metric`. One named `cost.*` is charged to the budget of `unit`."""
-        job, name, unit = self._job, str(name), _text(unit)
+        name, unit = str(name), _text(unit)
         is_cost = name.startswith("cost.") and name != REMAINING
         cost = leases.cost(value) if is_cost else None
         body = _present(name=name, value=_number(value, "a metric"), unit=unit)
         if dimensions:
             body["dimensions"] = dict(dimensions)
         pause = self._emit(records.EVENT, b"metric", body)
-        charged = cost is not None and unit is not None and job.charge(unit, cost)
-        if charged and job.row.spec.retries:  # Money spent must stay spent in a later attempt.
-            await self._basics.journal.committed()
+        if cost is not None and unit is not None and self._charge(unit, cost):
+            await self._keep_spent()
         elif pause:
             await self._pause()
+
+    def _charge(self, unit: str, cost: Decimal) -> bool:
+        """Returns whether a later attempt has to find the money spent."""
+        return self._job.charge(unit, cost) and self._job.row.spec.recorded
+
+    async def _keep_spent(self) -> None:
+        await self._basics.journal.committed()
 
     async def spend(self, amount: Number | str, currency: str = "USD") -> None:
         """Report a cost. It is charged in full; only later operations fail if it was too much."""
@@ -160,9 +170,7 @@ class Context:
         job = self._job
         body = typed.encode(fields, "the event")
         if len(body) > MAX_RECORD:
-            raise InvalidRequest(
-                f"an event takes at most {MAX_RECORD} bytes, not {len(body)}; use an artifact"
-            )
+            raise events.too_large(body)
         job.emit(tag, kind, body)
         self._logged += len(body)
         return monotonic() > self._yield_at or job.over
@@ -176,6 +184,44 @@ class Context:
             job.require_live()
         if self._logged > (limit := self._basics.settings.limits.stored_bytes):
             raise InternalError(f"the job's events exceed the stored_bytes limit of {limit}")
+
+    # Conversation
+
+    async def say(self, text: str) -> None:
+        """Send text to the job's readers, as an `arcp.events.Text`. It is no part of the result.
+
+        A replay does not send it again. Where it says something else, readers get a `Rewind`.
+        """
+        await self._live()
+        if not isinstance(text, str):
+            raise InvalidRequest(f"say takes text, not {type(text).__name__}")
+        calls = self._attempt.calls
+        self._logged += calls.speech.say(calls.makers.scope().id, text)
+        if monotonic() > self._yield_at:
+            await self._pause()
+
+    @overload
+    async def receive(self, *, timeout: Duration | None = None) -> str: ...
+    @overload
+    async def receive(self, type: type[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def receive(self, type: Any, *, timeout: Duration | None = None) -> Any: ...
+    async def receive(self, type: Any = str, *, timeout: Duration | None = None) -> Any:
+        """The next message that `arcp.Job.send` has sent, as a `type`. A step cannot call it.
+
+        Raises `Timeout` after `timeout`; with 0 it only looks. The default is no limit in a durable
+        agent, and otherwise the runtime's `input_timeout`. A cancelled call loses no message.
+        """
+        await self._live()
+        calls, limit = self._attempt.calls, self._patience(timeout, zero=True)
+        signatures.require_readable(type, "the type of receive")
+        if calls.makers.scope().id:
+            raise InvalidRequest(
+                "receive cannot be called inside a step, which would lose the message if it were "
+                "cancelled; receive first, and pass the message to the step"
+            )
+        scope, call = calls.makers.make(RECEIVE, "", hint=getattr(type, "__name__", None))
+        return await calls.receiving.receive(scope, call, type, limit)
 
     # The result
 
@@ -197,53 +243,119 @@ class Context:
     # Waiting
 
     @overload
-    async def ask(self, prompt: str, *, timeout: Duration | None = None) -> str: ...
+    async def ask(
+        self, prompt: str, *, timeout: Duration | None = None, key: Any = None
+    ) -> str: ...
     @overload
-    async def ask(self, prompt: str, type: type[T], *, timeout: Duration | None = None) -> T: ...
+    async def ask(
+        self, prompt: str, type: type[T], *, timeout: Duration | None = None, key: Any = None
+    ) -> T: ...
     @overload
-    async def ask(self, prompt: str, type: Any, *, timeout: Duration | None = None) -> Any: ...
-    async def ask(self, prompt: str, type: Any = str, *, timeout: Duration | None = None) -> Any:
+    async def ask(
+        self, prompt: str, type: Any, *, timeout: Duration | None = None, key: Any = None
+    ) -> Any: ...
+    async def ask(
+        self, prompt: str, type: Any = str, *, timeout: Duration | None = None, key: Any = None
+    ) -> Any:
         """Park the job in `input_required` until a caller answers with a `type`.
 
-        Raises `Timeout` after `timeout`, by default the runtime's `input_timeout`. That is its own
-        clock: the job's `ttl` starts only at its finish, while its run limits keep counting.
+        Raises `Timeout` after `timeout`. The default is no limit in a durable agent, and otherwise
+        the runtime's `input_timeout`. That is its own clock: the job's `ttl` starts only at its
+        finish, while its run limits keep counting. A replay knows the question by its `key`, or
+        else by its prompt.
         """
         await self._live()
-        memos, prompt = self._attempt.memos, str(prompt)
-        default = self._basics.settings.input_timeout
-        limit = default if timeout is None else seconds(timeout, "timeout")
-        id = memos.name_for("ask", typed.encode(prompt, "the prompt"))
-        if (recorded := memos.answer_to(id)) is not None:
-            return typed.decode(recorded, type, "the recorded answer")
-        body = _present(
-            phase=records.INPUT_REQUIRED, message=prompt, request_id=id, schema=typed.schema(type)
-        )
-        self._emit(records.EVENT, b"status", body)
-        return await self._attempt.questions.wait(id, type, limit)
+        calls, prompt, limit = self._attempt.calls, str(prompt), self._patience(timeout)
+        event = _present(phase=records.INPUT_REQUIRED, message=prompt, schema=typed.schema(type))
+        typed.encode(prompt, "the prompt")
+        scope, call = calls.makers.make(ASK, prompt, prompt, key=key)
+        calls.makers.name_as_released(scope, call, prompt)
+        return await calls.questions.ask(scope, call, event, type, limit)
 
-    @overload
-    async def step(self, name: str, fn: Callable[..., Awaitable[T]], *args: Any) -> T: ...
-    @overload
-    async def step(self, name: str, fn: Callable[..., T], *args: Any) -> T: ...
-    async def step(self, name: str, fn: Callable[..., Any], *args: Any) -> Any:
-        """Call `fn(*args)` and record its value, so that a retried job skips it. At least once.
+    def _patience(self, timeout: Duration | None, *, zero: bool = False) -> float | None:
+        if timeout is not None:
+            return seconds(timeout, "timeout", zero=zero)
+        return None if self._job.row.spec.durable else self._basics.settings.input_timeout
 
-        The value comes back from JSON in every attempt, as `fn`'s declared return type if it has
-        one. A plain function runs in a thread.
+    async def sleep(self, duration: Duration) -> None:
+        """In a durable agent it holds no slot, and keeps its deadline over a restart.
+
+        In any other it is `asyncio.sleep`.
         """
         await self._live()
-        job, memos, what = self._job, self._attempt.memos, f"the value of step {name!r}"
-        id = memos.name_for("step", typed.encode(str(name), "the step's name"))
-        data = memos.take_step(id)
-        if data is None:
-            direct = inspect.iscoroutinefunction(fn)
-            value = fn(*args) if direct else await threads.run(fn, *args)
-            data = typed.encode(await value if inspect.isawaitable(value) else value, what)
-            await self._live()
-            if job.row.spec.retries:
-                memos.record_step(id, job.redact(data))
-                await self._basics.journal.committed()
-        return typed.decode(data, return_type(fn), what)
+        length = seconds(duration, "the duration", zero=True)
+        if not self._job.row.spec.durable:
+            await asyncio.sleep(length)
+            return
+        calls = self._attempt.calls
+        await calls.waits.wait(Wait(*calls.makers.make(SLEEP, "", hint=length), length))
+
+    # Running again
+
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        type: type[T],
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> T: ...
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[T]],
+        *args: Any,
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> T: ...
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., T],
+        *args: Any,
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> T: ...
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        type: Any,
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> Any: ...
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        type: Any = None,
+        key: Any = None,
+        retry: Retry | None = None,
+    ) -> Any:
+        """Call `fn(*args)` and record its value or its exception, so that a replay skips it.
+
+        It runs again only if it was running when its runtime was lost. A replay knows it by `name`
+        and its `key`, or else its arguments. The value comes back from JSON in every attempt, as
+        `type`, or else `fn`'s declared return type. A plain function runs in a thread.
+        """
+        await self._live()
+        calls = self._attempt.calls
+        return await steps.run(calls, str(name), fn, args, key=key, type=type, retry=retry)
+
+    async def changed(self, name: str) -> bool:
+        """Guards an edit: false for a job that had passed this point before it, true for the rest.
+
+        A job gets the same answer for `name` at every call and every replay.
+        """
+        await self._live()
+        return self._attempt.calls.changed(name)
 
     # Authority
 
@@ -262,7 +374,10 @@ class Context:
         """An httpx client whose every request and redirect needs `net.fetch`."""
         from arcp.runtime.agents import network
 
-        return network.client(self._job, self._basics.tasks)
+        return network.client(self._job, self._basics.tasks, self._check_request)
+
+    def _check_request(self, method: str) -> dict[str, Decimal] | None:
+        return None
 
     async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
         """Call one of the runtime's tools, under `tool.call`."""
@@ -283,14 +398,22 @@ class Context:
         budget: leases.BudgetLike | None = None,
         expires_in: Duration | None = None,
         max_runtime: Duration | None = None,
+        key: Any = None,
     ) -> Child:
         """Start a child job, under `agent.delegate`, with part of this job's lease and budget.
 
         `await child` is its result. What it does not spend comes back. It ends with this job.
+        A replay knows the child by `agent` and its `key`, or else its input.
         """
         await self._live()
         return await self._children.start(
-            agent, input, lease=lease, budget=budget, expires_in=expires_in, max_runtime=max_runtime
+            agent,
+            input,
+            key,
+            lease=lease,
+            budget=budget,
+            expires_in=expires_in,
+            max_runtime=max_runtime,
         )
 
     @cached_property
@@ -300,7 +423,6 @@ class Context:
             self._attempt,
             facilities.dial_as_parent,
             catalogue=facilities.catalogue,
-            slots=facilities.slots,
             store=self._basics.store,
             tasks=self._basics.tasks,
         )

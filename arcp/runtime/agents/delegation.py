@@ -3,9 +3,11 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
+
+from msgspec import Raw
 
 from arcp import typed
 from arcp.client.channel import Options
@@ -15,16 +17,20 @@ from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
 from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
 from arcp.runtime.agents.operations import Operation
+from arcp.runtime.calls.attempt import Attempt
+from arcp.runtime.calls.calls import Calls
+from arcp.runtime.calls.waits import Wait
 from arcp.runtime.core import tracing
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.jobs import family
-from arcp.runtime.jobs.attempt import Attempt
-from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.rules.offers import Catalogue
+from arcp.runtime.rules.recording import CHILD, EFFECT, JOIN
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.store.store import Store
 from arcp.transport.link import Link
+from arcp.units import parse_time
+from arcp.wire import messages as m
 
 T = TypeVar("T")
 
@@ -38,9 +44,10 @@ class Child(Handle):
     `events` and `stream` may end a moment before that, so await the child before spending it.
     """
 
-    def __init__(self, handle: Handle, settled: asyncio.Task[None]) -> None:
+    def __init__(self, handle: Handle, settled: asyncio.Task[None], calls: Calls) -> None:
         super().__init__(handle._exchange, handle._feed, handle._max_result_size)
         self._settled = settled
+        self._calls = calls
 
     @overload
     async def result(self, type: None = None) -> Any: ...
@@ -48,13 +55,38 @@ class Child(Handle):
     async def result(self, type: type[T]) -> T: ...
     async def result(self, type: Any = None) -> Any:
         """As `arcp.Job.result`, once the parent has the unspent budget back."""
-        await asyncio.wait([self._settled])
+        calls, parent = self._calls, self._calls.recorder.job
+        if not parent.row.ended:
+            parent.require_live()
+            wait = Wait(*calls.makers.make(JOIN, self.id))
+            await calls.waits.until_done(wait, self._settled, self._ended_at())
+        if not self._settled.done():
+            await asyncio.wait([self._settled])
         return await super().result(type)
+
+    def _ended_at(self) -> float:
+        stamp = getattr(self._feed.outcome, "completed_at", None)
+        return parse_time(stamp, "completed_at").timestamp() if stamp else 0.0
 
     async def cancel(self, reason: str = "cancelled by its parent") -> None:
         """As `arcp.Job.cancel`, and wait until the parent has the unspent budget back."""
-        await super().cancel(reason)
-        await asyncio.wait([self._settled])
+        if self._calls.recorder.durable:
+            self._calls.recorder.job.require_live()
+        with self._calls.makers.scope().holding():
+            await super().cancel(reason)
+            await asyncio.wait([self._settled])
+
+    async def send(self, value: Any) -> None:
+        """As `arcp.Job.send`. A replay of the parent does not send it again."""
+        calls, data = self._calls, typed.encode(value, "the message")
+        calls.recorder.job.require_live()
+        scope, call = calls.makers.make(EFFECT, f"a message to {self.id}", hint=value)
+
+        async def deliver() -> bytes:
+            await self._exchange.call(m.Send(call.id, Raw(data)), self.id)
+            return b""
+
+        await calls.effects.perform(scope, call, deliver)
 
     async def save(self, path: str | os.PathLike[str]) -> Path:
         """As `arcp.Job.save`, and wait until the parent has the unspent budget back."""
@@ -72,15 +104,13 @@ class Children:
         dial: Callable[[JobRow], Link],
         *,
         catalogue: Catalogue,
-        slots: Slots,
         store: Store,
         tasks: Tasks,
     ) -> None:
         self._parent = attempt.job
-        self._memos = attempt.memos
+        self._calls = attempt.calls
         self._dial_as_parent = dial
         self._catalogue = catalogue
-        self._slots = slots
         self._store = store
         self._tasks = tasks
         self._session: Session | None = None
@@ -88,11 +118,35 @@ class Children:
         self._watchers: set[asyncio.Task[None]] = set()
         self._parent.on_stop(self._close)
 
-    async def start(self, agent: str, input: Any, **options: Unpack[SubmitOptions]) -> Child:
-        parent = self._parent
-        # A retried parent asks under the same key, and so finds the child that it has paid for.
+    async def start(
+        self, agent: str, input: Any, key: Any, **options: Unpack[SubmitOptions]
+    ) -> Child:
+        parent, calls = self._parent, self._calls
         request = typed.encode([agent, input], "the input")
-        key = options["idempotency_key"] = f"{parent.id}/{self._memos.name_for('child', request)}"
+        scope, call = calls.makers.make(CHILD, agent, input, key=key)
+        calls.makers.name_as_released(scope, call, [agent, input])
+        # A replay asks under the same key, and so finds the child that it has paid for.
+        options["idempotency_key"] = f"{parent.id}/{call.legacy or call.id}"
+        options["trace_id"] = tracing.traceparent(parent.row)
+        begun: list[Child] = []
+
+        async def begin() -> bytes:
+            begun.append(await self._check_and_submit(agent, input, request, options))
+            return b""
+
+        await calls.effects.perform(scope, call, begin)
+        if begun:
+            return begun[0]
+        with scope.holding():
+            child = await self._submit(agent, input, options)
+            if (parent.row.state.children or {}).get(child.id):  # The replay may want its result.
+                await asyncio.wait([child._settled])
+        return child
+
+    async def _check_and_submit(
+        self, agent: str, input: Any, request: bytes, options: SubmitOptions
+    ) -> Child:
+        parent, key = self._parent, options["idempotency_key"] or ""
         known = parent.row.state.attempt > 1 and bool(
             await _patiently(lambda: self._store.by_keys(parent.row.principal, [key]))
         )
@@ -102,19 +156,22 @@ class Children:
                 raise PermissionDenied(
                     "a job's credential cannot be passed on; a child gets its own"
                 )
-            options["trace_id"] = tracing.traceparent(parent.row)
-            started: asyncio.Future[Handle | Exception] = self._tasks.loop.create_future()
-            task = self._tasks.spawn(self._see_through(started, agent, input, options))
-            self._watchers.add(task)
-            task.add_done_callback(self._watchers.discard)
-            either: list[asyncio.Future[Any]] = [started, task]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            parent.require_live()
-            if isinstance(handle := started.result(), Exception):
-                await asyncio.wait([task])
-                raise handle
-            operation.result = {"job_id": handle.id}
-        return Child(handle, task)
+            child = await self._submit(agent, input, options)
+            operation.result = {"job_id": child.id}
+        return child
+
+    async def _submit(self, agent: str, input: Any, options: SubmitOptions) -> Child:
+        started: asyncio.Future[Handle | Exception] = self._tasks.loop.create_future()
+        task = self._tasks.spawn(self._see_through(started, agent, input, options))
+        self._watchers.add(task)
+        task.add_done_callback(self._watchers.discard)
+        either: list[asyncio.Future[Any]] = [started, task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        self._parent.require_live()
+        if isinstance(handle := started.result(), Exception):
+            await asyncio.wait([task])
+            raise handle
+        return Child(handle, task, self._calls)
 
     def _names(self, agent: str) -> list[str]:
         """A pattern may name the agent, or one version of it."""
@@ -133,10 +190,11 @@ class Children:
     ) -> None:
         """See one child from its submit to its settlement."""
         parent = self._parent
-        async with AsyncExitStack() as stack:
+        with ExitStack() as stack:
             try:
                 session = await self._open()
-                await stack.enter_async_context(self._slots.lent_out(parent))
+                self._calls.activity.child_began()
+                stack.callback(self._calls.activity.child_ended)
                 handle = await session.submit(agent, input, **options)
                 # Callers share the principal's keys, and must not choose a child's result.
                 if handle.id not in (parent.row.state.children or ()):

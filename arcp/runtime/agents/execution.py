@@ -7,15 +7,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from arcp.errors import ARCPError, InternalError
+from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.output import Output
+from arcp.runtime.agents.recorded_context import DurableContext, RecordedContext
 from arcp.runtime.agents.registry import Agent
+from arcp.runtime.calls.attempt import Attempt
+from arcp.runtime.calls.census import Census
+from arcp.runtime.calls.past import Past
 from arcp.runtime.core import tracing
-from arcp.runtime.core.agenda import Agenda
 from arcp.runtime.core.logfilter import current_job
-from arcp.runtime.jobs.attempt import Attempt
 from arcp.runtime.jobs.job import Job
 
 logger = logging.getLogger("arcp.runtime")
@@ -26,17 +28,17 @@ Launch = Callable[[], None]
 class Executor:
     """The one way by which an agent comes to run, for a new job and for a queued one."""
 
-    def __init__(self, facilities: Facilities, agenda: Agenda) -> None:
+    def __init__(self, facilities: Facilities) -> None:
         self._facilities = facilities
         self._basics = facilities.basics
-        self._agenda = agenda
+        self._census = Census()
 
-    def begin(self, job: Job, agent: Agent, input: Any, recorded: dict[str, bytes]) -> Launch:
+    def begin(self, job: Job, agent: Agent, input: Any, past: Past | None) -> Launch:
         """Take a slot and count an attempt. Call what it returns to start the agent.
 
         Where the store outlives a crash, do that only once the attempt has committed.
         """
-        attempt = Attempt(job, recorded, self._basics, self._facilities.slots, self._agenda)
+        attempt = Attempt(job, past, self._basics, self._facilities.slots, self._census)
         return partial(self._launch, attempt, agent, input)
 
     def _launch(self, attempt: Attempt, agent: Agent, input: Any) -> None:
@@ -47,12 +49,17 @@ class Executor:
         job = attempt.job
         current_job.set(job.id)
         output = Output(job, self._basics.timestamps, self._basics.settings.limits)
+        spec = job.row.spec
+        recorded = spec.retries or spec.durable
         try:
+            kind = _prepare_replay(attempt, output) if recorded else Context
             with tracing.job_span(job.row):
                 try:
-                    value = await agent.run(input, Context(attempt, output, self._facilities))
+                    value = await agent.run(input, kind(attempt, output, self._facilities))
                 finally:
                     attempt.agent_returned()
+                if recorded:
+                    attempt.calls.agent_returned()
                 await output.finish(value)
         except asyncio.CancelledError:
             job.fail(InternalError("the agent was cancelled from within its own process"))
@@ -67,13 +74,31 @@ class Executor:
             attempt.task_ending()
 
 
+def _prepare_replay(attempt: Attempt, output: Output) -> type[Context]:
+    attempt.enter_scope()
+    attempt.calls.effects.result = output
+    if attempt.streamed is not None:
+        output.go_on_from(attempt.streamed)
+    return DurableContext if attempt.job.row.spec.durable else RecordedContext
+
+
+def _of_child(error: ARCPError) -> ARCPError:
+    """A child's cancel or deadline is not its parent's own, and must not set that one's status."""
+    details = {**error.details, "child_job_id": error.job_id}
+    if not isinstance(error, Cancelled | Timeout | LeaseExpired):
+        error.details = details
+        return error
+    problem = f"its child {error.job_id} ended with {error.code}: {error.message}"
+    return InternalError(problem, retryable=error.retryable, details=details)
+
+
 def _as_failure(job: Job, error: BaseException) -> ARCPError:
     cause = error
     while isinstance(cause, BaseExceptionGroup):  # The agent's own task group raises these.
         cause = cause.exceptions[0]
     # A subclass that skipped `__init__` has no `details`, and cannot be reported as it is.
     if isinstance(cause, ARCPError) and hasattr(cause, "details"):
-        return cause
+        return _of_child(cause) if cause.job_id in (job.row.state.children or ()) else cause
     extra = {"job_id": job.id}
     if job.credentials is not None and job.credentials.has_secrets:
         text = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")

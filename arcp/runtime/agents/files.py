@@ -32,7 +32,7 @@ class Files:
     async def read_bytes(self, path: PathLike) -> bytes:
         """The whole of a regular file, under `fs.read`."""
         await self._job.keep_pace()
-        with Operation(self._job, "fs.read", os.fspath(path)) as operation:
+        with Operation(self._job, "fs.read", os.fspath(path), budget=self._budget()) as operation:
             data = await asyncio.to_thread(_read, operation.target)
             operation.result = {"bytes": len(data)}
         return data
@@ -62,10 +62,14 @@ class Files:
         """The regular files that match and that the lease lets it read, sorted. Follows no link."""
         await self._job.keep_pace()
         wanted = targets.path_pattern(os.fspath(pattern))
-        with _Search(self._job, wanted) as operation:
+        with _Search(self._job, wanted, self._budget()) as operation:
             found = await asyncio.to_thread(lambda: sorted(self._walk(wanted)))
             operation.result = {"files": len(found)}
         return found
+
+    def _budget(self) -> leases.Budget | None:
+        """What a read is checked against, if that is not what remains now."""
+        return None
 
     def _walk(self, pattern: str) -> Iterator[str]:
         granted = self._lease.get("fs.read", ())
@@ -88,8 +92,9 @@ class Files:
 class _Search(Operation):
     """Allowed if the lease reaches anywhere below the pattern's root."""
 
-    def __init__(self, job: Job, pattern: str) -> None:
-        super().__init__(job, "fs.read", _root_of(pattern), args={"glob": ascii(pattern)[1:-1]})
+    def __init__(self, job: Job, pattern: str, budget: leases.Budget | None) -> None:
+        args = {"glob": ascii(pattern)[1:-1]}
+        super().__init__(job, "fs.read", _root_of(pattern), args=args, budget=budget)
         self._granted = (job.row.spec.lease or {}).get("fs.read", ())
 
     def check(self) -> None:

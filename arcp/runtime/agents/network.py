@@ -1,10 +1,12 @@
 """`ctx.http`: an httpx client under a lease."""
 
 import ssl
+from collections.abc import Callable
 from functools import cache
 from typing import Self
 
 from arcp.errors import InternalError
+from arcp.lease import Budget
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.core import tracing
 from arcp.runtime.core.tasks import Tasks
@@ -20,6 +22,9 @@ except ImportError:
 
 _TIMEOUT = httpx.Timeout(120, connect=10)
 
+# It may refuse a method, and may return a budget to use in place of what remains now.
+Check = Callable[[str], Budget | None]
+
 
 @cache
 def _tls() -> ssl.SSLContext:
@@ -29,13 +34,15 @@ def _tls() -> ssl.SSLContext:
 class _Leased(httpx.AsyncHTTPTransport):
     """Every request passes through the transport, so every redirect is checked too."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, check: Check) -> None:
         super().__init__(verify=_tls())
         self._job = job
+        self._check = check
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await self._job.keep_pace()
-        with Operation(self._job, targets.NETWORK, str(request.url)) as operation:
+        budget = self._check(request.method)
+        with Operation(self._job, targets.NETWORK, str(request.url), budget=budget) as operation:
             path, mark, query = request.url.raw_path.partition(b"?")
             if targets.has_dot_segments(path.decode()):
                 # Send the path that was checked: a server may route on the one before `%2e%2e`.
@@ -59,7 +66,7 @@ class _Client(httpx.AsyncClient):
         return None
 
 
-def client(job: Job, tasks: Tasks) -> httpx.AsyncClient:
-    opened = _Client(transport=_Leased(job), follow_redirects=True, timeout=_TIMEOUT)
+def client(job: Job, tasks: Tasks, check: Check) -> httpx.AsyncClient:
+    opened = _Client(transport=_Leased(job, check), follow_redirects=True, timeout=_TIMEOUT)
     job.on_stop(lambda: tasks.spawn(opened.aclose()))
     return opened

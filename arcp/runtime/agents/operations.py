@@ -27,7 +27,8 @@ class Operation:
     """Entering it checks the lease. The log gets a `tool_call`, and a `tool_result` at the exit.
 
     `target` is then in its canonical form. An operation with `aliases` is allowed under any one.
-    One that is `prepaid` needs no budget.
+    One that is `prepaid` needs no budget. A replay checks against the `budget` that remained at
+    the time, and is `quiet` about a check that is in the log already.
     """
 
     def __init__(
@@ -39,6 +40,8 @@ class Operation:
         tool: str | None = None,
         args: Any = None,
         prepaid: bool = False,
+        budget: leases.Budget | None = None,
+        quiet: bool = False,
     ) -> None:
         self.target = target
         self.result: Any = {"allowed": True}
@@ -48,6 +51,8 @@ class Operation:
         self._tool = tool or namespace
         self._args = args
         self._prepaid = prepaid
+        self._budget = budget
+        self._quiet = quiet
         self._call_id = new_id("call")
 
     def __enter__(self) -> Self:
@@ -61,7 +66,7 @@ class Operation:
             self._job.require_unexpired()
             self._job.require_live()
             if not self._prepaid:
-                funds.require(self._job.row)
+                funds.require(self._job.row, self._budget)
             self.check()
         except ARCPError as error:
             self.__exit__(type(error), error, None)
@@ -92,8 +97,9 @@ class Operation:
         self._emit(b"tool_result", error=failures.to_failure(error))
 
     def _emit(self, kind: bytes, **fields: Any) -> None:
-        body = msgspec.json.encode({"call_id": self._call_id, **fields})
-        self._job.emit(records.EVENT, kind, body)
+        if not self._quiet:
+            body = msgspec.json.encode({"call_id": self._call_id, **fields})
+            self._job.emit(records.EVENT, kind, body)
 
 
 def _offer(lease: leases.Lease, namespace: str) -> str:

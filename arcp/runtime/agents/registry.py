@@ -37,7 +37,13 @@ class Agent:
 
 
 def define(
-    function: Callable[..., Any], *, name: str | None, version: str, default: bool, retries: int
+    function: Callable[..., Any],
+    *,
+    name: str | None,
+    version: str,
+    default: bool,
+    retries: int,
+    durable: bool,
 ) -> Agent:
     if not callable(function):
         raise InvalidRequest(f"an agent is a function, not {function!r}; to name one, pass name=")
@@ -51,6 +57,7 @@ def define(
         version=version,
         default=default,
         retries=retries,
+        durable=durable,
         description=description,
         output_schema=output,
     )

@@ -6,7 +6,9 @@ import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from types import FunctionType
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from arcp import typed
 from arcp.errors import InvalidRequest
@@ -126,8 +128,38 @@ def _defining_scope(function: Any, scope: dict[str, Any]) -> dict[str, Any] | No
     return None
 
 
+def bound_arguments(function: Callable[..., Any]) -> list[Any]:
+    """Those that partials have fixed."""
+    if type(function) is FunctionType and not function.__dict__:
+        return []
+    return [(one.args, one.keywords) for one in _layers(function) if isinstance(one, partial)]
+
+
+def require_readable(kind: Any, what: str) -> None:
+    try:
+        typed.decoder(kind)
+    except (NameError, TypeError, ValueError, RuntimeError) as error:
+        raise InvalidRequest(f"{what} cannot be read from JSON: {error}") from error
+
+
+_return_types: WeakKeyDictionary[FunctionType, Any] = WeakKeyDictionary()
+
+
 def return_type(function: Callable[..., Any]) -> Any:
     """What `function` is declared to return, or `Any` if JSON cannot be read as that."""
+    *outer, innermost = _layers(function)
+    innermost = getattr(innermost, "__func__", innermost)
+    # Reading an annotation costs more than all the rest of a replayed step.
+    if type(innermost) is not FunctionType or any(hasattr(one, "__signature__") for one in outer):
+        return _read_return_type(function)
+    if innermost.__name__ == "<lambda>":
+        return Any
+    if (kind := _return_types.get(innermost)) is None:
+        kind = _return_types[innermost] = _read_return_type(function)
+    return kind
+
+
+def _read_return_type(function: Callable[..., Any]) -> Any:
     try:
         kind = annotation(function, inspect.signature(function).return_annotation)
         typed.decoder(kind)

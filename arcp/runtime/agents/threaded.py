@@ -29,11 +29,13 @@ def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitabl
     async def agent(input: Any, ctx: Context) -> Any:
         portal = Portal(asyncio.get_running_loop())
         attempt = partial(work, input, BlockingContext(portal, ctx))
-        outcome = threads.start(attempt, f"arcp {ctx.job_id}")
+        outcome = threads.start(attempt, f"arcp {ctx.job_id}", ctx._attempt.runs_in)
         try:
             await asyncio.wait([outcome])
         finally:
-            portal.close(Cancelled(f"job {ctx.job_id} has ended"))
+            portal.close(
+                ctx._job.why_over() if ctx._job.over else Cancelled(f"job {ctx.job_id} has ended")
+            )
             if not outcome.done():  # It keeps its slot until it stops, or is cancelled again.
                 await asyncio.wait([outcome])
         return threads.unpack(*outcome.result())

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from arcp import threads, typed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.agents.operations import Operation
-from arcp.runtime.agents.signatures import annotation, form_of, name_of
+from arcp.runtime.agents.signatures import annotation, form_of, name_of, return_type
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs.job import Job
 
@@ -40,6 +40,9 @@ class Toolbox:
         if _CONTEXT in inspect.signature(function).parameters and form != "coroutine":
             raise InvalidRequest(f"the tool {name} takes ctx, so it must be an async def")
         self._functions[name] = function
+
+    def return_type(self, name: str) -> Any:
+        return return_type(self._functions[name]) if name in self._functions else Any
 
     async def call(self, job: Job, name: str, args: dict[str, Any], ctx: object) -> Any:
         await job.keep_pace()

@@ -11,8 +11,11 @@ class Chore(StrEnum):
 
     QUEUED = "queue"
     DUE = "due"  # Their node has died, or their deadline has passed in the queue.
+    WOKEN = "wake"  # They were set aside, and their time has come or has moved.
     SIGNALLED = "signal"
     UNOFFERED = "stranded"  # No node has their agent any more.
+    STRANDED = "aside"  # The same, for jobs that are set aside and so wait on.
+    TRIALS = "trials"  # They are held back, since one of them may crash the node.
 
 
 class Agenda:

@@ -29,6 +29,7 @@ class Settings:
     secret_key: str | bytes | None
     ttl: float | None
     input_timeout: float
+    unload_after: float
     resume_window: float
     heartbeat: float
     node_timeout: float
@@ -44,6 +45,7 @@ class Settings:
             self._keep_as_seconds("ttl", zero=True)
         self._keep_as_seconds("input_timeout")
         self._keep_as_seconds("resume_window", zero=True)
+        self._keep_as_seconds("unload_after", zero=True)
         self._keep_as_seconds("heartbeat")
         self._keep_as_seconds("node_timeout")
         if type(self.max_running) is not int or self.max_running < 1:

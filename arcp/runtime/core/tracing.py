@@ -78,5 +78,7 @@ def _span(api: Any, name: str, job: JobRow | None = None, **options: Any) -> Ite
         finally:
             if job is not None and job.state.error is not None:
                 cause = job.state.error.code  # Its agent saw only a cancellation.
+            elif job is not None and job.wake_at is not None:
+                cause = None  # It is only set aside.
             if cause is not None:
                 opened.set_status(api.StatusCode.ERROR, cause)

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from arcp.errors import Cancelled
 from arcp.lease import Budget
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import inheritance
@@ -18,10 +19,13 @@ _MAX_SHOWN_INPUT = 16 * 1024
 
 def reserve(parent: Job, child: JobRow) -> None:
     """Check and take in one step, so that children admitted side by side cannot overspend."""
-    parent.require_live()
+    if parent.over:
+        raise Cancelled(f"job {parent.id} has ended")
     budget = child.state.budget or {}
     inheritance.require_affordable(parent.row, budget)
     parent.note_child(child.id, settled=False)
+    if parent.row.spec.durable:
+        parent.note(unannounced=[*(parent.row.state.unannounced or ()), child.id])
     for currency, amount in budget.items():
         parent.charge(currency, amount)
 
@@ -34,6 +38,12 @@ def settle(parent: Job, child_id: str, unspent: Budget | None) -> None:
             parent.charge(currency, amount.copy_negate())
 
 
+def child_ended(parent: Job, child_id: str, unspent: Budget | None) -> None:
+    """For a durable parent, which may have no attempt to see that for itself."""
+    settle(parent, child_id, unspent)
+    parent.wake_if_waiting_for("child")
+
+
 def release(parent: Job, child: JobRow) -> None:
     """Undo `reserve`, for a child that was not accepted after all."""
     settle(parent, child.id, child.state.budget)
@@ -41,6 +51,11 @@ def release(parent: Job, child: JobRow) -> None:
 
 
 def announce(parent: Job, child: JobRow, input: bytes, credentials: list[Credential]) -> None:
+    if parent.row.spec.durable:  # Each replay submits the child again.
+        unannounced = parent.row.state.unannounced or []
+        if child.id not in unannounced:
+            return
+        parent.note(unannounced=[id for id in unannounced if id != child.id] or None)
     body: dict[str, Any] = {
         "delegate_id": child.spec.delegate_id,
         "child_job_id": child.id,

@@ -14,9 +14,9 @@ run on, but its context refuses or ignores all that it asks.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
@@ -32,11 +32,13 @@ from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.lifecycle import AfterLoss
 from arcp.store import writes
 from arcp.store.batch import Batch
-from arcp.store.rows import AnswerSignal, JobRow
+from arcp.store.rows import AnswerSignal, JobRow, MessageSignal
 from arcp.values import Credential, Status
 from arcp.wire import failures, records
 
 REMAINING = "cost.budget.remaining"
+AGENT_UNAVAILABLE = "agent_unavailable"
+SHUT_DOWN = "the runtime shut down while the job ran"
 RUNTIME_LOST = "the runtime was lost while the job ran"
 
 _AHEAD = 64 * 1024  # A job may run this many bytes of events ahead of the store.
@@ -48,6 +50,10 @@ class Running(Protocol):
     launched: bool
 
     def answer(self, answer: AnswerSignal) -> bool: ...
+
+    def take_message(self, message: MessageSignal) -> bool: ...
+
+    def unload_if_idle(self, found: Mapping[object, list[asyncio.Task[Any]]]) -> None: ...
 
     def stop(self) -> None: ...
 
@@ -62,13 +68,17 @@ class Owner(Protocol):
 
     def log_grew(self, log: Log, count: int) -> None: ...
 
-    def remove(self, job: "Job", *, requeued: bool) -> None: ...
+    def read_signals_again(self) -> None: ...
+
+    def remove(self, job: "Job", *, stays_live: bool) -> None: ...
 
 
 class Job(Participant):
     """One job's stay on this node. A job that is queued again comes back as a new `Job`."""
 
     stage = Stage.JOBS
+    # The ids of the signals that wait for its attempt to be ready, and so keep it in memory.
+    deferred: frozenset[str] = frozenset()
 
     def __init__(self, row: JobRow, log: Log, basics: Basics, owner: Owner) -> None:
         self.id = row.id
@@ -94,12 +104,20 @@ class Job(Participant):
     # Starting
 
     def begin(self, attempt: Running) -> None:
-        state = self.row.state
+        """A job that is woken keeps its status and its count of attempts."""
+        row, state = self.row, self.row.state
+        row.wake_at = row.stranded = None
+        self.attempt = attempt
+        if row.status != "pending":
+            state.resuming = True
+            self._changed()
+            return
         self._move_to("running")
         state.attempt += 1
         if state.started_at is None:
             state.started_at = self._clock.now()
-        self.attempt = attempt
+        else:
+            state.began_at = self._clock.now()
 
     def enforce_deadline(self) -> None:
         if (deadline := lifecycle.deadline_of(self.row.spec)) is not None:
@@ -117,7 +135,13 @@ class Job(Participant):
 
     def require_live(self) -> None:
         if self.over:
-            raise Cancelled(f"job {self.id} has ended")
+            raise self.why_over()
+
+    def why_over(self) -> BaseException:
+        """A durable job that is only set aside must not look ended to an `except Exception`."""
+        if self.row.spec.durable and not self.row.ended:
+            return asyncio.CancelledError(f"job {self.id} goes on in another attempt")
+        return Cancelled(f"job {self.id} has ended")
 
     def require_unexpired(self) -> None:
         spec = self.row.spec
@@ -132,6 +156,13 @@ class Job(Participant):
         if tag in (records.DELEGATE, records.ROTATION):
             self._tail_needs_completing = True
         self._append(records.event(tag, kind, self._timestamps.now(), body))
+
+    def report(self, phase: str, message: str, tag: int = records.EVENT, **more: object) -> None:
+        """Emit a status event of the runtime's own."""
+        self.emit(tag, b"status", msgspec.json.encode({"phase": phase, "message": message, **more}))
+
+    def warn(self, message: str) -> None:
+        self.emit(records.EVENT, b"log", msgspec.json.encode({"level": "warn", "message": message}))
 
     def add_chunk(self, record: bytes) -> None:
         if not self.row.state.streamed and not self.over:
@@ -196,6 +227,31 @@ class Job(Participant):
         if self.row.status != status:
             self._move_to(status)
         self._changed()
+        self.reconsider_signals()
+
+    def reconsider_signals(self) -> None:
+        if self.deferred:
+            self._owner.read_signals_again()
+
+    def note(self, **fields: object) -> None:
+        """Set fields of its state."""
+        state = self.row.state
+        for name, value in fields.items():
+            if not self.over and getattr(state, name) != value:
+                setattr(state, name, value)
+                self._changed()
+
+    def note_resumed(self) -> None:
+        """Its replay is over."""
+        if self.row.state.resuming:
+            self.note(resuming=False, waiting=None)
+            self.reconsider_signals()
+
+    def note_progress(self) -> None:
+        """It has recorded something, or come to rest, so it did not cause the crashes before."""
+        state = self.row.state
+        if state.attempt > 1:
+            self.note(crashes=0, free=state.attempt - 1 if self.row.spec.durable else state.free)
 
     def note_artifacts(self) -> None:
         """Its finish must give its artifacts their expiry."""
@@ -248,7 +304,7 @@ class Job(Participant):
         row = self.row
         self._move_to(status)
         self._append(record)
-        row.node, row.state.questions = None, None
+        row.node = row.wake_at = row.state.questions = row.state.waiting = None
         row.finished_at = self._clock.now()
         row.retain_until = row.finished_at + row.spec.ttl
         if row.state.children:
@@ -270,33 +326,71 @@ class Job(Participant):
                 if currency in budget:
                     budget[currency] = leases.EXACT.add(budget[currency], amount)
 
-    def interrupt(self, cause: str) -> None:
+    # Leaving this node
+
+    def interrupt(self, cause: str, *, crashed: bool = False) -> None:
         """This node cannot keep the job: queue it again if it may run again, or else end it."""
         if self.over:
             return
-        row = self.row
+        row, state = self.row, self.row.state
         # A job that comes from a dead node has no attempt here, and its agent may have run there.
-        fate = lifecycle.after_loss(row, launched=self.attempt is None or self.attempt.launched)
+        launched = self.attempt is None or self.attempt.launched
+        fate = lifecycle.after_loss(row, launched=launched, crashed=crashed)
         if fate is AfterLoss.FAIL:
+            if lifecycle.is_bound_by_its_stream(row):
+                cause += "; it had streamed part of its result, which only a durable agent resumes"
             self.fail(InternalError(cause, details={"cause": "runtime_lost"}))
-            return
-        if fate is AfterLoss.UNDO_ATTEMPT:
-            row.state.attempt -= 1
-        elif fate is AfterLoss.RETRY:
-            body = {"phase": "retrying", "message": f"{cause}; attempt {row.state.attempt + 1}"}
-            self.emit(records.EVENT, b"status", msgspec.json.encode(body))
-        if fate is not AfterLoss.STAY_QUEUED:
+        elif fate is AfterLoss.PUT_BACK:
+            self.put_back()
+        elif fate is AfterLoss.WAIT_ON:
+            self.set_aside(until=0)
+        else:
+            if fate is AfterLoss.UNDO_ATTEMPT:
+                state.attempt -= 1
+            else:
+                self._count_loss(free=fate is AfterLoss.FREE_RETRY, crashed=crashed)
+                self.report("retrying", f"{cause}; attempt {state.attempt + 1}")
             self._move_to("pending")
-        row.node, row.due_at = None, lifecycle.deadline_of(row.spec)
-        self._changed()
-        self._stop()
+            state.waiting = None
+            self.set_aside(until=0 if row.spec.durable and state.attempt else None)
+
+    def _count_loss(self, *, free: bool, crashed: bool) -> None:
+        state = self.row.state
+        state.free += free
+        if crashed and (state.resuming or not state.waiting):
+            state.crashes += 1
+            state.lasted = state.began_at and self._clock.now() - state.began_at
+
+    def set_aside(self, *, until: float | None) -> None:
+        """Leave it as a row, which any node that has its agent may run from that time on."""
+        if not self.over:
+            self.row.wake_at = until
+            self.row.state.resuming = self.row.state.bystander = False
+            self.put_back()
+
+    def wake_if_waiting_for(self, what: str) -> None:
+        if self.row.wake_at is not None and what in (self.row.state.waiting or ()):
+            self.row.wake_at = min(self.row.wake_at, self._clock.now())
+            self._changed()
+
+    def note_stranded(self) -> None:
+        if not self.row.stranded and not self.over:
+            self.row.stranded = 1
+            self.report(AGENT_UNAVAILABLE, lifecycle.stranded_message(self.row))
+
+    def put_back(self) -> None:
+        """Leave it in the queue or set aside, as it was before this node claimed it."""
+        if not self.over:
+            self.row.node, self.row.due_at = None, lifecycle.deadline_of(self.row.spec)
+            self._changed()
+            self._stop()
 
     def abandon(self) -> None:
         """Stop and write nothing: the job was never accepted, or is another node's now."""
         self._tail, self._row_changed = [], False
         if not self.over:
             self._stop()
-        self._owner.remove(self, requeued=False)
+        self._owner.remove(self, stays_live=False)
 
     def _stop(self) -> None:
         self.over = True
@@ -330,4 +424,4 @@ class Job(Participant):
         if self.log.committing:
             self._owner.log_grew(self.log, self.log.end_commit())
         if self._last_write_begun:
-            self._owner.remove(self, requeued=self.row.status == "pending")
+            self._owner.remove(self, stays_live=not self.row.ended)

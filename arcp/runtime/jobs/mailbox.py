@@ -1,4 +1,4 @@
-"""Cancels and answers for a job that is queued or on another node. They travel as rows."""
+"""Signals for a job that is queued, set aside or on another node. They travel as rows."""
 
 import asyncio
 from contextlib import suppress
@@ -15,7 +15,7 @@ from arcp.store import rows
 from arcp.store.database import StoreError
 from arcp.store.jobs import Jobs
 from arcp.store.rows import Signal
-from arcp.store.writes import PostSignal, ReplyToSignal
+from arcp.store.writes import PostSignal, PostToLiveJob, ReplyToSignal
 from arcp.wire import failures
 from arcp.wire.messages import Failure
 
@@ -38,6 +38,11 @@ class Mailbox:
         self._journal.write(PostSignal(job_id, id, rows.encode(signal)))
         self._journal.after(self._posted)
         return id
+
+    def notify(self, job_id: str, signal: Signal) -> None:
+        """Like `post`, for news that needs no reply, and that an ended job can do without."""
+        self._journal.write(PostToLiveJob(new_id("sig"), rows.encode(signal), job_id))
+        self._journal.after(self._posted)
 
     def _posted(self) -> None:
         self._agenda.add(Chore.SIGNALLED)

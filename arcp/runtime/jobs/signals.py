@@ -1,9 +1,10 @@
-"""What a cancel or an answer does to a job."""
+"""What a cancel, an answer, a message or a child's end does to a job."""
 
 from arcp.errors import Cancelled, InvalidRequest
+from arcp.runtime.jobs import family, memos
 from arcp.runtime.jobs.job import Job
 from arcp.store.jobs import Jobs
-from arcp.store.rows import AnswerSignal, CancelSignal, JobRow, Signal
+from arcp.store.rows import AnswerSignal, CancelSignal, ChildEnded, JobRow, MessageSignal, Signal
 
 
 def apply(job: Job, signal: Signal) -> bool:
@@ -13,7 +14,14 @@ def apply(job: Job, signal: Signal) -> bool:
     if isinstance(signal, CancelSignal):
         job.fail(Cancelled(signal.reason or "the job was cancelled"))
         return True
-    if job.attempt is not None and job.attempt.answer(signal):
+    if isinstance(signal, ChildEnded):
+        family.child_ended(job, signal.child_id, signal.unspent)
+        return True
+    if job.attempt is None:  # Only the store can tell whether the signal is a repeat.
+        return False
+    if isinstance(signal, MessageSignal):
+        return job.attempt.take_message(signal)
+    if job.attempt.answer(signal):
         return True
     if can_take(job.row, signal):  # A lost attempt asked the question, and the next will again.
         return False
@@ -24,14 +32,23 @@ def can_take(job: JobRow, signal: Signal) -> bool:
     """Whether the job, as it is stored, has any use for the signal."""
     if job.ended:
         return False
-    return isinstance(signal, CancelSignal) or signal.question_id in (job.state.questions or ())
+    return not isinstance(signal, AnswerSignal) or signal.question_id in (job.state.questions or ())
+
+
+async def is_repeat(stored: Jobs, job_id: str, signal: Signal) -> bool:
+    """Whether the job has taken this very answer or message already."""
+    if isinstance(signal, MessageSignal):
+        return await stored.memo(job_id, memos.MESSAGE + signal.message_id) is not None
+    if not isinstance(signal, AnswerSignal) or not signal.question_id.startswith("ask_"):
+        return False
+    id = signal.question_id  # Release 0.1.0 stored an answer under the bare id.
+    taken = await stored.memo(job_id, memos.ANSWER + id) or await stored.memo(job_id, id)
+    return taken == signal.value
 
 
 async def refuse_unless_repeat(stored: Jobs, job: JobRow, signal: Signal) -> None:
-    """For a job that cannot take the signal. An answer that it has taken already is in order."""
-    if not isinstance(signal, AnswerSignal) or not signal.question_id.startswith("ask_"):
-        raise _refusal(job)
-    if await stored.memo(job.id, signal.question_id) != signal.value:
+    """For a job that cannot take the signal."""
+    if not await is_repeat(stored, job.id, signal):
         raise _refusal(job)
 
 

@@ -1,8 +1,6 @@
 """The `max_running` places, and who holds them."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 
 from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.jobs.job import Job
@@ -18,8 +16,7 @@ class Slots:
         self.jobs_queued = False  # The store's queue may hold jobs, which go before new ones.
         self._agenda = agenda
         self._holders: set[Job] = set()
-        self._waits: dict[Job, int] = {}
-        self._returning: dict[Job, asyncio.Event] = {}
+        self._returning: dict[Job, Callable[[], object]] = {}
 
     @property
     def used(self) -> int:
@@ -36,38 +33,26 @@ class Slots:
         self._holders.add(job)
         self.free -= 1
 
+    def request(self, job: Job, when_granted: Callable[[], object]) -> bool:
+        """Whether the job has a slot now. If not, it gets one ahead of the queue."""
+        if job in self._holders:
+            return True
+        if self.free > 0:
+            self.take(job)
+            return True
+        self._returning[job] = when_granted
+        return False
+
     def give_back(self, job: Job) -> None:
+        """It also withdraws a request."""
         if job not in self._holders:
-            if job in self._returning:
-                self._returning.pop(job).set()
+            self._returning.pop(job, None)
             return
         self._holders.remove(job)
         self.free += 1
-        if self._returning:  # A job that has started goes ahead of the queue.
+        if self._returning and self.free > 0:
             waiting = next(iter(self._returning))
             self.take(waiting)
-            self._returning.pop(waiting).set()
+            self._returning.pop(waiting)()
         elif self.jobs_queued:
             self._agenda.add(Chore.QUEUED)
-
-    @asynccontextmanager
-    async def lent_out(self, job: Job) -> AsyncIterator[None]:
-        """The job holds no slot while it waits for a person or a child. Such waits may overlap."""
-        self._waits[job] = self._waits.get(job, 0) + 1
-        self.give_back(job)
-        try:
-            yield
-        finally:
-            self._waits[job] -= 1
-            if not self._waits[job]:
-                del self._waits[job]
-                await self._take_again(job)
-
-    async def _take_again(self, job: Job) -> None:
-        if job.over:
-            return
-        if self.free > 0:
-            self.take(job)
-        else:
-            turn = self._returning[job] = asyncio.Event()
-            await turn.wait()

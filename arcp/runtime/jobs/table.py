@@ -7,11 +7,13 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.hints import Hints
 from arcp.runtime.core.logs import Log, Logs
 from arcp.runtime.core.stats import Stats
+from arcp.runtime.jobs import family
 from arcp.runtime.jobs.family import ORPHANED
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.mailbox import Mailbox
 from arcp.runtime.jobs.vault import Vault
-from arcp.store.rows import CancelSignal, JobRow
+from arcp.runtime.rules import lifecycle
+from arcp.store.rows import CancelSignal, ChildEnded, JobRow
 
 
 class JobTable:
@@ -87,15 +89,32 @@ class JobTable:
     def job_ended(self, row: JobRow) -> None:
         if row.state.credentials:
             self._vault.retire_all(row.id)
+        if row.spec.wakes_parent:
+            self._tell_parent(row)
         self._stats.job_ended(row)
+
+    def _tell_parent(self, child: JobRow) -> None:
+        """This commits with the child's end, so no crash can leave the parent waiting."""
+        parent_id, unspent = child.spec.parent_id or "", child.state.budget
+        parent = self._jobs.get(parent_id)
+        if parent is not None and not parent.over:
+            family.child_ended(parent, child.id, unspent)
+        elif parent is None or not parent.row.ended:
+            self._mailbox.notify(parent_id, ChildEnded(child.id, unspent))
 
     def log_grew(self, log: Log, count: int) -> None:
         self._stats.records += count
         self._hints.log_grew(log.id, log.length)
 
-    def remove(self, job: Job, *, requeued: bool) -> None:
+    def read_signals_again(self) -> None:
+        self._agenda.add(Chore.SIGNALLED)
+
+    def remove(self, job: Job, *, stays_live: bool) -> None:
         if self._jobs.get(job.id) is job:
             del self._jobs[job.id]
             self._logs.disown(job.log)
-        if requeued:
+        if stays_live and job.row.wake_at is None:
             self.announce_queued()
+        elif stays_live and job.row.wake_at != lifecycle.NEVER:
+            self._agenda.add(Chore.WOKEN)
+            self._hints.chore(Chore.WOKEN)

@@ -42,7 +42,7 @@ def listed_principals(caller: Caller, everyone: Iterable[str]) -> set[str]:
 
 
 def require_control(caller: Caller, job: JobRow, *, submitted: bool = False) -> None:
-    """Raise unless the caller may cancel the job and answer it (§7.4).
+    """Raise unless the caller may cancel the job, answer it and send to it (§7.4).
 
     `submitted` says that the caller's session has taken the job over as its submitter.
     """

@@ -5,8 +5,8 @@ from arcp.errors import BudgetExhausted
 from arcp.store.rows import JobRow
 
 
-def require(job: JobRow) -> None:
-    for currency, left in (job.state.budget or {}).items():
+def require(job: JobRow, budget: leases.Budget | None = None) -> None:
+    for currency, left in (budget or job.state.budget or {}).items():
         if left < 0 or (left == 0 and _zero_is_spent(job, currency)):
             raise BudgetExhausted(f"the {currency} budget is spent", details={"currency": currency})
 

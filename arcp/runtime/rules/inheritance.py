@@ -31,6 +31,7 @@ def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int) -> N
     child.ttl = spec.ttl
     child.depth = spec.depth + 1
     child.parent_id = parent.id
+    child.wakes_parent = spec.durable
     child.delegate_id = new_id("del")
 
 

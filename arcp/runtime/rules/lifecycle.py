@@ -13,6 +13,7 @@ NEXT: dict[Status, frozenset[Status]] = {
     "running": frozenset({"input_required", "pending", *TERMINAL}),
     "input_required": frozenset({"running", "pending", *TERMINAL}),
 }
+NEVER = 1e18  # This is the `wake_at` of a job that only a signal can wake.
 _STATUS_OF_CODE: dict[str, Status] = {Cancelled.code: "cancelled", Timeout.code: "timed_out"}
 
 
@@ -41,25 +42,62 @@ def deadline_error(spec: JobSpec) -> ARCPError:
 
 
 class AfterLoss(Enum):
-    STAY_QUEUED = auto()  # No attempt had begun.
+    PUT_BACK = auto()  # No attempt had begun.
     UNDO_ATTEMPT = auto()  # Its agent never started, so the attempt does not count.
+    WAIT_ON = auto()  # It is woken again at once, and nobody need hear of that.
+    FREE_RETRY = auto()
     RETRY = auto()
     FAIL = auto()
 
 
-def after_loss(job: JobRow, *, launched: bool) -> AfterLoss:
+def after_loss(job: JobRow, *, launched: bool, crashed: bool) -> AfterLoss:
     """What becomes of a live job that its node cannot keep.
 
     `launched` is false only where it is certain that the attempt's agent never started.
     """
-    if job.status == "pending":
-        return AfterLoss.STAY_QUEUED
+    spec, state = job.spec, job.state
+    if job.status == "pending" or job.wake_at is not None:
+        return AfterLoss.PUT_BACK
     if not launched:
-        return AfterLoss.UNDO_ATTEMPT
-    # A caller may have read part of a streamed result, which no later attempt can take back.
-    if job.state.attempt > job.spec.retries or job.state.streamed:
+        return AfterLoss.WAIT_ON if state.resuming else AfterLoss.UNDO_ATTEMPT
+    if not spec.recorded:
         return AfterLoss.FAIL
-    return AfterLoss.RETRY
+    if state.waiting and not (state.resuming and crashed):
+        return AfterLoss.WAIT_ON if spec.durable else AfterLoss.FREE_RETRY
+    if is_bound_by_its_stream(job):
+        return AfterLoss.FAIL
+    if state.bystander if crashed else spec.durable:
+        return AfterLoss.FREE_RETRY
+    return AfterLoss.RETRY if retries_left(job) > 0 else AfterLoss.FAIL
+
+
+def is_bound_by_its_stream(job: JobRow) -> bool:
+    """An agent with `retries` is promised that it does not run again if it was lost mid-stream."""
+    return job.state.streamed and job.spec.retries > 0 and not job.spec.durable
+
+
+def retries_left(job: JobRow) -> int:
+    return job.spec.retries - (job.state.attempt - 1 - job.state.free)
+
+
+def is_unloaded(job: JobRow) -> bool:
+    """It was waiting when it left memory, and its replay will end in the same waits."""
+    return job.wake_at is not None and job.status != "pending"
+
+
+def outlasts_a_stop(job: JobRow) -> bool:
+    """Whether a stop now would cost it nothing, so that a drain need not wait for it."""
+    only_waits = bool(job.state.waiting) and not job.state.resuming
+    return job.status == "pending" or (job.spec.recorded and only_waits)
+
+
+def is_suspect(job: JobRow) -> bool:
+    """It was running at two crashes in a row, so it may be their cause."""
+    return job.state.crashes >= 2 and job.status == "pending"
+
+
+def stranded_message(job: JobRow) -> str:
+    return f"no node has {job.agent}; the job waits until one does, or until it is cancelled"
 
 
 # Retention

@@ -20,6 +20,9 @@ class Limits:
     depth: int = 200  # An input's arrays and objects may nest this deep.
     result_size: int = 16 * _GIB
     artifact_size: int = 16 * _GIB
+    step_size: int = 512 * _MIB
+    inbox_messages: int = 1000  # A job may have this many that it has not received.
+    inbox_size: int = 64 * _MIB
     sessions: int = 20_000  # Each principal may have this many on each node.
     queued_jobs: int = 100_000  # This counts for each principal.
     stored_bytes: int = 100 * _GIB  # This counts for each principal.

@@ -24,6 +24,7 @@ class Offer(Struct, frozen=True, omit_defaults=True, dict=True):
     description: str | None = None
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
+    durable: bool = False
 
     @cached_property
     def id(self) -> str:
@@ -41,6 +42,8 @@ def check(offer: Offer) -> None:
         raise InvalidRequest(f'the version of {name} is text like "1.2.0", not {version!r}')
     if type(retries) is not int or retries < 0:
         raise InvalidRequest(f"the retries of {name} must be 0 or more, not {retries!r}")
+    if type(offer.durable) is not bool:
+        raise InvalidRequest(f"durable of {name} must be True or False, not {offer.durable!r}")
 
 
 class Catalogue:

@@ -38,7 +38,8 @@ class Planner:
         offer = self._catalogue.resolve(submit.agent)
         access.require_run(caller, offer)
         spec = JobSpec(new_trace_id(), self._default_ttl)
-        spec.retries = offer.retries
+        if offer.retries or offer.durable:
+            spec.retries, spec.durable, spec.ordered = offer.retries, offer.durable, True
         spec.inline_limit = caller.inline_limit
         if trace:
             _continue_trace(spec, trace, submit.parent_span_id)

@@ -12,7 +12,7 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Reply
 from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.core.stats import Stats
-from arcp.runtime.jobs import family, replay
+from arcp.runtime.jobs import family, memos
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.table import JobTable
@@ -115,7 +115,7 @@ class Admission:
             job = self._jobs.add(row)
             if create.issued is not None:
                 job.hold({create.issued.id: create.issued.credential})
-            launch = self._executor.begin(job, agent, create.value, {})
+            launch = self._executor.begin(job, agent, create.value, None)
             if self._launches_before_commit:
                 launch()
         else:
@@ -224,8 +224,8 @@ def _new_row(create: Create, job: Job | None, input: bytes) -> NewRow:
     extra: list[Write] = []
     for artifact_id in create.pins:
         extra.append(PinArtifact(row.id, artifact_id))
-    if job is None or row.spec.retries:  # Only a job that may start later needs its input stored.
-        extra.append(AddMemo(row.id, replay.INPUT, input))
+    if job is None or row.spec.ordered:  # Only a job that may start later needs its input stored.
+        extra.append(AddMemo(row.id, memos.INPUT, input))
         size = len(input)
     if create.issued is not None:
         extra.append(create.issued.keep)

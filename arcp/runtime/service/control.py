@@ -1,4 +1,4 @@
-"""Cancelling a job (§7.4) and answering its questions, wherever it runs."""
+"""Cancelling a job (§7.4), answering its questions and sending it messages, wherever it runs."""
 
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs import signals

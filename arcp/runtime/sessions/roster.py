@@ -26,10 +26,10 @@ class Roster:
     def disconnected(self, peer: Peer) -> None:
         self._peers.discard(peer)
 
-    def send_clients_away(self, reason: str) -> None:
+    def send_clients_away(self, reason: str, code: int = RESTART) -> None:
         for peer in list(self._peers):
             if not peer.origin.internal:
-                peer.close(RESTART, reason)
+                peer.close(code, reason)
 
     def close_all(self, code: int, reason: str) -> None:
         for peer in list(self._peers):

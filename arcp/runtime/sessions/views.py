@@ -68,7 +68,15 @@ def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSu
         entry.children = list(state.children) if state.children else None
         entry.questions = state.questions if job.status == "input_required" else None
         entry.log_length = job.log_length
+        entry.waiting_for = _waiting_for(job)
+        entry.message_schema = None if job.ended else state.message_schema
     return entry
+
+
+def _waiting_for(job: JobRow) -> str | None:
+    if job.status == "input_required":
+        return "answer"
+    return job.state.waiting[0] if job.state.waiting else None
 
 
 def _not_before(time: float | None, earlier: float) -> str | None:

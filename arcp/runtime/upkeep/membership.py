@@ -191,10 +191,12 @@ class Membership:
             with suppress(StoreError, TimeoutError):
                 async with asyncio.timeout(max(self._timeout, self._patience)):
                     await self._remove_dead(now, await self.survey())
-            seen_all = now - self._connected_since > _REMEMBER * self._timeout
-            if seen_all and now - unoffered_sought_at > self._timeout:
+            connected_for = now - self._connected_since
+            if min(connected_for, now - unoffered_sought_at) > self._timeout:
                 unoffered_sought_at = now
-                self._agenda.add(Chore.UNOFFERED)
+                self._agenda.add(Chore.STRANDED)
+                if connected_for > _REMEMBER * self._timeout:  # Only this one ends jobs.
+                    self._agenda.add(Chore.UNOFFERED)
 
     async def survey(self) -> list[tuple[str, float, _Report]]:
         """Learn the other nodes' agents, and return each node's id, last heartbeat and report."""

@@ -1,4 +1,4 @@
-"""Taking jobs from the store: queued ones, those of a dead node, and those that were signalled.
+"""Taking jobs from the store: queued and woken ones, those of a dead node, and signalled ones.
 
 Every claim is made by this one loop, so that no job is ever adopted twice.
 """
@@ -21,6 +21,7 @@ from arcp.store.nodes import Replaced
 logger = logging.getLogger("arcp.runtime")
 
 _POLL = 0.5
+_POLLED = {Chore.DUE, Chore.SIGNALLED, Chore.WOKEN, Chore.QUEUED, Chore.TRIALS}
 _BATCH = 128
 _LATE_COMMIT = 35.0  # By then the database has ended a transaction that lost its client.
 
@@ -50,6 +51,7 @@ class Scheduler:
         self._membership = membership
         self._queue = queue
         self._signals = signals
+        self._missed: set[str] = set()
         self._unknown_claims_until = 0.0  # A claim that got no answer may land until then.
 
     async def recover(self) -> None:
@@ -59,15 +61,24 @@ class Scheduler:
         while await self._take_unoffered():
             pass
         await self._journal.confirm()
+        self._agenda.add(Chore.STRANDED)
+        await self._signals.take()
+        await self._queue.take_woken()
         await self._queue.take()
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        finally:
+            self._queue.stop()
+
+    async def _run(self) -> None:
         polled_at = 0.0
         while not self._membership.left:
             chores = self._agenda.take()
             polling = not chores or self._loop.time() - polled_at > _POLL
             if polling:
-                chores |= {Chore.DUE, Chore.SIGNALLED, Chore.QUEUED}
+                chores |= _POLLED
                 polled_at = self._loop.time()
             try:
                 await self._pass(chores, polling=polling)
@@ -91,8 +102,14 @@ class Scheduler:
             self._agenda.add(Chore.UNOFFERED)
         if Chore.SIGNALLED in chores:
             await self._signals.take()
+        if Chore.WOKEN in chores:
+            await self._queue.take_woken()
         if Chore.QUEUED in chores:
             await self._queue.take()
+        if Chore.TRIALS in chores:
+            await self._queue.try_suspects()
+        if Chore.STRANDED in chores and await self._tell_stranded():
+            self._agenda.add(Chore.STRANDED)
 
     async def _return_unknown(self) -> None:
         """Give back the jobs that the store says are this node's, and that it does not have."""
@@ -103,7 +120,7 @@ class Scheduler:
         # A job may have ended during the first read. Read again before calling it lost.
         owned = await self._store.jobs.owned_by(self._node_id)
         for job in await self._jobs.adopt([row for row in owned if row.id in unknown]):
-            job.interrupt(RUNTIME_LOST)
+            job.interrupt(RUNTIME_LOST, crashed=True)
 
     async def _take_unoffered(self) -> bool:
         """End the queued jobs whose agent no node has. Returns whether there may be more."""
@@ -112,10 +129,21 @@ class Scheduler:
             await self._membership.survey()
         offered = self._offered()
         for job in await self._jobs.adopt(rows):
-            if job.row.agent in offered:
-                job.interrupt(RUNTIME_LOST)
+            if job.row.agent in offered or (job.row.spec.durable and job.row.state.attempt):
+                job.interrupt(RUNTIME_LOST, crashed=True)
             else:
                 job.fail(AgentNotAvailable(f"the runtime no longer has {job.row.agent}"))
+        return len(rows) == _BATCH
+
+    async def _tell_stranded(self) -> bool:
+        """Have the waiting jobs whose agent no node has say so. Returns whether there are more."""
+        rows = await self._store.jobs.claim_stranded(self._node_id, self._offered(), _BATCH)
+        for job in await self._jobs.adopt(rows):
+            job.note_stranded()
+            job.put_back()
+        for agent in {row.agent for row in rows} - self._missed:
+            self._missed.add(agent)
+            logger.warning("jobs of %s are waiting, and no node has that version", agent)
         return len(rows) == _BATCH
 
     def _offered(self) -> list[str]:
@@ -126,5 +154,5 @@ class Scheduler:
         rows = await self._store.jobs.claim_due(self._node_id, self._clock.now(), _BATCH)
         for job in await self._jobs.adopt(rows):
             job.expire_if_due()
-            job.interrupt(RUNTIME_LOST)
+            job.interrupt(RUNTIME_LOST, crashed=True)
         return len(rows) == _BATCH

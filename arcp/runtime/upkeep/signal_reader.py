@@ -1,64 +1,140 @@
-"""Acting on the cancels and answers that wait in the store."""
+"""Acting on the signals that wait in the store."""
 
 from functools import partial
 
+from arcp.errors import AgentVersionNotAvailable
 from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
-from arcp.runtime.jobs import signals
+from arcp.runtime.jobs import inbox, signals
+from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.mailbox import Mailbox
 from arcp.runtime.jobs.table import JobTable
+from arcp.runtime.rules import lifecycle
+from arcp.runtime.rules.offers import Catalogue
+from arcp.runtime.upkeep.queue import Queue
 from arcp.store.database import StoreError
 from arcp.store.jobs import OpenSignal
-from arcp.store.rows import CancelSignal, JobRow, Signal
+from arcp.store.rows import AnswerSignal, JobRow, MessageSignal
+
+# A message waits this long for a node that can check its type, and is then taken unchecked.
+_CHECK_PATIENCE = 2.0
 
 
 class SignalReader:
-    """It claims the queued jobs that are cancelled, so only the scheduler calls `take`."""
+    """It claims the jobs that have no owner to act for them, so only the scheduler calls `take`."""
 
-    def __init__(self, basics: Basics, *, agenda: Agenda, jobs: JobTable, mailbox: Mailbox) -> None:
+    def __init__(
+        self,
+        basics: Basics,
+        *,
+        agenda: Agenda,
+        jobs: JobTable,
+        mailbox: Mailbox,
+        queue: Queue,
+        catalogue: Catalogue,
+    ) -> None:
+        self._basics = basics
         self._node_id = basics.node_id
         self._stored = basics.store.jobs
         self._journal = basics.journal
         self._agenda = agenda
         self._jobs = jobs
         self._mailbox = mailbox
+        self._queue = queue
+        self._catalogue = catalogue
+        self._first_seen: dict[str, float] = {}
 
     async def take(self) -> None:
         found = await self._stored.open_signals(self._node_id)
-        # A cancel takes a job out of the queue. An answer waits for it to run.
-        queued = [one.job_id for one in found if one.job_owner is None and _cancels_live_job(one)]
-        if queued:
-            await self._jobs.adopt(await self._stored.claim(self._node_id, queued))
-        replied = False
-        # Those that need no read go first, so that a failed read leaves no claimed job behind.
-        for one in sorted(found, key=lambda one: one.job_id not in self._jobs):
-            if one.job_id not in self._jobs and _cancels_live_job(one):
-                continue  # Another node took the job first.
-            try:
-                if not await self._act(one.job_id, one.signal):
-                    continue
-                self._mailbox.reply(one.job_id, one.id, None)
-            except StoreError:
-                raise
-            except Exception as error:  # Checking an answer runs the user's validators.
-                self._mailbox.reply(one.job_id, one.id, as_refusal(error))
-            replied = True
+        now = self._basics.tasks.loop.time()
+        self._first_seen = {one.id: self._first_seen.get(one.id, now) for one in found}
+        claimed = await self._claim_for(found, now)
+        try:
+            replied = await self._act_on(found)
+        finally:
+            for job in claimed:
+                job.put_back()
         if replied:  # Until the replies commit, the next pass would find these signals again.
             await self._journal.committed()
 
-    async def _act(self, job_id: str, signal: Signal) -> bool:
+    async def _claim_for(self, found: list[OpenSignal], now: float) -> list[Job]:
+        """Wake the jobs that must check a value themselves. Returns the others that it claims."""
+        to_wake, to_claim = set(), set()
+        for one in found:
+            if one.job_owner is not None or one.job_ended:
+                continue
+            if not isinstance(one.signal, AnswerSignal | MessageSignal):
+                to_claim.add(one.job_id)
+                continue
+            row = await self._stored.get(one.job_id)
+            if not isinstance(row, JobRow) or not signals.can_take(row, one.signal):
+                continue
+            checks = lifecycle.is_unloaded(row) and (
+                isinstance(one.signal, AnswerSignal) or "message" in (row.state.waiting or ())
+            )
+            if checks and self._queue.can_run(row):
+                to_wake.add(one.job_id)
+            elif isinstance(one.signal, MessageSignal):
+                patient = now < self._first_seen[one.id] + _CHECK_PATIENCE
+                if not (checks and patient and self._is_offered(row)):
+                    to_claim.add(one.job_id)
+        if to_wake := to_wake - to_claim:
+            await self._queue.wake(list(to_wake))
+        if not to_claim:
+            return []
+        return await self._jobs.adopt(await self._stored.claim(self._node_id, list(to_claim)))
+
+    def _is_offered(self, row: JobRow) -> bool:
+        return any(offer.id == row.agent for offer in self._catalogue.offers())
+
+    async def _act_on(self, found: list[OpenSignal]) -> bool:
+        replied = False
+        accepted: set[tuple[str, str]] = set()  # The store does not have these messages yet.
+        for one in found:
+            refusal = None
+            try:
+                if not await self._act(one, accepted):
+                    continue
+            except StoreError:
+                raise
+            except Exception as error:  # Checking a value runs the user's validators.
+                refusal = as_refusal(error)
+            self._mailbox.reply(one.job_id, one.id, refusal)
+            if (job := self._jobs.get(one.job_id)) is not None:
+                job.deferred -= {one.id}
+            replied = True
+        return replied
+
+    async def _act(self, one: OpenSignal, accepted: set[tuple[str, str]]) -> bool:
         """False if the signal has to wait. Raises if it is refused."""
-        if (job := self._jobs.get(job_id)) is not None:
-            if job.over:  # Once it has left this node, its row can tell what to reply.
-                self._journal.after(partial(self._agenda.add, Chore.SIGNALLED))
-            return signals.apply(job, signal)
-        row = await self._stored.get(job_id)
-        if not isinstance(row, JobRow) or signals.can_take(row, signal):
+        signal = one.signal
+        if (job := self._jobs.get(one.job_id)) is None:
+            return await self._act_on_row(one)
+        if signals.apply(job, signal):
+            return True
+        if isinstance(signal, MessageSignal) and job.stored and job.attempt is None:
+            key = (job.id, signal.message_id)
+            if key in accepted or await signals.is_repeat(self._stored, job.id, signal):
+                return True
+            if not job.over:
+                inbox.accept(job, self._basics, signal)
+                job.wake_if_waiting_for("message")
+                accepted.add(key)
+                return True
+        if job.over:  # Once it has left this node, its row can tell what to reply.
+            self._journal.after(partial(self._agenda.add, Chore.SIGNALLED))
+        job.deferred |= {one.id}
+        return False
+
+    async def _act_on_row(self, one: OpenSignal) -> bool:
+        row = await self._stored.get(one.job_id)
+        if not isinstance(row, JobRow):
             return False
-        await signals.refuse_unless_repeat(self._stored, row, signal)
-        return True
-
-
-def _cancels_live_job(found: OpenSignal) -> bool:
-    return isinstance(found.signal, CancelSignal) and not found.job_ended
+        if not signals.can_take(row, one.signal):
+            await signals.refuse_unless_repeat(self._stored, row, one.signal)
+            return True
+        is_answer = isinstance(one.signal, AnswerSignal)
+        if is_answer and row.wake_at is not None and not self._is_offered(row):
+            raise AgentVersionNotAvailable(lifecycle.stranded_message(row), retryable=True)
+        return False

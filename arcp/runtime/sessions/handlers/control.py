@@ -1,10 +1,13 @@
-"""A session's cancels (§7.4) and answers."""
+"""A session's cancels (§7.4), answers and messages."""
+
+import asyncio
+from weakref import WeakValueDictionary
 
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.service.control import Control
 from arcp.runtime.sessions.session import Session
 from arcp.store.database import StoreError
-from arcp.store.rows import AnswerSignal, CancelSignal, Signal
+from arcp.store.rows import AnswerSignal, CancelSignal, MessageSignal, Signal
 from arcp.wire import features
 from arcp.wire import messages as m
 
@@ -17,6 +20,9 @@ class ControlRequests:
     def __init__(self, control: Control, journal: Journal) -> None:
         self._control = control
         self._journal = journal
+        self._turns: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = (
+            WeakValueDictionary()
+        )
 
     async def cancel(self, session: Session, frame: m.Frame, request: m.Cancel) -> None:
         reason = (request.reason or "cancelled by the caller")[:_LONGEST_REASON]
@@ -27,6 +33,13 @@ class ControlRequests:
         session.caller.require(features.INPUT, "an answer")
         signal = AnswerSignal(request.question_id, bytes(request.value or m.NULL))
         await self._signal(session, frame, frame.job_id, signal, m.Done(frame.id))
+
+    async def send(self, session: Session, frame: m.Frame, request: m.Send) -> None:
+        session.caller.require(features.CONVERSATION, "a message")
+        signal = MessageSignal(request.message_id, bytes(request.value or m.NULL))
+        # A session's messages to one job keep their order, even if it does not wait for each.
+        async with self._turns.setdefault((session.id, frame.job_id), asyncio.Lock()):
+            await self._signal(session, frame, frame.job_id, signal, m.Done(frame.id))
 
     async def _signal(
         self, session: Session, frame: m.Frame, job_id: str | None, signal: Signal, reply: m.Message

@@ -44,6 +44,7 @@ def handlers(basics: Basics, service: Service, vault: Vault) -> Handlers:
     return {
         m.Cancel: Handling(control.cancel, queue=None),
         m.Answer: Handling(control.answer, queue=None),
+        m.Send: Handling(control.send, queue=None),
         m.Subscribe: Handling(subscriptions.subscribe, RequestQueue.QUERIES),
         m.Unsubscribe: Handling(subscriptions.unsubscribe, RequestQueue.QUERIES),
         Observe: Handling(observations.observe, RequestQueue.QUERIES),

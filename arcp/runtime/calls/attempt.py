@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
+from threading import Thread
 from typing import Any
 
 from arcp.clock import Timer
-from arcp.runtime.core.agenda import Agenda
+from arcp.runtime.calls.calls import Calls
+from arcp.runtime.calls.census import Census, Found
+from arcp.runtime.calls.past import Past
+from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import Job
-from arcp.runtime.jobs.questions import Questions
-from arcp.runtime.jobs.replay import Memos
 from arcp.runtime.jobs.slots import Slots
-from arcp.store.rows import AnswerSignal
+from arcp.store.rows import AnswerSignal, MessageSignal
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -20,52 +22,64 @@ logger = logging.getLogger("arcp.runtime")
 class Attempt:
     """Making one takes a slot and counts against the job's retries. `launch` starts its agent."""
 
+    _thread: Thread | None = None
+    _calls: Calls | None = None
+
     def __init__(
-        self, job: Job, recorded: dict[str, bytes], basics: Basics, slots: Slots, agenda: Agenda
+        self, job: Job, past: Past | None, basics: Basics, slots: Slots, census: Census
     ) -> None:
         self.job = job
+        self.streamed = None if past is None else past.streamed
+        self._past = past
         self.launched = False
         self.task: asyncio.Task[None] | None = None
-        self._recorded = recorded
         self._basics = basics
         self._slots = slots
-        self._agenda = agenda
+        self._census = census
         self._returned = False
         self._grace: Timer | None = None
-        self._memos: Memos | None = None
-        self._questions: Questions | None = None
         job.begin(self)
-        slots.take(job)
-
-    # Most jobs record nothing and ask nothing, so these two are made at their first use.
-
-    @property
-    def memos(self) -> Memos:
-        if self._memos is None:
-            self._memos = Memos(self.job, self._recorded, self._basics.journal)
-        return self._memos
+        # A job that a signal wakes may find no slot. It needs one only to get past its replay.
+        if slots.free > 0 or not job.row.state.resuming:
+            slots.take(job)
 
     @property
-    def questions(self) -> Questions:
-        if self._questions is None:
-            self._questions = Questions(
-                self.job,
-                self.memos,
-                slots=self._slots,
-                agenda=self._agenda,
-                journal=self._basics.journal,
-                clock=self._basics.clock,
-            )
-        return self._questions
+    def calls(self) -> Calls:
+        """Most jobs record nothing and wait for nothing, so this is made at its first use."""
+        if self._calls is None:
+            past, self._past = self._past or Past(), None
+            self._calls = Calls(self.job, past, self._basics, self._slots, self._census)
+            self.runs_in(self._thread or self.task)
+        return self._calls
+
+    def runs_in(self, runner: asyncio.Task[None] | Thread | None) -> None:
+        """The task, or for a plain function the thread, that runs the agent's own code."""
+        if isinstance(runner, Thread):
+            self._thread = runner
+        if self._calls is not None:
+            self._calls.root.owner = self._calls.activity.main = runner
+
+    def enter_scope(self) -> None:
+        """Call it in the agent's task, so that each task that it makes is known for its own."""
+        current_scope.set(self.calls.root)
 
     def answer(self, answer: AnswerSignal) -> bool:
         """Whether the attempt has taken this answer, now or earlier. Raises for a wrong type."""
-        return self.questions.answer(answer)
+        return self.calls.questions.answer(answer)
+
+    def take_message(self, message: MessageSignal) -> bool:
+        return self.calls.receiving.take(message)
+
+    def unload_if_idle(self, found: Mapping[object, Found]) -> None:
+        if self._calls is not None:
+            self._calls.activity.unload_if_idle(found.get(self._calls.activity, []))
 
     def launch(self, work: Coroutine[Any, Any, None]) -> None:
         self.launched = True
         self.job.enforce_deadline()
         self.task = self._basics.tasks.start_agent(work, self.job.id)
+        if self._calls is not None:
+            self.runs_in(self.task)
 
     def agent_returned(self) -> None:
         """The agent has returned or raised, so the task that ends the job needs no cancelling."""

@@ -1,0 +1,164 @@
+"""The context of an agent that may be run again. The others pay for none of this."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from decimal import Decimal
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from arcp import pieces, typed
+from arcp.errors import InvalidRequest
+from arcp.runtime.agents.context import Context
+from arcp.runtime.agents.files import Files, PathLike
+from arcp.runtime.agents.operations import Operation
+from arcp.runtime.agents.output import Piece
+from arcp.runtime.calls.calls import Calls
+from arcp.runtime.calls.makers import NotingMaker
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules import events, fingerprints
+from arcp.runtime.rules.recording import EFFECT, TOOL
+from arcp.units import Duration
+from arcp.values import ArtifactRef, Credential
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+class RecordedContext(Context):
+    """For `retries`. No pause of the runtime's own may decide a race, so each holds its scope."""
+
+    ask: Any = NotingMaker(Context.ask)
+    step: Any = NotingMaker(Context.step)
+    delegate: Any = NotingMaker(Context.delegate)
+    receive: Any = NotingMaker(Context.receive)
+    sleep: Any = NotingMaker(Context.sleep)
+
+    async def _pause(self) -> None:
+        with self._attempt.calls.makers.scope().holding():
+            await super()._pause()
+
+    async def _keep_spent(self) -> None:
+        with self._attempt.calls.makers.scope().holding():
+            await self._basics.journal.committed()
+
+    async def write(
+        self, data: Piece, *, content_type: str | None = None, more: bool = True
+    ) -> None:
+        await self._live()
+        scope = self._attempt.calls.makers.scope()
+        with scope.holding():
+            await self._output.write(data, content_type, more, scope.wrote if scope.id else None)
+
+    async def fetch_artifact(self, ref: object) -> bytes:
+        with self._attempt.calls.makers.scope().holding():
+            return await super().fetch_artifact(ref)
+
+
+class DurableContext(RecordedContext):
+    """It records every effect, and reports nothing twice."""
+
+    _repeated = False  # An earlier attempt reported the latest event.
+
+    @property
+    def budget(self) -> dict[str, Decimal]:
+        calls = self._attempt.calls
+        return calls.echo.budget(calls.makers.scope())
+
+    def _is_repeat(self) -> bool:
+        if self._job.over and not self._job.row.ended:
+            self._job.require_live()
+        calls = self._attempt.calls
+        return calls.echo.is_repeat(calls.makers.scope())
+
+    def _emit(self, tag: int, kind: bytes, fields: dict[str, Any]) -> bool:
+        events.encode(fields)  # An event that is refused must not be counted.
+        self._repeated = self._is_repeat()
+        return not self._repeated and super()._emit(tag, kind, fields)
+
+    def _charge(self, unit: str, cost: Decimal) -> bool:
+        if self._repeated:
+            self._attempt.calls.echo.spent(unit, cost)
+        return not self._repeated and super()._charge(unit, cost)
+
+    def authorize(self, namespace: str, target: str) -> None:
+        budget = self.budget
+        quiet = self._is_repeat()
+        with Operation(self._job, namespace, os.fspath(target), budget=budget, quiet=quiet):
+            pass
+
+    @cached_property
+    def fs(self) -> Files:
+        return _DurableFiles(self._job, self._attempt.calls)
+
+    def _check_request(self, method: str) -> dict[str, Decimal] | None:
+        if method not in _SAFE_METHODS and not self._attempt.calls.makers.scope().id:
+            raise InvalidRequest(
+                f"each replay of a durable agent would send this {method} again; "
+                "make the request inside ctx.step"
+            )
+        return self.budget
+
+    async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
+        await self._live()
+        calls, call_now, what = self._attempt.calls, super().call_tool, f"the value of {name}"
+
+        async def body() -> bytes:
+            return typed.encode(await call_now(name, args), what)
+
+        scope, call = calls.makers.make(TOOL, str(name), dict(args or {}))
+        data = await calls.effects.perform(scope, call, body)
+        return typed.decode(data, self._facilities.tools.return_type(name), what)
+
+    async def rotate_credential(self, id: str) -> Credential:
+        await self._live()
+        rotate = super().rotate_credential
+
+        async def body() -> None:
+            await rotate(id)
+
+        await _once(self._attempt.calls, "rotate_credential", body)
+        return next(one for one in self.credentials if one.id == id)
+
+    async def put_artifact(
+        self, data: pieces.Source, *, content_type: str | None = None, ttl: Duration | None = None
+    ) -> ArtifactRef:
+        await self._live()
+        put, hint = super().put_artifact, None
+        if isinstance(data, str | bytes | PurePath):
+            hint = fingerprints.digest(
+                data if isinstance(data, bytes) else fingerprints.canonical(data)
+            )
+        stored = await _once(
+            self._attempt.calls,
+            "put_artifact",
+            lambda: put(data, content_type=content_type, ttl=ttl),
+            hint=hint,
+        )
+        ref: ArtifactRef = typed.decode(stored, ArtifactRef, "the recorded artifact")
+        return ref
+
+
+class _DurableFiles(Files):
+    """A write happens once. A read happens at each replay."""
+
+    def __init__(self, job: Job, calls: Calls) -> None:
+        super().__init__(job)
+        self._calls = calls
+
+    def _budget(self) -> dict[str, Decimal] | None:
+        return self._calls.echo.budget(self._calls.makers.scope())
+
+    async def write_bytes(self, path: PathLike, data: bytes) -> None:
+        write = super().write_bytes
+        await _once(self._calls, "fs.write", lambda: write(path, data), hint=os.fspath(path))
+
+
+async def _once(
+    calls: Calls, name: str, effect: Callable[[], Awaitable[Any]], *, hint: Any = None
+) -> bytes:
+    async def body() -> bytes:
+        return typed.encode(await effect(), name)
+
+    calls.recorder.job.require_live()
+    scope, call = calls.makers.make(EFFECT, name, hint=hint)
+    return await calls.effects.perform(scope, call, body)

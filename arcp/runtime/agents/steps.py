@@ -1,0 +1,99 @@
+"""`ctx.step`: a user's function as a recorded call, tried again as its `Retry` says."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from arcp import threads, typed
+from arcp.errors import InvalidRequest
+from arcp.runtime.agents import signatures
+from arcp.runtime.calls.call import Call
+from arcp.runtime.calls.calls import Calls
+from arcp.runtime.calls.scope import Scope
+from arcp.runtime.calls.waits import Wait
+from arcp.runtime.rules.recording import SLEEP, STEP, inner_scope
+from arcp.runtime.rules.retry import Retry, pause_after
+
+# It marks a value that has no JSON form. The step has had its effect, so it is not tried again.
+_UNENCODABLE = "unencodable"
+
+
+async def run(
+    calls: Calls,
+    name: str,
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    *,
+    key: Any,
+    type: Any,
+    retry: Retry | None,
+) -> Any:
+    what = f"the value of step {name!r}"
+    _check(name, fn, type, retry)
+    bound = signatures.bound_arguments(fn) if calls.recorder.enabled else None
+    scope, call = calls.makers.make(STEP, name, [bound, args] if bound else args, key=key)
+    calls.makers.name_as_released(scope, call, name)
+    body = partial(_call, fn, args, what)
+    if retry is None:
+        data = await calls.effects.perform(scope, call, body)
+    else:
+        data = await _with_tries(calls, scope, call, body, retry)
+    return typed.decode(data, signatures.return_type(fn) if type is None else type, what)
+
+
+def _check(name: str, fn: object, kind: Any, retry: object) -> None:
+    if not callable(fn):
+        if inspect.iscoroutine(fn):
+            fn.close()
+        raise InvalidRequest(
+            f"step {name!r} takes a function and its arguments, not a {type(fn).__name__}"
+        )
+    if not (name.isascii() or name.isprintable()):
+        typed.encode(name, "the step's name")
+    if retry is not None and not isinstance(retry, Retry):
+        raise InvalidRequest(f"the retry of step {name!r} must be an arcp.Retry, not {retry!r}")
+    if kind is not None:
+        signatures.require_readable(kind, f"the type of step {name!r}")
+
+
+async def _call(fn: Callable[..., Any], args: tuple[Any, ...], what: str) -> bytes:
+    value = fn(*args) if inspect.iscoroutinefunction(fn) else await threads.run(fn, *args)
+    if inspect.isawaitable(value):
+        value = await value
+    try:
+        return typed.encode(value, what)
+    except InvalidRequest as error:
+        error.details["cause"] = _UNENCODABLE
+        raise
+
+
+async def _with_tries(
+    calls: Calls, scope: Scope, first: Call, body: Callable[[], Any], retry: Retry
+) -> bytes:
+    call, tries, past = first, 1, calls.recorder.past
+    while True:
+        pause, again = first.sequel(str(tries), SLEEP), first.sequel(str(tries + 1), STEP)
+        try:
+            return await calls.effects.perform(scope, call, body)
+        except Exception as error:
+            calls.recorder.job.require_live()
+            # An edit of the policy must not change what a job has decided already.
+            decided = past.knows(again.id) or past.knows(pause.id)
+            if not decided and (scope.replaying_own or not _deserves(retry, tries, error)):
+                raise
+            if not decided and call.live:
+                calls.recorder.job.warn(f"{call} raised {error!r:.500}; try {tries + 1} follows")
+        calls.speech.take_back(inner_scope(scope.id, call.id))
+        if calls.recorder.durable:
+            await calls.waits.wait(Wait(scope, pause, pause_after(retry, tries)))
+        elif not decided:
+            await asyncio.sleep(pause_after(retry, tries))
+        call, tries = again, tries + 1
+
+
+def _deserves(retry: Retry, tries: int, error: Exception) -> bool:
+    if isinstance(error, InvalidRequest) and error.details.get("cause") == _UNENCODABLE:
+        return False
+    return tries < retry.attempts and isinstance(error, retry.on)

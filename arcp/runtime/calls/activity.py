@@ -1,0 +1,287 @@
+"""Whether an attempt works or only waits, and what follows from that.
+
+A job that only waits gives its slot back and says what it waits for. A durable one then leaves
+memory. A replay in which every task waits can go no further, and so has diverged.
+"""
+
+import asyncio
+from collections.abc import Callable
+from threading import Thread
+from time import monotonic
+from typing import Any, Protocol
+
+from arcp.clock import Timer
+from arcp.futures import resolve
+from arcp.runtime.calls import sight
+from arcp.runtime.calls.call import Call
+from arcp.runtime.calls.census import Census, Found
+from arcp.runtime.calls.scope import Scope
+from arcp.runtime.calls.sight import Sight
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.jobs.job import SHUT_DOWN, Job
+from arcp.runtime.jobs.slots import Slots
+from arcp.runtime.rules.recording import CANCEL, WAITS, Entry
+
+_FIRST_LOOK = 0.001
+_SLOWEST_LOOK = 0.25
+_REST = 10  # After a look, it rests this many times as long as that took.
+_UNLOAD_AGAIN = 1.0
+
+
+class Waiting(Protocol):
+    """What it needs of the attempt's waits."""
+
+    def skipped(self, start: Entry) -> None: ...
+
+    def came_to_rest(self, *, in_step: bool) -> None: ...
+
+    def has_due(self) -> bool:
+        """Whether some wait is about to end by itself."""
+
+    def wake_at(self) -> float | None:
+        """When a job that is unloaded now must run again. `None` if it has to stay."""
+
+
+class Activity:
+    """Nothing tells it when a task stops working, so it looks now and then while one waits."""
+
+    waiting: Waiting
+    main: asyncio.Task[Any] | Thread | None = None  # This runs the agent's own code.
+
+    def __init__(self, job: Job, basics: Basics, slots: Slots, census: Census) -> None:
+        self.open: dict[Call, Scope] = {}
+        self._job = job
+        self._slots = slots
+        self._census = census
+        self._clock = basics.clock
+        self._loop = basics.tasks.loop
+        self._unload_after = basics.settings.unload_after
+        spec = job.row.spec
+        self._durable = spec.durable
+        # A parent that is not durable can end in a drain only if its children do.
+        self._hands_over = (
+            spec.durable and basics.store.durable and (not spec.parent_id or spec.wakes_parent)
+        )
+        self._blocked: set[Call] = set()
+        self._held = False  # A drain keeps one of its calls from starting.
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._threads: set[Thread] = set()
+        self._children = 0
+        self._slot_waiters: list[asyncio.Future[None]] = []
+        self._idle = False
+        self._look_timer: asyncio.Handle | None = None
+        self._look_delay = self._least_delay = _FIRST_LOOK
+        self._unload_timer: Timer | None = None
+        job.on_stop(self._stop)
+
+    # What the scopes tell it
+
+    def opened(self, call: Call, scope: Scope) -> None:
+        self.open[call] = scope
+        if call.thread is not None:
+            self._threads.add(call.thread)
+        elif call.task is not self.main and call.task is not None and call.task not in self._tasks:
+            self._tasks.add(call.task)
+            call.task.add_done_callback(self._tasks.discard)
+        self._stir()
+        if call.kind in WAITS and len(self.open) == 1:
+            # This look comes before the commit, which then has both the wait and its meaning.
+            self._look_in(0)
+
+    def blocked(self, call: Call) -> None:
+        self._blocked.add(call)
+        self._look_soon()
+
+    def unblocked(self, call: Call) -> None:
+        if call in self._blocked:
+            self._blocked.remove(call)
+            self._stir()
+
+    def closed(self, call: Call) -> None:
+        del self.open[call]
+        self._blocked.discard(call)
+        self._stir()
+
+    def skipped(self, start: Entry) -> None:
+        self.waiting.skipped(start)
+
+    # The slot
+
+    def has_slot(self) -> bool:
+        """A parent needs none while it has children, or they might never get one."""
+        return bool(self._children) or self._slots.request(self._job, self._granted)
+
+    async def slot(self) -> None:
+        while not self._job.over and not self.has_slot():
+            self._slot_waiters.append(self._loop.create_future())
+            await self._slot_waiters[-1]
+
+    def _granted(self) -> None:
+        self._wake_slot_waiters()
+        for scope in set(self.open.values()):
+            self._loop.call_soon(scope.proceed)
+
+    def _wake_slot_waiters(self) -> None:
+        while self._slot_waiters:
+            resolve(self._slot_waiters.pop())
+
+    def child_began(self) -> None:
+        self._children += 1
+        if self._children == 1:
+            self._slots.give_back(self._job)
+            self._granted()
+
+    def child_ended(self) -> None:
+        self._children -= 1
+        if not self._idle and not self._job.over:
+            self.has_slot()
+
+    async def before_effect(self, call: Call, scope: Scope) -> None:
+        """In a drain, a durable job starts nothing new, so that nothing is cut off half done."""
+        if not self.has_slot():
+            await self.slot()
+        if self._slots.draining and self._hands_over and not scope.id:
+            self._held, call.live = True, False
+            waiter = call.wait()
+            self.blocked(call)
+            await waiter
+
+    # Looking
+
+    def _stir(self) -> None:
+        if self._idle:
+            self._idle = False
+            self._job.note(waiting=None)
+            self._cancel_unload()
+            if not self._job.over:
+                self.has_slot()
+        self._look_soon()
+
+    def _look_soon(self) -> None:
+        if self._blocked and (self._look_timer is None or self._look_delay > self._least_delay):
+            self._look_in(self._least_delay)
+
+    def _look_in(self, delay: float) -> None:
+        if self._look_timer is not None:
+            self._look_timer.cancel()
+        self._look_delay = delay
+        if not self._job.over:
+            loop, look = self._loop, self._look
+            self._look_timer = loop.call_later(delay, look) if delay else loop.call_soon(look)
+
+    def _look(self) -> None:
+        self._look_timer = None
+        if not self._blocked or self._idle:
+            return
+        began, seen = monotonic(), self._see([])
+        self._least_delay = max(_FIRST_LOOK, _REST * (monotonic() - began))
+        if self._held and (seen.only_waits or self._blocked.issuperset(self.open)):
+            self._job.interrupt(SHUT_DOWN)
+        elif (scope := self._replaying_scope()) is not None:
+            self._help_replay(scope, seen)
+        elif seen.only_waits:
+            self._rest()
+            return
+        self._look_in(max(self._least_delay, min(2 * self._look_delay, _SLOWEST_LOOK)))
+
+    def _see(self, found: Found) -> Sight:
+        tasks = [*found, *self._tasks, *(call.task for call in self.open if call.task is not None)]
+        if isinstance(self.main, asyncio.Task):
+            tasks.append(self.main)
+        elif self.main is not None:  # The agent's task only waits for its thread.
+            tasks = [task for task in tasks if task.get_name() != self._job.id]
+            self._threads.add(self.main)
+        seen = Sight(tasks, {call.waiter for call in self._blocked})
+        if self._threads:
+            self._threads = {thread for thread in self._threads if thread.is_alive()}
+            seen.unsure = True
+            seen.working |= not self._threads <= {call.thread for call in self._blocked}
+        seen.working |= self.waiting.has_due() or any(one.busy for one in set(self.open.values()))
+        return seen
+
+    # A replay that is held up
+
+    def _replaying_scope(self) -> Scope | None:
+        return next((self.open[call] for call in self._blocked if self.open[call].replaying), None)
+
+    def _help_replay(self, scope: Scope, seen: Sight) -> None:
+        if (entry := scope.awaited()) is None:
+            return
+        if scope.has_waited_too_long_for(entry):
+            scope.give_up_on_next()
+        elif seen.working:
+            return
+        elif entry.what == CANCEL and scope.has_open(entry.call) and len(seen.timers) == 1:
+            sight.fire(seen.timers[0])  # Only this timeout can lead to the cancel on record.
+        elif _is_stuck(seen):
+            self._census.ask(self, self._giving_up_on(scope, entry))
+
+    def _giving_up_on(self, scope: Scope, entry: Entry) -> Callable[[Found], None]:
+        def give_up(found: Found) -> None:
+            if not self._job.over and scope.awaited() is entry and _is_stuck(self._see(found)):
+                scope.give_up_on_next()
+
+        return give_up
+
+    # Resting
+
+    def _rest(self) -> None:
+        kinds = {call.kind for call in self._blocked}
+        self.waiting.came_to_rest(in_step=self._in_step())
+        self._idle = True
+        self._job.note(waiting=[what for kind, what in WAITS.items() if kind in kinds])
+        self._job.note_progress()
+        self._slots.give_back(self._job)
+        if self._durable:
+            self._unload_in(self._unload_after)
+
+    def _in_step(self) -> bool:
+        return any(scope.id or call not in self._blocked for call, scope in self.open.items())
+
+    def _unload_in(self, delay: float) -> None:
+        self._cancel_unload()
+        if self._job.over:
+            return
+        if delay:
+            self._unload_timer = self._clock.call_later(delay, self._ask_to_unload)
+        else:
+            self._ask_to_unload()
+
+    def _ask_to_unload(self) -> None:
+        self._census.ask(self, self.unload_if_idle)
+
+    def unload_if_idle(self, found: Found) -> None:
+        """`found` must have all of the agent's tasks."""
+        if not (self._idle and self._durable) or self._job.over:
+            return
+        seen, wake_at = self._see(found), self.waiting.wake_at()
+        if not seen.only_waits:  # A task that the first look missed is at work.
+            self._tasks.update(found)
+            self._stir()
+        elif wake_at is None or seen.timers or self._in_step() or self._job.deferred:
+            self._unload_in(max(self._unload_after, _UNLOAD_AGAIN))
+        else:
+            self._tasks |= seen.tasks
+            self._job.set_aside(until=wake_at)
+
+    def _cancel_unload(self) -> None:
+        if self._unload_timer is not None:
+            self._unload_timer.cancel()
+            self._unload_timer = None
+
+    def _stop(self) -> None:
+        """A durable agent's tasks all end with its attempt. Any other's calls raise."""
+        self._cancel_unload()
+        if self._look_timer is not None:
+            self._look_timer.cancel()
+        if self._durable:
+            for task in self._tasks:
+                if task.get_name() != self._job.id:
+                    task.cancel()
+        for call in self.open:
+            call.release()
+        self._wake_slot_waiters()
+
+
+def _is_stuck(seen: Sight) -> bool:
+    return seen.only_waits and not seen.unsure and not seen.timers

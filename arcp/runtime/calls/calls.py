@@ -1,0 +1,79 @@
+"""The parts that serve one attempt's calls, put together."""
+
+from arcp.errors import InvalidRequest
+from arcp.runtime.calls.activity import Activity
+from arcp.runtime.calls.census import Census
+from arcp.runtime.calls.echo import Echo
+from arcp.runtime.calls.effects import Effects
+from arcp.runtime.calls.makers import Makers
+from arcp.runtime.calls.past import Past
+from arcp.runtime.calls.questions import Questions
+from arcp.runtime.calls.receiving import Receiving
+from arcp.runtime.calls.recorder import Recorder
+from arcp.runtime.calls.scope import Scope
+from arcp.runtime.calls.speech import Speech
+from arcp.runtime.calls.waits import Waits
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.jobs import inbox
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.slots import Slots
+from arcp.runtime.rules.legacy import Legacy
+from arcp.runtime.rules.recording import CHANGED, JOIN, Entry
+
+
+class Calls:
+    def __init__(self, job: Job, past: Past, basics: Basics, slots: Slots, census: Census) -> None:
+        recording, state = past.recording, job.row.state
+        self._job = job
+        self._legacy = None
+        if job.row.spec.recorded and not job.row.spec.ordered:
+            self._legacy = Legacy(past.memos, state.questions or [], recording.legacy_names())
+        self.recorder = recorder = Recorder(job, recording, basics)
+        self.activity = activity = Activity(job, basics, slots, census)
+        activity.waiting = self
+        self.root = Scope("", None, recorder, activity)
+        self.makers = Makers(self.root, recorder, activity, self._legacy)
+        self.speech = Speech(job, past)
+        self.echo = Echo(job, recording.length)
+        self.effects = Effects(recorder, activity, self.makers, self.speech, self.echo)
+        self.waits = Waits(recorder, activity, self.echo, basics)
+        self.questions = Questions(self.waits, recorder, basics, past.memos)
+        messages = inbox.Inbox(job, basics, inbox.read(past.memos), recording.taken_messages())
+        self.receiving = Receiving(self.waits, messages, recorder)
+
+    def changed(self, name: str) -> bool:
+        if not isinstance(name, str) or not name:
+            raise InvalidRequest(f"a change is named by text, not {name!r}")
+        changes = self.recorder.past.changes
+        if name not in changes:
+            replaying = self.makers.scope().replaying or (self._legacy and self._legacy.remains)
+            changes[name] = not replaying
+            data = b"false" if replaying else b"true"
+            self.recorder.write(Entry(CHANGED, "", name=name, data=data))
+        return changes[name]
+
+    def agent_returned(self) -> None:
+        self.root.end()
+        self.speech.end_all()
+
+    # What the activity needs of the waits
+
+    def skipped(self, start: Entry) -> None:
+        self.questions.skipped(start)
+
+    def came_to_rest(self, *, in_step: bool) -> None:
+        self.questions.withdraw_unasked()
+        self.speech.correct()
+        if self._legacy is not None:
+            self._legacy.used_up()
+        if not in_step:
+            self.effects.caught_up()
+
+    def has_due(self) -> bool:
+        return self.waits.has_due
+
+    def wake_at(self) -> float | None:
+        ended = self._job.row.state.children or {}
+        if any(wait.call.kind == JOIN and ended.get(wait.call.name) for wait in self.waits.open):
+            return None  # The news of that child has come already, and would wake nobody.
+        return self.waits.first_deadline

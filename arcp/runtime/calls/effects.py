@@ -1,0 +1,138 @@
+"""Calls that do something: steps, tools, the start of a child. Each happens once."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from arcp.runtime.calls.activity import Activity
+from arcp.runtime.calls.call import Call, runner
+from arcp.runtime.calls.echo import Echo
+from arcp.runtime.calls.makers import Makers
+from arcp.runtime.calls.recorder import Recorder
+from arcp.runtime.calls.scope import Scope, current_scope
+from arcp.runtime.calls.speech import Speech
+from arcp.runtime.rules import recorded_errors, streams
+from arcp.runtime.rules.recording import ERROR, VALUE, Entry, inner_scope
+from arcp.runtime.rules.streams import Span
+
+Body = Callable[[], Awaitable[bytes]]
+
+
+class Result(Protocol):
+    """What it needs of the attempt's streamed result."""
+
+    def held_in(self, spans: list[Span]) -> bytes | None:
+        """Those bytes, if they are held in memory and so would be lost with the attempt."""
+
+    def hold_again(self, data: bytes) -> Span: ...
+
+    def require_caught_up(self) -> None: ...
+
+
+class Effects:
+    result: Result | None = None  # A job that cannot run again has nothing to go on with.
+
+    def __init__(
+        self, recorder: Recorder, activity: Activity, makers: Makers, speech: Speech, echo: Echo
+    ) -> None:
+        self._recorder = recorder
+        self._job = recorder.job
+        self._activity = activity
+        self._makers = makers
+        self._speech = speech
+        self._echo = echo
+
+    async def perform(self, scope: Scope, call: Call, body: Body) -> bytes:
+        """What `body` returns or raises, now or in an earlier attempt."""
+        inner: Scope | None = None
+        scope.open(call)
+        try:
+            if (recorded := await scope.recall(call)) is not None:
+                failure = self._failure_of(scope, call, recorded)
+                if not call.live:
+                    self._pass_over(scope, call, recorded)
+                    if failure is not None:
+                        raise failure
+                    return recorded.data
+            self._job.note_resumed()
+            data, error = call.recalled, None
+            if data is None:
+                await self._prepare(scope, call)
+                inner = Scope(
+                    inner_scope(scope.id, call.id), runner(), self._recorder, self._activity
+                )
+                data, error = await self._run(inner, body)
+            self._job.require_live()
+            if not scope.id and scope.is_lone(call):
+                self.caught_up()
+            call.wait()
+            scope.settle(call, VALUE if error is None else ERROR, data, **self._output_of(inner))
+            await scope.outcome(call)
+            if error is not None:
+                raise error
+            return data
+        finally:
+            if inner is not None:
+                for span in inner.wrote:
+                    streams.extend(scope.wrote, span)
+            if call.handed:
+                scope.close(call)
+            else:
+                scope.close(call, **self._output_of(inner))
+
+    async def _prepare(self, scope: Scope, call: Call) -> None:
+        await self._activity.before_effect(call, scope)
+        if self._recorder.enabled:
+            scope.start_effect(call)
+            await self._recorder.flush()
+        self._job.require_live()
+
+    async def _run(self, inner: Scope, body: Body) -> tuple[bytes, Exception | None]:
+        token = current_scope.set(inner)
+        self._makers.step_began(inner)
+        try:
+            data = await body()
+            inner.end()
+        except Exception as error:
+            return recorded_errors.encode(error) if self._recorder.enabled else b"", error
+        finally:
+            inner.finished = True
+            self._makers.step_ended(inner)
+            self._speech.end(inner.id)
+            with suppress(ValueError):  # A task that is collected unfinished ends up anywhere.
+                current_scope.reset(token)
+        return data, None
+
+    def _output_of(self, inner: Scope | None) -> dict[str, Any]:
+        if inner is None or not inner.wrote or self.result is None:
+            return {}
+        held = self.result.held_in(inner.wrote)
+        return {"wrote": inner.wrote} if held is None else {"held": held}
+
+    def _failure_of(self, scope: Scope, call: Call, recorded: Entry) -> Exception | None:
+        """Under `retries`, a step whose error cannot be rebuilt is made to run again."""
+        if recorded.what != ERROR:
+            return None
+        error, whole = recorded_errors.rebuild(recorded.data)
+        stem, _, count = call.id.partition(".")[0].rpartition("_")
+        repeats = (f"{stem}_{int(count) + 1}", f"{stem}_{count}.2")
+        if not (whole or self._recorder.durable or any(map(self._recorder.past.knows, repeats))):
+            self._job.warn(f"{call} runs again, since its {type(error).__name__} cannot be rebuilt")
+            scope.loosen()
+            self._recorder.forget(recorded.call)
+            call.live, call.handed = True, False
+        return error
+
+    def _pass_over(self, scope: Scope, call: Call, recorded: Entry) -> None:
+        self._echo.recalled(recorded)
+        self._speech.passed(inner_scope(scope.id, recorded.call))
+        if recorded.held is not None and self.result is not None:
+            streams.extend(scope.wrote, self.result.hold_again(recorded.held))
+        for span in recorded.wrote or ():
+            streams.extend(scope.wrote, span)
+
+    def caught_up(self) -> None:
+        """Nothing is under way, so the attempt has said and written all that it will again."""
+        self._speech.end_all()
+        if self.result is not None:
+            self.result.require_caught_up()

@@ -1,0 +1,134 @@
+"""Who makes a call, in which scope, and so under which id."""
+
+import asyncio
+import threading
+from contextvars import ContextVar
+from threading import Thread
+from types import CodeType
+from typing import Any
+
+from arcp import typed
+from arcp.errors import InvalidRequest
+from arcp.runtime.calls.activity import Activity
+from arcp.runtime.calls.call import Call, runner
+from arcp.runtime.calls.recorder import Recorder
+from arcp.runtime.calls.scope import Scope, current_scope
+from arcp.runtime.rules import fingerprints
+from arcp.runtime.rules.legacy import Legacy
+from arcp.runtime.rules.recording import ASK, CHILD, STEP, describe
+
+# A new task starts with a copy of its maker's variables, and so learns from this who that was.
+_last_maker: ContextVar[asyncio.Task[Any] | None] = ContextVar("arcp.maker", default=None)
+_call_codes: set[CodeType] = set()
+
+_NEED_KEYS = (STEP, ASK, CHILD)
+_LONGEST_NAME = 200
+
+
+class NotingMaker:
+    """A method of the context, whose lookup notes the task that is about to call it.
+
+    In `gather(ctx.step(...), ctx.step(...))` each call gets a task of its own. But one task has
+    made both, in an order that no timing changes, so they need no keys.
+    """
+
+    def __init__(self, method: Any) -> None:
+        self._method = method
+        _call_codes.add(method.__code__)
+
+    def __get__(self, context: object, kind: type | None = None) -> Any:
+        _last_maker.set(asyncio.current_task() if asyncio._get_running_loop() else None)
+        return self._method.__get__(context, kind)
+
+
+def _maker(running: object) -> object:
+    code = isinstance(running, asyncio.Task) and getattr(running.get_coro(), "cr_code", None)
+    if code in _call_codes:
+        return _last_maker.get() or running
+    return running
+
+
+class Makers:
+    def __init__(
+        self, root: Scope, recorder: Recorder, activity: Activity, legacy: Legacy | None
+    ) -> None:
+        self._root = root
+        self._recorder = recorder
+        self._activity = activity
+        self._legacy = legacy
+        # These are the steps that the agent's own thread is in, with the threads that were there.
+        self._own_steps: list[tuple[Scope, list[Thread]]] = []
+
+    def scope(self) -> Scope:
+        scope = current_scope.get(None)
+        if scope is not None and scope.pace is self._activity:
+            return scope
+        return self._own_steps[-1][0] if self._own_steps else self._root
+
+    def step_began(self, scope: Scope) -> None:
+        """A thread pool passes no variables on, so its calls are placed by these steps."""
+        if scope.owner is self._activity.main and isinstance(scope.owner, Thread):
+            threads = threading.enumerate() if self._recorder.durable else []
+            self._own_steps.append((scope, threads))
+
+    def step_ended(self, scope: Scope) -> None:
+        if self._own_steps and self._own_steps[-1][0] is scope:
+            self._own_steps.pop()
+
+    def make(
+        self, kind: str, name: str, arguments: Any = None, *, key: Any = None, hint: Any = None
+    ) -> tuple[Scope, Call]:
+        """`key` stands for the arguments. `hint` joins them unless the scope's own task calls."""
+        scope, running, recorder = self.scope(), runner(), self._recorder
+        thread = running if isinstance(running, Thread) else None
+        maker = _maker(running)
+        if key is not None:
+            typed.encode(key, f"the key of {describe(kind, name)}")
+        # A question's words are its arguments.
+        named = "" if kind == ASK else name
+        facts: list[Any] = [scope.id, named]
+        if recorder.enabled or kind == ASK:
+            facts.append({"key": key} if key is not None else [arguments])
+            facts.append(None if maker is scope.owner else hint)
+        stem = f"{kind}_{fingerprints.digest(recorder.job.redact(fingerprints.canonical(facts)))}"
+        count, first_maker = scope.counts.get(stem, (0, maker))
+        scope.counts[stem] = count + 1, first_maker
+        shown = name if kind == STEP else name[:_LONGEST_NAME]
+        call = Call(f"{stem}_{count + 1}", kind, shown, own=running is scope.owner, thread=thread)
+        if recorder.enabled:
+            if first_maker is not maker and kind in _NEED_KEYS:
+                self._object_to_twin(call)
+            if self._own_steps and thread in self._own_steps[-1][1]:
+                self._check_thread(call)
+            if kind == STEP and not recorder.durable:
+                call.nth = scope.names[name] = scope.names.get(name, 0) + 1
+        return scope, call
+
+    def name_as_released(self, scope: Scope, call: Call, what: Any) -> None:
+        """For a job that began under release 0.1.0, find what that recorded of the call."""
+        if self._legacy is None:
+            return
+        past = self._recorder.past
+        if (entry := past.ends.get(call.id) or past.starts.get(call.id)) is not None:
+            call.legacy = entry.legacy
+        else:
+            data = typed.encode(what, "the call")
+            call.legacy = self._legacy.name(call.kind, data, in_step=bool(scope.id))
+            call.recalled = self._legacy.take(call.legacy)
+
+    def _object_to_twin(self, call: Call) -> None:
+        problem = (
+            f"two tasks call {call} with the same arguments, so a replay could not tell them "
+            "apart; give each call its own key="
+        )
+        self._recorder.object(InvalidRequest(problem), "A retry may swap their outcomes")
+        self._recorder.job.require_live()
+
+    def _check_thread(self, call: Call) -> None:
+        if current_scope.get(None) is None:
+            problem = (
+                f"a thread calls {call} while the agent is in a step, and nothing tells whether "
+                "it belongs to that step; submit its work through contextvars.copy_context().run"
+            )
+            self._recorder.job.fail(InvalidRequest(problem))
+            self._recorder.job.require_live()

@@ -1,0 +1,75 @@
+"""Reading from the store all that a job's next attempt needs of the earlier ones."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import msgspec
+
+from arcp import events
+from arcp.runtime.rules import recording, transcript
+from arcp.runtime.rules.recording import Recording
+from arcp.runtime.rules.streams import Streamed
+from arcp.runtime.rules.transcript import Piece
+from arcp.store.jobs import Jobs
+from arcp.store.rows import JobRow
+from arcp.wire import bodies, records
+
+
+@dataclass(slots=True)
+class Past:
+    memos: dict[str, bytes] = field(default_factory=dict)
+    recording: Recording = field(default_factory=lambda: Recording([]))
+    said: list[Piece] = field(default_factory=list)
+    streamed: Streamed | None = None
+
+
+class _Body(msgspec.Struct, gc=False):
+    text: str = ""
+    scope: str = msgspec.field(default="", name="in")
+    keep: int = 0
+
+
+class _Said(msgspec.Struct, gc=False):
+    body: _Body
+
+
+_decode_said = msgspec.json.Decoder(_Said).decode
+
+
+async def load(stored: Jobs, rows: list[JobRow]) -> dict[str, Past]:
+    memos = await stored.memos([row.id for row in rows])
+    pasts = {id: Past(found) for id, found in memos.items()}
+    if begun := [row for row in rows if row.state.attempt]:
+        entries = await stored.calls([row.id for row in begun])
+        for row in begun:
+            past = pasts[row.id]
+            past.recording = Recording(recording.decode(entries.pop(row.id)))
+            if row.state.said or row.state.streamed:
+                await _read_output(stored, row.id, past)
+    return pasts
+
+
+async def _read_output(stored: Jobs, job_id: str, past: Past) -> None:
+    said: list[Piece | int] = []
+    position = 0
+    while page := await stored.read(job_id, position):
+        position += len(page)
+        for record in page:
+            if record[0] == records.TEXT:
+                body = _decode_said(record[1:]).body
+                said.append((body.scope, body.text))
+            elif record[0] == records.REWIND:
+                said.append(_decode_said(record[1:]).body.keep)
+            elif record[0] == records.CHUNK:
+                _add_chunk(past, record)
+        await asyncio.sleep(0)  # SQLite's reads do not suspend.
+    past.said = transcript.standing(said)
+
+
+def _add_chunk(past: Past, record: bytes) -> None:
+    chunk = bodies.to_event(records.read_event(record))
+    assert isinstance(chunk, events.ResultChunk)
+    if past.streamed is None:
+        standing = past.recording.streamed_by_finished_steps()
+        past.streamed = Streamed(chunk.result_id, chunk.encoding == "utf8", standing)
+    past.streamed.add_stored(chunk.data, more=chunk.more)

@@ -1,0 +1,123 @@
+"""An attempt's questions: asking, checking an answer, and withdrawing what is asked no more."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from arcp import typed
+from arcp.runtime.calls.call import Call
+from arcp.runtime.calls.recorder import Recorder
+from arcp.runtime.calls.scope import Scope
+from arcp.runtime.calls.waits import Wait, Waits, timed_out
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.jobs import memos
+from arcp.runtime.rules import events, fingerprints
+from arcp.runtime.rules.recording import ASK, ERROR, VALUE, Entry
+from arcp.store.rows import AnswerSignal
+from arcp.wire import records
+
+# An edit may have put a step before the question, which is then asked again in a moment.
+_MAY_COME_BACK = 5.0
+_NOT_ASKED_AGAIN = "the agent no longer asks it; if only its wording varies, give it a key="
+
+
+class Questions:
+    """While any is open, the job is `input_required`."""
+
+    def __init__(
+        self, waits: Waits, recorder: Recorder, basics: Basics, stored: dict[str, bytes]
+    ) -> None:
+        self._waits = waits
+        self._recorder = recorder
+        self._job = recorder.job
+        self._journal = basics.journal
+        self._open: dict[str, Wait] = {}
+        self._skipped: dict[str, tuple[Entry, asyncio.TimerHandle]] = {}
+        # The answers stay in memory, so that a repeat of one is recognised.
+        self._answers = {
+            name.removeprefix(memos.ANSWER): data
+            for name, data in stored.items()
+            if name.startswith((memos.ANSWER, f"{ASK}_"))
+        }
+        self._job.on_stop(self._cancel_timers)
+
+    async def ask(
+        self, scope: Scope, call: Call, event: dict[str, Any], type: Any, timeout: float | None
+    ) -> Any:
+        id = event["request_id"] = call.legacy or call.id
+        schema = fingerprints.digest(fingerprints.canonical(event.get("schema")))
+        wait = Wait(scope, call, timeout, type, schema)
+        body = events.encode(event)
+        if id in self._skipped:
+            wait.resumed, timer = self._skipped.pop(id)
+            timer.cancel()
+        wait.on_close = partial(self._closed, id)
+        outcome = await self._waits.wait(wait, partial(self._begin, id, body))
+        if outcome.what == ERROR:
+            raise timed_out("answer", timeout, request_id=id)
+        if not self._recorder.enabled:  # Its sender must hear that it is taken before it acts.
+            await self._journal.committed()
+        return typed.decode(outcome.data, type, "the recorded answer")
+
+    def _begin(self, id: str, body: bytes, wait: Wait) -> None:
+        job = self._job
+        if wait.resumed is None:
+            for skipped in list(self._skipped):
+                self._withdraw(skipped, _NOT_ASKED_AGAIN)
+        stands = id in (job.row.state.questions or ())
+        same = wait.resumed is None or wait.resumed.schema == wait.schema
+        if not (self._recorder.durable and stands and same):
+            job.emit(records.EVENT, b"status", body)
+        self._open[id] = wait
+        job.note_question(id, is_open=True, waiting=True)
+
+    def answer(self, answer: AnswerSignal) -> bool:
+        """Whether the answer is taken, now or earlier.
+
+        Raises `InvalidRequest`, and leaves the question open, if it is of the wrong type.
+        """
+        id = answer.question_id
+        if (wait := self._open.get(id)) is None:
+            return self._answers.get(id) == answer.value
+        if wait.scope.overdue:  # A deadline that has passed may yet cancel the question.
+            return False
+        typed.decode(answer.value, wait.type, "the answer")
+        self._answers[id] = answer.value
+        memos.store(self._job, self._journal, memos.ANSWER + id, answer.value)
+        self._waits.settle(wait, answer.value)
+        return True
+
+    def _closed(self, id: str, wait: Wait) -> None:
+        self._open.pop(id, None)
+        outcome = wait.call.outcome
+        if id not in (self._job.row.state.questions or ()):
+            return
+        if self._recorder.durable and (outcome is None or outcome.what != VALUE):
+            self._withdraw(id, "the agent stopped waiting" if outcome is None else "it timed out")
+        else:
+            self._job.note_question(id, is_open=False, waiting=bool(self._open))
+
+    def skipped(self, start: Entry) -> None:
+        if start.kind == ASK:
+            id, loop = start.legacy or start.call, asyncio.get_running_loop()
+            timer = loop.call_later(_MAY_COME_BACK, self._withdraw, id, _NOT_ASKED_AGAIN)
+            self._skipped[id] = start, timer
+
+    def withdraw_unasked(self) -> None:
+        """Call it when the agent has come to rest."""
+        for id in self._job.row.state.questions or ():
+            if id not in self._open:
+                if id in self._recorder.past.starts:
+                    self._recorder.forget(id)
+                self._withdraw(id, _NOT_ASKED_AGAIN)
+
+    def _withdraw(self, id: str, why: str) -> None:
+        if id in self._skipped:
+            self._skipped.pop(id)[1].cancel()
+        message = f"the question is withdrawn: {why}"
+        self._job.report(records.INPUT_WITHDRAWN, message, request_id=id)
+        self._job.note_question(id, is_open=False, waiting=bool(self._open))
+
+    def _cancel_timers(self) -> None:
+        for _, timer in self._skipped.values():
+            timer.cancel()

@@ -1,0 +1,81 @@
+"""`ctx.receive`: giving each message of the inbox to one open call whose type it fits."""
+
+from typing import Any
+
+from arcp import typed
+from arcp.errors import InvalidRequest
+from arcp.runtime.calls.call import Call
+from arcp.runtime.calls.recorder import Recorder
+from arcp.runtime.calls.scope import Scope
+from arcp.runtime.calls.waits import Wait, Waits, timed_out
+from arcp.runtime.jobs.inbox import Inbox
+from arcp.runtime.rules.recording import DROPPED, ERROR, RECEIVE, Entry
+from arcp.store.rows import MessageSignal
+
+
+class Receiving:
+    def __init__(self, waits: Waits, inbox: Inbox, recorder: Recorder) -> None:
+        self._waits = waits
+        self._inbox = inbox
+        self._recorder = recorder
+        self._job = recorder.job
+
+    async def receive(self, scope: Scope, call: Call, type: Any, timeout: float | None) -> Any:
+        try:
+            outcome = await self._waits.wait(Wait(scope, call, timeout, type), self._begin)
+        finally:
+            unseen = None if call.handed or call.outcome is None else call.outcome.message
+            if unseen is not None and not self._job.over:
+                self._inbox.put_back(unseen)
+                self._deliver()
+        if outcome.what == ERROR or outcome.message is None:
+            raise timed_out("message", timeout)
+        return typed.decode(self._inbox.hand_out(outcome.message), type, "the recorded message")
+
+    def _begin(self, wait: Wait) -> None:
+        self._job.note(message_schema=typed.schema(wait.type))
+        if self._inbox.unread:
+            sent_at = min(self._inbox.unread[0].sent_at, wait.deadline or float("inf"))
+            self._waits.in_order(wait, sent_at, self._deliver)
+
+    def take(self, signal: MessageSignal) -> bool:
+        """False if it is too early to check its type. Raises if it is refused."""
+        if self._inbox.has_had(signal.message_id):
+            return True
+        state = self._job.row.state
+        if state.resuming and "message" in (state.waiting or ()):
+            return False
+        is_next = not self._inbox.unread
+        if is_next and (open := self._open()):
+            self._first_that_fits(open, signal.value)
+        self._inbox.add(signal)
+        if is_next:
+            self._deliver()
+        return True
+
+    def _open(self) -> list[Wait]:
+        return [wait for wait in self._waits.open if wait.call.kind == RECEIVE]
+
+    def _deliver(self) -> None:
+        while self._inbox.unread and (open := self._open()):
+            message = self._inbox.take()
+            try:
+                wait = self._first_that_fits(open, message.value)
+            except Exception as error:  # It was sent early, so its sender could not be told.
+                self._inbox.hand_out(message.id)
+                self._recorder.write(Entry(DROPPED, "", message=message.id))
+                self._job.warn(f"message {message.number} is refused: {str(error)[:1000]}")
+            else:
+                self._waits.settle(wait, b"", message=message.id)
+
+    def _first_that_fits(self, open: list[Wait], value: bytes) -> Wait:
+        refusal: InvalidRequest | None = None
+        for wait in open:
+            try:
+                typed.decode(value, wait.type, "the message")
+            except InvalidRequest as error:
+                refusal = refusal or error
+            else:
+                return wait
+        assert refusal is not None
+        raise refusal

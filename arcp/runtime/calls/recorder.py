@@ -1,0 +1,96 @@
+"""Adding to a job's log of calls, and what happens when a replay cannot follow it."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from arcp.errors import ARCPError, InternalError
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules import recording
+from arcp.runtime.rules.recording import Entry, Recording
+from arcp.store.writes import AddCall
+
+logger = logging.getLogger("arcp.runtime")
+
+_REMEDIES = (
+    "Give a call whose arguments vary a key=, put the clock or a random value in a step, guard an "
+    "edit with ctx.changed, or give the new code a new version"
+)
+
+
+class Recorder:
+    """For a job that cannot run again it stores nothing, and every entry counts as committed."""
+
+    def __init__(self, job: Job, past: Recording, basics: Basics) -> None:
+        self.job = job
+        self.past = past
+        self.enabled = job.row.spec.recorded
+        self.durable = job.row.spec.durable
+        self.committed = self._written = past.length
+        self._journal = basics.journal
+        self._limits = basics.settings.limits
+        self._size = 0
+        self._warned: set[str] = set()
+
+    def write(self, entry: Entry, then: Callable[[], object] | None = None) -> None:
+        """It gives the entry its number, and calls `then` after the commit."""
+        job = self.job
+        if job.over or not self.enabled:
+            return
+        data = job.redact(recording.encode(entry))
+        self._size += len(data)
+        if len(entry.data) > self._limits.step_size or self._size > self._limits.stored_bytes:
+            self._refuse(entry)
+            return
+        self._written += 1
+        entry.number = self._written
+        self._journal.write(AddCall(job.id, entry.number, data))
+        self._journal.charge(job.row.principal, len(data))
+        self._journal.after(partial(self._landed, entry.number, then))
+        job.note_progress()
+
+    def _landed(self, number: int, then: Callable[[], object] | None) -> None:
+        self.committed = number
+        if then is not None:
+            then()
+
+    def _refuse(self, entry: Entry) -> None:
+        size, limits = len(entry.data), self._limits
+        limit = "step_size" if size > limits.step_size else "stored_bytes"
+        problem = (
+            f"the value of {recording.describe(entry.kind, entry.name)} takes {size} bytes, which "
+            f"passes the {limit} limit of {getattr(limits, limit)}; store it as an artifact"
+        )
+        self.job.fail(InternalError(problem, retryable=False))
+
+    async def flush(self) -> None:
+        """An effect may follow only from what a later attempt would find."""
+        if self.committed < self._written:
+            await self._journal.committed()
+
+    def forget(self, call: str) -> None:
+        self.past.forget(call)
+        self.write(Entry(recording.FORGET, call))
+
+    def diverged(self, how: str) -> None:
+        problem = f"the replay has diverged: {how}. {_REMEDIES}"
+        error = InternalError(problem, retryable=False, details={"cause": "diverged"})
+        self.object(error, "From here on, steps are matched by name and count")
+
+    def object(self, error: ARCPError, otherwise: str) -> None:
+        """It fails a durable job. An agent with `retries` promised less, and gets a warning."""
+        job = self.job
+        if job.over or error.message in self._warned:
+            return
+        self._warned.add(error.message)
+        if self.durable:
+            job.fail(error)
+        else:
+            job.warn(f"{error.message}. {otherwise}")
+        logger.warning(
+            "job %s: %s",
+            job.id,
+            job.redact(error.message.encode()).decode(),
+            extra={"job_id": job.id},
+        )

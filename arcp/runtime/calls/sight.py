@@ -1,0 +1,181 @@
+"""Whether an agent's tasks do anything but wait on its context or on each other.
+
+It reads the tasks' suspended frames. Whatever it does not know counts as work, which only keeps a
+job in memory.
+"""
+
+import asyncio
+import gc
+import os
+from collections import deque
+from collections.abc import Container, Iterable, Iterator
+from types import (
+    AsyncGeneratorType,
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    CoroutineType,
+    GeneratorType,
+    MethodType,
+)
+from typing import Any
+
+_FRAMED = (CoroutineType, GeneratorType, AsyncGeneratorType)
+_COLLECTIONS = (list, set, tuple, dict, deque)
+_SEARCHED = 200  # This many objects are looked at for each frame's context managers.
+_LARGEST_HOLDER = 32
+
+# What asyncio's own functions wait for, by their qualified names.
+_JOINS = {"_wait", "wait_for", "TaskGroup.__aexit__", "TaskGroup._aexit"}
+_AS_COMPLETED = "_wait_for_one"
+_QUEUES = ("Queue.", "Semaphore.", "Lock.", "Condition.")
+_ASYNCIO = asyncio.__path__[0] + os.sep
+_RUNTIME = os.path.dirname(os.path.dirname(__file__)) + os.sep  # Its tasks are not the agent's.
+
+
+class Sight:
+    """`blocked` has the futures on which the context's waiting calls are suspended."""
+
+    def __init__(self, tasks: Iterable[asyncio.Task[Any]], blocked: Container[object]) -> None:
+        self.working = False
+        self.sleeping = False  # Some task is in `asyncio.sleep`.
+        self.unsure = False  # Some task waits on a queue or a lock, which others may share.
+        self.timers: list[Any] = []
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self._blocked = blocked
+        self._unread: list[asyncio.Task[Any]] = []
+        for task in tasks:
+            self._add(task)
+        while self._unread and not self.working:
+            self._read(self._unread.pop())
+
+    @property
+    def only_waits(self) -> bool:
+        return not (self.working or self.sleeping)
+
+    def _add(self, task: asyncio.Task[Any]) -> None:
+        if task not in self.tasks and not task.done():
+            self.tasks.add(task)
+            self._unread.append(task)
+
+    def _read(self, task: asyncio.Task[Any]) -> None:
+        waiter = getattr(task, "_fut_waiter", None)
+        frames = list(_chain(task.get_coro()))
+        if waiter is None or waiter.done() or not frames:
+            self.working = True
+            return
+        for frame in frames:
+            if not _code(frame).co_filename.startswith(_RUNTIME):
+                self._search(frame)
+        if not self._follow(waiter):
+            self._classify(frames)
+
+    def _follow(self, future: Any) -> bool:
+        """Whether the future is the context's, or stands for tasks. Those are read in turn."""
+        if future in self._blocked or future.done():
+            return True
+        if isinstance(future, asyncio.Task):
+            self._add(future)
+            return True
+        parts = getattr(future, "_children", None) or list(_shielded_by(future))
+        return bool(parts) and all(self._follow(part) for part in parts)
+
+    def _classify(self, frames: list[Any]) -> None:
+        codes = [_code(frame) for frame in frames]
+        names = [code.co_qualname for code in codes if code.co_filename.startswith(_ASYNCIO)]
+        if not codes[-1].co_filename.startswith(_ASYNCIO):
+            self.working = True
+        elif names[-1] == "sleep":
+            self.sleeping = True
+        elif names[-1] in _JOINS:
+            variables = frames[-1].cr_frame.f_locals
+            awaited = [variables["fut"]] if "fut" in variables else variables.get("fs", ())
+            self.working |= not all(map(self._follow, awaited))
+        elif any(name.endswith(_AS_COMPLETED) or name.startswith(_QUEUES) for name in names[-2:]):
+            self.unsure = True
+        else:
+            self.working = True
+
+    def _search(self, frame: Any) -> None:
+        """Note the tasks and timers among its variables and open context managers."""
+        holders = []
+        for thing in gc.get_referents(frame):
+            if type(thing) in (MethodType, BuiltinMethodType):
+                if thing.__name__ in ("__exit__", "__aexit__"):
+                    holders.append(thing.__self__)
+            elif type(thing) is GeneratorType:
+                holders.append(thing)
+            else:
+                self._note(thing)
+        for count, holder in enumerate(holders):
+            if count < _SEARCHED and not self._note(holder) and _may_hold_timer(holder):
+                holders += gc.get_referents(holder)[:_LARGEST_HOLDER]
+
+    def _note(self, thing: Any) -> bool:
+        kind = type(thing)
+        if kind is CellType:
+            return any(self._note(inner) for inner in gc.get_referents(thing))
+        if issubclass(kind, asyncio.Task):
+            self._add(thing)
+        elif issubclass(kind, asyncio.TaskGroup):
+            self._note(thing._tasks)
+        elif issubclass(kind, asyncio.Timeout):
+            self._note(thing._timeout_handler)
+        elif kind.__name__ == "TimerHandle":  # uvloop has a class of its own.
+            if not thing.cancelled() and thing not in self.timers:
+                self.timers.append(thing)
+        elif kind in _COLLECTIONS and thing:
+            groups = (thing, thing.values()) if kind is dict else (thing,)
+            found = [one for one in groups if issubclass(type(next(iter(one))), asyncio.Task)]
+            for task in (task for group in found for task in group):
+                self._note(task)
+            return bool(found)
+        else:
+            return False
+        return True
+
+
+def _may_hold_timer(thing: object) -> bool:
+    kind = type(thing)
+    if kind in (*_FRAMED, *_COLLECTIONS, CellType, MethodType):
+        return True
+    # The loop and the runtime have timers that are not the agent's.
+    foreign = ("builtins", "arcp", "asyncio", "_asyncio", "uvloop")
+    return not issubclass(kind, type) and str(kind.__module__).partition(".")[0] not in foreign
+
+
+def _chain(awaited: Any) -> Iterator[Any]:
+    """A task's coroutine, then each one that it is suspended in."""
+    while awaited is not None:
+        if type(awaited) is CoroutineType:
+            yield awaited
+            awaited = awaited.cr_await
+        elif type(awaited) is GeneratorType:
+            yield awaited
+            awaited = awaited.gi_yieldfrom
+        elif type(awaited) is AsyncGeneratorType:
+            yield awaited
+            awaited = awaited.ag_await
+        else:  # `__await__` and `asend` wrap a frame in an object with no attributes.
+            awaited = next((one for one in gc.get_referents(awaited) if type(one) in _FRAMED), None)
+
+
+def _code(frame: Any) -> CodeType:
+    code: CodeType = (
+        getattr(frame, "cr_code", None) or getattr(frame, "gi_code", None) or frame.ag_code
+    )
+    return code
+
+
+def _shielded_by(future: Any) -> Iterator[asyncio.Future[Any]]:
+    for callback, _ in getattr(future, "_callbacks", None) or ():
+        if getattr(callback, "__qualname__", "").startswith("shield."):
+            cells = gc.get_referents(*callback.__closure__)
+            yield from (one for one in cells if asyncio.isfuture(one) and one is not future)
+
+
+def fire(timer: Any) -> None:
+    """Run one of a sight's timers now, and not at its time."""
+    if isinstance(timer, asyncio.TimerHandle):
+        timer._run()
+        timer.cancel()

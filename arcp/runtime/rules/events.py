@@ -1,0 +1,22 @@
+"""The body of an agent's event, within what any peer can take."""
+
+from typing import Any
+
+from arcp import typed
+from arcp.errors import InvalidRequest
+from arcp.wire.messages import ASSUMED_FRAME_SIZE
+
+MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # With its envelope, it fits any peer's frame.
+
+
+def encode(fields: dict[str, Any]) -> bytes:
+    body = typed.encode(fields, "the event")
+    if len(body) > MAX_RECORD:
+        raise too_large(body)
+    return body
+
+
+def too_large(body: bytes) -> InvalidRequest:
+    return InvalidRequest(
+        f"an event takes at most {MAX_RECORD} bytes, not {len(body)}; use an artifact"
+    )

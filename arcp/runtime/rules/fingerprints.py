@@ -1,0 +1,73 @@
+"""What a call's arguments amount to, the same in every process. This is a stored format."""
+
+import dataclasses
+from enum import Enum
+from hashlib import blake2b
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+_NO_FORM = (TypeError, ValueError, OverflowError, RuntimeError, msgspec.EncodeError)
+
+
+def canonical(value: Any) -> bytes:
+    """JSON in which the order of sets and keys does not show. What has no JSON form is null."""
+    try:
+        return _encode(value)
+    except _NO_FORM:
+        pass
+    try:
+        return _encode(_plain(value))
+    except RuntimeError:  # It contains itself, or a thread is changing it.
+        return b"null"
+
+
+def digest(data: bytes) -> str:
+    return blake2b(data, digest_size=8).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if isinstance(value, dict):
+        return {_key(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return [msgspec.Raw(item) for item in sorted(map(canonical, value))]
+    if (fields := _fields(value)) is not None:
+        return _plain(fields)
+    return _scalar(value)
+
+
+def _key(key: Any) -> str:
+    return _scalar(key) if isinstance(key, str) else canonical(key).decode()
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    kind = type(value)
+    if isinstance(value, msgspec.Struct):
+        names = list(value.__struct_fields__)
+    elif dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    elif hasattr(kind, "__attrs_attrs__"):
+        names = [field.name for field in kind.__attrs_attrs__]
+    elif hasattr(kind, "model_dump"):
+        return dict(value)
+    else:
+        return None
+    return {name: getattr(value, name, None) for name in names}
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, str | PurePath):
+        return str(value).encode(errors="backslashreplace").decode()
+    for builtin in (bool, int, float):  # Subclasses count, such as numpy's float64.
+        if isinstance(value, builtin):
+            return builtin(value)
+    try:
+        return msgspec.Raw(_encode(value))
+    except _NO_FORM:
+        return None

@@ -1,0 +1,195 @@
+"""What earlier attempts recorded of a job's calls, and the walk through it.
+
+The invariant: a call never gets the outcome of another call, and what has an outcome on record does
+not happen again. Where that cannot hold, the replay has diverged.
+
+- The agent, and each step's body, is a scope with an ordered log of its own.
+- A call's id comes from its scope, kind, name, key or arguments, and its count among equals.
+- The log has each outcome in the order in which the agent got it, each cancel, and each start that
+  the outcomes alone would not place.
+- A replay passes an entry only once the agent has made that call, or cancelled it again. No new
+  call runs until the log is used up.
+
+Entries are a stored format: only add to them.
+"""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+# The kinds of call. Each id begins with its kind.
+STEP: Final = "step"
+TOOL: Final = "tool"
+CHILD: Final = "child"
+EFFECT: Final = "effect"  # Any other call that changes something, such as a file's write.
+ASK: Final = "ask"
+RECEIVE: Final = "receive"
+SLEEP: Final = "sleep"
+JOIN: Final = "join"  # The wait for a child's end.
+WAITS: Final = {ASK: "answer", RECEIVE: "message", JOIN: "child", SLEEP: "timer"}
+
+# What an entry says.
+START: Final = "start"
+VALUE: Final = "value"
+ERROR: Final = "error"
+CANCEL: Final = "cancel"
+FORGET: Final = "forget"  # The call's earlier entries no longer count.
+CHANGED: Final = "changed"  # It holds the answer of `ctx.changed`.
+DROPPED: Final = "dropped"  # A message was of the wrong type.
+
+_DESCRIPTIONS = {
+    STEP: "step {!r}",
+    TOOL: "tool {!r}",
+    CHILD: "a child of {!r}",
+    EFFECT: "{}",
+    ASK: "the question {!r}",
+    RECEIVE: "receive",
+    SLEEP: "sleep",
+    JOIN: "the wait for {}",
+}
+
+
+class Entry(Struct, omit_defaults=True, gc=False):
+    what: str
+    call: str
+    scope: str = ""
+    name: str = ""
+    own: bool = False  # The scope's own task waited on the call.
+    nth: int = 0  # Its count among the calls of that name, for `retries` to fall back on.
+    after: int = 0  # This is the number of the last outcome that the scope had been given.
+    gap: float = 0.0  # The agent took this many seconds to get here from the entry before.
+    deadline: float | None = None
+    schema: str | None = None  # This is a digest of the schema that a question was asked with.
+    message: str | None = None
+    legacy: str | None = None  # The call goes by this name in what release 0.1.0 recorded.
+    budget: dict[str, Decimal] | None = None
+    wrote: list[tuple[int, int]] | None = None  # The step streamed these bytes of the result.
+    held: bytes | None = None  # It streamed these, for a submitter that takes no chunks.
+    # These three are not in the entry's JSON.
+    data: bytes = b""
+    number: int = 0
+    void: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.call.partition("_")[0]
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Entry).decode
+
+
+def encode(entry: Entry) -> bytes:
+    """Call it before the entry has its number."""
+    data, entry.data = entry.data, b""
+    head = _encode(entry)
+    entry.data = data
+    return b"%b\n%b" % (head, data)
+
+
+def decode(stored: Iterable[bytes]) -> list[Entry]:
+    entries = []
+    for number, row in enumerate(stored, 1):
+        head, _, data = row.partition(b"\n")
+        entry = _decode(head)
+        entry.data, entry.number = data, number
+        entries.append(entry)
+    return entries
+
+
+def describe(kind: str, name: str) -> str:
+    return _DESCRIPTIONS[kind].format(name[:200])
+
+
+def inner_scope(scope: str, call: str) -> str:
+    return f"{scope}/{call}" if scope else call
+
+
+class Script:
+    """One scope's log, and how far the replay has come in it."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.seen = 0  # The agent is known to have had the outcomes up to this number.
+        self.made: set[str] = set()
+        self.cancelled: set[str] = set()
+        self._cursor = 0
+
+    def next(self) -> Entry | None:
+        """The first entry that is not passed yet: an outcome, or what the agent has yet to do."""
+        entries = self.entries
+        while self._cursor < len(entries):
+            entry = entries[self._cursor]
+            done = self.made if entry.what == START else self.cancelled
+            if not entry.void and (entry.what in (VALUE, ERROR) or entry.call not in done):
+                return entry
+            self._cursor += 1
+        return None
+
+    def advance(self) -> None:
+        self._cursor += 1
+
+    def rest(self) -> list[Entry]:
+        return [entry for entry in self.entries[self._cursor :] if not entry.void]
+
+
+class Recording:
+    """All of a job's entries. `ends` has the outcome or the cancel of each call that has one."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.length = len(entries)
+        self.scripts: dict[str, Script] = {}
+        self.starts: dict[str, Entry] = {}
+        self.ends: dict[str, Entry] = {}
+        self.changes: dict[str, bool] = {}
+        self._dropped: set[str] = set()
+        for entry in entries:
+            self._add(entry)
+
+    def _add(self, entry: Entry) -> None:
+        if entry.what == CHANGED:
+            self.changes[entry.name] = entry.data == b"true"
+        elif entry.what == DROPPED:
+            self._dropped.add(entry.message or "")
+        elif entry.what == FORGET:
+            self.forget(entry.call)
+        else:
+            if (script := self.scripts.get(entry.scope)) is None:
+                script = self.scripts[entry.scope] = Script()
+            script.entries.append(entry)
+            script.seen = max(script.seen, entry.after)
+            if entry.what == START:
+                self.starts[entry.call] = entry
+                return
+            if (unseen := self.ends.get(entry.call)) is not None:  # A cancel overtook it.
+                unseen.void = True
+            self.ends[entry.call] = entry
+
+    def forget(self, call: str) -> None:
+        for entry in (self.starts.pop(call, None), self.ends.pop(call, None)):
+            if entry is not None:
+                entry.void = True
+
+    def knows(self, call: str) -> bool:
+        return call in self.ends or call in self.starts
+
+    def may_skip(self, entry: Entry) -> bool:
+        """A wait that never ended has had no effect, so the agent need not come back to it."""
+        return entry.kind in WAITS and entry.call not in self.ends
+
+    def taken_messages(self) -> set[str]:
+        taken = {end.message for end in self.ends.values() if end.what == VALUE and end.message}
+        return taken | self._dropped
+
+    def finished_scopes(self) -> set[str]:
+        return {inner_scope(end.scope, end.call) for end in self.ends.values()}
+
+    def streamed_by_finished_steps(self) -> list[tuple[int, int]]:
+        return sorted({(a, b) for end in self.ends.values() for a, b in end.wrote or ()})
+
+    def legacy_names(self) -> set[str]:
+        entries = (*self.starts.values(), *self.ends.values())
+        return {entry.legacy for entry in entries if entry.legacy}
