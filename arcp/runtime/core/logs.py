@@ -120,8 +120,10 @@ class Logs:
             for follower in log.followers:
                 follower.fall_behind()
 
-    def seen_in_store(self, ids: list[str]) -> set[str]:
-        return {id for id in ids if (log := self._open.get(id)) and log.seen_in_store}
+    def stored_lengths(self, ids: list[str]) -> dict[str, int]:
+        """For those of `ids` that the store is known to have had."""
+        found = (self._open.get(id) for id in ids)
+        return {log.id: log.length for log in found if log and (log.seen_in_store or log.length)}
 
     def written_elsewhere(self) -> list[str]:
         return [id for id, log in self._open.items() if not log.owned]

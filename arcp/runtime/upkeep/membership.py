@@ -175,7 +175,8 @@ class Membership:
         # A slow answer says little: the clock is set only when the answer proves it wrong.
         if isinstance(self._clock, SharedClock) and not asked_at <= now <= self._clock.now():
             self._clock.set(now)
-        await self._nodes.beat(self._id, now, msgspec.json.encode(self._report()))
+        report = msgspec.json.encode(self._report())
+        await self._nodes.beat(self._id, now, report, self._store.confirmed_commits)
         # An outage or a pause may have been everyone's: the others get their full time.
         if self.cut_off or not 0 <= now - self._beat_at <= _PATIENCE * self._timeout:
             self._connected_since = now

@@ -59,9 +59,11 @@ class RemoteLogs:
 
     async def _measure(self, ids: list[str]) -> None:
         # A job that was stored before this read, and that the read does not find, was swept.
-        stored = self._logs.seen_in_store(ids)
+        # If its log is shorter than it was, a replica that lagged has taken over.
+        before = self._logs.stored_lengths(ids)
         lengths = await self._store.jobs.log_lengths(ids)
+        for id, length in before.items():
+            if id not in lengths or lengths[id] < length:
+                self._logs.deleted(id)
         for id, length in lengths.items():
             self._logs.heard(id, length)
-        for id in stored.difference(lengths):
-            self._logs.deleted(id)
