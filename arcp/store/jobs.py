@@ -21,9 +21,17 @@ _COLUMNS = (
     "wake_at, stranded"
 )
 _TOMBSTONE_COLUMNS = "job_id, principal, idempotency_key, fingerprint, finished_at, expired_at"
-_UNOWNED = "node IS NULL AND finished_at IS NULL"
-_QUEUED = f"{_UNOWNED} AND wake_at IS NULL"
+# With `finished_at`, a plan made while the table was small would read the index of all live jobs.
+_UNOWNED = "node IS NULL AND retain_until IS NULL"
+_QUEUED = "node IS NULL AND finished_at IS NULL AND wake_at IS NULL"
 _ASIDE = "wake_at IS NOT NULL AND node IS NULL"
+_UNTOLD = f"{_ASIDE} AND stranded IS NULL"
+# It hops from one agent to the next along the index, so the jobs of each cost nothing.
+_UNTOLD_AGENTS = (
+    f"WITH RECURSIVE names (name) AS (SELECT min(agent) FROM arcp_jobs WHERE {_UNTOLD} UNION ALL "
+    f"SELECT (SELECT min(agent) FROM arcp_jobs WHERE {_UNTOLD} AND agent > name) FROM names "
+    "WHERE name IS NOT NULL) SELECT name FROM names WHERE name IS NOT NULL"
+)
 # Where nodes differ, each agent's queue is read by itself: another's backlog then costs nothing.
 _OLDEST_OF_AGENTS = (
     "SELECT id FROM unnest(?::text[]) wanted, LATERAL (SELECT id, created_at FROM arcp_jobs "
@@ -92,7 +100,9 @@ class Jobs:
         if query.statuses is not None:
             tests.append("status {in}")
             values.append(query.statuses)
-            if set(query.statuses).issubset(LIVE):
+            if query.statuses == ["pending"]:
+                tests.append("status = 'pending'")  # This selects the index of pending jobs.
+            elif set(query.statuses).issubset(LIVE):
                 tests.append("finished_at IS NULL")  # This selects the index of live jobs.
             elif set(query.statuses).isdisjoint((*LIVE, "success")):
                 # This selects the index of failed jobs.
@@ -254,8 +264,12 @@ class Jobs:
 
     async def claim_stranded(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
         """Take jobs of any agent but these that are set aside, and do not say so yet."""
-        untold = f"{_ASIDE} AND stranded IS NULL AND NOT (agent {{in}}) LIMIT ?"
-        return await self._claim(node, untold, agents, limit)
+        others = [
+            name for (name,) in await self._database.rows(_UNTOLD_AGENTS) if name not in agents
+        ]
+        if not others:
+            return []
+        return await self._claim(node, f"{_UNTOLD} AND agent {{in}} LIMIT ?", others, limit)
 
     async def claim_due(self, node: str, now: float, limit: int) -> list[JobRow]:
         """Take jobs whose owner died, or whose deadline passed in the queue."""

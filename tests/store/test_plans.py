@@ -1,0 +1,87 @@
+"""Jobs that are set aside cost nothing to the statements that a node keeps running."""
+
+import json
+
+import pytest
+
+from arcp.store.jobs import Jobs, Listing
+from arcp.store.keys import highest_generated_key
+from arcp.store.store import open_store
+
+WAITING = 100_000
+# The oldest ten are queued.
+FILL = f"""
+WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {WAITING})
+INSERT INTO arcp_jobs (id, principal, agent, created_at, spec, state, status, wake_at)
+SELECT 'job_' || n, 'alice', 'chat@1', n, ?, ?,
+    CASE WHEN n > 10 THEN 'input_required' ELSE 'pending' END, CASE WHEN n > 10 THEN 1e12 + n END
+FROM numbers
+"""
+
+
+def listing(*statuses):
+    query = Listing(now=0, limit=10, statuses=list(statuses) or None)
+    return lambda jobs, _: jobs.page("alice", query)
+
+
+READS = {
+    "usage": lambda jobs, _: jobs.usage("alice"),
+    "queue": lambda jobs, _: jobs.queue(),
+    "next_wakes": lambda jobs, _: jobs.next_wakes(["chat@1", "other@1"]),
+    "claim": lambda jobs, _: jobs.claim("node", ["job_0"]),
+    "claim_queued": lambda jobs, _: jobs.claim_queued("node", ["other@1"], 10),
+    "claim_woken": lambda jobs, _: jobs.claim_woken("node", "chat@1", 5, 10),
+    "claim_stranded": lambda jobs, _: jobs.claim_stranded("node", ["chat@1"], 10),
+    "claim_due": lambda jobs, _: jobs.claim_due("node", 5, 10),
+    "claim_unoffered": lambda jobs, _: jobs.claim_unoffered("node", ["chat@1"], 10),
+    "open_signals": lambda jobs, _: jobs.open_signals("node"),
+    "highest key": lambda _, sql: highest_generated_key(sql, "alice"),
+    "list all": listing(),
+    "list pending": listing("pending"),
+    "list input_required": listing("input_required"),
+    "list failed": listing("error"),
+}
+
+
+class Metered:
+    """A database that counts its work: SQLite's instructions by fifties, or PostgreSQL's pages."""
+
+    def __init__(self, database):
+        self.shared = database.shared
+        self.work = 0
+        self._database = database
+        if not self.shared:
+            database.rows.__self__.raw.set_progress_handler(self._tick, 50)
+
+    def _tick(self):
+        self.work += 1
+
+    async def rows(self, statement, *parameters):
+        if self.shared:
+            explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}"
+            ((text,),) = await self._database.rows(explain, *parameters)
+            plan = json.loads(text)[0]["Plan"]
+            self.work += plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
+        return await self._database.rows(statement, *parameters)
+
+
+@pytest.fixture
+async def database(durable_store, stack):
+    store = await open_store(durable_store)
+    stack.push_async_callback(store.close)
+    async with store.database.transaction() as sql:
+        await sql.rows(FILL, b'{"trace_id": "", "ttl": 1}', b"{}")
+        if store.shared:  # Autovacuum would do this.
+            await sql.rows("ANALYZE arcp_jobs")
+    return Metered(store.database)
+
+
+async def test_no_routine_statement_reads_the_jobs_that_wait(database):
+    async def work_of(read):
+        database.work = 0
+        await read(Jobs(database), database)
+        return database.work
+
+    all_of_them = await work_of(lambda _, sql: sql.rows("SELECT max(length(state)) FROM arcp_jobs"))
+    work = {name: await work_of(read) for name, read in READS.items()}
+    assert {name: done for name, done in work.items() if done > all_of_them / 20} == {}
