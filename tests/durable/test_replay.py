@@ -194,7 +194,7 @@ async def test_the_order_of_sets_and_keys_does_not_make_another_child(deployment
         await child
         await pause(ctx)
 
-    assert list(set(names)) != list(set(reversed(names)))
+    assert list(set(names)) != list({*names[::-1]})
     await deployment.start((campaign, mode), (mail, {}))
     job = await deployment.submit(campaign, lease=DELEGATES)
     await restart_at_pause(deployment, job)

@@ -1,4 +1,4 @@
-"""A job that only waits holds no slot, costs a stop nothing, and if it is durable, is only a row."""
+"""A job that only waits holds no slot and costs a stop nothing. A durable one is only a row."""
 
 import asyncio
 import logging
