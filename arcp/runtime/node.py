@@ -78,14 +78,15 @@ class Node:
             self._keep(parts.remote_logs.run())
         elif self._store.durable:
             await parts.scheduler.recover()
-        self._keep(parts.scheduler.run())
+        self._scheduling = self._keep(parts.scheduler.run())
         self._keep(parts.sweeper.run())
         self._keep(parts.vault.run())
 
-    def _keep(self, work: Coroutine[Any, Any, None]) -> None:
+    def _keep(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run a loop that the node cannot do without."""
         self._loops.append(self._tasks.loop.create_task(work))
         self._loops[-1].add_done_callback(self._loop_ended)
+        return self._loops[-1]
 
     def _loop_ended(self, task: asyncio.Task[None]) -> None:
         if task.cancelled() or (error := task.exception()) is None or self.lost:
@@ -132,10 +133,15 @@ class Node:
         # An event loop that is closing has cancelled the journal too.
         if self.lost or any(task.cancelling() for task in self._loops):
             return
+        # It would adopt jobs behind this node's back. Leaving frees any that it has just claimed.
+        self._scheduling.cancel()
+        await asyncio.wait([self._scheduling])
         await self._journal.confirm()
         while self.parts.jobs and not self.lost:
             self._interrupt_all()
             await self._journal.confirm()
+        self.parts.roster.close_all(RESTART, _SHUTTING_DOWN)
+        await self._journal.confirm()  # Once it has left, the node can commit nothing.
         await self.parts.membership.leave()
         await self.parts.vault.revoke_due()
 

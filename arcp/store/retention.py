@@ -17,6 +17,7 @@ class Expired(NamedTuple):
     id: str
     parent_id: str | None
     sessions: list[str]  # that have followed it
+    parent_is_durable: bool
 
 
 class Retention:
@@ -31,10 +32,10 @@ class Retention:
             now,
             limit,
         )
-        jobs = {
-            id: Expired(id, rows.decode_spec(spec).parent_id, [session] if session else [])
-            for id, spec, session in found
-        }
+        jobs = {}
+        for id, stored, session in found:
+            spec = rows.decode_spec(stored)
+            jobs[id] = Expired(id, spec.parent_id, [session] if session else [], spec.wakes_parent)
         if jobs:
             for id, session in await self._database.rows(
                 "SELECT job_id, session_id FROM arcp_watchers WHERE job_id {in}", list(jobs)

@@ -362,6 +362,15 @@ async def test_lambdas_that_one_task_gathers_keep_their_values(deployment, mode)
     assert await soon(job.result()) == [0, 1, 2, 0, 1, 2, 7, 7] and await warnings(job) == []
 
 
+async def test_equal_steps_that_as_completed_starts_in_any_order_need_keys(deployment):
+    async def shuffled(input, ctx):
+        for one in asyncio.as_completed([ctx.step("get", lambda n=n: n) for n in range(3)]):
+            await one
+
+    await deployment.start(shuffled, durable=True)
+    assert "key=" in (await failure(await deployment.submit(shuffled))).message
+
+
 def unsteady(done, gathered):
     async def charge(token):
         return await done.do("charge")

@@ -91,9 +91,9 @@ async def test_stops_while_it_only_waits_are_prompt_and_cost_no_retry(
 
 
 async def rested(deployment, job):
-    row = await deployment.node.store.jobs.get(job.id)
-    here = row.node == deployment.node.id or row.wake_at
-    return here and row.state.waiting and not row.state.resuming
+    if (here := deployment.node.jobs.get(job.id)) is None:
+        return (await deployment.node.store.jobs.get(job.id)).wake_at
+    return here.attempt and here.row.state.waiting and not here.row.state.resuming
 
 
 async def test_a_parent_that_waits_for_its_child_outlasts_a_stop(on_each_database, mode):
@@ -109,6 +109,27 @@ async def test_a_parent_that_waits_for_its_child_outlasts_a_stop(on_each_databas
     await soon(on_each_database.restart(grace=3600))
     await answer(child, "Go on?", "yes")
     assert (await soon(job.result()))[0] == "yes"
+
+
+async def test_a_child_is_kept_past_its_ttl_for_a_parent_that_waits(deployment):
+    async def child(input):
+        return "kept"
+
+    async def parent(input, ctx):
+        started = await ctx.delegate("child")
+        await started
+        await ctx.ask("Go on?")
+        return await started
+
+    await deployment.start(parent, child, durable=True, settings=AT_ONCE)
+    job = await deployment.submit(parent, lease=DELEGATES, ttl=1)
+    await question(job, "Go on?")
+    await deployment.unloaded(job)
+    for _ in range(2):
+        deployment.clock.advance(86400)
+        await deployment.node.sweep()
+    await answer(job, "Go on?", "yes")
+    assert await soon(job.result()) == "kept"
 
 
 async def test_a_drain_lets_a_durable_step_finish_and_starts_no_other(deployment):

@@ -109,10 +109,12 @@ class Activity:
 
     def has_slot(self) -> bool:
         """A parent needs none while it has children, or they might never get one."""
-        return bool(self._children) or self._slots.request(self._job, self._granted)
+        if self._children or self._job.over:
+            return True
+        return self._slots.request(self._job, self._granted)
 
     async def slot(self) -> None:
-        while not self._job.over and not self.has_slot():
+        while not self.has_slot():
             self._slot_waiters.append(self._loop.create_future())
             await self._slot_waiters[-1]
 
@@ -133,7 +135,7 @@ class Activity:
 
     def child_ended(self) -> None:
         self._children -= 1
-        if not self._idle and not self._job.over:
+        if not self._idle:
             self.has_slot()
 
     async def before_effect(self, call: Call, scope: Scope) -> None:
@@ -153,8 +155,7 @@ class Activity:
             self._idle = False
             self._job.note(waiting=None)
             self._cancel_unload()
-            if not self._job.over:
-                self.has_slot()
+            self.has_slot()
         self._look_soon()
 
     def _look_soon(self) -> None:

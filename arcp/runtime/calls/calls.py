@@ -74,6 +74,8 @@ class Calls:
 
     def wake_at(self) -> float | None:
         ended = self._job.row.state.children or {}
-        if any(wait.call.kind == JOIN and ended.get(wait.call.name) for wait in self.waits.open):
-            return None  # The news of that child has come already, and would wake nobody.
+        for wait in self.waits.open:
+            # The news of that child has come already. A child of release 0.1.0 sends none.
+            if wait.call.kind == JOIN and (ended.get(wait.call.name) or self._legacy):
+                return None
         return self.waits.first_deadline

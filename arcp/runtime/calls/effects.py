@@ -51,9 +51,10 @@ class Effects:
                 failure = self._failure_of(scope, call, recorded)
                 if not call.live:
                     self._pass_over(scope, call, recorded)
+                    value, recorded.data = recorded.data, b""  # It is needed once.
                     if failure is not None:
                         raise failure
-                    return recorded.data
+                    return value
             self._job.note_resumed()
             data, error = call.recalled, None
             if data is None:

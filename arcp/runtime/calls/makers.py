@@ -42,10 +42,17 @@ class NotingMaker:
 
 
 def _maker(running: object) -> object:
-    code = isinstance(running, asyncio.Task) and getattr(running.get_coro(), "cr_code", None)
-    if code in _call_codes:
-        return _last_maker.get() or running
-    return running
+    if not isinstance(running, asyncio.Task):
+        return running
+    if getattr(running.get_coro(), "cr_code", None) not in _call_codes or _is_shuffled(running):
+        return running
+    return _last_maker.get() or running
+
+
+def _is_shuffled(task: asyncio.Task[Any]) -> bool:
+    """`as_completed` makes its tasks from a set, so in an order that differs from run to run."""
+    callbacks = getattr(task, "_callbacks", None) or ()
+    return any(getattr(one, "__name__", "").endswith("_completion") for one, _ in callbacks)
 
 
 class Makers:

@@ -354,6 +354,7 @@ class Scope:
             return None
         if end is None and call.kind == STEP:
             end = self._by_name.get((call.name, call.nth))
-        if end is not None and end.kind == STEP:
-            self._by_name.pop((end.name, end.nth), None)
+        if end is None or end.void:
+            return None
+        end.void = True  # No other call may get it, whether by its id or by its name.
         return end

@@ -20,7 +20,7 @@ def canonical(value: Any) -> bytes:
         pass
     try:
         return _encode(_plain(value))
-    except RuntimeError:  # It contains itself, or a thread is changing it.
+    except _NO_FORM:  # It may contain itself, or a thread may be changing it.
         return b"null"
 
 

@@ -68,7 +68,6 @@ class Transcript:
         self._runs: list[_Run] = []
         self._expected: dict[str, deque[_Run]] = {}
         self._within: dict[str, list[_Run]] = {}  # These are the runs of each finished step.
-        self._frontier = 0  # Every run before this index is reached.
         self._shown: list[Piece] | None = None  # Readers have this, if it differs from the runs.
         for scope, text in stored:
             if self._runs and self._runs[-1].scope == scope:
@@ -90,7 +89,11 @@ class Transcript:
             text = self._pass_over(scope, text)
         if not text:
             return ""
-        runs, place = self._runs, self._place_for(scope)
+        if self._expected and scope:
+            self._split_around(scope)
+        runs, place = self._runs, len(self._runs)
+        while place and not runs[place - 1].reached:
+            place -= 1
         if place < len(runs):
             self._will_change()
         if place and runs[place - 1].scope == scope:
@@ -103,9 +106,9 @@ class Transcript:
         expected = self._expected[scope]
         while text and expected:
             run = expected[0]
-            run.reached, stored = True, run.text[run.repeated : run.repeated + len(text)]
-            same = _shared_length(stored, text)
+            same = _shared_length(run.text[run.repeated : run.repeated + len(text)], text)
             run.repeated, text = run.repeated + same, text[same:]
+            run.reached = run.repeated > 0
             if run.repeated == len(run.text):
                 expected.popleft()
             elif text:
@@ -115,16 +118,13 @@ class Transcript:
             del self._expected[scope]
         return text
 
-    def _place_for(self, scope: str) -> int:
-        """Before the first run that this attempt has not come to, but after the scope's own."""
-        runs = self._runs
-        while self._frontier < len(runs) and runs[self._frontier].reached:
-            self._frontier += 1
-        place = self._frontier
-        for index in range(place, len(runs)):
-            if runs[index].reached and (index == place or runs[index].scope == scope):
-                place = index + 1
-        return place
+    def _split_around(self, step: str) -> None:
+        """The step's new text goes before what the scopes around it have yet to say again."""
+        for outer in (*_lineage(step), ""):
+            if (expected := self._expected.get(outer)) and (run := expected[0]).repeated:
+                expected[0] = rest = _Run(outer, run.text[run.repeated :], reached=False)
+                run.parts = [run.text[: run.repeated]]
+                self._runs.insert(self._runs.index(run) + 1, rest)
 
     def passed(self, step: str) -> None:
         """The agent has been given the recorded outcome of this step."""
@@ -137,7 +137,7 @@ class Transcript:
             self._will_change()
             for run in expected:
                 run.parts = [run.text[: run.repeated]]
-            self._keep([run for run in self._runs if run.parts[0] or len(run.parts) > 1])
+            self._runs = [run for run in self._runs if run.parts[0]]
 
     def end_all(self) -> None:
         for scope in list(self._expected):
@@ -150,10 +150,7 @@ class Transcript:
         kept = [run for run in self._runs if step not in _lineage(run.scope)]
         if len(kept) < len(self._runs):
             self._will_change()
-            self._keep(kept)
-
-    def _keep(self, runs: list[_Run]) -> None:
-        self._runs, self._frontier = runs, 0
+            self._runs = kept
 
     def _will_change(self) -> None:
         if self._shown is None:

@@ -179,7 +179,8 @@ class Queue:
     def _make_durable(self, job: Job, offer: Offer, before: Past) -> None:
         """Its agent has become durable. A log of calls under `retries` would not replay as that."""
         spec = job.row.spec
-        if offer.durable and not spec.durable and not before.recording.length:
+        has_calls = before.recording.length or (spec.ordered and job.row.state.children)
+        if offer.durable and not spec.durable and not has_calls:
             spec.durable, spec.retries = True, max(spec.retries, offer.retries)
             spec.ordered = spec.ordered or not job.row.state.attempt
             self._journal.write(UpdateSpec(json.encode(spec), job.id))

@@ -16,6 +16,7 @@ logger = logging.getLogger("arcp.runtime")
 _INTERVAL = 1.0
 _BATCH = 256
 _HELD_FOR = 2.0  # A job that is still needed is looked at again after this long.
+_HELD_BY_DURABLE_PARENT = 3600.0  # Such a parent may wait for weeks.
 _TOMBSTONE_LIFE = 7 * 86400.0
 
 
@@ -78,7 +79,10 @@ class Sweeper:
             if job.parent_id in parents or any(job.id in held[id] for id in job.sessions)
         }
         swept = [job.id for job in jobs if job.id not in kept]
-        await self._retention.sweep_jobs(swept, list(kept), now + _HELD_FOR)
+        resting = [job.id for job in jobs if job.parent_is_durable and job.parent_id in parents]
+        if resting:
+            await self._retention.sweep_jobs([], resting, now + _HELD_BY_DURABLE_PARENT)
+        await self._retention.sweep_jobs(swept, list(kept.difference(resting)), now + _HELD_FOR)
         return len(jobs) == _BATCH
 
     async def _held_by(self, session_id: str, now: float) -> set[str]:
