@@ -7,6 +7,7 @@ import pytest
 
 import arcp
 from arcp import events
+from arcp.store.database import StoreError
 from tests.durable.deployment import (
     DELEGATES,
     Deployment,
@@ -130,6 +131,35 @@ async def test_a_child_is_kept_past_its_ttl_for_a_parent_that_waits(deployment):
         await deployment.node.sweep()
     await answer(job, "Go on?", "yes")
     assert await soon(job.result()) == "kept"
+
+
+async def test_a_store_that_fails_for_a_moment_is_no_outcome_of_a_call(deployment, monkeypatch):
+    failed = set()
+
+    def fail_once(owner, name):
+        real = getattr(owner, name)
+
+        async def flaky(*args):
+            if name not in failed:
+                failed.add(name)
+                raise StoreError("the store is away")
+            return await real(*args)
+
+        monkeypatch.setattr(owner, name, flaky)
+
+    async def child(input):
+        return "child"
+
+    async def parent(input, ctx):
+        store = deployment.node.store
+        fail_once(store, "by_keys")
+        fail_once(store.artifacts, "get")
+        ref = await ctx.put_artifact(b"kept")
+        return await (await ctx.delegate("child")), (await ctx.fetch_artifact(ref)).decode()
+
+    await deployment.start(parent, child, durable=True)
+    assert await soon(deployment.session.invoke("parent", lease=DELEGATES)) == ["child", "kept"]
+    assert failed == {"by_keys", "get"}
 
 
 async def test_a_drain_lets_a_durable_step_finish_and_starts_no_other(deployment):

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
 
@@ -17,6 +18,7 @@ from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
 from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
 from arcp.runtime.agents.operations import Operation
+from arcp.runtime.agents.patience import patiently
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.waits import Wait
@@ -25,7 +27,6 @@ from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.jobs import family
 from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.rules.recording import CHILD, EFFECT, JOIN
-from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.store.store import Store
 from arcp.transport.link import Link
@@ -35,7 +36,6 @@ from arcp.wire import messages as m
 T = TypeVar("T")
 
 _NO_HURRY = 365 * 86400.0  # The parent's own end bounds every wait.
-_RETRY_DELAY = 0.25
 
 
 class Child(Handle):
@@ -73,7 +73,7 @@ class Child(Handle):
         if self._calls.recorder.durable:
             self._calls.recorder.job.require_live()
         with self._calls.makers.scope().holding():
-            await super().cancel(reason)
+            await patiently(partial(super().cancel, reason))
             await asyncio.wait([self._settled])
 
     async def send(self, value: Any) -> None:
@@ -83,7 +83,7 @@ class Child(Handle):
         scope, call = calls.makers.make(EFFECT, f"a message to {self.id}", hint=value)
 
         async def deliver() -> bytes:
-            await self._exchange.call(m.Send(call.id, Raw(data)), self.id)
+            await patiently(partial(self._exchange.call, m.Send(call.id, Raw(data)), self.id))
             return b""
 
         await calls.effects.perform(scope, call, deliver)
@@ -148,7 +148,7 @@ class Children:
     ) -> Child:
         parent, key = self._parent, options["idempotency_key"] or ""
         known = parent.row.state.attempt > 1 and bool(
-            await _patiently(lambda: self._store.by_keys(parent.row.principal, [key]))
+            await patiently(lambda: self._store.by_keys(parent.row.principal, [key]))
         )
         names = self._names(agent)
         with Operation(parent, "agent.delegate", *names, prepaid=known) as operation:
@@ -192,10 +192,10 @@ class Children:
         parent = self._parent
         with ExitStack() as stack:
             try:
-                session = await self._open()
+                session = await patiently(self._open)
                 self._calls.activity.child_began()
                 stack.callback(self._calls.activity.child_ended)
-                handle = await session.submit(agent, input, **options)
+                handle = await patiently(partial(session.submit, agent, input, **options))
                 # Callers share the principal's keys, and must not choose a child's result.
                 if handle.id not in (parent.row.state.children or ()):
                     raise DuplicateKey(f"the child's idempotency key is taken by job {handle.id}")
@@ -211,7 +211,7 @@ class Children:
                 family.settle(parent, handle.id, None)
 
     async def _settle(self, child_id: str) -> None:
-        child = await _patiently(lambda: self._store.jobs.get(child_id))
+        child = await patiently(lambda: self._store.jobs.get(child_id))
         if isinstance(child, JobRow) and child.ended:
             family.settle(self._parent, child_id, child.state.budget)
 
@@ -230,11 +230,3 @@ class Children:
             task.cancel()
         if self._session is not None:
             self._tasks.spawn(self._session.close())
-
-
-async def _patiently(read: Callable[[], Awaitable[T]]) -> T:
-    while True:
-        try:
-            return await read()
-        except StoreError:
-            await asyncio.sleep(_RETRY_DELAY)

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import PurePath
+from time import monotonic
 from typing import Any
 
 from arcp import pieces, typed
@@ -13,6 +14,7 @@ from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.files import Files, PathLike
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.output import Piece
+from arcp.runtime.agents.patience import patiently
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.makers import NotingMaker
 from arcp.runtime.jobs.job import Job
@@ -51,7 +53,7 @@ class RecordedContext(Context):
 
     async def fetch_artifact(self, ref: object) -> bytes:
         with self._attempt.calls.makers.scope().holding():
-            return await super().fetch_artifact(ref)
+            return await patiently(partial(super().fetch_artifact, ref))
 
 
 class DurableContext(RecordedContext):
@@ -79,6 +81,16 @@ class DurableContext(RecordedContext):
         if self._repeated:
             self._attempt.calls.echo.spent(unit, cost)
         return not self._repeated and super()._charge(unit, cost)
+
+    async def _keep_spent(self) -> None:
+        """A timeout that fired in a wait for the store would leave no record, so none is made."""
+        calls = self._attempt.calls
+        if calls.makers.scope().id:
+            await super()._keep_spent()
+        else:
+            calls.recorder.commit_before_next_effect()
+            if monotonic() > self._yield_at:
+                await self._pause()
 
     def authorize(self, namespace: str, target: str) -> None:
         budget = self.budget
@@ -123,17 +135,14 @@ class DurableContext(RecordedContext):
         self, data: pieces.Source, *, content_type: str | None = None, ttl: Duration | None = None
     ) -> ArtifactRef:
         await self._live()
-        put, hint = super().put_artifact, None
+        put = partial(super().put_artifact, data, content_type=content_type, ttl=ttl)
+        calls = self._attempt.calls
         if isinstance(data, str | bytes | PurePath):
-            hint = fingerprints.digest(
-                data if isinstance(data, bytes) else fingerprints.canonical(data)
-            )
-        stored = await _once(
-            self._attempt.calls,
-            "put_artifact",
-            lambda: put(data, content_type=content_type, ttl=ttl),
-            hint=hint,
-        )
+            content = data if isinstance(data, bytes) else fingerprints.canonical(data)
+            hint = fingerprints.digest(content)
+            stored = await _once(calls, "put_artifact", partial(patiently, put), hint=hint)
+        else:  # It can be read only once.
+            stored = await _once(calls, "put_artifact", put)
         ref: ArtifactRef = typed.decode(stored, ArtifactRef, "the recorded artifact")
         return ref
 

@@ -31,6 +31,7 @@ class Recorder:
         self._journal = basics.journal
         self._limits = basics.settings.limits
         self._size = 0
+        self._must_commit = False
         self._warned: set[str] = set()
 
     def write(self, entry: Entry, then: Callable[[], object] | None = None) -> None:
@@ -64,9 +65,13 @@ class Recorder:
         )
         self.job.fail(InternalError(problem, retryable=False))
 
+    def commit_before_next_effect(self) -> None:
+        self._must_commit = True
+
     async def flush(self) -> None:
         """An effect may follow only from what a later attempt would find."""
-        if self.committed < self._written:
+        if self.committed < self._written or self._must_commit:
+            self._must_commit = False
             await self._journal.committed()
 
     def forget(self, call: str) -> None:

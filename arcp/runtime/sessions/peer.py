@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from arcp.errors import ARCPError
 from arcp.futures import resolve
 from arcp.runtime.rules.identity import Principal
+from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.transport.link import Link
 from arcp.wire import failures
@@ -74,7 +75,10 @@ class Peer:
             self.link.send(frames)
 
     def refuse(self, request: m.Frame | None, error: ARCPError) -> None:
-        self.send(failures.to_failure(error, request.id if request else None))
+        failure = failures.to_failure(error, request.id if request else None)
+        if self.origin.internal and isinstance(error, StoreError):
+            failure.details = {"cause": "store"}  # The parent then asks again.
+        self.send(failure)
 
     def welcome(self, welcome: m.Welcome) -> None:
         self.send(welcome)
