@@ -147,3 +147,11 @@ async def test_a_jwt_names_the_principal(serve):
     assert (await (await session.submit("echo")).info()).principal == "carol"
     with pytest.raises(arcp.Unauthenticated):
         await served.connect(token=jwt.encode(claims | {"aud": "other"}, key))
+
+
+def test_a_durable_agent_s_settings_take_durations_and_sizes():
+    limits = '[limits]\nstep_size = "1MiB"\ninbox_size = "2 kB"\ninbox_messages = 3'
+    settings = configured(f'unload_after = "2m"\n{limits}')._host.settings
+    assert settings.unload_after == 120
+    assert settings.limits == arcp.Limits(step_size=2**20, inbox_size=2000, inbox_messages=3)
+    assert configured("unload_after = 0")._host.settings.unload_after == 0

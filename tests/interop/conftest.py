@@ -8,6 +8,7 @@ import pytest
 import arcp
 from arcp.testing import Proxy
 from tests.interop.peers.runtimes import GoRuntime, TypeScriptRuntime
+from tests.support.talkers import redrafting
 from tests.support.waiting import soon
 
 PEERS = Path(__file__).parent / "peers"
@@ -27,7 +28,7 @@ async def ours(serve):
     async def release(gate):
         gates[gate].set()
 
-    return await serve(gated, release, tokens={"secret": "alice"})
+    return await serve(gated, release, redrafting, tokens={"secret": "alice"})
 
 
 @pytest.fixture(scope="session")

@@ -53,3 +53,7 @@ async def test_it_passes(ours, player, scenario, variant):
 )
 async def test_it_survives_what_would_end_its_reading_or_its_other_jobs(ours, player, scenario):
     await play(player, ours.url, scenario, "plain")
+
+
+async def test_it_gets_text_as_thoughts_live_in_history_and_on_resume(ours, player):
+    await play(player, ours.url, "text_as_thoughts", "plain")

@@ -56,6 +56,7 @@ _process = partial(Option, section="Process")
     _listening("--listen/--no-listen", default=None, help="A worker of a cluster needs no port."),
     _duration("--ttl", help="How long a job is kept from its finish."),
     _duration("--input-timeout", help="How long a question waits."),
+    _duration("--unload-after", help="How long a waiting durable job stays in memory."),
     _duration("--resume-window", help="How long a lost session may resume."),
     _duration("--heartbeat", help="Between a session's heartbeats."),
     _duration("--node-timeout", help="Until a silent node counts as dead."),

@@ -236,6 +236,21 @@ class Scenarios:
         await again.submit(agent="release", input=gate)
         assert await logs(watched) == ["before", "after"]
 
+    async def text_as_thoughts(self):
+        def told(events):
+            return [(e["kind"], e["body"].get("text") or e["body"]["phase"]) for e in events]
+
+        expected = [("thought", "So: "), ("thought", "no"), ("status", "rewind"), ("thought", "é")]
+        client = await self._open()
+        handle = await self._submit(client, "redrafting", {"before": "So: ", "drafts": ["no", "é"]})
+        assert told([event async for event in handle.events()]) == expected
+        watched = (await (await self._open()).subscribe(handle.job_id, history=True)).handle
+        assert told([event async for event in watched.events()]) == expected
+        again = await self._resume(client, 1)
+        await again.tap.wait_for("job.result")
+        replayed = [frame["payload"] for frame in again.tap.frames if frame["type"] == "job.event"]
+        assert told(replayed) == expected[1:]
+
     async def large_inline_result(self):
         handle = await self._submit(await self._open(), "echo", "x" * 900_000)
         assert (await handle.done).result == "x" * 900_000
