@@ -66,7 +66,7 @@ def _info(job: m.JobSummary) -> JobInfo:
         children=job.children or [],
         questions=job.questions or [],
         waiting_for=cast(WaitingFor | None, job.waiting_for),
-        message_schema=job.message_schema,
+        message_schema=job.message_schema if job.waiting_for == "message" else None,
     )
 
 
