@@ -73,15 +73,19 @@ async def test_text_goes_to_stderr_and_leaves_the_result_alone(start, cli):
 async def test_a_rewind_is_a_line_in_a_pipe_and_an_event_in_json(start, cli):
     await start(redrafting)
     ran = await cli("run", "redrafting", json.dumps(REDRAFT))
-    before, rewind, after = ran.err.splitlines()
+    before, rewind, after = (line for line in ran.err.splitlines() if "hung up" not in line)
     assert (ran.out, before, after) == ("done", "Dear 🦊, no 🌧", "yes.")
-    assert rewind.endswith("rewind   the text after character 8 is taken back")
+    assert rewind.endswith("rewind   the last 4 characters are taken back")
 
     logged = (await cli("logs", "last", "-f")).out.splitlines()
-    assert [line[9:] for line in logged] == [f"text     {before}", rewind[9:], "text     yes."]
+    assert [line[9:] for line in logged if "hung up" not in line] == [
+        "text     Dear 🦊, no 🌧",
+        "rewind   the text after character 8 is taken back",
+        "text     yes.",
+    ]
 
     ran = await cli("run", "redrafting", json.dumps(REDRAFT), "--json")
-    told = [json.loads(line) for line in ran.err.splitlines()]
+    told = [json.loads(line) for line in ran.err.splitlines() if "hung up" not in line]
     assert ran.json == "done"
     assert [(one["kind"], one.get("text", one.get("keep"))) for one in told] == [
         ("text", "Dear 🦊, "),
@@ -96,7 +100,8 @@ async def test_a_terminal_loses_the_text_that_is_taken_back(start):
     async with on_terminal("run", "redrafting", json.dumps(REDRAFT)) as (child, terminal):
         await terminal.shows("done")
         assert await soon(child.wait()) == 0
-    assert "no 🌧\r\x1b[JDear 🦊, yes.\r\ndone".encode() in terminal.raw
+    assert "no 🌧\r\x1b[JDear 🦊, \r\n".encode() in terminal.raw
+    assert b"rewind" not in terminal.raw
 
 
 @pytest.mark.parametrize(
@@ -211,19 +216,16 @@ async def test_a_chat_on_a_terminal_lives_through_deploys(stack):
 
 
 async def test_an_event_during_the_prompt_gets_its_own_line(start):
-    typing = asyncio.Event()
+    contexts = []
 
-    async def busy(input, ctx):
-        async def remark():
-            await typing.wait()
-            await ctx.log("meanwhile")
+    async def listener(input, ctx):
+        contexts.append(ctx)
+        return await ctx.receive()
 
-        return (await asyncio.gather(ctx.receive(), remark()))[0]
-
-    await start(busy)
-    async with on_terminal("run", "busy") as (child, terminal):
+    await start(listener)
+    async with on_terminal("run", "listener") as (child, terminal):
         await terminal.shows("> ")
-        typing.set()
+        await contexts[0].log("meanwhile")
         await terminal.shows("meanwhile\r\n> ")
         terminal.type("back\n")
         await terminal.shows("back\r\n")

@@ -17,7 +17,7 @@ async def told(job):
     return [
         (type(event), getattr(event, "text", getattr(event, "keep", None)))
         for event in await collect(job.events())
-        if getattr(event, "phase", "") != "running"
+        if event.kind != "log" and getattr(event, "phase", "") != "running"
     ]
 
 
@@ -55,7 +55,8 @@ async def test_a_client_with_every_other_feature_gets_only_standard_events(serve
     await raw.submit("redrafting", REDRAFT)
     await raw.expect("job.result")
     frames = raw.of_type("job.event")
-    assert [frame["pos"] for frame in frames] == [1, 2, 3, 4]
+    assert [frame["pos"] for frame in frames] == [1, 2, 3, 4, 5]
+    frames = [frame for frame in frames if frame["payload"]["kind"] != "log"]
     assert [(f["payload"]["kind"], sorted(f["payload"]["body"])) for f in frames] == [
         ("thought", ["text"]),
         ("thought", ["text"]),

@@ -118,9 +118,11 @@ class Follower:
             self._output.say(event.text)
             self._said += len(event.text)
         elif isinstance(event, events.Rewind):
-            if not self._output.unsay(max(0, self._said - event.keep)):
-                self._output.note(*narration.line(event))
-            self._said = min(self._said, event.keep)
+            count = max(0, self._said - event.keep)
+            self._said -= count
+            if not self._output.unsay(count):
+                last = "character is" if count == 1 else f"{count:,} characters are"
+                self._output.note(*narration.line(event, f"the last {last} taken back"))
         elif self._detail is Detail.EVERYTHING or not narration.is_detail(event):
             self._output.note(*narration.line(event))
 

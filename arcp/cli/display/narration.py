@@ -14,8 +14,9 @@ _LONGEST_VALUE = 200
 INDENT = 18  # An event's time and label take so many columns.
 
 
-def line(event: events.Event) -> Line:
+def line(event: events.Event, wording: str | None = None) -> Line:
     label, style, body = _describe(event)
+    body = wording or body
     when = event.ts.astimezone().strftime("%H:%M:%S") if event.ts else "--:--:--"
     # Further lines are indented, so that an agent's text cannot pass for a line of ours.
     body = body.rstrip("\r\n").replace("\n", "\n" + " " * INDENT)

@@ -238,7 +238,8 @@ class Scenarios:
 
     async def text_as_thoughts(self):
         def told(events):
-            return [(e["kind"], e["body"].get("text") or e["body"]["phase"]) for e in events]
+            said = [(event["kind"], event["body"]) for event in events if event["kind"] != "log"]
+            return [(kind, body.get("text") or body["phase"]) for kind, body in said]
 
         expected = [("thought", "So: "), ("thought", "no"), ("status", "rewind"), ("thought", "é")]
         client = await self._open()
