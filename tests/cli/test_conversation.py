@@ -1,6 +1,5 @@
 """A job's text and messages, through pipes and on a terminal."""
 
-import asyncio
 import json
 import os
 import sys
@@ -95,13 +94,22 @@ async def test_a_rewind_is_a_line_in_a_pipe_and_an_event_in_json(start, cli):
     ]
 
 
-async def test_a_terminal_loses_the_text_that_is_taken_back(start):
-    await start(redrafting)
-    async with on_terminal("run", "redrafting", json.dumps(REDRAFT)) as (child, terminal):
+async def test_a_terminal_loses_the_text_that_a_replay_takes_back(start):
+    runtime, runs = arcp.Runtime(unload_after=0), []
+
+    @runtime.agent(durable=True)
+    async def fickle(input, ctx):
+        runs.append(ctx)
+        await ctx.say("Dear 🦊, no 🌧" if len(runs) == 1 else "Dear 🦊, yes.")
+        while await ctx.step("is this the first run", lambda: len(runs) == 1):
+            await ctx.sleep(0.05)
+        return "done"
+
+    await start(runtime)
+    async with on_terminal("run", "fickle") as (child, terminal):
         await terminal.shows("done")
         assert await soon(child.wait()) == 0
-    assert "no 🌧\r\x1b[JDear 🦊, \r\n".encode() in terminal.raw
-    assert b"rewind" not in terminal.raw
+    assert "no 🌧\r\x1b[JDear 🦊, yes.\r\ndone".encode() in terminal.raw
 
 
 @pytest.mark.parametrize(
