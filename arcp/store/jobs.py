@@ -154,6 +154,11 @@ class Jobs:
         )
         return length, oldest
 
+    async def unloaded(self) -> int:
+        """How many jobs wait as rows, with no node."""
+        ((count,),) = await self._database.rows(f"SELECT count(*) FROM arcp_jobs WHERE {_ASIDE}")
+        return int(count)
+
     # The log
 
     async def read(self, id: str, after: int) -> list[bytes]:
