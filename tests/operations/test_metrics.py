@@ -71,6 +71,21 @@ async def test_metrics_follow_the_jobs(serve, store):
     assert {name: found[name] for name in expected} == expected
 
 
+async def test_an_unloaded_job_counts_as_neither_running_nor_queued(serve, store):
+    async def wait(input, ctx):
+        return await ctx.receive()
+
+    served = await serve(store=store, unload_after=0)
+    served.runtime.agent(durable=True)(wait)
+    job = await (await served.connect()).submit("wait")
+    await until(lambda: shows(served, "arcp_jobs_unloaded", 1))
+    found = await scrape(served)
+    assert (found["arcp_jobs_running"], found["arcp_jobs_queued"]) == (0, 0)
+    await job.send("go")
+    await soon(job.result())
+    assert await shows(served, "arcp_jobs_unloaded", 0)
+
+
 async def test_a_store_that_refuses_commits_shows_until_it_recovers(serve, monkeypatch):
     async def refuse(*_):
         raise StoreError("the disk is full")

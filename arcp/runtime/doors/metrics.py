@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
+from typing import NamedTuple
 
 from prometheus_client import REGISTRY, CollectorRegistry, make_wsgi_app
 from prometheus_client.core import (
@@ -23,14 +24,22 @@ from arcp.version import __version__
 _STORE_PATIENCE = 2.0  # A scrape matters most while the store is in trouble.
 
 
+class _Waiting(NamedTuple):
+    """The store's live jobs that no node has."""
+
+    queued: int
+    oldest_queued_at: float | None
+    unloaded: int
+
+
 async def scrape(node: Node, accept: str) -> tuple[bytes, str]:
     """The page and its content type, with all that the program's default registry holds."""
-    queue = None
+    jobs, waiting = node.parts.basics.store.jobs, None
     with suppress(StoreError, TimeoutError):
         async with asyncio.timeout(_STORE_PATIENCE):
-            queue = await node.parts.basics.store.jobs.queue()
+            waiting = _Waiting(*await jobs.queue(), unloaded=await jobs.unloaded())
     registry = CollectorRegistry()
-    registry.register(_NodeCollector(node, queue))
+    registry.register(_NodeCollector(node, waiting))
     registry.register(REGISTRY)
     # The library's WSGI application is its documented way to choose a format.
     request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/metrics", "HTTP_ACCEPT": accept}
@@ -40,9 +49,9 @@ async def scrape(node: Node, accept: str) -> tuple[bytes, str]:
 
 
 class _NodeCollector(Collector):
-    def __init__(self, node: Node, queue: tuple[int, float | None] | None) -> None:
+    def __init__(self, node: Node, waiting: _Waiting | None) -> None:
         self._node = node
-        self._queue = queue  # It has the length and the oldest job's time, if the store answered.
+        self._waiting = waiting  # There is none if the store did not answer.
 
     def collect(self) -> Iterator[Metric]:
         identity = {"id": self._node.id, "version": __version__}
@@ -79,11 +88,12 @@ class _NodeCollector(Collector):
         yield "slots_used", "Slots that jobs hold.", slots.used
         yield "sessions", "Sessions connected.", parts.roster.clients
         yield "draining", "1 while the node takes no new work.", slots.draining
-        store_up = self._queue is not None and basics.journal.failure is None
+        store_up = self._waiting is not None and basics.journal.failure is None
         yield "store_up", "1 while the store answers and takes commits.", store_up
         yield "credentials_unrevoked", "Credentials whose revocation failed.", parts.stats.unrevoked
-        if self._queue is not None:
-            length, oldest = self._queue
+        if self._waiting is not None:
+            length, oldest, unloaded = self._waiting
             wait = 0 if oldest is None else max(0, basics.clock.now() - oldest)
             yield "jobs_queued", "Jobs in the store that no node has taken.", length
             yield "queue_wait_seconds", "Age of the oldest queued job.", wait
+            yield "jobs_unloaded", "Durable jobs that wait in the store.", unloaded
