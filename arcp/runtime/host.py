@@ -12,6 +12,7 @@ from arcp.runtime.core.settings import Settings
 from arcp.runtime.node import Node
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.sessions.peer import Origin
+from arcp.store.store import Store, open_store
 from arcp.transport.link import GOING_AWAY, RESTART, Link
 
 logger = logging.getLogger("arcp.runtime")
@@ -85,8 +86,12 @@ class Host:
         finally:
             self._users -= 1
 
+    async def _open_store(self) -> Store:
+        return await open_store(self.settings.store)
+
     async def _start(self) -> None:
-        node = await Node.start(self.settings, self.agents, self.tools, self._replace)
+        store = await self._open_store()
+        node = await Node.start(self.settings, store, self.agents, self.tools, self._replace)
         if self.close_code == RESTART:  # The last node was lost in the middle of a drain.
             node.take_no_new_work()
         self.node = node

@@ -16,7 +16,7 @@ from arcp.runtime.jobs.job import SHUT_DOWN, Job
 from arcp.runtime.rules import lifecycle
 from arcp.store.database import SharedDatabase
 from arcp.store.nodes import Replaced
-from arcp.store.store import open_store
+from arcp.store.store import Store
 from arcp.transport.link import RESTART
 
 logger = logging.getLogger("arcp.runtime")
@@ -41,9 +41,14 @@ class Node:
 
     @classmethod
     async def start(
-        cls, settings: Settings, registry: Registry, tools: Toolbox, on_lost: Callable[[], object]
+        cls,
+        settings: Settings,
+        store: Store,
+        registry: Registry,
+        tools: Toolbox,
+        on_lost: Callable[[], object],
     ) -> Self:
-        store = await open_store(settings.store)
+        """The node closes `store`, also if it cannot start."""
         try:
             node = cls(Parts(await gather_basics(settings, store), registry, tools), on_lost)
         except BaseException:

@@ -1,9 +1,10 @@
 """The store in memory: the same tables, with commits gathered until something reads them."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Self
 
+from arcp.store import sqlite
 from arcp.store.batch import Batch
 from arcp.store.database import Database, Row, Sql
 from arcp.store.jobs import Jobs
@@ -71,4 +72,32 @@ class WriteBehind:
             yield sql
 
     async def close(self) -> None:
+        await self._database.close()
+
+
+class Kept:
+    """A database in memory that outlasts its nodes, for a test that restarts its runtime."""
+
+    durable = True
+    shared = False
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.rows = database.rows
+        self.many = database.many
+
+    @classmethod
+    async def open(cls) -> Self:
+        return cls(await sqlite.open_memory())
+
+    def transaction(self) -> AbstractAsyncContextManager[Sql]:
+        return self._database.transaction()
+
+    async def jobs_with_credentials(self) -> list[str]:
+        return [row[0] for row in await self.rows("SELECT DISTINCT job_id FROM arcp_credentials")]
+
+    async def close(self) -> None:
+        """A node's stop leaves it open for the next node. `discard` closes it."""
+
+    async def discard(self) -> None:
         await self._database.close()

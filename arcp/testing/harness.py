@@ -1,7 +1,7 @@
 """Agents under test, in this process, on a manual clock and behind links that can be cut."""
 
 import asyncio
-import dataclasses
+import math
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
@@ -13,9 +13,10 @@ from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.errors import InvalidRequest, Unavailable
 from arcp.runtime.app import Runtime
-from arcp.runtime.host import Host
 from arcp.runtime.rules.identity import Principal
 from arcp.testing.clock import ManualClock
+from arcp.testing.settling import Settler
+from arcp.testing.stage import Stage
 from arcp.transport import memory
 from arcp.transport.link import Link
 from arcp.units import Duration, seconds
@@ -23,7 +24,8 @@ from arcp.units import Duration, seconds
 E = TypeVar("E")
 Subject = Runtime | Callable[..., Any]
 
-_TURNS = 20  # of the event loop, for work that is ready to set its timers
+_POLL = 0.001
+_ROUNDING = 1e-4  # Three sleeps of 0.1 s may add up to a little more than an advance of 0.3 s.
 
 
 class Harness:
@@ -31,7 +33,9 @@ class Harness:
 
     def __init__(self) -> None:
         self.clock = ManualClock()
-        self._hosts: dict[tuple[Subject, ...], tuple[Host, dict[str, Any]]] = {}
+        self._hosts: dict[tuple[Subject, ...], tuple[Stage, dict[str, Any]]] = {}
+        self._sessions: list[Session] = []
+        self._restarting = asyncio.Lock()
         self._links: list[Link] = []
         self._down = False
         self._opened = AsyncExitStack()
@@ -46,6 +50,7 @@ class Harness:
         """Close every session and stop every runtime that it has opened."""
         await self._opened.aclose()
         self._hosts.clear()
+        self._sessions.clear()
 
     async def connect(
         self, *subjects: Subject, principal: str | Principal = "local", **settings: Any
@@ -59,21 +64,22 @@ class Harness:
         trusted = principal if isinstance(principal, Principal) else Principal(principal)
 
         async def dial() -> Link:
-            if self._down:
-                raise Unavailable("the test has cut the link")
+            async with self._restarting:
+                if self._down:
+                    raise Unavailable("the test has cut the link")
             ours, theirs = memory.pair()
             self._links.append(ours)
             host.accept(theirs, trusted=trusted)
             return ours
 
-        return await self._opened.enter_async_context(await open_session(Options(dial=dial)))
+        session = await self._opened.enter_async_context(await open_session(Options(dial=dial)))
+        self._sessions.append(session)
+        return session
 
-    async def _host(self, subjects: tuple[Subject, ...], settings: dict[str, Any]) -> Host:
+    async def _host(self, subjects: tuple[Subject, ...], settings: dict[str, Any]) -> Stage:
         if subjects not in self._hosts:
             original = _runtime_of(subjects)._host
-            changes = {"store": None, "clock": self.clock, **settings}
-            host = Host(dataclasses.replace(original.settings, **changes))
-            host.agents, host.tools = original.agents, original.tools
+            host = Stage(original, {"store": None, "clock": self.clock, **settings})
             await self._opened.enter_async_context(host.entered())
             self._hosts[subjects] = host, settings
         host, first = self._hosts[subjects]
@@ -81,17 +87,68 @@ class Harness:
             raise InvalidRequest("this runtime has started; give its settings to the first connect")
         return host
 
-    async def advance(self, duration: Duration) -> None:
-        """Move the clock of run limits, questions, retention and the resume window."""
-        for step in (duration, 0):  # the second is for timers that were due when they were set
-            await self._settle()
-            self.clock.advance(step)
+    async def advance(self, duration: Duration, *, patience: Duration = 5) -> None:
+        """Move the clock of run limits, questions, durable sleeps, retention and resuming.
 
-    async def _settle(self) -> None:
-        for host, _ in self._hosts.values():
-            for _turn in range(_TURNS):
-                await asyncio.sleep(0)
-            await host.committed()
+        It stops at each moment that wakes a durable job, until the job only waits again. A job
+        that works for over `patience` in real time is not waited for until it has come to rest.
+        """
+        length = seconds(duration, "the duration", zero=True)
+        limit, clock = seconds(patience, "patience", zero=True), self.clock
+        end = clock.now() + length
+        settlers = self._settlers()
+        on_clock = [one for one in settlers if one.clock is clock]
+        for settler in settlers:
+            settler.look_afresh()
+
+        async def move_to(moment: float) -> None:
+            clock.advance(max(0, moment - clock.now()))
+            for settler in settlers:
+                await settler.settle(limit)
+
+        async def next_wake() -> float:
+            return min([await one.next_wake() for one in on_clock], default=math.inf)
+
+        await move_to(clock.now())
+        while True:
+            unload = min((one.next_unload() for one in on_clock), default=math.inf)
+            if clock.now() < unload < min(await next_wake(), end):
+                await move_to(unload)
+            if (wake := await next_wake()) > end + _ROUNDING:
+                break
+            await move_to(wake)
+        await move_to(end)
+        await move_to(end)  # This is for timers that were due when they were set.
+
+    def _stages(self) -> list[Stage]:
+        return list(dict.fromkeys(host for host, _ in self._hosts.values()))
+
+    def _settlers(self) -> list[Settler]:
+        return [host.settler for host in self._stages() if host.node is not None]
+
+    async def restart(self, *subjects: Subject, crash: bool = False, grace: Duration = 5) -> None:
+        """Stop each runtime and start it again on its store. Sessions and job handles carry on.
+
+        It is a deploy, which gives the jobs that are at work `grace` in real time, or a `crash`.
+        `subjects`, as for `connect`, are the code that comes up in place of the one runtime's.
+        """
+        limit, hosts = seconds(grace, "grace", zero=True), self._stages()
+        code = _runtime_of(subjects)._host if subjects else None
+        if not hosts:
+            raise InvalidRequest("there is no runtime to restart; connect to one first")
+        if subjects and len(hosts) > 1:
+            raise InvalidRequest(f"new code can replace one runtime, but {len(hosts)} are running")
+        if not crash:
+            await asyncio.gather(*(one.drain(limit) for one in self._settlers()))
+        for session in self._sessions:  # Restarts in a row are no link that keeps failing.
+            session._channel._backoff.link_opened(-math.inf, replies_due_in=0)
+        async with self._restarting:
+            for host in hosts:
+                await host.restart(code, crash=crash)
+        if subjects:
+            self._hosts[subjects] = next(iter(self._hosts.values()))
+        while not self._down and any(map(_is_away, self._sessions)):
+            await asyncio.sleep(_POLL)
 
     def cut(self, *, stay_down: bool = False) -> None:
         """Drop every session's link. They resume at once, or with `stay_down`, after `restore`."""
@@ -116,6 +173,14 @@ class Harness:
             raise AssertionError(f"no {kind.__name__} came within {limit:g} s") from None
         await job.result()  # its failure says more
         raise AssertionError(f"the job ended without a {kind.__name__}")
+
+
+def _is_away(session: Session) -> bool:
+    """It is reconnecting, which ends by itself one way or the other."""
+    exchange = session._exchange
+    if exchange.table.drained:
+        return False
+    return not exchange.ready or exchange.link is None or exchange.link.closure is not None
 
 
 def _runtime_of(subjects: tuple[Subject, ...]) -> Runtime:
@@ -158,9 +223,13 @@ class SyncHarness:
         self._sessions.append(sync.Session(self._portal, session))
         return self._sessions[-1]
 
-    def advance(self, duration: Duration) -> None:
+    def advance(self, duration: Duration, *, patience: Duration = 5) -> None:
         """`arcp.testing.Harness.advance`, blocking."""
-        self._portal.call(self._harness.advance, duration)
+        self._portal.call(self._harness.advance, duration, patience=patience)
+
+    def restart(self, *subjects: Subject, crash: bool = False, grace: Duration = 5) -> None:
+        """`arcp.testing.Harness.restart`, blocking."""
+        self._portal.call(self._harness.restart, *subjects, crash=crash, grace=grace)
 
     def cut(self, *, stay_down: bool = False) -> None:
         """`arcp.testing.Harness.cut`, blocking."""
