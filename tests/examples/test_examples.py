@@ -2,6 +2,7 @@ import json
 import runpy
 import subprocess
 import sys
+from datetime import timedelta
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler
 
@@ -23,8 +24,8 @@ def load(name, run_name=None):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name=run_name)
 
 
-def run(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=60)
+def run(*command, cwd, input=None):
+    done = subprocess.run(command, cwd=cwd, input=input, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -60,6 +61,37 @@ async def test_a_release_waits_for_its_approval_across_a_restart(
         await job.answer(question.request_id, answer)
         assert await soon(job.result()) == result
     assert (tmp_path / "RELEASED").exists() == answer
+
+
+@pytest.mark.parametrize(("crash", "approved"), [(False, True), (True, True), (True, False)])
+async def test_the_chat_says_each_word_once_across_restarts(tmp_path, monkeypatch, crash, approved):
+    monkeypatch.chdir(tmp_path)
+    async with Harness() as harness:
+        job = await (await harness.connect(load("chat")["runtime"])).submit("chat")
+        await harness.wait_for(job, events.Text)
+        await harness.restart(crash=crash)  # It is in the middle of its first sentence.
+        await job.send("My kettle leaks")
+        question = await harness.wait_for(job, events.InputRequired)
+        await harness.restart(crash=crash)
+        await job.answer(question.request_id, approved)
+        await harness.advance(timedelta(days=2))
+        await harness.restart(crash=crash)
+        await job.send("bye")
+        assert await soon(job.result()) == (["kettle"] if approved else [])
+        seen = await collect(job.events())
+    text = "".join(event.text for event in seen if isinstance(event, events.Text))
+    assert [line.strip() for line in text.splitlines()] == [
+        "What would you like to return: kettle or teapot? Say bye to leave.",
+        f"{'The kettle is refunded' if approved else 'That was declined'}. Anything else?",
+    ]
+    assert [path.read_text() for path in tmp_path.glob("REFUNDS")] == ["kettle 40\n"] * approved
+
+
+def test_the_chat_runs_from_a_shell(tmp_path):
+    command = [sys.executable, "-m", "arcp", "run", "chat", "--app", EXAMPLES / "chat.py"]
+    printed = run(*command, "--answer", "true", cwd=tmp_path, input="the teapot\nbye\n")
+    assert json.loads(printed) == ["teapot"]
+    assert (tmp_path / "REFUNDS").read_text() == "teapot 25\n"
 
 
 async def test_the_fastapi_app_knows_a_caller_by_its_jwt(monkeypatch, capsys):

@@ -50,6 +50,32 @@ def blocking(request: Request, ctx: arcp.sync.Context) -> Iterator[str]:
     yield ctx.fs.read_text("a")
 
 
+@runtime.agent(durable=True, retries=5)
+async def support(order: str, ctx: arcp.Context) -> None:
+    retry = arcp.Retry(5, delay=timedelta(seconds=2), on=(OSError, ValueError))
+    assert_type(await ctx.step("count", count, order, key=order, retry=retry), int)
+    assert_type(await ctx.step("load", lambda: {"files": 1}, type=Report), Report)
+    assert_type(await ctx.receive(), str)
+    assert_type(await ctx.receive(Report, timeout=timedelta(days=3)), Report)
+    assert_type(await ctx.ask("Sure?", bool, key=order), bool)
+    assert_type(await ctx.changed("audit"), bool)
+    await (await ctx.delegate("echo", key=1)).send("hello")
+    await ctx.sleep(timedelta(hours=1))
+    await ctx.say(1)  # type: ignore[arg-type]
+    await ctx.step("count", count, order, retry=3)  # type: ignore[call-overload]
+
+
+@runtime.agent(durable=True)
+def blocking_support(order: str, ctx: arcp.sync.Context) -> None:
+    assert_type(ctx.step("count", count, order, key=order, retry=arcp.Retry(2)), int)
+    assert_type(ctx.step("load", lambda: {"files": 1}, type=Report), Report)
+    assert_type(ctx.receive(), str)
+    assert_type(ctx.receive(Report, timeout=0), Report)
+    assert_type(ctx.changed("audit"), bool)
+    ctx.sleep(timedelta(hours=1))
+    ctx.say("done")
+
+
 def argv(request: Request) -> list[str | Path]:
     return ["ls", Path(request.root)]
 
@@ -68,6 +94,13 @@ async def asynchronous() -> None:
         async for event in job.events():
             if isinstance(event, arcp.events.Progress):
                 assert_type(event.total, int | float | None)
+            elif isinstance(event, arcp.events.Text):
+                assert_type(event.text, str)
+            elif isinstance(event, arcp.events.Rewind):
+                assert_type(event.keep, int)
+        await job.send(Report(1))
+        if (await job.info()).waiting_for == "mesage":  # type: ignore[comparison-overlap]
+            return
         assert_type(await job.result(dict[str, Report]), dict[str, Report])
         assert_type([info async for info in session.jobs()], list[arcp.JobInfo])
         assert_type(await session.put_artifact(Path("a")), arcp.ArtifactRef)
@@ -81,6 +114,7 @@ def synchronous(pieces: AsyncIterator[bytes]) -> None:
         job = assert_type(session.submit("survey"), arcp.sync.Job)
         assert_type(job.result(Report, timeout=5), Report)
         assert_type(job.stream(), Iterator[bytes])
+        job.send(Report(1))
         assert_type(session.put_artifact(file), arcp.ArtifactRef)
         assert_type(session.put_artifact(pieces), arcp.ArtifactRef)
         session.submit("survey", buget="USD:5")  # type: ignore[call-arg]
@@ -94,3 +128,5 @@ def synchronous(pieces: AsyncIterator[bytes]) -> None:
 def testing(arcp_harness: arcp.testing.SyncHarness) -> None:
     job = arcp_harness.connect(runtime).submit("survey")
     assert_type(arcp_harness.wait_for(job, arcp.events.InputRequired).prompt, str)
+    arcp_harness.restart(crash=True)
+    arcp_harness.restart(runtime, grace=timedelta(seconds=1))
