@@ -151,7 +151,7 @@ class Node:
         await self.parts.vault.revoke_due()
 
     def _interrupt_all(self) -> None:
-        found = census.tasks_by_attempt()
+        found = census.by_attempt()
         jobs = [job for job in self.parts.jobs.all() if job.stored]
         for job in jobs:
             if job.attempt is not None:

@@ -252,7 +252,7 @@ async def test_what_fell_due_while_no_runtime_ran_ends_earliest_first(deployment
     assert await soon(job.result()) == [10, 20, 30]
 
 
-@pytest.mark.parametrize("form", ["timeout", "wait_for"])
+@pytest.mark.parametrize("form", ["timeout", "wait_for", "wait"])
 async def test_an_asyncio_timeout_around_a_question_is_replayed_at_once(deployment, mode, form):
     limit = [0.05]
 
@@ -260,6 +260,11 @@ async def test_an_asyncio_timeout_around_a_question_is_replayed_at_once(deployme
         try:
             if form == "wait_for":
                 return await asyncio.wait_for(ctx.ask("Quick?"), limit[0])
+            if form == "wait":
+                asking = asyncio.create_task(ctx.ask("Quick?"))
+                await asyncio.wait([asking], timeout=limit[0])
+                asking.cancel()
+                raise TimeoutError
             async with asyncio.timeout(limit[0]):
                 return await ctx.ask("Quick?")
         except TimeoutError:
@@ -376,19 +381,18 @@ def unsteady(done, gathered):
         return await done.do("charge")
 
     async def order(input, ctx):
-        steps = [ctx.step("charge", charge, uuid.uuid4()) for _ in range(2)]
+        steps = (ctx.step("charge", charge, uuid.uuid4()) for _ in range(2))
         if gathered:
             await asyncio.gather(*steps)
         else:
-            await steps[0]
-            await steps[1]
+            for step in steps:
+                await step
         await pause(ctx)
         return await ctx.step("ship", done.do, "ship")
 
     return order
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("gathered", [False, True])
 async def test_a_fresh_argument_fails_a_durable_job_before_a_second_charge(deployment, gathered):
     done = Effects()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+import anyio
 import pytest
 
 import arcp
@@ -354,6 +355,13 @@ async def beside_a_sleep(ctx, done):
     napping.cancel()
 
 
+async def beside_a_timer(ctx, done):
+    await done.do("effect")
+    timers = [[asyncio.get_running_loop().call_later(3600, print)]]
+    await ctx.ask("Go on?")
+    timers[0][0].cancel()
+
+
 async def beside_a_task_that_it_let_go(ctx, done):
     await done.do("effect")
     asyncio.create_task(asyncio.sleep(3600), name="let go")  # noqa: RUF006
@@ -363,7 +371,14 @@ async def beside_a_task_that_it_let_go(ctx, done):
 
 @pytest.mark.parametrize(
     "wait",
-    [in_a_step, under_a_timeout, under_wait_for, beside_a_sleep, beside_a_task_that_it_let_go],
+    [
+        in_a_step,
+        under_a_timeout,
+        under_wait_for,
+        beside_a_sleep,
+        beside_a_timer,
+        beside_a_task_that_it_let_go,
+    ],
 )
 async def test_a_job_that_could_not_be_put_back_together_stays_in_memory(deployment, wait):
     done = Effects()
@@ -387,6 +402,11 @@ async def in_a_group(ctx):
         group.create_task(ctx.sleep(0))
 
 
+async def in_an_anyio_group(ctx):
+    async with anyio.create_task_group() as group:
+        group.start_soon(ctx.ask, "Go on?")
+
+
 async def gathered(ctx):
     await asyncio.gather(ctx.ask("Go on?"), ctx.sleep(0))
 
@@ -402,7 +422,9 @@ async def in_a_generator(ctx):
     [one async for one in answers()]
 
 
-@pytest.mark.parametrize("wait", [in_a_group, gathered, shielded, in_a_generator])
+@pytest.mark.parametrize(
+    "wait", [in_a_group, in_an_anyio_group, gathered, shielded, in_a_generator]
+)
 async def test_a_job_whose_tasks_wait_on_each_other_is_unloaded(deployment, wait):
     async def subject(input, ctx):
         await wait(ctx)

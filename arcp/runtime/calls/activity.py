@@ -20,7 +20,7 @@ from arcp.runtime.calls.sight import Sight
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
 from arcp.runtime.jobs.slots import Slots
-from arcp.runtime.rules.recording import CANCEL, WAITS, Entry
+from arcp.runtime.rules.recording import WAITS, Entry
 
 _FIRST_LOOK = 0.001
 _SLOWEST_LOOK = 0.25
@@ -174,7 +174,7 @@ class Activity:
         self._look_timer = None
         if not self._blocked or self._idle:
             return
-        began, seen = monotonic(), self._see([])
+        began, seen = monotonic(), self._see(Found())
         self._least_delay = max(_FIRST_LOOK, _REST * (monotonic() - began))
         if self._held and (seen.only_waits or self._blocked.issuperset(self.open)):
             self._job.interrupt(SHUT_DOWN)
@@ -186,13 +186,18 @@ class Activity:
         self._look_in(max(self._least_delay, min(2 * self._look_delay, _SLOWEST_LOOK)))
 
     def _see(self, found: Found) -> Sight:
-        tasks = [*found, *self._tasks, *(call.task for call in self.open if call.task is not None)]
+        tasks = [
+            *found.tasks,
+            *self._tasks,
+            *(call.task for call in self.open if call.task is not None),
+        ]
         if isinstance(self.main, asyncio.Task):
             tasks.append(self.main)
         elif self.main is not None:  # The agent's task only waits for its thread.
             tasks = [task for task in tasks if task.get_name() != self._job.id]
             self._threads.add(self.main)
         seen = Sight(tasks, {call.waiter for call in self._blocked})
+        seen.timers = seen.timers or found.timers
         if self._threads:
             self._threads = {thread for thread in self._threads if thread.is_alive()}
             seen.unsure = True
@@ -212,7 +217,7 @@ class Activity:
             scope.give_up_on_next()
         elif seen.working:
             return
-        elif entry.what == CANCEL and scope.has_open(entry.call) and len(seen.timers) == 1:
+        elif scope.awaits_a_cancel() and len(seen.timers) == 1:
             sight.fire(seen.timers[0])  # Only this timeout can lead to the cancel on record.
         elif _is_stuck(seen):
             self._census.ask(self, self._giving_up_on(scope, entry))
@@ -252,12 +257,12 @@ class Activity:
         self._census.ask(self, self.unload_if_idle)
 
     def unload_if_idle(self, found: Found) -> None:
-        """`found` must have all of the agent's tasks."""
+        """`found` must have all of the agent's tasks and timers."""
         if not (self._idle and self._durable) or self._job.over:
             return
         seen, wake_at = self._see(found), self.waiting.wake_at()
         if not seen.only_waits:  # A task that the first look missed is at work.
-            self._tasks.update(found)
+            self._tasks.update(found.tasks)
             self._stir()
         elif wake_at is None or seen.timers or self._in_step() or self._job.deferred:
             self._unload_in(max(self._unload_after, _UNLOAD_AGAIN))

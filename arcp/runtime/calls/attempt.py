@@ -72,7 +72,7 @@ class Attempt:
 
     def unload_if_idle(self, found: Mapping[object, Found]) -> None:
         if self._calls is not None:
-            self._calls.activity.unload_if_idle(found.get(self._calls.activity, []))
+            self._calls.activity.unload_if_idle(found.get(self._calls.activity) or Found())
 
     def launch(self, work: Coroutine[Any, Any, None]) -> None:
         self.launched = True

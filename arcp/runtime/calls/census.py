@@ -1,30 +1,50 @@
-"""Finding all the tasks that an agent has made, even those that it keeps no hold of."""
+"""Finding all the tasks and timers that an agent has made, even those that it keeps no hold of."""
 
 import asyncio
 import gc
 from collections import defaultdict
 from collections.abc import Callable
 from contextvars import Context
+from dataclasses import dataclass, field
 from typing import Any
 
 from arcp.runtime.calls.scope import current_scope
 
-Found = list[asyncio.Task[Any]]
-
 _REST = 20  # After a count, it rests this many times as long as that took.
 
 
-def tasks_by_attempt() -> defaultdict[object, Found]:
+@dataclass(slots=True)
+class Found:
+    tasks: list[asyncio.Task[Any]] = field(default_factory=list)
+    timers: list[asyncio.TimerHandle] = field(default_factory=list)
+
+
+def by_attempt() -> defaultdict[object, Found]:
     """The keys are the scopes' `pace`. What a finished step has left running is nobody's."""
-    found: defaultdict[object, Found] = defaultdict(list)
+    found: defaultdict[object, Found] = defaultdict(Found)
     for task in asyncio.all_tasks():
-        # Before Python 3.12, a task has no `get_context`.
-        for context in gc.get_referents(task):
-            if type(context) is Context:
-                if (scope := context.get(current_scope)) is not None and not scope.finished:
-                    found[scope.pace].append(task)
-                break
+        if (pace := _pace_of(task)) is not None:
+            found[pace].tasks.append(task)
+    # uvloop does not show its timers. Only those that a suspended frame holds are seen there.
+    for timer in getattr(asyncio.get_running_loop(), "_scheduled", ()):
+        if not timer.cancelled() and not _is_ours(timer) and (pace := _pace_of(timer)) is not None:
+            found[pace].timers.append(timer)
     return found
+
+
+def _pace_of(holder: object) -> object:
+    # Before Python 3.12, neither a task nor a timer has `get_context`.
+    for context in gc.get_referents(holder):
+        if type(context) is Context:
+            scope = context.get(current_scope)
+            return None if scope is None or scope.finished else scope.pace
+    return None
+
+
+def _is_ours(timer: Any) -> bool:
+    callback = timer._callback
+    module = getattr(getattr(callback, "func", callback), "__module__", None)
+    return str(module).startswith("arcp.")
 
 
 class Census:
@@ -42,7 +62,7 @@ class Census:
 
     def _count(self) -> None:
         began = self._loop.time()
-        found = tasks_by_attempt()
+        found = by_attempt()
         now = self._loop.time()
         self._rested_at = now + _REST * (now - began)
         asked, self._asked = self._asked, {}

@@ -299,8 +299,14 @@ class Scope:
         """The entry that holds the replay up."""
         return None if self._script is None or self.busy else self._script.next()
 
-    def has_open(self, call: str) -> bool:
-        return call in self._open
+    def awaits_a_cancel(self) -> bool:
+        """Whether the agent cancelled one of its open calls before it got another outcome."""
+        for entry in self._script.rest() if self._script is not None else ():
+            if entry.what in (VALUE, ERROR):
+                break
+            if entry.what == CANCEL and entry.call in self._open:
+                return True
+        return False
 
     def has_waited_too_long_for(self, entry: Entry) -> bool:
         return monotonic() > self._moved_at + entry.gap + _PATIENCE

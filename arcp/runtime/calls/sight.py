@@ -84,7 +84,7 @@ class Sight:
         codes = [_code(frame) for frame in frames]
         names = [code.co_qualname for code in codes if code.co_filename.startswith(_ASYNCIO)]
         if not codes[-1].co_filename.startswith(_ASYNCIO):
-            self.working = True
+            self.working |= codes[-1].co_qualname != "TaskGroup.__aexit__"
         elif names[-1] == "sleep":
             self.sleeping = True
         elif names[-1] in _JOINS:
@@ -103,10 +103,8 @@ class Sight:
             if type(thing) in (MethodType, BuiltinMethodType):
                 if thing.__name__ in ("__exit__", "__aexit__"):
                     holders.append(thing.__self__)
-            elif type(thing) is GeneratorType:
+            elif not self._note(thing) and _is_manager_or_generator(type(thing)):
                 holders.append(thing)
-            else:
-                self._note(thing)
         for count, holder in enumerate(holders):
             if count < _SEARCHED and not self._note(holder) and _may_hold_timer(holder):
                 holders += gc.get_referents(holder)[:_LARGEST_HOLDER]
@@ -117,13 +115,17 @@ class Sight:
             return any(self._note(inner) for inner in gc.get_referents(thing))
         if issubclass(kind, asyncio.Task):
             self._add(thing)
-        elif issubclass(kind, asyncio.TaskGroup):
-            self._note(thing._tasks)
+        elif kind.__name__ == "TaskGroup":  # anyio's has the same shape.
+            self._note(getattr(thing, "_tasks", None))
+            return False
+        elif kind.__name__ == "_AsCompletedIterator":
+            self._note(thing._todo)
+            self._note(thing._timeout_handle)
         elif issubclass(kind, asyncio.Timeout):
-            self._note(thing._timeout_handler)
+            if thing.when() is not None and not thing.expired():
+                self._note_timer(thing, thing._timeout_handler)
         elif kind.__name__ == "TimerHandle":  # uvloop has a class of its own.
-            if not thing.cancelled() and thing not in self.timers:
-                self.timers.append(thing)
+            self._note_timer(thing, thing)
         elif kind in _COLLECTIONS and thing:
             groups = (thing, thing.values()) if kind is dict else (thing,)
             found = [one for one in groups if issubclass(type(next(iter(one))), asyncio.Task)]
@@ -133,6 +135,15 @@ class Sight:
         else:
             return False
         return True
+
+    def _note_timer(self, timer: Any, handle: Any) -> None:
+        if handle is not None and not handle.cancelled() and timer not in self.timers:
+            self.timers.append(timer)
+
+
+def _is_manager_or_generator(kind: type) -> bool:
+    # From Python 3.14 on, a `with` keeps its manager and not a bound method of it.
+    return kind is GeneratorType or hasattr(kind, "__exit__") or hasattr(kind, "__aexit__")
 
 
 def _may_hold_timer(thing: object) -> bool:
@@ -176,6 +187,8 @@ def _shielded_by(future: Any) -> Iterator[asyncio.Future[Any]]:
 
 def fire(timer: Any) -> None:
     """Run one of a sight's timers now, and not at its time."""
-    if isinstance(timer, asyncio.TimerHandle):
+    if isinstance(timer, asyncio.Timeout):
+        timer.reschedule(0)
+    elif isinstance(timer, asyncio.TimerHandle):
         timer._run()
         timer.cancel()
