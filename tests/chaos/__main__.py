@@ -4,11 +4,19 @@ import argparse
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from tests.chaos import audit
 from tests.chaos.run import FAULTS, run
+from tests.chaos.saga_audit import SagaCase
 from tests.cluster.processes import run_script
+
+
+def ran_again(case):
+    if isinstance(case, SagaCase):
+        return any(attempt > 1 for _, _, attempt, _ in case.calls)
+    return any(attempt > 1 for _, attempt in case.starts)
 
 
 async def main(options):
@@ -20,12 +28,19 @@ async def main(options):
     print(f"Logs are in {directory}, and stay if the run fails", file=sys.stderr)
     report = await run(options.kind, options.jobs, options.seed, directory, None, show_progress)
     ends = [case.stored[-1] for case in report.cases if case.stored]
+    sagas = [case for case in report.cases if isinstance(case, SagaCase)]
+    calls = Counter((what, label) for case in sagas for what, label, *_ in case.calls)
+    steps = [count for (what, _), count in calls.items() if what == "did"]
     facts = {
         "jobs": len(report.cases),
+        "of them durable": len(sagas),
+        "steps": len(steps),
         "events": sum(len(case.stored) for case in report.cases) - len(ends),
         **{name: report.faults[name] for name in FAULTS[options.kind]},
         "nodes that woke up replaced": report.replacements,
-        "jobs that ran again": sum(end[0] == "result" and end[2] > 1 for end in ends),
+        "jobs that ran again": sum(map(ran_again, report.cases)),
+        "steps that ran again": sum(count > 1 for count in steps),
+        "values replayed": sum(count - 1 for (what, _), count in calls.items() if what == "got"),
         "jobs ended with a retryable error": ends.count(audit.RUNTIME_LOST),
     }
     print(f"{options.kind}, seed {options.seed}, {report.seconds:.0f} s")

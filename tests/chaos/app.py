@@ -4,10 +4,16 @@ import asyncio
 import os
 
 import arcp
+from tests.chaos.saga import errand, saga
 
 TOKEN = "chaos"
 
-runtime = arcp.Runtime(tokens={TOKEN: "chaos"}, heartbeat=1, node_timeout=2, max_running=24)
+# With so short an `unload_after`, some waits end in memory and the others in a replay.
+runtime = arcp.Runtime(
+    tokens={TOKEN: "chaos"}, heartbeat=1, node_timeout=2, max_running=24, unload_after=0.02
+)
+for agent in (saga, errand):
+    runtime.agent(durable=True, retries=1000)(agent)
 
 
 @runtime.agent(name="once")

@@ -3,7 +3,19 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-COUNTS = ("lost", "duplicated", "reordered", "hung", "started twice", "writes by a replaced owner")
+from tests.chaos import saga_audit
+
+COUNTS = (
+    "lost",
+    "duplicated",
+    "reordered",
+    "hung",
+    "started twice",
+    "writes by a replaced owner",
+    "wrong values",
+    "wrong text",
+    "repeated effects",
+)
 
 # A stream is a job's entries: ("event", attempt, index), ("retrying", next attempt),
 # ("result", the job's number, attempt) and ("error", cause).
@@ -12,7 +24,7 @@ RUNTIME_LOST = ("error", "runtime_lost")
 
 @dataclass
 class Case:
-    """All that is known of one job."""
+    """All that is known of one job that is not durable."""
 
     number: int
     agent: str
@@ -29,6 +41,8 @@ class Case:
 
 def faults_of(case):
     """The names, among `COUNTS`, of what went wrong with the job."""
+    if isinstance(case, saga_audit.SagaCase):
+        return saga_audit.faults_of(case)
     if case.hung:
         return {"hung"}
     found = set()

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import arcp
 from arcp.testing import Proxy
-from tests.chaos import audit, workload
+from tests.chaos import audit, saga_workload, workload
 from tests.chaos.app import TOKEN
+from tests.chaos.callers import PATIENCE
 from tests.cluster.processes import DatabaseLink, NodeProcess, running
 from tests.support.nginx import Nginx
 from tests.support.postgres import Postgres
@@ -21,8 +22,15 @@ SESSIONS = 6
 IN_FLIGHT = 100  # more than the nodes' slots, so that some jobs queue
 # Of each fault, for every 10,000 jobs. A shorter run has at least one of each.
 FAULTS = {
-    "sqlite": {"cut": 200, "kill -9": 20},
-    "cluster": {"cut": 200, "kill -9": 20, "pause": 10, "database cut": 30, "database restart": 2},
+    "sqlite": {"cut": 200, "kill -9": 20, "SIGTERM": 20},
+    "cluster": {
+        "cut": 200,
+        "kill -9": 20,
+        "SIGTERM": 20,
+        "pause": 10,
+        "database cut": 30,
+        "database restart": 2,
+    },
 }
 
 # The database's own witness. A sequence counts even in a transaction that is rolled back.
@@ -72,7 +80,8 @@ class Scene:
 
     async def build(self, kind, directory, stack):
         log = stack.enter_context((directory / "nodes.log").open("w"))
-        options = {"stderr": log, "env": {"CHAOS_STARTS": str(directory / "starts")}}
+        notes = {"CHAOS_STARTS": str(directory / "starts"), "CHAOS_CALLS": str(directory / "calls")}
+        options = {"stderr": log, "env": notes}
         if kind == "sqlite":
             self.store = f"sqlite:///{directory}/jobs.db"
             self.nodes = [NodeProcess(APP, self.store, **options)]
@@ -96,23 +105,35 @@ class Scene:
         if fault in ("cut", "database cut"):
             links = self.links if fault == "cut" else self.database_links
             # Only the cut of a link that is up counts.
-            live = await until(lambda: [one for one in links if one._writers], workload.PATIENCE)
+            live = await until(lambda: [one for one in links if one._writers], PATIENCE)
             live[int(pick * len(live))].cut()
             return
         victim = self.nodes[int(pick * len(self.nodes))]
         if fault == "database restart":  # a node cannot start without the database
             victim = self.database
-            await until(lambda: not self._down, workload.PATIENCE)
+            await until(lambda: not self._down, PATIENCE)
         else:
-            await until(lambda: not self._down & {victim, self.database}, workload.PATIENCE)
+            await until(lambda: not self._down & {victim, self.database}, PATIENCE)
         self._down.add(victim)
-        act = {"kill -9": self._kill, "pause": self._pause, "database restart": self._restart}
+        act = {
+            "kill -9": self._kill,
+            "SIGTERM": self._stop,
+            "pause": self._pause,
+            "database restart": self._restart,
+        }
         recovery = self._tasks.create_task(act[fault](victim, length))
         recovery.add_done_callback(lambda _: self._down.remove(victim))
 
     async def _kill(self, node, _):
         await node.kill()
-        await until(lambda: self.database not in self._down, workload.PATIENCE)
+        await self._revive(node)
+
+    async def _stop(self, node, _):
+        await node.terminate()
+        await self._revive(node)
+
+    async def _revive(self, node):
+        await until(lambda: self.database not in self._down, PATIENCE)
         for tries_left in (2, 1, 0):  # as a supervisor would: its database link may be cut now
             try:
                 await node.start()
@@ -144,12 +165,13 @@ async def run(kind, jobs, seed, directory, rates=None, on_progress=lambda submit
     dice, began = random.Random(seed), time.monotonic()
     cases = workload.plan_jobs(dice, jobs)
     faults = plan_faults(dice, rates or FAULTS[kind], jobs)
-    (directory / "starts").write_text("")
+    for notes in ("starts", "calls"):
+        (directory / notes).write_text("")
     async with AsyncExitStack() as stack:
         async with asyncio.TaskGroup() as tasks:
             scene = Scene(dice, tasks)
             await scene.build(kind, directory, stack)
-            connect = {"token": TOKEN, "reconnect": workload.PATIENCE}
+            connect = {"token": TOKEN, "reconnect": PATIENCE}
             sessions = [
                 await stack.enter_async_context(arcp.connect(link.url, **connect))
                 for link in scene.links
@@ -167,6 +189,7 @@ async def run(kind, jobs, seed, directory, rates=None, on_progress=lambda submit
             await session.close()
         await asyncio.gather(*(node.terminate() for node in scene.nodes))
         workload.read_starts(cases, directory / "starts")
+        saga_workload.read_calls(cases, directory / "calls")
         await workload.read_store(cases, scene.store)
         counts = audit.count(cases)
         if scene.database is not None:

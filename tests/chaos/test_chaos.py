@@ -2,9 +2,11 @@ import dataclasses
 
 import pytest
 
+import arcp
 from arcp.store.store import open_store
-from tests.chaos import audit
+from tests.chaos import audit, saga, saga_workload, workload
 from tests.chaos.run import FAULTS, INTRUDERS, WATCH_FOR_INTRUDERS, run
+from tests.chaos.saga_audit import SagaCase
 from tests.support.daemon import require
 
 
@@ -63,6 +65,73 @@ def everywhere(*log):
 def test_the_audit_counts_each_kind_of_damage(fault, damage):
     counts = audit.count([SOUND, dataclasses.replace(SOUND, **damage)])
     assert counts == {name: int(name == fault) for name in audit.COUNTS}
+
+
+STEP, ANSWER = "7.0=ab", "7.1=answer"
+DID, GOT, HEARD = ("did", "7.0", 1, STEP), ("got", "7.0", 1, STEP), ("got", "7.1", 1, ANSWER)
+SAID, QUESTION = ("text", f"step 7.0: {STEP}\nask 7.1: "), ("question", "7.1", "id")
+TAIL = [("text", f"{ANSWER}\n"), ("result", ((STEP,), (ANSWER,)))]
+STORY = [SAID, QUESTION, *TAIL]
+SOUND_SAGA = SagaCase(
+    7,
+    moves=["step", "ask"],
+    delay=0,
+    watched=False,
+    eager=False,
+    job_id="job",
+    hung=False,
+    calls=[DID, GOT, GOT, HEARD],
+    **everywhere(*STORY),
+)
+
+
+@pytest.mark.parametrize(
+    ("fault", "damage"),
+    [
+        (None, {}),
+        (None, {"calls": [("did", "7.0", 1, "7.0=lost"), ("did", "7.0", 2, STEP), GOT, HEARD]}),
+        (None, everywhere(("text", "stop"), ("rewind", 0), *STORY)),
+        ("wrong values", {"calls": [DID, GOT, ("got", "7.0", 2, "7.0=other"), HEARD]}),
+        ("wrong values", {"calls": [DID, GOT, HEARD, ("got", "7.2", 1, ANSWER)]}),
+        ("wrong values", {"calls": [("did", "7.0", 1, "7.0=other"), GOT, HEARD]}),
+        ("wrong values", {"calls": [DID, GOT, ("got", "7.1", 1, "7.1=other")]}),
+        ("repeated effects", {"calls": [DID, DID, GOT, HEARD]}),
+        ("repeated effects", {"calls": [DID, GOT, ("did", "7.0", 2, "7.0=again"), HEARD]}),
+        ("repeated effects", everywhere(SAID, QUESTION, ("question", "7.1", "new"), *TAIL)),
+        ("repeated effects", {"children": 1}),
+        ("wrong text", everywhere(SAID, *STORY)),
+        ("wrong text", everywhere(SAID, ("rewind", 3), QUESTION, *TAIL)),
+        ("lost", everywhere(SAID, ("error", "diverged"))),
+        ("lost", {"seen": [STORY[1:]]}),
+        ("duplicated", {"seen": [[SAID, *STORY]]}),
+        ("reordered", {"seen": [[QUESTION, SAID, *TAIL]]}),
+        ("hung", {"hung": True}),
+    ],
+)
+def test_the_audit_counts_each_kind_of_damage_to_a_durable_job(fault, damage):
+    counts = audit.count([SOUND_SAGA, dataclasses.replace(SOUND_SAGA, **damage)])
+    assert counts == {name: int(name == fault) for name in audit.COUNTS}
+
+
+async def test_the_audit_catches_a_runtime_that_records_no_steps(
+    sqlite_store, tmp_path, monkeypatch
+):
+    async def unrecorded(ctx, name, fn, *args):
+        return await fn(*args)
+
+    async def talk_and_stop(case):
+        runtime = arcp.Runtime(store=sqlite_store, unload_after=0)
+        runtime.agent(durable=True)(saga.saga)
+        async with runtime.connect() as session:
+            await workload.see_through(case, session, session)
+
+    monkeypatch.setattr(arcp.Context, "step", unrecorded)
+    monkeypatch.setenv("CHAOS_CALLS", str(tmp_path / "calls"))
+    case = SagaCase(0, moves=["step", "sleep"], delay=0.1, watched=False, eager=False)
+    await talk_and_stop(case)
+    saga_workload.read_calls([case], tmp_path / "calls")
+    await workload.read_store([case], sqlite_store)
+    assert audit.faults_of(case) == {"wrong values", "repeated effects"}
 
 
 async def test_the_database_notes_a_write_past_the_fence(postgres, postgres_store, stack):

@@ -7,51 +7,48 @@ import re
 import arcp
 from arcp.store.store import open_store
 from arcp.wire import records
+from tests.chaos import saga_workload
 from tests.chaos.audit import Case
-
-PATIENCE = 120  # for one job, from its submit to its end
+from tests.chaos.callers import PATIENCE, insist
+from tests.chaos.saga_audit import SagaCase
 
 
 def plan_jobs(random, count):
-    return [
-        Case(
-            number,
-            agent=random.choice(["once", "again"]),
-            events=random.randint(0, 10),
-            delay=random.choices([0, 0.002, 0.02, 0.2], [40, 40, 18, 2])[0],
-            watched=random.random() < 0.2,
-        )
-        for number in range(count)
-    ]
+    return [_plan_job(random, number) for number in range(count)]
+
+
+def _plan_job(random, number):
+    agent = random.choice(["once", "again", "saga"])
+    if agent == "saga":
+        return saga_workload.plan_job(random, number)
+    return Case(
+        number,
+        agent=agent,
+        events=random.randint(0, 10),
+        delay=random.choices([0, 0.002, 0.02, 0.2], [40, 40, 18, 2])[0],
+        watched=random.random() < 0.2,
+    )
 
 
 async def see_through(case, submitter, watcher):
+    if isinstance(case, SagaCase):
+        await saga_workload.see_through(case, submitter, watcher)
+        return
     try:
         async with asyncio.timeout(PATIENCE):
             order = {"number": case.number, "events": case.events, "delay": case.delay}
             key = str(case.number)
-            job = await _insist(lambda: submitter.submit(case.agent, order, idempotency_key=key))
+            job = await insist(lambda: submitter.submit(case.agent, order, idempotency_key=key))
             case.job_id = job.id
             handles = [job]
             if case.watched:
-                handles.append(await _insist(lambda: watcher.subscribe(job.id)))
+                handles.append(await insist(lambda: watcher.subscribe(job.id)))
             case.seen = [await _follow(handle) for handle in handles]
     except (TimeoutError, arcp.RequestTimeout):
         return
     except arcp.ARCPError as error:
         case.seen = [[("error", repr(error))]]
     case.hung = False
-
-
-async def _insist(request):
-    """As a caller does with a refusal that says the database is away."""
-    while True:
-        try:
-            return await request()
-        except arcp.InternalError as error:
-            if not error.retryable:
-                raise
-        await asyncio.sleep(0.1)
 
 
 async def _follow(job):
@@ -86,12 +83,17 @@ async def read_store(cases, url):
         logs = await store.database.rows("SELECT job_id, data FROM arcp_log ORDER BY job_id, last")
     finally:
         await store.close()
-    for job_id, key in jobs:
-        cases[int(key)].stored_ids.append(job_id)
     by_id = {case.job_id: case for case in cases}
+    for job_id, key in jobs:
+        if key.isdecimal():
+            cases[int(key)].stored_ids.append(job_id)
+        elif parent := by_id.get(key.partition("/")[0]):  # A child's key begins with its parent.
+            parent.children += 1
     for job_id, data in logs:
-        if job_id in by_id:
-            by_id[job_id].stored += map(_stored, data.split(b"\n"))
+        case = by_id.get(job_id)
+        for record in data.split(b"\n") if case else ():
+            durable = isinstance(case, SagaCase)
+            case.stored += saga_workload.stored_entries(record) if durable else [_stored(record)]
 
 
 def _stored(record):
