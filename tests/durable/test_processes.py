@@ -5,13 +5,13 @@ import random
 from collections import Counter
 from contextlib import suppress
 
-import httpx
 import pytest
 
 import arcp
 from arcp import events
 from tests.cluster.processes import NodeProcess, running
 from tests.durable.process_app import NAP, TOKEN
+from tests.operations import plain_http
 from tests.support.daemon import require
 from tests.support.nginx import Nginx
 from tests.support.waiting import collect, first, soon, until
@@ -89,9 +89,8 @@ class Reader:
 
 
 async def refuses_work(node):
-    with suppress(httpx.TransportError):
-        async with httpx.AsyncClient(trust_env=False, verify=False) as http:
-            return (await http.get(f"http://127.0.0.1:{node.port}/readyz")).status_code != 200
+    with suppress(OSError, asyncio.IncompleteReadError):  # It may have stopped already.
+        return (await plain_http.get(node, "/readyz")).status != 200
     return True
 
 
