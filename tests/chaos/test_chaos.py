@@ -113,22 +113,17 @@ def test_the_audit_counts_each_kind_of_damage_to_a_durable_job(fault, damage):
     assert counts == {name: int(name == fault) for name in audit.COUNTS}
 
 
-async def test_the_audit_catches_a_runtime_that_records_no_steps(
-    sqlite_store, tmp_path, monkeypatch
-):
-    async def unrecorded(ctx, name, fn, *args):
-        return await fn(*args)
+async def test_the_audit_catches_effects_outside_steps(sqlite_store, tmp_path, monkeypatch):
+    async def without_a_step(moves, label):
+        return moves._got(label, await moves._effect(label))
 
-    async def talk_and_stop(case):
-        runtime = arcp.Runtime(store=sqlite_store, unload_after=0)
-        runtime.agent(durable=True)(saga.saga)
-        async with runtime.connect() as session:
-            await workload.see_through(case, session, session)
-
-    monkeypatch.setattr(arcp.Context, "step", unrecorded)
+    monkeypatch.setattr(saga.Moves, "_step", without_a_step)
     monkeypatch.setenv("CHAOS_CALLS", str(tmp_path / "calls"))
+    runtime = arcp.Runtime(store=sqlite_store, unload_after=0)
+    runtime.agent(durable=True)(saga.saga)
     case = SagaCase(0, moves=["step", "sleep"], delay=0.1, watched=False, eager=False)
-    await talk_and_stop(case)
+    async with runtime.connect() as session:
+        await workload.see_through(case, session, session)
     saga_workload.read_calls([case], tmp_path / "calls")
     await workload.read_store([case], sqlite_store)
     assert audit.faults_of(case) == {"wrong values", "repeated effects"}
