@@ -68,6 +68,15 @@ def cpu_seconds(pid: int) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def own_cpu(node: NodeProcess) -> float:
+    """The seconds of its threads that are alive. Unlike `cpu_seconds`, it is exact."""
+    nanoseconds = 0
+    for thread in Path(f"/proc/{node.process.pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            nanoseconds += int((thread / "schedstat").read_text().split()[0])
+    return nanoseconds / 1e9
+
+
 @dataclass
 class Footprint:
     """Of an idle node. Its CPU and the database's are percentages of a core."""
@@ -163,6 +172,7 @@ async def wake(bench: Bench, node: NodeProcess, ids: list[str]) -> None:
         check(await soon(job.result()) == 2 * number + 7, "a woken job's result")
 
     times: dict[str, list[float]] = {"answer": [], "message": []}
+    costs = []
     async with arcp.connect(node.url) as session:
         stride = len(WAITS) * (len(ids) // len(WAITS) // WAKES) + 1
         for number in range(0, len(ids), stride)[:WAKES]:
@@ -175,10 +185,13 @@ async def wake(bench: Bench, node: NodeProcess, ids: list[str]) -> None:
                 reply = job.send(7)
             else:
                 continue
+            cpu = own_cpu(node)
             times[wait].append(await timed(finish(job, number, reply)))
-        await until_unloaded(session, len(ids) - sum(map(len, times.values())))
+            costs.append(own_cpu(node) - cpu)
+        await until_unloaded(session, len(ids) - len(costs))
     bench.show("From an answer to the result, ms", spread(times["answer"]))
     bench.show("From a message to the result, ms", spread(times["message"]))
+    bench.show("The runtime's CPU for either, ms", spread(costs))
 
 
 async def crowd(bench: Bench) -> None:
@@ -188,10 +201,10 @@ async def crowd(bench: Bench) -> None:
         quick = await restart(node) if lasting else ()
         alone = await echo_latency(node)
         empty = await footprint(bench, node)
-        began = time.perf_counter()
+        cpu = own_cpu(node)
         ids = await fill(node, bench.options.jobs)
-        rate = len(ids) / (time.perf_counter() - began)
-        bench.show("Jobs run and unloaded a second", f"{rate:,.0f}")
+        each = (own_cpu(node) - cpu) / len(ids) * 1e6
+        bench.show("The runtime's CPU to run and unload a job, µs", f"{each:,.0f}")
         beside = await echo_latency(node)
         bench.show("An echo job's round trip, ms", f"{alone * 1e3:.2f} → {beside * 1e3:.2f}")
         show_footprint(bench, "in the process that ran them", empty, await footprint(bench, node))
@@ -206,7 +219,7 @@ async def crowd(bench: Bench) -> None:
 
 async def history(bench: Bench) -> None:
     """A job with a long record, from an answer to its next question."""
-    steps, times = bench.options.records, []
+    steps, times, costs = bench.options.records, [], []
     total = steps * (steps - 1)
     async with serving(bench, 0) as node, arcp.connect(node.url) as session:
         job = await session.submit("veteran", steps)
@@ -214,15 +227,17 @@ async def history(bench: Bench) -> None:
         question = await anext(questions)
         for _ in range(5):
             await until_unloaded(session, 1, job.id)
-            began = time.perf_counter()
+            began, cpu = time.perf_counter(), own_cpu(node)
             await job.answer(question.request_id, 1)
             question = await anext(questions)
             times.append(time.perf_counter() - began)
+            costs.append(own_cpu(node) - cpu)
             total += 1
             check(question.prompt == str(total), "a replayed sum")
         await job.answer(question.request_id, 0)
         check(await job.result() == total, "a replayed sum")
     bench.show(f"From an answer to the next question, after {steps:,} steps, ms", spread(times))
+    bench.show("The runtime's CPU for that, ms", spread(costs))
 
 
 async def steps(bench: Bench) -> None:
