@@ -10,6 +10,7 @@ import arcp
 TOKENS = {"alice-token": "alice", "bob-token": "bob"}
 LARGE = bytes(range(256)) * 2500  # It fills several rows of a log or of an artifact.
 TTL = 3600
+NAP = 1800
 
 
 class Keys:
@@ -127,5 +128,35 @@ def make_runtime(store, clock, keys, *, writing=False, **settings):
     async def reveal(input, ctx):
         # The runtime would redact the key itself.
         return ctx.credentials[0].value[::-1]
+
+    @runtime.agent(durable=True)
+    async def patient(waits_for, ctx):
+        async def refuse():
+            raise LookupError(f"refused while writing: {writing}")
+
+        await ctx.say("naïve ")
+        done = [await ctx.changed("kept"), await ctx.step("begin", lambda: writing)]
+        done += await asyncio.gather(*(ctx.step("each", lambda: writing, key=n) for n in range(2)))
+        try:
+            await ctx.step("refuse", refuse)
+        except LookupError as error:
+            done.append(str(error))
+        done.append(await ctx.receive())
+        await ctx.say("✓ ")
+        if waits_for == "answer":
+            done += [await ctx.ask("Name?"), await ctx.receive()]
+        elif waits_for == "message":
+            done.append(await ctx.receive())
+        elif waits_for == "timer":
+            await ctx.sleep(NAP)
+        else:
+            done.append(await (await ctx.delegate("listener")))
+        await ctx.say("bye")
+        return done
+
+    @runtime.agent(durable=True)
+    async def listener(input, ctx):
+        yield "heard: "
+        yield await ctx.receive()
 
     return runtime

@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 from datetime import UTC, datetime
+from functools import partial
 from unittest import mock
 
 import msgspec
@@ -46,6 +47,17 @@ async def question(job, prompt):
     raise AssertionError(f"the job ended without asking {prompt!r}")
 
 
+async def said(job, text):
+    async for event in job.events():
+        if isinstance(event, arcp.events.Text) and text in event.text:
+            return
+    raise AssertionError(f"the job ended without saying {text!r}")
+
+
+async def has_come_to(job, wait):
+    return (await job.info()).waiting_for == wait
+
+
 class Writer:
     def __init__(self, store):
         self._store = store
@@ -73,6 +85,7 @@ class Writer:
                 await session.put_artifact(bytes(1000))
             async with runtime.connect("alice") as session:
                 await self._end_jobs(session)
+                await self._start_durable_jobs(session)
                 await self._start_jobs(session)
             await self._leave_detached_session(server.url)
 
@@ -122,6 +135,19 @@ class Writer:
         await (await self._submit(session, "unrevoked", "echo", lease=MODEL_LEASE))
         upload = await session.put_artifact(LARGE, content_type="image/png")
         self._notes["artifacts"]["uploaded"] = upload.uri
+
+    async def _start_durable_jobs(self, session):
+        jobs = {}
+        for wait in ("answer", "message", "timer", "child"):
+            lease = {"agent.delegate": ["listener"]}
+            jobs[wait] = job = await self._submit(session, wait, "patient", wait, lease=lease)
+            await job.send("first")
+            await said(job, "✓")
+            await until(partial(has_come_to, job, wait))
+        await jobs["answer"].send("early")
+        (self._ids["listener"],) = (await jobs["child"].info()).children
+        listener = await session.subscribe(self._ids["listener"])
+        await until(partial(has_come_to, listener, "message"))
 
     async def _start_jobs(self, session):
         await self._park(session, "parked")

@@ -11,12 +11,15 @@ import arcp
 from arcp.store import schema
 from arcp.testing import ManualClock
 from tests.store import kept
-from tests.store.kept_agents import LARGE, TTL, Keys, make_runtime
+from tests.store.kept_agents import LARGE, NAP, TTL, Keys, make_runtime
 from tests.store.kept_writer import plain
 from tests.support.waiting import collect, soon, until
 
 # By store version: the release that first had it, and the SHA-256 of its migration.
-RELEASED = {1: ("0.1.0", "c363e6bf5e76817d8b8c12dd01559bb62479b593a836e637c030907bfd7e49af")}
+RELEASED = {
+    1: ("0.1.0", "c363e6bf5e76817d8b8c12dd01559bb62479b593a836e637c030907bfd7e49af"),
+    2: ("0.2.0", "15fb697819e841f8affc72cd23e67b3aa3d8102ec8b24101b144ea27edac8229"),
+}
 DOWNTIME = 60
 
 
@@ -255,6 +258,32 @@ async def test_a_sealed_credential_opens_and_every_key_is_revoked(old):
     keys = {old.notes["keys"][old.ids[name]] for name in ("sealed", "unrevoked")}
     await until(lambda: old.keys.revoked == keys)
     assert not old.keys.issued
+
+
+# Durable jobs, which stores have had since version 2
+
+
+@pytest.mark.parametrize(
+    "restored", [version for version in RELEASED if version > 1], indirect=True
+)
+async def test_durable_jobs_go_on_from_each_kind_of_wait(old):
+    waits = ("answer", "message", "timer", "child")
+    jobs = {name: await old.job(name) for name in (*waits, "listener")}
+    assert [(await jobs[name].info()).waiting_for for name in waits] == list(waits)
+    await soon(jobs["answer"].answer(old.noted("answer")["questions"][0], "Ada"))
+    await soon(jobs["message"].send("second"))
+    await soon(jobs["listener"].send("news"))
+    recorded = [True, True, True, True, "refused while writing: True", "first"]
+    assert await soon(jobs["answer"]) == [*recorded, "Ada", "early"]
+    assert await soon(jobs["message"]) == [*recorded, "second"]
+    assert await soon(jobs["child"]) == [*recorded, "heard: news"]
+    assert (await jobs["timer"].info()).waiting_for == "timer"
+    old.clock.advance(NAP - DOWNTIME)
+    assert await soon(jobs["timer"]) == recorded
+    for name in waits:
+        events = await collect(jobs[name].events())
+        text = [event.text for event in events if isinstance(event, arcp.events.Text)]
+        assert "".join(text) == "naïve ✓ bye"
 
 
 # Sessions
