@@ -139,9 +139,21 @@ class Children:
             return begun[0]
         with scope.holding():
             child = await self._submit(agent, input, options)
-            if (parent.row.state.children or {}).get(child.id):  # The replay may want its result.
+            if await self._has_ended(child.id):  # The replay may want its result.
                 await asyncio.wait([child._settled])
         return child
+
+    async def _has_ended(self, child_id: str) -> bool:
+        row = self._parent.row
+        settled = (row.state.children or {}).get(child_id, False)
+        if not settled or row.spec.ordered:
+            return settled
+        # A clean stop of release 0.1.0 marked a child as settled while it lived.
+        child = await patiently(lambda: self._store.jobs.get(child_id))
+        if isinstance(child, JobRow) and not child.ended:
+            self._parent.note_child(child_id, settled=False)
+            return False
+        return True
 
     async def _check_and_submit(
         self, agent: str, input: Any, request: bytes, options: SubmitOptions

@@ -17,7 +17,9 @@ class Legacy:
         self._questions = set(questions) - used
         self._used = used
         self._counts: dict[str, int] = {}
-        self._skipped_a_step = False
+        self._skipped_a_step = any(name.startswith(STEP) for name in used)
+        for name in used:
+            self._count_past(name)
 
     @property
     def remains(self) -> bool:
@@ -32,7 +34,14 @@ class Legacy:
             name = min((id for id in self._questions if id.startswith(stem)), default=name)
         self._used.add(name)
         self._questions.discard(name)
+        self._count_past(name)
         return name
+
+    def _count_past(self, name: str) -> None:
+        """A lower count was a skipped step's question, whose id and answer must serve no other."""
+        stem, _, count = name.rpartition("_")
+        if stem.startswith(ASK):
+            self._counts[stem] = max(self._counts.get(stem, 1), int(count))
 
     def _next(self, stem: str) -> str:
         count = self._counts.get(stem, 1)
