@@ -278,6 +278,25 @@ async def test_an_asyncio_timeout_around_a_question_is_replayed_at_once(deployme
     assert await soon(job.result()) == "late"
 
 
+async def test_a_task_that_ran_before_an_outcome_does_so_in_the_replay_too(deployment):
+    async def hasty(input, ctx):
+        async def side():
+            await ctx.spend(3)
+            await ctx.step("slow", forever)
+
+        task = asyncio.create_task(side())
+        await ctx.step("quick", Effects().do, "quick")
+        await ctx.spend(6)
+        task.cancel()
+        await pause(ctx)
+        return ctx.budget["USD"]
+
+    await deployment.start(hasty, durable=True)
+    job = await deployment.submit(hasty, budget="USD:10")
+    await restart_at_pause(deployment, job)
+    assert await soon(job.result()) == "1"
+
+
 async def test_a_step_that_was_cancelled_does_not_run_again(deployment, mode):
     done = Effects()
 

@@ -220,7 +220,7 @@ class Context:
                 "receive cannot be called inside a step, which would lose the message if it were "
                 "cancelled; receive first, and pass the message to the step"
             )
-        scope, call = calls.makers.make(RECEIVE, "", hint=getattr(type, "__name__", None))
+        scope, call = calls.makers.make(RECEIVE, "", hint=getattr(type, "__name__", ""))
         return await calls.receiving.receive(scope, call, type, limit)
 
     # The result
@@ -266,7 +266,7 @@ class Context:
         """
         await self._live()
         calls, prompt, limit = self._attempt.calls, str(prompt), self._patience(timeout)
-        event = _present(phase=records.INPUT_REQUIRED, message=prompt, schema=typed.schema(type))
+        event = _present(phase=records.INPUT_REQUIRED, message=prompt, schema=events.schema(type))
         typed.encode(prompt, "the prompt")
         scope, call = calls.makers.make(ASK, prompt, prompt, key=key)
         calls.makers.name_as_released(scope, call, prompt)

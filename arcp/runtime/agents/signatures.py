@@ -147,6 +147,8 @@ _return_types: WeakKeyDictionary[FunctionType, Any] = WeakKeyDictionary()
 
 def return_type(function: Callable[..., Any]) -> Any:
     """What `function` is declared to return, or `Any` if JSON cannot be read as that."""
+    if type(function) is FunctionType and (kind := _return_types.get(function)) is not None:
+        return kind
     *outer, innermost = _layers(function)
     innermost = getattr(innermost, "__func__", innermost)
     # Reading an annotation costs more than all the rest of a replayed step.

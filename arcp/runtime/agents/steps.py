@@ -83,9 +83,9 @@ async def _with_tries(
             decided = past.knows(again.id) or past.knows(pause.id)
             if not decided and (scope.replaying_own or not _deserves(retry, tries, error)):
                 raise
+            calls.speech.take_back(inner_scope(scope.id, call.id))
             if not decided and call.live:
                 calls.recorder.job.warn(f"{call} raised {error!r:.500}; try {tries + 1} follows")
-        calls.speech.take_back(inner_scope(scope.id, call.id))
         if calls.recorder.durable:
             await calls.waits.wait(Wait(scope, pause, pause_after(retry, tries)))
         elif not decided:

@@ -87,6 +87,8 @@ class Attempt:
 
     def task_ending(self) -> None:
         self._basics.tasks.forget_agent(self.task)
+        if self._calls is not None:
+            self._calls.dismantle()
 
     def stop(self) -> None:
         """The slot stays the agent's until it has stopped, or its grace has run out."""

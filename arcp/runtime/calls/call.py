@@ -18,6 +18,7 @@ def runner() -> asyncio.Task[Any] | Thread | None:
 class Call:
     gap = 0.0
     nth = 0
+    uses = 0
     legacy: str | None = None
     recalled: bytes | None = None  # Release 0.1.0 recorded this value for it.
     live = False  # It really runs or waits in this attempt.

@@ -56,6 +56,12 @@ class Calls:
         self.root.end()
         self.speech.end_all()
 
+    def dismantle(self) -> None:
+        """Its parts refer to each other, and would otherwise wait for the cyclic collector."""
+        self.root.owner = self.activity.main = None
+        self.root.counts.clear()
+        vars(self.activity).pop("waiting", None)
+
     # What the activity needs of the waits
 
     def skipped(self, start: Entry) -> None:

@@ -8,6 +8,7 @@ from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any
 
+from arcp.runtime.calls import sight
 from arcp.runtime.calls.scope import current_scope
 
 _REST = 20  # After a count, it rests this many times as long as that took.
@@ -25,9 +26,8 @@ def by_attempt() -> defaultdict[object, Found]:
     for task in asyncio.all_tasks():
         if (pace := _pace_of(task)) is not None:
             found[pace].tasks.append(task)
-    # uvloop does not show its timers. Only those that a suspended frame holds are seen there.
-    for timer in getattr(asyncio.get_running_loop(), "_scheduled", ()):
-        if not timer.cancelled() and not _is_ours(timer) and (pace := _pace_of(timer)) is not None:
+    for timer in sight.timers_of(asyncio.get_running_loop()):
+        if (pace := _pace_of(timer)) is not None and not _is_ours(timer):
             found[pace].timers.append(timer)
     return found
 
@@ -42,7 +42,7 @@ def _pace_of(holder: object) -> object:
 
 
 def _is_ours(timer: Any) -> bool:
-    callback = timer._callback
+    callback, _ = sight.callback_of(timer)
     module = getattr(getattr(callback, "func", callback), "__module__", None)
     return str(module).startswith("arcp.")
 

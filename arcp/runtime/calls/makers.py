@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from threading import Thread
 from types import CodeType
 from typing import Any
+from weakref import ref
 
 from arcp import typed
 from arcp.errors import InvalidRequest
@@ -18,7 +19,7 @@ from arcp.runtime.rules.legacy import Legacy
 from arcp.runtime.rules.recording import ASK, CHILD, STEP, describe
 
 # A new task starts with a copy of its maker's variables, and so learns from this who that was.
-_last_maker: ContextVar[asyncio.Task[Any] | None] = ContextVar("arcp.maker", default=None)
+_last_maker: ContextVar[ref[asyncio.Task[Any]] | None] = ContextVar("arcp.maker", default=None)
 _call_codes: set[CodeType] = set()
 
 _NEED_KEYS = (STEP, ASK, CHILD)
@@ -37,7 +38,8 @@ class NotingMaker:
         _call_codes.add(method.__code__)
 
     def __get__(self, context: object, kind: type | None = None) -> Any:
-        _last_maker.set(asyncio.current_task() if asyncio._get_running_loop() else None)
+        task = asyncio.current_task() if asyncio._get_running_loop() else None
+        _last_maker.set(None if task is None else ref(task))
         return self._method.__get__(context, kind)
 
 
@@ -46,7 +48,8 @@ def _maker(running: object) -> object:
         return running
     if getattr(running.get_coro(), "cr_code", None) not in _call_codes or _is_shuffled(running):
         return running
-    return _last_maker.get() or running
+    maker = _last_maker.get()
+    return (maker and maker()) or running
 
 
 def _is_shuffled(task: asyncio.Task[Any]) -> bool:
@@ -68,9 +71,10 @@ class Makers:
 
     def scope(self) -> Scope:
         scope = current_scope.get(None)
-        if scope is not None and scope.pace is self._activity:
-            return scope
-        return self._own_steps[-1][0] if self._own_steps else self._root
+        if scope is None or scope.pace is not self._activity:
+            scope = self._own_steps[-1][0] if self._own_steps else self._root
+        scope.uses += 1
+        return scope
 
     def step_began(self, scope: Scope) -> None:
         """A thread pool passes no variables on, so its calls are placed by these steps."""
@@ -97,6 +101,8 @@ class Makers:
         if recorder.enabled or kind == ASK:
             facts.append({"key": key} if key is not None else [arguments])
             facts.append(None if maker is scope.owner else hint)
+            if hint is not None and isinstance(maker, asyncio.Task) and _is_shuffled(maker):
+                facts.append(getattr(maker.get_coro(), "__qualname__", None))
         stem = f"{kind}_{fingerprints.digest(recorder.job.redact(fingerprints.canonical(facts)))}"
         count, first_maker = scope.counts.get(stem, (0, maker))
         scope.counts[stem] = count + 1, first_maker

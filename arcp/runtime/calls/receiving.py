@@ -9,6 +9,7 @@ from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.calls.waits import Wait, Waits, timed_out
 from arcp.runtime.jobs.inbox import Inbox
+from arcp.runtime.rules import events
 from arcp.runtime.rules.recording import DROPPED, ERROR, RECEIVE, Entry
 from arcp.store.rows import MessageSignal
 
@@ -33,7 +34,7 @@ class Receiving:
         return typed.decode(self._inbox.hand_out(outcome.message), type, "the recorded message")
 
     def _begin(self, wait: Wait) -> None:
-        self._job.note(message_schema=typed.schema(wait.type))
+        self._job.note(message_schema=events.schema(wait.type))
         if self._inbox.unread:
             sent_at = min(self._inbox.unread[0].sent_at, wait.deadline or float("inf"))
             self._waits.in_order(wait, sent_at, self._deliver)

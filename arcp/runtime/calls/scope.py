@@ -66,6 +66,7 @@ class Scope:
         self.last_handed = 0  # This is the number of that outcome's entry.
         self.counts: dict[str, tuple[int, object]] = {}  # These are kept by `Calls`.
         self.names: dict[str, int] = {}
+        self.uses = 0  # Each use of the context in this scope adds to it.
         self.wrote: list[Span] = []
         self.overdue = False  # Outcomes that fell due while the job was away are being handed over.
         self._recorder = recorder
@@ -75,6 +76,8 @@ class Scope:
         self._open: dict[str, Call] = {}
         self._settled: deque[Call] = deque()
         self._alone = True  # Its latest call was its own task's, with no other open.
+        self._quiet = True  # No call has been made since the loop last went round a few times.
+        self._crowded = False
         self._turns = self._holds = self._pauses = 0
         self._moved_at = self._yielded_at = monotonic()
 
@@ -104,7 +107,7 @@ class Scope:
 
     def open(self, call: Call) -> None:
         self._open[call.id] = call
-        call.gap = self._move()
+        call.gap, call.uses, self._quiet = self._move(), self.uses, False
         self.pace.opened(call, self)
         if self._script is not None:
             self._script.made.add(call.id)
@@ -163,6 +166,7 @@ class Scope:
 
     def _handed(self, call: Call, entry: Entry) -> None:
         call.handed, call.outcome = True, entry
+        self._crowded = self.uses != call.uses
         self.last_handed = max(self.last_handed, entry.number)
         self._move()
 
@@ -203,6 +207,7 @@ class Scope:
             own=call.own,
             nth=call.nth,
             after=self.last_handed,
+            crowded=self._crowded,
             legacy=call.legacy,
             **fields,
         )
@@ -231,7 +236,14 @@ class Scope:
             assert call.outcome is not None
             if call.outcome.number > self._recorder.committed or not self.pace.has_slot():
                 return
-            self._hand_over(self._settled.popleft(), call.outcome)
+            if self.uses == call.uses or self._has_been_quiet():
+                self._hand_over(self._settled.popleft(), call.outcome)
+
+    def _has_been_quiet(self) -> bool:
+        """If not, it lets the tasks that the agent has just made come as far as they can."""
+        if not self._quiet and self._recorder.enabled:
+            self._quieten()
+        return not self._turns
 
     def _hand_over(self, call: Call, entry: Entry) -> None:
         call.release(entry)
@@ -252,6 +264,7 @@ class Scope:
         if self._turns:
             asyncio.get_running_loop().call_soon(self._turn)
         else:
+            self._quiet = True
             self.proceed()
 
     @contextmanager
@@ -277,6 +290,8 @@ class Scope:
         call = self._open.get(entry.call)
         if entry.what in (VALUE, ERROR) and call is not None and call.waiter is not None:
             if call.waiter.done():  # It is being cancelled.
+                return False
+            if entry.number not in script.calm and not self._has_been_quiet():
                 return False
             script.advance()
             self.pace.unblocked(call)

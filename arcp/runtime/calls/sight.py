@@ -185,10 +185,26 @@ def _shielded_by(future: Any) -> Iterator[asyncio.Future[Any]]:
             yield from (one for one in cells if asyncio.isfuture(one) and one is not future)
 
 
+def timers_of(loop: asyncio.AbstractEventLoop) -> Iterator[Any]:
+    """asyncio keeps them in a list, and uvloop in a set that only the collector can see."""
+    sets = (one for one in gc.get_referents(loop) if type(one) is set)
+    for group in (getattr(loop, "_scheduled", ()), *sets):
+        if type(next(iter(group), None)).__name__ == "TimerHandle":
+            yield from (timer for timer in list(group) if not timer.cancelled())
+
+
+def callback_of(timer: Any) -> tuple[Any, tuple[Any, ...]]:
+    parts = [one for one in gc.get_referents(timer) if not isinstance(one, type)]
+    arguments = next((one for one in parts if type(one) is tuple), ())
+    return next(filter(callable, parts), None), arguments
+
+
 def fire(timer: Any) -> None:
     """Run one of a sight's timers now, and not at its time."""
     if isinstance(timer, asyncio.Timeout):
         timer.reschedule(0)
-    elif isinstance(timer, asyncio.TimerHandle):
-        timer._run()
+        return
+    callback, arguments = callback_of(timer)
+    if callback is not None:
         timer.cancel()
+        asyncio.get_running_loop().call_soon(callback, *arguments)

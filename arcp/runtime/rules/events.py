@@ -1,5 +1,6 @@
 """The body of an agent's event, within what any peer can take."""
 
+from functools import lru_cache
 from typing import Any
 
 from arcp import typed
@@ -7,6 +8,9 @@ from arcp.errors import InvalidRequest
 from arcp.wire.messages import ASSUMED_FRAME_SIZE
 
 MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # With its envelope, it fits any peer's frame.
+
+
+schema = lru_cache(maxsize=256)(typed.schema)  # Each replay of a question needs it again.
 
 
 def encode(fields: dict[str, Any]) -> bytes:

@@ -60,6 +60,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     own: bool = False  # The scope's own task waited on the call.
     nth: int = 0  # Its count among the calls of that name, for `retries` to fall back on.
     after: int = 0  # This is the number of the last outcome that the scope had been given.
+    crowded: bool = False  # Other tasks used the scope while the agent waited for that outcome.
     gap: float = 0.0  # The agent took this many seconds to get here from the entry before.
     deadline: float | None = None
     schema: str | None = None  # This is a digest of the schema that a question was asked with.
@@ -114,6 +115,7 @@ class Script:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.seen = 0  # The agent is known to have had the outcomes up to this number.
+        self.calm: set[int] = set()  # No other task is known to have come before these outcomes.
         self.made: set[str] = set()
         self.cancelled: set[str] = set()
         self._cursor = 0
@@ -136,6 +138,11 @@ class Script:
         return [entry for entry in self.entries[self._cursor :] if not entry.void]
 
 
+def _as_the_agent_saw_it(entry: Entry) -> tuple[int, int]:
+    """An outcome is written before the agent gets it, so a later start may have come first."""
+    return (entry.number, 0) if entry.what in (VALUE, ERROR) else (entry.after, entry.number)
+
+
 class Recording:
     """All of a job's entries. `ends` has the outcome or the cancel of each call that has one."""
 
@@ -148,6 +155,8 @@ class Recording:
         self._dropped: set[str] = set()
         for entry in entries:
             self._add(entry)
+        for script in self.scripts.values():
+            script.entries.sort(key=_as_the_agent_saw_it)
 
     def _add(self, entry: Entry) -> None:
         if entry.what == CHANGED:
@@ -161,6 +170,8 @@ class Recording:
                 script = self.scripts[entry.scope] = Script()
             script.entries.append(entry)
             script.seen = max(script.seen, entry.after)
+            if not entry.crowded:
+                script.calm.add(entry.after)
             if entry.what == START:
                 self.starts[entry.call] = entry
                 return
