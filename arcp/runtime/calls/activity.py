@@ -5,7 +5,7 @@ memory. A replay in which every task waits can go no further, and so has diverge
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from threading import Thread
 from time import monotonic
 from typing import Any, Protocol
@@ -80,13 +80,19 @@ class Activity:
         self.open[call] = scope
         if call.thread is not None:
             self._threads.add(call.thread)
-        elif call.task is not self.main and call.task is not None and call.task not in self._tasks:
-            self._tasks.add(call.task)
-            call.task.add_done_callback(self._tasks.discard)
+        elif call.task is not self.main and call.task is not None:
+            self._know([call.task])
         self._stir()
         if call.kind in WAITS and len(self.open) == 1:
             # This look comes before the commit, which then has both the wait and its meaning.
             self._look_in(0)
+
+    def _know(self, tasks: Iterable[asyncio.Task[Any]]) -> None:
+        """The agent's own task, which is named after the job, is the attempt's to stop."""
+        for task in tasks:
+            if task not in self._tasks and task.get_name() != self._job.id:
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
 
     def blocked(self, call: Call) -> None:
         self._blocked.add(call)
@@ -99,6 +105,7 @@ class Activity:
 
     def closed(self, call: Call) -> None:
         del self.open[call]
+        call.task = None
         self._blocked.discard(call)
         self._stir()
 
@@ -258,16 +265,18 @@ class Activity:
 
     def unload_if_idle(self, found: Found) -> None:
         """`found` must have all of the agent's tasks and timers."""
-        if not (self._idle and self._durable) or self._job.over:
+        if not self._durable or self._job.over:
+            return
+        self._know(found.tasks)
+        if not self._idle:
             return
         seen, wake_at = self._see(found), self.waiting.wake_at()
         if not seen.only_waits:  # A task that the first look missed is at work.
-            self._tasks.update(found.tasks)
             self._stir()
         elif wake_at is None or seen.timers or self._in_step() or self._job.deferred:
             self._unload_in(max(self._unload_after, _UNLOAD_AGAIN))
         else:
-            self._tasks |= seen.tasks
+            self._know(seen.tasks)
             self._job.set_aside(until=wake_at)
 
     def _cancel_unload(self) -> None:
@@ -282,8 +291,7 @@ class Activity:
             self._look_timer.cancel()
         if self._durable:
             for task in self._tasks:
-                if task.get_name() != self._job.id:
-                    task.cancel()
+                task.cancel()
         for call in self.open:
             call.release()
         self._wake_slot_waiters()

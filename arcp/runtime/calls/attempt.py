@@ -104,6 +104,7 @@ class Attempt:
     def _release(self, task: asyncio.Task[None]) -> None:
         if self._grace is not None:
             self._grace.cancel()
+        self.task = None  # A cancelled task keeps its frames, which refer back to this.
         self._basics.tasks.forget_agent(task)
         self._slots.give_back(self.job)
 
