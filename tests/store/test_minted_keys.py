@@ -12,9 +12,9 @@ from tests.support.probe import probe
 from tests.support.waiting import collect, soon, until
 
 
-@pytest.fixture(params=["generated", "chosen"])
-def key(request):
-    return new_id("key") if request.param == "generated" else "order-7"
+@pytest.fixture
+def key():
+    return new_id("key")
 
 
 @pytest.fixture
@@ -53,9 +53,10 @@ def assert_expired(reply, job_id):
     assert "ttl ran out" in reply["payload"]["message"]
 
 
-@pytest.mark.parametrize("remembered", [True, False])
-async def test_a_taken_key_gives_the_first_job(start, store, key, runs, monkeypatch, remembered):
-    if not remembered:
+@pytest.mark.parametrize("kind", ["recent", "forgotten", "chosen"])
+async def test_a_taken_key_gives_the_first_job(start, store, runs, monkeypatch, kind):
+    key = "order-7" if kind == "chosen" else new_id("key")
+    if kind == "forgotten":
         monkeypatch.setattr(keys, "_RECENT_KEPT", 2)
     served = await start(store)
     session = await served.connect()
