@@ -60,8 +60,8 @@ class Runtime:
     `resume_window`, and a link that is silent for two `heartbeat` intervals is closed. On
     PostgreSQL, a node that is silent for `node_timeout` is taken for dead.
 
-    A durable job that has only waited for `unload_after` leaves memory, and is replayed when its
-    wait ends. With 0 it is replayed at every wait, which tests an agent.
+    A durable job that has only waited for `unload_after`, or sooner among many, leaves memory. It
+    is replayed when its wait ends. With 0 it is replayed at every wait, which tests an agent.
 
     With neither `tokens` nor `auth` it serves loopback only, and every caller is `local`.
     """

@@ -8,6 +8,7 @@ import pytest
 
 import arcp
 from arcp import events
+from arcp.runtime.calls import census
 from arcp.store.database import StoreError
 from tests.durable.deployment import (
     DELEGATES,
@@ -76,6 +77,15 @@ async def test_a_job_stays_in_memory_until_unload_after(deployment):
     assert job.id in deployment.node.jobs
     deployment.clock.advance(1)
     await deployment.unloaded(job)
+
+
+async def test_among_many_the_oldest_waiting_jobs_are_unloaded_early(deployment, monkeypatch):
+    monkeypatch.setattr(census, "MOST_IDLE", 2)
+    await deployment.start(asker, durable=True)
+    jobs = [await deployment.submit(asker) for _ in range(5)]
+    for job in jobs[:3]:
+        await deployment.unloaded(job)
+    assert set(deployment.node.jobs) == {job.id for job in jobs[3:]}
 
 
 @pytest.mark.parametrize("crash", [False, True])

@@ -182,7 +182,7 @@ class Activity:
         if not self._blocked or self._idle:
             return
         began, seen = monotonic(), self._see(Found())
-        self._least_delay = max(_FIRST_LOOK, _REST * (monotonic() - began))
+        self._least_delay = min(max(_FIRST_LOOK, _REST * (monotonic() - began)), _SLOWEST_LOOK)
         if self._held and (seen.only_waits or self._blocked.issuperset(self.open)):
             self._job.interrupt(SHUT_DOWN)
         elif (scope := self._replaying_scope()) is not None:
@@ -247,6 +247,8 @@ class Activity:
         self._slots.give_back(self._job)
         if self._durable:
             self._unload_in(self._unload_after)
+            if not self._job.over:
+                self._census.rested(self, self.unload_if_idle)
 
     def _in_step(self) -> bool:
         return any(scope.id or call not in self._blocked for call, scope in self.open.items())
@@ -280,6 +282,7 @@ class Activity:
             self._job.set_aside(until=wake_at)
 
     def _cancel_unload(self) -> None:
+        self._census.stirred(self)
         if self._unload_timer is not None:
             self._unload_timer.cancel()
             self._unload_timer = None

@@ -2,16 +2,19 @@
 
 import asyncio
 import gc
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass, field
+from time import thread_time
 from typing import Any
 
 from arcp.runtime.calls import sight
 from arcp.runtime.calls.scope import current_scope
 
 _REST = 20  # After a count, it rests this many times as long as that took.
+_LONGEST_REST = 0.1
+MOST_IDLE = 256  # Past this many, the jobs that have waited longest are unloaded early.
 
 
 @dataclass(slots=True)
@@ -54,6 +57,16 @@ class Census:
         self._loop = asyncio.get_running_loop()
         self._asked: dict[object, Callable[[Found], object]] = {}
         self._rested_at = 0.0
+        self._idle: OrderedDict[object, Callable[[Found], object]] = OrderedDict()
+
+    def rested(self, pace: object, unload: Callable[[Found], object]) -> None:
+        """A durable job has come to rest in memory."""
+        self._idle[pace] = unload
+        if len(self._idle) > MOST_IDLE:
+            self.ask(*self._idle.popitem(last=False))
+
+    def stirred(self, pace: object) -> None:
+        self._idle.pop(pace, None)
 
     def ask(self, pace: object, then: Callable[[Found], object]) -> None:
         if not self._asked:
@@ -61,10 +74,10 @@ class Census:
         self._asked[pace] = then
 
     def _count(self) -> None:
-        began = self._loop.time()
+        began = thread_time()
         found = by_attempt()
-        now = self._loop.time()
-        self._rested_at = now + _REST * (now - began)
+        took = thread_time() - began
+        self._rested_at = self._loop.time() + max(took, min(_REST * took, _LONGEST_REST))
         asked, self._asked = self._asked, {}
         for pace, then in asked.items():
             then(found[pace])
