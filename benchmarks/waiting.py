@@ -8,6 +8,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -126,8 +127,12 @@ async def echo_latency(node: NodeProcess) -> float:
         return statistics.median([await timed(echo(number)) for number in range(300)])
 
 
-async def restart(node: NodeProcess) -> tuple[float, float]:
+async def restart(node: NodeProcess) -> dict[str, float]:
     """The median seconds of a stop, and of a start until the first job's result."""
+
+    def cpu_of_the_ended() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
 
     async def stop() -> None:
         check(await node.terminate() == 0, "the exit status")
@@ -137,9 +142,14 @@ async def restart(node: NodeProcess) -> tuple[float, float]:
         async with arcp.connect(node.url) as session:
             check(await session.invoke("echo", 1) == 1, "an echo")
 
-    times = [(await timed(stop()), await timed(start())) for _ in range(RESTARTS)]
-    stops, starts = zip(*times, strict=True)
-    return statistics.median(stops), statistics.median(starts)
+    seconds = defaultdict(list)
+    for _ in range(RESTARTS):
+        cpu = cpu_of_the_ended() + own_cpu(node)
+        seconds["A stop, s"].append(await timed(stop()))
+        seconds["The runtime's CPU for a stop, s"].append(cpu_of_the_ended() - cpu)
+        seconds["A start, s"].append(await timed(start()))
+        seconds["The runtime's CPU for a start, s"].append(own_cpu(node))
+    return {what: statistics.median(each) for what, each in seconds.items()}
 
 
 async def until_unloaded(session: arcp.Session, count: int, job_id: str | None = None) -> None:
@@ -198,7 +208,7 @@ async def crowd(bench: Bench) -> None:
     """One node with no waiting job, and then with many."""
     lasting = bench.name != "memory"
     async with serving(bench, bench.options.unload_after) as node:
-        quick = await restart(node) if lasting else ()
+        quick = await restart(node) if lasting else {}
         alone = await echo_latency(node)
         empty = await footprint(bench, node)
         cpu = own_cpu(node)
@@ -209,9 +219,8 @@ async def crowd(bench: Bench) -> None:
         bench.show("An echo job's round trip, ms", f"{alone * 1e3:.2f} → {beside * 1e3:.2f}")
         show_footprint(bench, "in the process that ran them", empty, await footprint(bench, node))
         if lasting:
-            slow = await restart(node)
-            for what, before, after in zip(("A stop, s", "A start, s"), quick, slow, strict=True):
-                bench.show(what, f"{before:.2f} → {after:.2f}")
+            for what, seconds in (await restart(node)).items():
+                bench.show(what, f"{quick[what]:.2f} → {seconds:.2f}")
             await echo_latency(node)
             show_footprint(bench, "after a restart", empty, await footprint(bench, node))
         await wake(bench, node, ids)
