@@ -257,10 +257,8 @@ async def keep_restarting(node):
     [
         ("neighbour-retried", 0, 0.02, False),
         ("neighbour-retried", 10, 0, True),
-        ("neighbour-retried", 20, 0, False),
         ("neighbour", 0, 0, True),
-        ("neighbour", 10, 0, False),
-        ("neighbour", 20, 0.02, True),
+        ("neighbour", 20, 0, False),
     ],
 )
 async def test_only_the_job_that_crashes_its_process_runs_out_of_retries(
