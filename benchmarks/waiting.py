@@ -113,8 +113,10 @@ async def timed(work: Awaitable[object]) -> float:
 
 
 @asynccontextmanager
-async def serving(bench: Bench, unload_after: float) -> AsyncIterator[NodeProcess]:
-    node = NodeProcess(APP, bench.new_store(), env={"UNLOAD_AFTER": str(unload_after)})
+async def serving(bench: Bench, *, unload_at_once: bool = False) -> AsyncIterator[NodeProcess]:
+    node = NodeProcess(
+        APP, bench.new_store(), env={"UNLOAD_AT_ONCE": "1"} if unload_at_once else {}
+    )
     async with running(node):
         yield node
 
@@ -152,13 +154,18 @@ async def restart(node: NodeProcess) -> dict[str, float]:
     return {what: statistics.median(each) for what, each in seconds.items()}
 
 
-async def until_unloaded(session: arcp.Session, count: int, job_id: str | None = None) -> None:
-    while await session.invoke("unloaded", job_id) != count:
-        await asyncio.sleep(0.2 if job_id is None else 0.01)
+async def until_waiting(session: arcp.Session, count: int) -> None:
+    while await session.invoke("count_waiting") != count:
+        await asyncio.sleep(0.2)
+
+
+async def until_unloaded(session: arcp.Session, job: arcp.Job) -> None:
+    while not await session.invoke("is_unloaded", job.id):
+        await asyncio.sleep(0.01)
 
 
 async def fill(node: NodeProcess, count: int) -> list[str]:
-    """Submit that many jobs, and return their ids once all are unloaded."""
+    """Submit that many jobs, and return their ids once all wait."""
     ids = [""] * count
 
     async def submit(session: arcp.Session, numbers: Iterator[int]) -> None:
@@ -170,7 +177,7 @@ async def fill(node: NodeProcess, count: int) -> list[str]:
         async with arcp.connect(node.url) as session:
             await asyncio.gather(*(submit(session, numbers) for _ in range(IN_FLIGHT)))
     async with arcp.connect(node.url) as session:
-        await until_unloaded(session, count)
+        await until_waiting(session, count)
     return ids
 
 
@@ -187,6 +194,7 @@ async def wake(bench: Bench, node: NodeProcess, ids: list[str]) -> None:
         stride = len(WAITS) * (len(ids) // len(WAITS) // WAKES) + 1
         for number in range(0, len(ids), stride)[:WAKES]:
             job, wait = await session.subscribe(ids[number]), WAITS[number % len(WAITS)]
+            await until_unloaded(session, job)
             check((await job.info()).waiting_for == wait, "what a job waits for")
             if wait == "answer":
                 question = await first(job, InputRequired)
@@ -198,7 +206,7 @@ async def wake(bench: Bench, node: NodeProcess, ids: list[str]) -> None:
             cpu = own_cpu(node)
             times[wait].append(await timed(finish(job, number, reply)))
             costs.append(own_cpu(node) - cpu)
-        await until_unloaded(session, len(ids) - len(costs))
+        await until_waiting(session, len(ids) - len(costs))
     bench.show("From an answer to the result, ms", spread(times["answer"]))
     bench.show("From a message to the result, ms", spread(times["message"]))
     bench.show("The runtime's CPU for either, ms", spread(costs))
@@ -207,7 +215,7 @@ async def wake(bench: Bench, node: NodeProcess, ids: list[str]) -> None:
 async def crowd(bench: Bench) -> None:
     """One node with no waiting job, and then with many."""
     lasting = bench.name != "memory"
-    async with serving(bench, bench.options.unload_after) as node:
+    async with serving(bench) as node:
         quick = await restart(node) if lasting else {}
         alone = await echo_latency(node)
         empty = await footprint(bench, node)
@@ -230,12 +238,12 @@ async def history(bench: Bench) -> None:
     """A job with a long record, from an answer to its next question."""
     steps, times, costs = bench.options.records, [], []
     total = steps * (steps - 1)
-    async with serving(bench, 0) as node, arcp.connect(node.url) as session:
+    async with serving(bench, unload_at_once=True) as node, arcp.connect(node.url) as session:
         job = await session.submit("veteran", steps)
         questions = (event async for event in job.events() if isinstance(event, InputRequired))
         question = await anext(questions)
         for _ in range(5):
-            await until_unloaded(session, 1, job.id)
+            await until_unloaded(session, job)
             began, cpu = time.perf_counter(), own_cpu(node)
             await job.answer(question.request_id, 1)
             question = await anext(questions)
@@ -258,7 +266,7 @@ async def steps(bench: Bench) -> None:
         early.extend(await session.invoke("stepper", order, on_input=lambda _: "yes"))
         return "yes"
 
-    async with serving(bench, 60) as node, arcp.connect(node.url) as session:
+    async with serving(bench) as node, arcp.connect(node.url) as session:
         order = {"before": many, "windows": WINDOWS}
         late = await session.invoke("stepper", order, on_input=run_a_new_job)
     starts = [WINDOW] * WINDOWS + [many + index * WINDOW for index in range(WINDOWS)]
@@ -300,7 +308,6 @@ if __name__ == "__main__":
     parser.add_argument("--stores", nargs="+", choices=STORES, default=list(STORES))
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--jobs", type=int, default=100_000, help="that wait, in `crowd`")
-    parser.add_argument("--unload-after", type=float, default=0, help="seconds, in `crowd`")
     parser.add_argument("--records", type=int, default=10_000, help="to replay, in `history`")
     parser.add_argument("--steps", type=int, default=100_000, help="of one job, in `steps`")
     arguments = parser.parse_args()

@@ -10,8 +10,9 @@ from tests.support.probe import probe
 
 WINDOW = 100  # This many steps are timed at once.
 WAITS = ("answer", "message", "timer")
+UNLOADED = "FROM arcp_jobs WHERE wake_at IS NOT NULL AND node IS NULL"
 
-runtime = arcp.Runtime(unload_after=float(os.environ.get("UNLOAD_AFTER", 0)))
+runtime = arcp.Runtime(unload_after=0) if os.environ.get("UNLOAD_AT_ONCE") else arcp.Runtime()
 
 
 @runtime.agent
@@ -20,11 +21,16 @@ async def echo(value: int) -> int:
 
 
 @runtime.agent
-async def unloaded(job_id: str | None) -> int:
-    """How many jobs are rows that wait with no owner, of all or of the one that is named."""
-    count = "SELECT count(*) FROM arcp_jobs WHERE wake_at IS NOT NULL AND node IS NULL"
-    query = (count,) if job_id is None else (f"{count} AND id = ?", job_id)
-    return int((await probe(runtime).store.database.rows(*query))[0][0])
+async def is_unloaded(job_id: str) -> bool:
+    return bool(await probe(runtime).store.database.rows(f"SELECT 1 {UNLOADED} AND id = ?", job_id))
+
+
+@runtime.agent
+async def count_waiting(_: None) -> int:
+    """How many jobs wait, whether as rows or in memory."""
+    node = probe(runtime)
+    ((unloaded,),) = await node.store.database.rows(f"SELECT count(*) {UNLOADED}")
+    return int(unloaded) + sum(bool(job.row.state.waiting) for job in node.jobs.values())
 
 
 async def double(number: int) -> int:
