@@ -51,6 +51,7 @@ class JobState(Struct, omit_defaults=True, gc=False):
     credentials: bool = False
     error: Failure | None = None
     waiting: list[str] | None = None  # It does nothing but wait for these, as in `waiting_for`.
+    beside: bool = False  # But some task of it may work beside that wait.
     resuming: bool = False  # It has been woken, and is on its way back to where it waited.
     free: int = 0  # This many of its attempts do not count against its retries.
     crashes: int = 0  # It was running at this many, since it last recorded something.

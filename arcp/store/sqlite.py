@@ -42,8 +42,7 @@ _WORDS = {
 }
 _INSERT = re.compile(r"INSERT (INTO .*? VALUES) (\([^)]*\))(.*)", re.DOTALL)
 _ROWS_AT_ONCE = 16
-_CACHE_KIB = 16 * 1024
-_FILE_CACHE_KIB = 4 * 1024  # The system caches the file too.
+_CACHE_KIB = 4 * 1024  # The system caches the file too.
 _WAL_KEPT = 16 * 1024 * 1024
 _QUICK_COMMIT = 0.001
 _QUICK_RUN = 8  # quick commits that make up for two slow ones
@@ -238,7 +237,7 @@ async def open_file(path: Path) -> Sqlite:
                 "synchronous = FULL",
                 "fullfsync = ON",
                 "secure_delete = FAST",
-                f"cache_size = -{_FILE_CACHE_KIB}",
+                f"cache_size = -{_CACHE_KIB}",
                 f"journal_size_limit = {_WAL_KEPT}",
             ):
                 writer.raw.execute(f"PRAGMA {setting}")

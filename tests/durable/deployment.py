@@ -51,12 +51,12 @@ class Deployment:
         if crash:
             await node.crash()
             if self.store.startswith("postgres"):  # Spare the wait for `node_timeout`.
-                await self._declare_dead(node.id)
+                await self.declare_dead(node.id)
         else:
             await self.runtime.drain(grace)
         await self._leave()
 
-    async def _declare_dead(self, node_id):
+    async def declare_dead(self, node_id):
         from arcp.store.store import open_store
 
         store = await open_store(self.store)

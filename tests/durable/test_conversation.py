@@ -2,11 +2,15 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import Annotated
 
+import msgspec
 import pytest
 
 import arcp
 from arcp import events
+from arcp.store.database import StoreError
+from arcp.store.writes import AddMemo
 from arcp.wire import messages as m
 from tests.durable.deployment import (
     DELEGATES,
@@ -301,3 +305,35 @@ async def test_a_long_text_comes_in_pieces_that_fit_a_frame(deployment):
     await deployment.start(talker)
     job = await deployment.submit(talker)
     assert await text_of(job) == "\0" * 400_000 and len(await events_of(job, events.Text)) == 4
+
+
+async def test_a_message_that_meets_a_failing_store_is_not_refused(deployment, monkeypatch):
+    await deployment.start(collector, durable=True)
+    job = await deployment.submit(collector)
+    await answer(job, "Ready?", "y")
+    await waiting_for(job, "message")
+    store, failures = deployment.node.store, [StoreError("the store is away")]
+    commit = store.commit
+
+    async def flaky(batch, *rest):
+        if failures and AddMemo in batch.writes:
+            raise failures.pop()
+        return await commit(batch, *rest)
+
+    monkeypatch.setattr(store, "commit", flaky)
+    await soon(job.send(1))
+    await soon(job.send(-1))
+    assert await soon(job.result()) == [1] and not failures
+
+
+async def test_what_could_not_be_stored_is_kept_out_of_the_store(deployment):
+    async def listener(input, ctx):
+        return await ctx.receive(Annotated[str, msgspec.Meta(examples=[object()])])
+
+    await deployment.start(listener)
+    job = await deployment.submit(listener)
+    await waiting_for(job, "message")
+    with pytest.raises(arcp.InvalidRequest, match="at most 256"):
+        await job._exchange.call(m.Send("é" * 257, m.Raw(b'"hi"')), job.id)
+    await job.send("hi")
+    assert await soon(job.result()) == "hi"

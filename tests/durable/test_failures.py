@@ -3,8 +3,11 @@
 import asyncio
 import subprocess
 from dataclasses import dataclass
+from decimal import Decimal
+from http import HTTPStatus
 
 import httpx
+import pydantic
 import pytest
 
 import arcp
@@ -241,3 +244,63 @@ async def test_a_bad_call_is_refused_by_name(deployment, call, problem):
     await deployment.start(wrong, durable=True)
     error = await failure(await deployment.submit(wrong))
     assert isinstance(error, arcp.InvalidRequest) and problem in error.message
+
+
+class Reply(pydantic.BaseModel):
+    count: int
+
+
+async def test_a_handler_sees_the_same_error_at_each_replay(deployment):
+    def parse():
+        return Reply(count="many")
+
+    def decline():
+        raise Declined(code=HTTPStatus.NOT_FOUND, card=Decimal("2.5"))
+
+    async def cancelled():
+        task = asyncio.create_task(asyncio.sleep(60))
+        task.cancel()
+        await task
+
+    async def handler(input, ctx):
+        try:
+            await ctx.step("parse", parse)
+        except pydantic.ValidationError as error:
+            hint = await ctx.step("ask again", str.upper, f"{error} {error.errors()[0]['loc']}")
+        try:
+            await ctx.step("pay", decline)
+        except Declined as error:
+            same = error.code is HTTPStatus.NOT_FOUND and error.card == Decimal("2.5")
+        (ended,) = await asyncio.gather(ctx.step("wait", cancelled), return_exceptions=True)
+        await ctx.ask("Go on?")
+        return hint, same, type(ended).__name__
+
+    await deployment.start(handler, durable=True, settings=AT_ONCE)
+    job = await deployment.submit(handler)
+    await deployment.unloaded(job)
+    await answer(job, "Go on?", "y")
+    hint, same, ended = await soon(job.result())
+    assert "VALID INTEGER" in hint and "('COUNT',)" in hint and same and ended == "CancelledError"
+
+
+def test_a_secret_in_an_errors_bytes_is_not_stored():
+    error = subprocess.CalledProcessError(1, ["curl"], stderr=b"key secret")
+    data = recorded_errors.encode(error, lambda text: text.replace(b"secret", b"-"))
+    assert recorded_errors.rebuild(data)[0].stderr == b"key -"
+
+
+@pytest.mark.parametrize("options", [{}, {"durable": True}])
+async def test_a_step_that_has_streamed_is_not_tried_again(deployment, options):
+    async def streamer(input, ctx):
+        async def download():
+            await ctx.write("hello ")
+            raise ConnectionError("reset")
+
+        await ctx.step("download", download, retry=arcp.Retry(3, delay=0))
+
+    await deployment.start(streamer, **options)
+    job = await deployment.submit(streamer)
+    assert "ConnectionError" in (await failure(job)).message
+    assert await warnings(job) == [
+        "step 'download' has streamed part of the result, so it is not tried again"
+    ]

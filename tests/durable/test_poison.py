@@ -6,7 +6,7 @@ import pytest
 
 from arcp.runtime.upkeep import trials
 from tests.durable.deployment import failure
-from tests.support.waiting import soon
+from tests.support.waiting import soon, until
 
 
 @pytest.mark.parametrize("options", [{"retries": 2}, {"retries": 3}, {"durable": True}], ids=str)
@@ -33,3 +33,20 @@ async def test_only_the_guilty_job_runs_out(deployment, monkeypatch, options, pl
     assert (await failure(guilty)).details == {"cause": "runtime_lost"}
     gate.set()
     assert await soon(asyncio.gather(*jobs)) == [None] * 8
+
+
+async def test_a_suspect_goes_ahead_of_the_queue(deployment):
+    began, gate = [], asyncio.Event()
+
+    async def work(name, ctx):
+        began.append(name)
+        await gate.wait()
+
+    await deployment.start(work, retries=3, settings={"max_running": 1})
+    jobs = [await deployment.submit(work, name) for name in ("suspect", *"abcdef")]
+    for count in (1, 2):
+        await until(lambda count=count: len(began) == count)
+        await deployment.restart(crash=True)
+    gate.set()
+    await soon(asyncio.gather(*jobs))
+    assert "suspect" in began[2:4]

@@ -507,3 +507,86 @@ async def test_a_parent_that_lets_its_childs_end_pass_names_the_child(deployment
     error = await failure(job)
     assert child_id in error.message and error.details["child_job_id"] == child_id
     assert (await job.info()).status == "error"
+
+
+async def test_calls_inside_a_step_whose_arguments_vary_are_not_done_again(deployment, mode):
+    done, stuck = Effects(), asyncio.Event()
+
+    async def order(input, ctx):
+        async def outer(folder):
+            await ctx.step("charge", done.do, "charge")
+            if ctx.attempt == 1:
+                stuck.set()
+                await forever()
+
+        await ctx.step("outer", outer, uuid.uuid4())
+
+    await deployment.start(order, **mode)
+    job = await deployment.submit(order)
+    await soon(stuck.wait())
+    await deployment.restart(crash=True)
+    if "durable" in mode:
+        assert "step 'outer' with other arguments" in (await failure(job)).message
+    else:
+        await soon(job.result())
+    assert done == {"charge": 1}
+
+
+@pytest.mark.parametrize("form", ["wait_for", "create_task"])
+async def test_equal_steps_of_tasks_that_follow_each_other_need_no_key(deployment, form):
+    numbers = iter(range(9))
+
+    async def poller(input, ctx):
+        async def check():
+            return await ctx.step("check", lambda: next(numbers))
+
+        seen = []
+        for _ in range(3):
+            if form == "wait_for":
+                seen.append(await asyncio.wait_for(check(), 60))
+            else:
+                seen.append(await asyncio.create_task(check()))
+                await ctx.sleep(0)
+        await pause(ctx)
+        return seen
+
+    await deployment.start(poller, durable=True)
+    job = await deployment.submit(poller)
+    await restart_at_pause(deployment, job)
+    assert await soon(job.result()) == [0, 1, 2]
+
+
+async def test_equal_steps_of_tasks_that_only_happen_not_to_overlap_need_keys(deployment):
+    async def staggered(input, ctx):
+        async def check(delay):
+            await asyncio.sleep(delay)
+            await ctx.step("check", int)
+
+        tasks = [asyncio.create_task(check(delay)) for delay in (0, 0.05)]
+        await tasks[0]
+        await ctx.sleep(0)
+        await tasks[1]
+
+    await deployment.start(staggered, durable=True)
+    assert "key=" in (await failure(await deployment.submit(staggered))).message
+
+
+async def test_a_step_that_changes_its_argument_gets_a_warning(deployment):
+    async def appender(input, ctx):
+        await ctx.step("read", len, [1])
+        await ctx.step("add", list.append, [], "item")
+
+    await deployment.start(appender, durable=True)
+    (warning,) = await warnings(await deployment.submit(appender))
+    assert "an argument of step 'add' changed" in warning
+
+
+async def test_a_task_that_emits_without_end_does_not_hold_a_step_up(deployment, mode):
+    async def spinner(input, ctx):
+        task = asyncio.create_task(ctx.step("work", lambda: "done"))
+        while not task.done():
+            await ctx.progress(0)
+        return await task
+
+    await deployment.start(spinner, **mode)
+    assert await soon(deployment.session.invoke("spinner")) == "done"

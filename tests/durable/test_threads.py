@@ -106,3 +106,33 @@ async def test_an_older_thread_that_calls_during_a_step_needs_the_context(deploy
     else:
         error = await failure(job)
         assert isinstance(error, arcp.InvalidRequest) and "copy_context" in error.message
+
+
+def in_a_step(ctx, pool):
+    ctx.step("approve", ctx.ask, "Go on?")
+
+
+def after_a_pool(ctx, pool):
+    pool.submit(ctx.step, "work", int).result()
+    ctx.ask("Go on?")
+
+
+def from_a_pool(ctx, pool):
+    pool.submit(ctx.ask, "Go on?").result()
+
+
+@pytest.mark.parametrize("ask", [in_a_step, after_a_pool, from_a_pool])
+async def test_a_plain_function_gives_its_slot_back_at_a_question(deployment, ask):
+    with ThreadPoolExecutor(1) as pool:
+
+        def asker(input, ctx):
+            ask(ctx, pool)
+
+        await deployment.start(asker)
+        job = await deployment.submit(asker)
+        await question(job, "Go on?")
+        try:
+            await until(lambda: deployment.node.all_slots_free)
+        finally:
+            await answer(job, "Go on?", "y")
+        await soon(job.result())

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 
 import anyio
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import arcp
 from arcp import events
 from arcp.runtime.calls import census
+from arcp.runtime.upkeep import scheduler
 from arcp.store.database import StoreError
 from tests.durable.deployment import (
     DELEGATES,
@@ -453,3 +455,145 @@ async def test_sleep_is_a_plain_wait_in_an_agent_that_is_not_durable(deployment)
 
     await deployment.start(napper, retries=1)
     assert await soon(deployment.session.invoke("napper")) == "rested"
+
+
+async def test_a_stop_does_not_wait_for_a_heartbeat_beside_a_question(deployment, mode):
+    async def beating(input, ctx):
+        async with asyncio.TaskGroup() as group:
+            beat = group.create_task(forever())
+            await ctx.ask("Go on?")
+            beat.cancel()
+
+    await deployment.start(beating, **mode)
+    job = await deployment.submit(beating)
+    for _ in range(3):
+        await until(lambda: rested(deployment, job))
+        await soon(deployment.restart(grace=3600))
+    await answer(job, "Go on?", "yes")
+    await soon(job.result())
+
+
+async def relay(child, ctx):
+    async for piece in child.stream():
+        await ctx.write(piece)
+
+
+async def as_completed(child, ctx):
+    for result in asyncio.as_completed([child.result()]):
+        await result
+
+
+@pytest.mark.parametrize("follow", [relay, as_completed])
+async def test_a_stop_does_not_wait_for_a_parent_that_follows_a_waiting_child(deployment, follow):
+    async def parent(input, ctx):
+        await follow(await ctx.delegate("asker"), ctx)
+
+    await deployment.start(parent, asker, durable=True)
+    job = await deployment.submit(parent, lease=DELEGATES)
+    child = await deployment.session.subscribe((await first(job, events.Delegate)).child_job_id)
+    await waiting_for(child, "answer")
+    await soon(deployment.restart(grace=3600))
+    await answer(child, "Go on?", "yes")
+    await soon(job.result())
+
+
+@pytest.mark.parametrize("in_step", [False, True])
+async def test_a_job_goes_on_when_another_lets_go_of_a_shared_lock(deployment, in_step):
+    shared, done = asyncio.Lock(), Effects()
+
+    async def limited():
+        async with shared:
+            await done.do("call")
+
+    async def caller(input, ctx):
+        asking = asyncio.create_task(ctx.ask("Stop?"))
+        await (ctx.step("call", limited) if in_step else limited())
+        asking.cancel()
+
+    await deployment.start(caller, asker, durable=True, settings=AT_ONCE)
+    async with shared:
+        job = await deployment.submit(caller)
+        await question(job, "Stop?")
+        await deployment.unloaded(await deployment.submit(asker))
+        assert bool(deployment.node.jobs[job.id].row.state.waiting) != in_step
+    await soon(job.result())
+    assert done == {"call": 1}
+
+
+async def test_a_job_whose_own_lock_holds_its_tasks_back_is_unloaded(deployment):
+    async def one_at_a_time(input, ctx):
+        lock = asyncio.Semaphore()
+
+        async def review(item):
+            async with lock:
+                return await ctx.ask(item)
+
+        return await asyncio.gather(review("A?"), review("B?"))
+
+    await deployment.start(one_at_a_time, durable=True, settings=AT_ONCE)
+    job = await deployment.submit(one_at_a_time)
+    # From Python 3.14 on, a frame does not show which lock it holds.
+    await (deployment.unloaded(job) if sys.version_info < (3, 14) else waiting_for(job, "answer"))
+    await answer(job, "A?", "a")
+    await answer(job, "B?", "b")
+    assert await soon(job.result()) == ["a", "b"]
+
+
+async def test_an_unload_leaves_a_shared_clients_task_alone(deployment):
+    worker = asyncio.create_task(asyncio.Queue().get())
+    shared = {"worker": [worker]}
+
+    class Client:
+        def __init__(self):
+            self.task = shared["worker"][0]
+
+        async def __aexit__(self, *_):
+            pass
+
+    async def user(input, ctx):
+        client = Client()
+        return await ctx.ask("Go on?"), bool(client)
+
+    await deployment.start(user, durable=True, settings=AT_ONCE)
+    await deployment.unloaded(await deployment.submit(user))
+    assert not worker.cancelling()
+    worker.cancel()
+
+
+async def test_messages_for_the_jobs_of_a_dead_node_strand_none(postgres_store, stack, monkeypatch):
+    async def chat(input, ctx):
+        return await ctx.receive()
+
+    monkeypatch.setattr(scheduler, "_BATCH", 1)
+    dying, other = Deployment(postgres_store, stack), Deployment(postgres_store, stack)
+    await dying.start(chat, durable=True)
+    await other.start(chat, durable=True)
+    jobs = [await other.session.subscribe((await dying.submit(chat)).id) for _ in range(5)]
+    for job in jobs:
+        await waiting_for(job, "message")
+    lost = dying.node
+    await lost.crash()
+    sending = asyncio.gather(*(job.send("hi") for job in jobs))
+
+    async def all_posted():
+        return len(await other.node.store.jobs.open_signals(lost.id)) == len(jobs)
+
+    await until(all_posted)
+    await dying.declare_dead(lost.id)
+    await soon(sending)
+    assert await soon(asyncio.gather(*jobs)) == ["hi"] * 5
+
+
+async def test_a_job_works_again_once_its_own_timer_has_fired(deployment, mode):
+    working = asyncio.Event()
+
+    async def restless(input, ctx):
+        await asyncio.wait([asyncio.create_task(ctx.receive())], timeout=0.05)
+        working.set()
+        await forever()
+
+    await deployment.start(restless, **mode)
+    job = await deployment.submit(restless)
+    await soon(working.wait())
+    await waiting_for(job, None)
+    assert not deployment.node.all_slots_free

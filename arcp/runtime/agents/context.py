@@ -21,6 +21,7 @@ from arcp.runtime.agents.files import Files
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.output import Output, Piece
 from arcp.runtime.calls.attempt import Attempt
+from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.calls.waits import Wait
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs import rotation
@@ -173,7 +174,10 @@ class Context:
             raise events.too_large(body)
         job.emit(tag, kind, body)
         self._logged += len(body)
-        return monotonic() > self._yield_at or job.over
+        return self._should_pause()
+
+    def _should_pause(self) -> bool:
+        return monotonic() > self._yield_at or self._job.over
 
     async def _pause(self) -> None:
         job = self._job
@@ -197,7 +201,7 @@ class Context:
             raise InvalidRequest(f"say takes text, not {type(text).__name__}")
         calls = self._attempt.calls
         self._logged += calls.speech.say(calls.makers.scope().id, text)
-        if monotonic() > self._yield_at:
+        if self._should_pause():
             await self._pause()
 
     @overload
@@ -233,7 +237,8 @@ class Context:
         The first piece decides between text and bytes, and gives the `content_type`.
         """
         await self._live()
-        await self._output.write(data, content_type, more)
+        scope = current_scope.get(None)
+        await self._output.write(data, content_type, more, None if scope is None else scope.wrote)
 
     async def _live(self) -> None:
         if self._job.over:
@@ -266,6 +271,7 @@ class Context:
         """
         await self._live()
         calls, prompt, limit = self._attempt.calls, str(prompt), self._patience(timeout)
+        signatures.require_readable(type, "the type of the answer")
         event = _present(phase=records.INPUT_REQUIRED, message=prompt, schema=events.schema(type))
         typed.encode(prompt, "the prompt")
         scope, call = calls.makers.make(ASK, prompt, prompt, key=key)

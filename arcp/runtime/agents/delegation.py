@@ -25,6 +25,7 @@ from arcp.runtime.calls.waits import Wait
 from arcp.runtime.core import tracing
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.jobs import family
+from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.rules.recording import CHILD, EFFECT, JOIN
 from arcp.store.rows import JobRow
@@ -80,6 +81,7 @@ class Child(Handle):
         """As `arcp.Job.send`. A replay of the parent does not send it again."""
         calls, data = self._calls, typed.encode(value, "the message")
         calls.recorder.job.require_live()
+        _require_no_credential(calls.recorder.job, data)
         scope, call = calls.makers.make(EFFECT, f"a message to {self.id}", hint=value)
 
         async def deliver() -> bytes:
@@ -164,10 +166,7 @@ class Children:
         )
         names = self._names(agent)
         with Operation(parent, "agent.delegate", *names, prepaid=known) as operation:
-            if parent.redact(request) != request:  # §9.8.2 forbids it.
-                raise PermissionDenied(
-                    "a job's credential cannot be passed on; a child gets its own"
-                )
+            _require_no_credential(parent, request)
             child = await self._submit(agent, input, options)
             operation.result = {"job_id": child.id}
         return child
@@ -242,3 +241,8 @@ class Children:
             task.cancel()
         if self._session is not None:
             self._tasks.spawn(self._session.close())
+
+
+def _require_no_credential(parent: Job, data: bytes) -> None:
+    if parent.redact(data) != data:  # §9.8.2 forbids it.
+        raise PermissionDenied("a job's credential cannot be passed on; a child gets its own")

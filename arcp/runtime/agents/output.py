@@ -46,6 +46,10 @@ class Output:
         self._timestamps = timestamps
         self._limits = limits
 
+    @property
+    def size(self) -> int:
+        return self._size
+
     def go_on_from(self, before: Streamed) -> None:
         self._result_id, self._is_text = before.result_id, before.is_text
         self._content_type = self._job.row.state.content_type or _DEFAULT_TYPES[before.is_text]

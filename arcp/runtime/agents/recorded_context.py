@@ -1,11 +1,11 @@
 """The context of an agent that may be run again. The others pay for none of this."""
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
 from functools import cached_property, partial
 from pathlib import PurePath
-from time import monotonic
 from typing import Any
 
 from arcp import pieces, typed
@@ -15,6 +15,7 @@ from arcp.runtime.agents.files import Files, PathLike
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.output import Piece
 from arcp.runtime.agents.patience import patiently
+from arcp.runtime.calls.call import runner
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.makers import NotingMaker
 from arcp.runtime.jobs.job import Job
@@ -35,6 +36,10 @@ class RecordedContext(Context):
     receive: Any = NotingMaker(Context.receive)
     sleep: Any = NotingMaker(Context.sleep)
 
+    def _should_pause(self) -> bool:
+        """Other tasks always yield, so that the clock cannot change which makes a call first."""
+        return super()._should_pause() or runner() is not self._attempt.calls.makers.scope().owner
+
     async def _pause(self) -> None:
         with self._attempt.calls.makers.scope().holding():
             await super()._pause()
@@ -49,7 +54,10 @@ class RecordedContext(Context):
         await self._live()
         scope = self._attempt.calls.makers.scope()
         with scope.holding():
+            size = self._output.size
             await self._output.write(data, content_type, more, scope.wrote if scope.id else None)
+            if data and self._output.size == size:  # It yielded here the first time.
+                await asyncio.sleep(0)
 
     async def fetch_artifact(self, ref: object) -> bytes:
         with self._attempt.calls.makers.scope().holding():
@@ -75,7 +83,7 @@ class DurableContext(RecordedContext):
     def _emit(self, tag: int, kind: bytes, fields: dict[str, Any]) -> bool:
         events.encode(fields)  # An event that is refused must not be counted.
         self._repeated = self._is_repeat()
-        return not self._repeated and super()._emit(tag, kind, fields)
+        return self._should_pause() if self._repeated else super()._emit(tag, kind, fields)
 
     def _charge(self, unit: str, cost: Decimal) -> bool:
         if self._repeated:
@@ -89,7 +97,7 @@ class DurableContext(RecordedContext):
             await super()._keep_spent()
         else:
             calls.recorder.commit_before_next_effect()
-            if monotonic() > self._yield_at:
+            if self._should_pause():
                 await self._pause()
 
     def authorize(self, namespace: str, target: str) -> None:

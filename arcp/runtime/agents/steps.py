@@ -1,6 +1,7 @@
 """`ctx.step`: a user's function as a recorded call, tried again as its `Retry` says."""
 
 import asyncio
+import builtins
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +14,13 @@ from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.calls.waits import Wait
+from arcp.runtime.rules import fingerprints
 from arcp.runtime.rules.recording import SLEEP, STEP, inner_scope
 from arcp.runtime.rules.retry import Retry, pause_after
 
 # It marks a value that has no JSON form. The step has had its effect, so it is not tried again.
 _UNENCODABLE = "unencodable"
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 async def run(
@@ -36,6 +39,8 @@ async def run(
     scope, call = calls.makers.make(STEP, name, [bound, args] if bound else args, key=key)
     calls.makers.name_as_released(scope, call, name)
     body = partial(_call, fn, args, what)
+    if calls.recorder.durable and not _IMMUTABLE.issuperset(map(builtins.type, args)):
+        body = partial(_watching_arguments, calls, call, args, body)
     if retry is None:
         data = await calls.effects.perform(scope, call, body)
     else:
@@ -69,6 +74,19 @@ async def _call(fn: Callable[..., Any], args: tuple[Any, ...], what: str) -> byt
         raise
 
 
+async def _watching_arguments(
+    calls: Calls, call: Call, args: tuple[Any, ...], body: Callable[[], Any]
+) -> bytes:
+    before = fingerprints.canonical(args)
+    data: bytes = await body()
+    if call.own and fingerprints.canonical(args) != before:
+        calls.recorder.warn(
+            f"an argument of {call} changed while it ran, and a replay skips what a step does to "
+            "its arguments; return the new value from the step"
+        )
+    return data
+
+
 async def _with_tries(
     calls: Calls, scope: Scope, first: Call, body: Callable[[], Any], retry: Retry
 ) -> bytes:
@@ -82,6 +100,12 @@ async def _with_tries(
             # An edit of the policy must not change what a job has decided already.
             decided = past.knows(again.id) or past.knows(pause.id)
             if not decided and (scope.replaying_own or not _deserves(retry, tries, error)):
+                raise
+            if call.outcome is not None and (call.outcome.wrote or call.outcome.held):
+                if call.live:
+                    calls.recorder.warn(
+                        f"{call} has streamed part of the result, so it is not tried again"
+                    )
                 raise
             calls.speech.take_back(inner_scope(scope.id, call.id))
             if not decided and call.live:

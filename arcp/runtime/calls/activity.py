@@ -68,7 +68,7 @@ class Activity:
         self._threads: set[Thread] = set()
         self._children = 0
         self._slot_waiters: list[asyncio.Future[None]] = []
-        self._idle = False
+        self.idle = False
         self._look_timer: asyncio.Handle | None = None
         self._look_delay = self._least_delay = _FIRST_LOOK
         self._unload_timer: Timer | None = None
@@ -82,7 +82,7 @@ class Activity:
             self._threads.add(call.thread)
         elif call.task is not self.main and call.task is not None:
             self._know([call.task])
-        self._stir()
+        self.stir()
         if call.kind in WAITS and len(self.open) == 1:
             # This look comes before the commit, which then has both the wait and its meaning.
             self._look_in(0)
@@ -101,13 +101,13 @@ class Activity:
     def unblocked(self, call: Call) -> None:
         if call in self._blocked:
             self._blocked.remove(call)
-            self._stir()
+            self.stir()
 
     def closed(self, call: Call) -> None:
         del self.open[call]
         call.task = None
         self._blocked.discard(call)
-        self._stir()
+        self.stir()
 
     def skipped(self, start: Entry) -> None:
         self.waiting.skipped(start)
@@ -142,8 +142,8 @@ class Activity:
 
     def child_ended(self) -> None:
         self._children -= 1
-        if not self._idle:
-            self.has_slot()
+        self.stir()
+        self.has_slot()
 
     async def before_effect(self, call: Call, scope: Scope) -> None:
         """In a drain, a durable job starts nothing new, so that nothing is cut off half done."""
@@ -157,16 +157,25 @@ class Activity:
 
     # Looking
 
-    def _stir(self) -> None:
-        if self._idle:
-            self._idle = False
+    def stir(self) -> None:
+        if self.idle:
+            self.idle = False
             self._job.note(waiting=None)
             self._cancel_unload()
             self.has_slot()
+        self._forget_beside()
         self._look_soon()
 
+    def _forget_beside(self) -> None:
+        if self._job.row.state.beside:
+            self._job.note(waiting=None, beside=False)
+
+    def _may_be_waiting(self) -> bool:
+        return bool(self._blocked or (self._children and self._job.row.spec.recorded))
+
     def _look_soon(self) -> None:
-        if self._blocked and (self._look_timer is None or self._look_delay > self._least_delay):
+        due_later = self._look_timer is None or self._look_delay > self._least_delay
+        if due_later and self._may_be_waiting():
             self._look_in(self._least_delay)
 
     def _look_in(self, delay: float) -> None:
@@ -179,7 +188,10 @@ class Activity:
 
     def _look(self) -> None:
         self._look_timer = None
-        if not self._blocked or self._idle:
+        if self.idle:  # One of the agent's own timers has fired.
+            self.stir()
+            return
+        if not self._may_be_waiting():
             return
         began, seen = monotonic(), self._see(Found())
         self._least_delay = min(max(_FIRST_LOOK, _REST * (monotonic() - began)), _SLOWEST_LOOK)
@@ -187,16 +199,32 @@ class Activity:
             self._job.interrupt(SHUT_DOWN)
         elif (scope := self._replaying_scope()) is not None:
             self._help_replay(scope, seen)
-        elif seen.only_waits:
+        elif seen.only_waits and self._blocked:
             self._rest()
+            if due := [timer.when() for timer in seen.timers]:
+                self._look_in(max(0, min(due) - self._loop.time()) + 2 * _FIRST_LOOK)
             return
+        elif seen.relaying and not seen.working and self._blocked.issuperset(self.open):
+            self._job.note(waiting=[*self._waiting_for(), "child"], beside=True)
+        elif self._blocked.issuperset(self.open) and any(call.own for call in self._blocked):
+            # The agent itself waits. A stop need not wait for a heartbeat beside it.
+            self._job.note(waiting=self._waiting_for(), beside=True)
+        else:
+            self._forget_beside()
         self._look_in(max(self._least_delay, min(2 * self._look_delay, _SLOWEST_LOOK)))
 
     def _see(self, found: Found) -> Sight:
+        parked = {call.thread for call in self._blocked}
+        # A step that a thread runs has a task too, which only waits for that thread.
+        calls = [
+            call
+            for call in self.open
+            if call in self._blocked or not call.thread or call.thread not in parked
+        ]
         tasks = [
             *found.tasks,
             *self._tasks,
-            *(call.task for call in self.open if call.task is not None),
+            *(call.task for call in calls if call.task is not None),
         ]
         if isinstance(self.main, asyncio.Task):
             tasks.append(self.main)
@@ -205,10 +233,11 @@ class Activity:
             self._threads.add(self.main)
         seen = Sight(tasks, {call.waiter for call in self._blocked})
         seen.timers = seen.timers or found.timers
+        # A step that waits for a lock will go on with no call to tell of it.
+        seen.working |= seen.unsure and not self._blocked.issuperset(self.open)
         if self._threads:
             self._threads = {thread for thread in self._threads if thread.is_alive()}
-            seen.unsure = True
-            seen.working |= not self._threads <= {call.thread for call in self._blocked}
+            seen.add_threads(self._threads - parked)
         seen.working |= self.waiting.has_due() or any(one.busy for one in set(self.open.values()))
         return seen
 
@@ -239,16 +268,19 @@ class Activity:
     # Resting
 
     def _rest(self) -> None:
-        kinds = {call.kind for call in self._blocked}
         self.waiting.came_to_rest(in_step=self._in_step())
-        self._idle = True
-        self._job.note(waiting=[what for kind, what in WAITS.items() if kind in kinds])
+        self.idle = True
+        self._job.note(waiting=self._waiting_for(), beside=False)
         self._job.note_progress()
         self._slots.give_back(self._job)
         if self._durable:
             self._unload_in(self._unload_after)
             if not self._job.over:
                 self._census.rested(self, self.unload_if_idle)
+
+    def _waiting_for(self) -> list[str]:
+        kinds = {call.kind for call in self._blocked}
+        return [what for kind, what in WAITS.items() if kind in kinds]
 
     def _in_step(self) -> bool:
         return any(scope.id or call not in self._blocked for call, scope in self.open.items())
@@ -270,15 +302,14 @@ class Activity:
         if not self._durable or self._job.over:
             return
         self._know(found.tasks)
-        if not self._idle:
+        if not self.idle:
             return
         seen, wake_at = self._see(found), self.waiting.wake_at()
         if not seen.only_waits:  # A task that the first look missed is at work.
-            self._stir()
-        elif wake_at is None or seen.timers or self._in_step() or self._job.deferred:
+            self.stir()
+        elif wake_at is None or not seen.is_self_contained or self._in_step() or self._job.deferred:
             self._unload_in(max(self._unload_after, _UNLOAD_AGAIN))
         else:
-            self._know(seen.tasks)
             self._job.set_aside(until=wake_at)
 
     def _cancel_unload(self) -> None:

@@ -24,6 +24,7 @@ class Call:
     live = False  # It really runs or waits in this attempt.
     outcome: Entry | None = None
     waiter: asyncio.Future[Entry | None] | None = None
+    started = False  # This attempt has recorded its start.
     handed = False
 
     def __init__(self, id: str, kind: str, name: str, *, own: bool, thread: Thread | None) -> None:

@@ -1,5 +1,6 @@
 """Calls that do something: steps, tools, the start of a child. Each happens once."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Protocol
@@ -16,6 +17,9 @@ from arcp.runtime.rules.recording import ERROR, VALUE, Entry, inner_scope
 from arcp.runtime.rules.streams import Span
 
 Body = Callable[[], Awaitable[bytes]]
+
+# The body awaited something that was cancelled, though nobody cancelled the call.
+_CANCELLED_WITHIN = b"cancelled"
 
 
 class Result(Protocol):
@@ -59,9 +63,7 @@ class Effects:
             data, error = call.recalled, None
             if data is None:
                 await self._prepare(scope, call)
-                inner = Scope(
-                    inner_scope(scope.id, call.id), runner(), self._recorder, self._activity
-                )
+                inner = scope.inner(call, runner())
                 data, error = await self._run(inner, body)
             self._job.require_live()
             if not scope.id and scope.is_lone(call):
@@ -70,7 +72,7 @@ class Effects:
             scope.settle(call, VALUE if error is None else ERROR, data, **self._output_of(inner))
             await scope.outcome(call)
             if error is not None:
-                raise error
+                raise self._as_replayed(error, data)
             return data
         finally:
             if inner is not None:
@@ -81,6 +83,14 @@ class Effects:
             else:
                 scope.close(call, **self._output_of(inner))
 
+    def _as_replayed(self, error: BaseException, recorded: bytes) -> BaseException:
+        """A handler that needs what a replay would lack must fail now, and not days later."""
+        if not self._recorder.durable or recorded == _CANCELLED_WITHIN:
+            return error
+        rebuilt, whole = recorded_errors.rebuild(recorded)
+        rebuilt.__cause__ = error
+        return error if whole or not isinstance(rebuilt, type(error)) else rebuilt
+
     async def _prepare(self, scope: Scope, call: Call) -> None:
         await self._activity.before_effect(call, scope)
         if self._recorder.enabled:
@@ -88,14 +98,19 @@ class Effects:
             await self._recorder.flush()
         self._job.require_live()
 
-    async def _run(self, inner: Scope, body: Body) -> tuple[bytes, Exception | None]:
+    async def _run(self, inner: Scope, body: Body) -> tuple[bytes, BaseException | None]:
         token = current_scope.set(inner)
         self._makers.step_began(inner)
         try:
             data = await body()
             inner.end()
         except Exception as error:
-            return recorded_errors.encode(error) if self._recorder.enabled else b"", error
+            return self._encode(error), error
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if self._job.over or task is None or task.cancelling():
+                raise
+            return _CANCELLED_WITHIN, error
         finally:
             inner.finished = True
             self._makers.step_ended(inner)
@@ -104,16 +119,21 @@ class Effects:
                 current_scope.reset(token)
         return data, None
 
+    def _encode(self, error: Exception) -> bytes:
+        return recorded_errors.encode(error, self._job.redact) if self._recorder.enabled else b""
+
     def _output_of(self, inner: Scope | None) -> dict[str, Any]:
-        if inner is None or not inner.wrote or self.result is None:
+        if inner is None or not inner.wrote:
             return {}
-        held = self.result.held_in(inner.wrote)
+        held = None if self.result is None else self.result.held_in(inner.wrote)
         return {"wrote": inner.wrote} if held is None else {"held": held}
 
-    def _failure_of(self, scope: Scope, call: Call, recorded: Entry) -> Exception | None:
+    def _failure_of(self, scope: Scope, call: Call, recorded: Entry) -> BaseException | None:
         """Under `retries`, a step whose error cannot be rebuilt is made to run again."""
         if recorded.what != ERROR:
             return None
+        if recorded.data == _CANCELLED_WITHIN:
+            return asyncio.CancelledError()
         error, whole = recorded_errors.rebuild(recorded.data)
         stem, _, count = call.id.partition(".")[0].rpartition("_")
         repeats = (f"{stem}_{int(count) + 1}", f"{stem}_{count}.2")

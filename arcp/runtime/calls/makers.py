@@ -10,6 +10,7 @@ from weakref import ref
 
 from arcp import typed
 from arcp.errors import InvalidRequest
+from arcp.runtime.calls import sight
 from arcp.runtime.calls.activity import Activity
 from arcp.runtime.calls.call import Call, runner
 from arcp.runtime.calls.recorder import Recorder
@@ -20,6 +21,8 @@ from arcp.runtime.rules.recording import ASK, CHILD, STEP, describe
 
 # A new task starts with a copy of its maker's variables, and so learns from this who that was.
 _last_maker: ContextVar[ref[asyncio.Task[Any]] | None] = ContextVar("arcp.maker", default=None)
+# It learns from this, too, how many calls had been made at the agent's own latest one.
+_born_after: ContextVar[int] = ContextVar("arcp.born_after", default=0)
 _call_codes: set[CodeType] = set()
 
 _NEED_KEYS = (STEP, ASK, CHILD)
@@ -43,13 +46,16 @@ class NotingMaker:
         return self._method.__get__(context, kind)
 
 
-def _maker(running: object) -> object:
-    if not isinstance(running, asyncio.Task):
+def _maker(running: object, owner: object) -> object:
+    if running is owner or not isinstance(running, asyncio.Task):
         return running
+    if sight.is_proxy_of(running, owner):
+        return owner
     if getattr(running.get_coro(), "cr_code", None) not in _call_codes or _is_shuffled(running):
         return running
     maker = _last_maker.get()
-    return (maker and maker()) or running
+    made_by = (maker and maker()) or running
+    return owner if sight.is_proxy_of(made_by, owner) else made_by
 
 
 def _is_shuffled(task: asyncio.Task[Any]) -> bool:
@@ -66,6 +72,7 @@ class Makers:
         self._recorder = recorder
         self._activity = activity
         self._legacy = legacy
+        self._made = 0
         # These are the steps that the agent's own thread is in, with the threads that were there.
         self._own_steps: list[tuple[Scope, list[Thread]]] = []
 
@@ -74,6 +81,8 @@ class Makers:
         if scope is None or scope.pace is not self._activity:
             scope = self._own_steps[-1][0] if self._own_steps else self._root
         scope.uses += 1
+        if self._activity.idle:
+            self._activity.stir()
         return scope
 
     def step_began(self, scope: Scope) -> None:
@@ -92,7 +101,7 @@ class Makers:
         """`key` stands for the arguments. `hint` joins them unless the scope's own task calls."""
         scope, running, recorder = self.scope(), runner(), self._recorder
         thread = running if isinstance(running, Thread) else None
-        maker = _maker(running)
+        maker = _maker(running, scope.owner)
         if key is not None:
             typed.encode(key, f"the key of {describe(kind, name)}")
         # A question's words are its arguments.
@@ -104,13 +113,16 @@ class Makers:
             if hint is not None and isinstance(maker, asyncio.Task) and _is_shuffled(maker):
                 facts.append(getattr(maker.get_coro(), "__qualname__", None))
         stem = f"{kind}_{fingerprints.digest(recorder.job.redact(fingerprints.canonical(facts)))}"
-        count, first_maker = scope.counts.get(stem, (0, maker))
-        scope.counts[stem] = count + 1, first_maker
+        count, last_maker, last_made = scope.counts.get(stem, (0, maker, 0))
+        self._made += 1
+        scope.counts[stem] = count + 1, maker, self._made
         shown = name if kind == STEP else name[:_LONGEST_NAME]
         call = Call(f"{stem}_{count + 1}", kind, shown, own=running is scope.owner, thread=thread)
         if recorder.enabled:
-            if first_maker is not maker and kind in _NEED_KEYS:
-                self._object_to_twin(call)
+            if last_maker is not maker and kind in _NEED_KEYS:
+                self._require_apart(scope, call, last_made)
+            if scope is self._root and call.own:
+                _born_after.set(self._made)
             if self._own_steps and thread in self._own_steps[-1][1]:
                 self._check_thread(call)
             if kind == STEP and not recorder.durable:
@@ -129,7 +141,13 @@ class Makers:
             call.legacy = self._legacy.name(call.kind, data, in_step=bool(scope.id))
             call.recalled = self._legacy.take(call.legacy)
 
-    def _object_to_twin(self, call: Call) -> None:
+    def _require_apart(self, scope: Scope, call: Call, other_made: int) -> None:
+        """A task is safe if the agent made it after a call of its own that followed the other's.
+
+        A replay ends that call only once the other has been made, so the two keep their order.
+        """
+        if scope is self._root and call.thread is None and _born_after.get() >= other_made:
+            return
         problem = (
             f"two tasks call {call} with the same arguments, so a replay could not tell them "
             "apart; give each call its own key="

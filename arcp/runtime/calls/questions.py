@@ -115,6 +115,8 @@ class Questions:
         if id in self._skipped:
             self._skipped.pop(id)[1].cancel()
         message = f"the question is withdrawn: {why}"
+        if why == _NOT_ASKED_AGAIN:
+            self._recorder.log(message)
         self._job.report(records.INPUT_WITHDRAWN, message, request_id=id)
         self._job.note_question(id, is_open=False, waiting=bool(self._open))
 

@@ -34,7 +34,7 @@ class Receiving:
         return typed.decode(self._inbox.hand_out(outcome.message), type, "the recorded message")
 
     def _begin(self, wait: Wait) -> None:
-        self._job.note(message_schema=events.schema(wait.type))
+        self._job.note(message_schema=events.storable_schema(wait.type))
         if self._inbox.unread:
             sent_at = min(self._inbox.unread[0].sent_at, wait.deadline or float("inf"))
             self._waits.in_order(wait, sent_at, self._deliver)

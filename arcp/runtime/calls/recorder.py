@@ -85,17 +85,20 @@ class Recorder:
 
     def object(self, error: ARCPError, otherwise: str) -> None:
         """It fails a durable job. An agent with `retries` promised less, and gets a warning."""
+        if not self.durable:
+            self.warn(f"{error.message}. {otherwise}")
+        elif not self.job.over:
+            self.log(error.message)
+            self.job.fail(error)
+
+    def warn(self, problem: str) -> None:
+        """Tell the job's readers and the runtime's log, once in an attempt."""
+        if not self.job.over and problem not in self._warned:
+            self._warned.add(problem)
+            self.job.warn(problem)
+            self.log(problem)
+
+    def log(self, problem: str) -> None:
         job = self.job
-        if job.over or error.message in self._warned:
-            return
-        self._warned.add(error.message)
-        if self.durable:
-            job.fail(error)
-        else:
-            job.warn(f"{error.message}. {otherwise}")
-        logger.warning(
-            "job %s: %s",
-            job.id,
-            job.redact(error.message.encode()).decode(),
-            extra={"job_id": job.id},
-        )
+        text = job.redact(problem.encode()).decode()
+        logger.warning("job %s: %s", job.id, text, extra={"job_id": job.id})

@@ -27,6 +27,7 @@ from arcp.runtime.rules.recording import (
     Entry,
     Script,
     describe,
+    inner_scope,
 )
 from arcp.runtime.rules.streams import Span
 
@@ -64,7 +65,7 @@ class Scope:
         self.pace = pace
         self.finished = False
         self.last_handed = 0  # This is the number of that outcome's entry.
-        self.counts: dict[str, tuple[int, object]] = {}  # These are kept by `Calls`.
+        self.counts: dict[str, tuple[int, object, int]] = {}  # `Makers` keeps these two.
         self.names: dict[str, int] = {}
         self.uses = 0  # Each use of the context in this scope adds to it.
         self.wrote: list[Span] = []
@@ -73,6 +74,7 @@ class Scope:
         self._job = recorder.job
         self._script: Script | None = recorder.past.scripts.pop(id, None)
         self._by_name: dict[tuple[str, int], Entry] | None = None  # It is set after a divergence.
+        self._within: tuple[Scope, Call] | None = None
         self._open: dict[str, Call] = {}
         self._settled: deque[Call] = deque()
         self._alone = True  # Its latest call was its own task's, with no other open.
@@ -135,13 +137,20 @@ class Scope:
         return entry
 
     def start(self, call: Call, **fields: Any) -> None:
-        self._recorder.write(self._entry(START, call, gap=call.gap, **fields))
+        if not call.started and call.id not in self._recorder.past.starts:
+            call.started = True
+            self._recorder.write(self._entry(START, call, gap=call.gap, **fields))
 
     def start_effect(self, call: Call) -> None:
         """Between two lone calls there is nothing to order, so a start would tell nothing."""
-        lone = self._alone and self.is_lone(call)
-        if not lone and call.id not in self._recorder.past.starts:
+        if not (self._alone and self.is_lone(call)):
             self.start(call)
+
+    def inner(self, call: Call, owner: object) -> "Scope":
+        """The scope of the call's body."""
+        scope = Scope(inner_scope(self.id, call.id), owner, self._recorder, self.pace)
+        scope._within = self, call
+        return scope
 
     def settle(self, call: Call, what: str, data: bytes, **fields: Any) -> None:
         """Record the outcome. `call.waiter` gets it in its turn."""
@@ -174,7 +183,7 @@ class Scope:
         """Unless it has had its outcome, the agent has cancelled it."""
         if not call.handed and not self._job.over:
             self._cancel(call, fields)
-        del self._open[call.id]
+        self._open.pop(call.id, None)
         self.pace.closed(call)
         if not call.handed:
             self._quieten()
@@ -199,6 +208,10 @@ class Scope:
         self._recorder.write(self._entry(CANCEL, call, gap=self._move(), **fields))
 
     def _entry(self, what: str, call: Call, **fields: Any) -> Entry:
+        if self._within is not None and not self.finished:
+            # Without its step's start, no replay would notice that it had left this entry behind.
+            (outer, step), self._within = self._within, None
+            outer.start(step)
         return Entry(
             what,
             call.id,
@@ -276,7 +289,8 @@ class Scope:
         finally:
             self._holds -= 1
             self._pauses += 1
-            if self._open and not (self._alone and len(self._open) == 1):
+            shared = self._open and not (self._alone and len(self._open) == 1)
+            if shared and self._pauses < _MOST_PAUSES:
                 self._quieten()
             self.proceed()
 
@@ -362,9 +376,8 @@ class Scope:
     def loosen(self) -> None:
         """Give up the order, as an agent with `retries` may."""
         if self._script is not None:
-            rest = self._script.rest()
-            ends = [one for one in rest if one.kind == STEP and one.what in (VALUE, ERROR)]
-            self._by_name = {(end.name, end.nth): end for end in ends if end.nth}
+            steps = [one for one in self._script.rest() if one.kind == STEP and one.nth]
+            self._by_name = {(one.name, one.nth): one for one in steps}
             self._go_live()
 
     def _match_loosely(self, call: Call) -> Entry | None:
@@ -375,7 +388,12 @@ class Scope:
             return None
         if end is None and call.kind == STEP:
             end = self._by_name.get((call.name, call.nth))
-        if end is None or end.void:
+        if end is None or end.void or end.what == CANCEL:
             return None
         end.void = True  # No other call may get it, whether by its id or by its name.
+        if end.what == START:  # It takes that step's place, and so finds what its body recorded.
+            if end.call not in self._open and call.id not in self._recorder.past.starts:
+                self._open[end.call] = self._open.pop(call.id)
+                call.id = end.call
+            return None
         return end

@@ -7,7 +7,9 @@ job in memory.
 import asyncio
 import gc
 import os
-from collections import deque
+import sys
+import threading
+from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
 from types import (
     AsyncGeneratorType,
@@ -28,9 +30,16 @@ _LARGEST_HOLDER = 32
 # What asyncio's own functions wait for, by their qualified names.
 _JOINS = {"_wait", "wait_for", "TaskGroup.__aexit__", "TaskGroup._aexit"}
 _AS_COMPLETED = "_wait_for_one"
-_QUEUES = ("Queue.", "Semaphore.", "Lock.", "Condition.")
+_LOCKS = ("Semaphore.", "Lock.", "Condition.")
+_QUEUES = ("Queue.", *_LOCKS)
+_IDLE_IN_A_POOL = "concurrent.futures.thread._worker"
+_THREAD_JOINS = {
+    "threading.join",
+    *(f"concurrent.futures._base.{name}" for name in ("result", "wait", "as_completed")),
+}
 _ASYNCIO = asyncio.__path__[0] + os.sep
 _RUNTIME = os.path.dirname(os.path.dirname(__file__)) + os.sep  # Its tasks are not the agent's.
+_CLIENT = os.path.join(os.path.dirname(os.path.dirname(_RUNTIME)), "client", "")
 
 
 class Sight:
@@ -40,18 +49,48 @@ class Sight:
         self.working = False
         self.sleeping = False  # Some task is in `asyncio.sleep`.
         self.unsure = False  # Some task waits on a queue or a lock, which others may share.
+        self.joining = False  # Some thread waits for others, of which not all may be known.
+        self.relaying = False  # Some task reads a child's events or stream.
         self.timers: list[Any] = []
+        self._walked: set[int] = set()
+        self._lock_users: Counter[int] = Counter()  # They hold a lock or wait for it, by its id.
+        self._lock_waiters: Counter[int] = Counter()
         self.tasks: set[asyncio.Task[Any]] = set()
         self._blocked = blocked
         self._unread: list[asyncio.Task[Any]] = []
         for task in tasks:
             self._add(task)
-        while self._unread and not self.working:
-            self._read(self._unread.pop())
+        try:
+            while self._unread and not self.working:
+                self._read(self._unread.pop())
+        except Exception:  # A user's object may raise anything when it is looked at.
+            self.working = True
 
     @property
     def only_waits(self) -> bool:
-        return not (self.working or self.sleeping)
+        return not (self.working or self.sleeping or self.relaying)
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether only the context can end the wait. Another job may hold a lock that it wants."""
+        own_locks = all(self._lock_users[id] > count for id, count in self._lock_waiters.items())
+        return own_locks and not (self.timers or self.joining)
+
+    def add_threads(self, threads: Iterable[Any]) -> None:
+        """These are the agent's threads that are not blocked in a call of the context."""
+        self.unsure = True
+        frames = sys._current_frames() if threads else {}
+        for thread in threads:
+            frame = frames.get(thread.ident)
+            while frame is not None and frame.f_code.co_filename == threading.__file__:
+                if frame.f_code.co_name == "join":
+                    break
+                frame = frame.f_back
+            name = frame and f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+            if name in _THREAD_JOINS:
+                self.joining = True
+            elif name != _IDLE_IN_A_POOL:
+                self.working = True
 
     def _add(self, task: asyncio.Task[Any]) -> None:
         if task not in self.tasks and not task.done():
@@ -83,7 +122,9 @@ class Sight:
     def _classify(self, frames: list[Any]) -> None:
         codes = [_code(frame) for frame in frames]
         names = [code.co_qualname for code in codes if code.co_filename.startswith(_ASYNCIO)]
-        if not codes[-1].co_filename.startswith(_ASYNCIO):
+        if codes[-1].co_filename.startswith(_CLIENT):
+            self.relaying = True
+        elif not codes[-1].co_filename.startswith(_ASYNCIO):
             self.working |= codes[-1].co_qualname != "TaskGroup.__aexit__"
         elif names[-1] == "sleep":
             self.sleeping = True
@@ -93,6 +134,8 @@ class Sight:
             self.working |= not all(map(self._follow, awaited))
         elif any(name.endswith(_AS_COMPLETED) or name.startswith(_QUEUES) for name in names[-2:]):
             self.unsure = True
+            if names[-1].startswith(_LOCKS):
+                self._lock_waiters[id(frames[-1].cr_frame.f_locals["self"])] += 1
         else:
             self.working = True
 
@@ -101,8 +144,9 @@ class Sight:
         holders = []
         for thing in gc.get_referents(frame):
             if type(thing) in (MethodType, BuiltinMethodType):
-                if thing.__name__ in ("__exit__", "__aexit__"):
+                if getattr(thing, "__name__", "") in ("__exit__", "__aexit__"):
                     holders.append(thing.__self__)
+                    self._lock_users[id(thing.__self__)] += 1
             elif not self._note(thing) and _is_manager_or_generator(type(thing)):
                 holders.append(thing)
         for count, holder in enumerate(holders):
@@ -129,15 +173,18 @@ class Sight:
         elif kind in _COLLECTIONS and thing:
             groups = (thing, thing.values()) if kind is dict else (thing,)
             found = [one for one in groups if issubclass(type(next(iter(one))), asyncio.Task)]
-            for task in (task for group in found for task in group):
-                self._note(task)
+            if found and id(thing) not in self._walked:
+                self._walked.add(id(thing))
+                for task in (task for group in found for task in group):
+                    self._note(task)
             return bool(found)
         else:
             return False
         return True
 
     def _note_timer(self, timer: Any, handle: Any) -> None:
-        if handle is not None and not handle.cancelled() and timer not in self.timers:
+        if handle is not None and not handle.cancelled() and id(timer) not in self._walked:
+            self._walked.add(id(timer))
             self.timers.append(timer)
 
 
@@ -148,7 +195,9 @@ def _is_manager_or_generator(kind: type) -> bool:
 
 def _may_hold_timer(thing: object) -> bool:
     kind = type(thing)
-    if kind in (*_FRAMED, *_COLLECTIONS, CellType, MethodType):
+    if kind in _FRAMED:
+        return not _code(thing).co_filename.startswith(_RUNTIME)
+    if kind in (*_COLLECTIONS, CellType, MethodType):
         return True
     # The loop and the runtime have timers that are not the agent's.
     foreign = ("builtins", "arcp", "asyncio", "_asyncio", "uvloop")
@@ -183,6 +232,16 @@ def _shielded_by(future: Any) -> Iterator[asyncio.Future[Any]]:
         if getattr(callback, "__qualname__", "").startswith("shield."):
             cells = gc.get_referents(*callback.__closure__)
             yield from (one for one in cells if asyncio.isfuture(one) and one is not future)
+
+
+def is_proxy_of(task: asyncio.Task[Any], owner: object) -> bool:
+    """Before Python 3.12, `wait_for` makes a task for what its caller would otherwise run."""
+    while isinstance(owner, asyncio.Task) and owner is not task:
+        *_, frame = None, *_chain(owner.get_coro())
+        if frame is None or _code(frame) is not asyncio.wait_for.__code__:
+            return False
+        owner = frame.cr_frame.f_locals.get("fut")
+    return owner is task
 
 
 def timers_of(loop: asyncio.AbstractEventLoop) -> Iterator[Any]:

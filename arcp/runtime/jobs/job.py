@@ -241,6 +241,11 @@ class Job(Participant):
                 setattr(state, name, value)
                 self._changed()
 
+    def expect_work(self) -> None:
+        """Its child has ended. A drain must not take it for idle before the news reaches it."""
+        if self.attempt is not None and "child" in (self.row.state.waiting or ()):
+            self.note(waiting=None, beside=False)
+
     def note_resumed(self) -> None:
         """Its replay is over."""
         if self.row.state.resuming:
@@ -357,7 +362,7 @@ class Job(Participant):
     def _count_loss(self, *, free: bool, crashed: bool) -> None:
         state = self.row.state
         state.free += free
-        if crashed and (state.resuming or not state.waiting):
+        if crashed and (state.resuming or state.beside or not state.waiting):
             state.crashes += 1
             state.lasted = state.began_at and self._clock.now() - state.began_at
 
@@ -365,7 +370,8 @@ class Job(Participant):
         """Leave it as a row, which any node that has its agent may run from that time on."""
         if not self.over:
             self.row.wake_at = until
-            self.row.state.resuming = self.row.state.bystander = False
+            state = self.row.state
+            state.resuming = state.beside = state.bystander = False
             self.put_back()
 
     def wake_if_waiting_for(self, what: str) -> None:

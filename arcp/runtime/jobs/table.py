@@ -91,6 +91,8 @@ class JobTable:
             self._vault.retire_all(row.id)
         if row.spec.wakes_parent:
             self._tell_parent(row)
+        elif row.spec.parent_id and (parent := self._jobs.get(row.spec.parent_id)):
+            parent.expect_work()
         self._stats.job_ended(row)
 
     def _tell_parent(self, child: JobRow) -> None:

@@ -1,5 +1,6 @@
 """The body of an agent's event, within what any peer can take."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -9,8 +10,19 @@ from arcp.wire.messages import ASSUMED_FRAME_SIZE
 
 MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # With its envelope, it fits any peer's frame.
 
+_LARGEST_SCHEMA = 64 * 1024
 
 schema = lru_cache(maxsize=256)(typed.schema)  # Each replay of a question needs it again.
+
+
+@lru_cache(maxsize=256)
+def storable_schema(kind: Any) -> dict[str, Any] | None:
+    """Only plain JSON of a modest size may go into a job's row."""
+    with suppress(InvalidRequest, TypeError, ValueError, RuntimeError):
+        if len(data := typed.encode(typed.schema(kind), "the schema")) <= _LARGEST_SCHEMA:
+            plain: dict[str, Any] | None = typed.decode(data, Any, "the schema")
+            return plain
+    return None
 
 
 def encode(fields: dict[str, Any]) -> bytes:

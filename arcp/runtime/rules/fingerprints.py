@@ -20,7 +20,7 @@ def canonical(value: Any) -> bytes:
         pass
     try:
         return _encode(_plain(value))
-    except _NO_FORM:  # It may contain itself, or a thread may be changing it.
+    except Exception:  # It may contain itself, or a thread may be changing it.
         return b"null"
 
 
@@ -36,14 +36,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, set | frozenset):
-        return [msgspec.Raw(item) for item in sorted(map(canonical, value))]
+        return [msgspec.Raw(item) for item in sorted(_encode(_plain(item)) for item in value)]
     if (fields := _fields(value)) is not None:
         return _plain(fields)
     return _scalar(value)
 
 
 def _key(key: Any) -> str:
-    return _scalar(key) if isinstance(key, str) else canonical(key).decode()
+    return _scalar(key) if isinstance(key, str) else _encode(_plain(key)).decode()
 
 
 def _fields(value: Any) -> dict[str, Any] | None:
@@ -54,7 +54,7 @@ def _fields(value: Any) -> dict[str, Any] | None:
         names = [field.name for field in dataclasses.fields(kind)]
     elif hasattr(kind, "__attrs_attrs__"):
         names = [field.name for field in kind.__attrs_attrs__]
-    elif hasattr(kind, "model_dump"):
+    elif hasattr(kind, "model_fields") and hasattr(kind, "__iter__"):
         return dict(value)
     else:
         return None

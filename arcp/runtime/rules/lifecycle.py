@@ -62,7 +62,7 @@ def after_loss(job: JobRow, *, launched: bool, crashed: bool) -> AfterLoss:
         return AfterLoss.WAIT_ON if state.resuming else AfterLoss.UNDO_ATTEMPT
     if not spec.recorded:
         return AfterLoss.FAIL
-    if state.waiting and not (state.resuming and crashed):
+    if state.waiting and not (crashed and (state.resuming or state.beside)):
         return AfterLoss.WAIT_ON if spec.durable else AfterLoss.FREE_RETRY
     if is_bound_by_its_stream(job):
         return AfterLoss.FAIL

@@ -6,20 +6,31 @@ Nothing is imported or unpickled, and no user's `__init__` runs.
 import base64
 import math
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from functools import reduce
+from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
+from arcp import typed
+from arcp.errors import ARCPError
+
+_TEXTUAL = (Enum, Decimal, date, time, timedelta, UUID, PurePath)
 _DEEPEST = 8
 _LONGEST = 256 * 1024
 _MOST_TWINS = 64
 
 
-def encode(error: Exception) -> bytes:
-    return msgspec.json.encode(_Writer().error(error, 0))
+def encode(error: Exception, redact: Callable[[bytes], bytes] = bytes) -> bytes:
+    """`redact` is for the bytes in it, in whose base64 no later step could find a secret."""
+    return msgspec.json.encode(_Writer(redact).error(error, 0))
 
 
 def rebuild(data: bytes) -> tuple[Exception, bool]:
@@ -34,13 +45,15 @@ def _printable(text: str) -> str:
 
 
 def _attributes(thing: object) -> dict[str, Any]:
-    found = dict(getattr(thing, "__dict__", {}))
-    for kind in type(thing).__mro__:
-        slots = vars(kind).get("__slots__", ())
-        for name in (slots,) if isinstance(slots, str) else slots:
-            if not name.startswith("__") and hasattr(thing, name):
-                found[name] = getattr(thing, name)
-    return found
+    found: dict[str, Any] = {}
+    with suppress(Exception):  # A proxy may raise anything.
+        found |= getattr(thing, "__dict__", {})
+        for kind in type(thing).__mro__:
+            slots = vars(kind).get("__slots__", ())
+            for name in (slots,) if isinstance(slots, str) else slots:
+                if not name.startswith("__") and hasattr(thing, name):
+                    found[name] = getattr(thing, name)
+    return {name: value for name, value in found.items() if type(name) is str}
 
 
 def _is_number(value: Any) -> bool:
@@ -52,7 +65,8 @@ def _is_number(value: Any) -> bool:
 class _Writer:
     """Any value but a scalar becomes an object whose one key says what it was."""
 
-    def __init__(self) -> None:
+    def __init__(self, redact: Callable[[bytes], bytes]) -> None:
+        self._redact = redact
         self._room = 4 * _LONGEST
 
     def error(self, error: BaseException, depth: int) -> dict[str, Any]:
@@ -61,6 +75,9 @@ class _Writer:
             args = OSError.__reduce__(error)[1]
         elif isinstance(error, BaseExceptionGroup):
             args = (error.message, list(error.exceptions))
+        elif hasattr(error, "from_exception_data"):  # Pydantic's holds its faults in native code.
+            faults = [(one["type"], one["msg"], one["loc"]) for one in error.errors()]  # type: ignore[attr-defined]
+            args = (error.title, faults)  # type: ignore[attr-defined]
         kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
         return {
             "classes": [[kind.__module__, kind.__qualname__] for kind in kinds],
@@ -81,12 +98,16 @@ class _Writer:
         if kind is str and _printable(value) == value:
             return value
         if kind is bytes:
-            return {"bytes": value}
+            return {"bytes": self._redact(value)}
         if kind in (list, tuple) and len(value) < self._room:
             return {kind.__name__: [self._value(one, depth + 1) for one in value]}
         if kind is dict and len(value) < self._room:
             return {"dict": [self._value(pair, depth) for pair in value.items()]}
-        if isinstance(value, Exception):
+        if issubclass(kind, _TEXTUAL):
+            with suppress(ARCPError):
+                text = typed.encode(value, "it").decode()
+                return {"typed": [kind.__module__, kind.__qualname__, text]}
+        if issubclass(kind, Exception):
             return {"error": self.error(value, depth)}
         # A handler most often reads a number, such as `error.response.status_code`.
         numbers = {name: one for name, one in _attributes(value).items() if _is_number(one)}
@@ -123,7 +144,11 @@ class _Reader:
         attributes = {name: self._value(one) for name, one in stored["attributes"].items()}
         for module, name in stored["classes"]:
             with suppress(Exception):
-                return _build(_find(module, name), args, attributes)
+                kind = _find(module, name)
+                if hasattr(kind, "from_exception_data"):
+                    self.whole = False
+                    return _validation_error(kind, *args)
+                return _build(kind, args, attributes)
             self.whole, args = False, [stored["text"]]
         return Exception(stored["text"])
 
@@ -135,6 +160,12 @@ class _Reader:
             return base64.b64decode(content)
         if form == "error":
             return self.error(content)
+        if form == "typed":
+            with suppress(Exception):
+                kind = _look_up(content[0], content[1])
+                if issubclass(kind, _TEXTUAL):
+                    return typed.decode(content[2].encode(), kind, "it")
+            form, content = "lost", {}
         if form == "lost":
             self.whole = False
             return _Lost(**content)
@@ -156,10 +187,24 @@ def _build(kind: type[Exception], args: list[Any], attributes: dict[str, Any]) -
     return error
 
 
+def _validation_error(kind: Any, title: str, faults: list[tuple[str, str, Any]]) -> Exception:
+    """The inputs are left out."""
+    fault = sys.modules["pydantic_core"].PydanticCustomError
+    lines = [
+        {"type": fault(code, text), "loc": place, "input": None} for code, text, place in faults
+    ]
+    error: Exception = kind.from_exception_data(title, lines, hide_input=True)
+    return error
+
+
+def _look_up(module: str, name: str) -> Any:
+    return reduce(getattr, name.split("."), sys.modules[module])
+
+
 def _find(module: str, name: str) -> type[Exception]:
     """Raises `LookupError` unless the program has such a class now."""
     with suppress(KeyError, AttributeError):
-        found: Any = reduce(getattr, name.split("."), sys.modules[module])
+        found = _look_up(module, name)
         if isinstance(found, type) and issubclass(found, Exception):
             return found
     twins, kinds = [], [Exception]

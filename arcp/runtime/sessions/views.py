@@ -76,7 +76,7 @@ def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSu
 def _waiting_for(job: JobRow) -> str | None:
     if job.status == "input_required":
         return "answer"
-    return job.state.waiting[0] if job.state.waiting else None
+    return job.state.waiting[0] if job.state.waiting and not job.state.beside else None
 
 
 def _not_before(time: float | None, earlier: float) -> str | None:

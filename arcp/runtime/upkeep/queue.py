@@ -62,7 +62,8 @@ class Queue:
         return not self._slots.draining and row.agent in self._registry.local
 
     async def take(self) -> None:
-        if self._wakes_need_room:  # A job that has begun goes ahead of one that has not.
+        await self.try_suspects()  # A job that has begun goes ahead of one that has not.
+        if self._wakes_need_room:
             await self.take_woken()
         if self._slots.draining or not self._registry.local:
             return
@@ -111,7 +112,7 @@ class Queue:
             return
         await self._journal.confirm()  # A message may have come for one of them.
         pasts = await past.load(self._store.jobs, [job.row for job in jobs])
-        for job in jobs:
+        for job in jobs[: self._room()]:
             self._trials.begun(job)
             self._start(job, pasts[job.id], needs_room=True)
 

@@ -7,7 +7,7 @@ from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.jobs import inbox, signals
-from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.job import RUNTIME_LOST, Job
 from arcp.runtime.jobs.mailbox import Mailbox
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.rules import lifecycle
@@ -53,8 +53,8 @@ class SignalReader:
         try:
             replied = await self._act_on(found)
         finally:
-            for job in claimed:
-                job.put_back()
+            for job in claimed:  # Most are only put back, but one may come from a dead node.
+                job.interrupt(RUNTIME_LOST, crashed=True)
         if replied:  # Until the replies commit, the next pass would find these signals again.
             await self._journal.committed()
 

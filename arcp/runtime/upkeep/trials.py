@@ -38,6 +38,8 @@ class Trials:
     def next_up(self) -> list[Job]:
         """The jobs to start now. Call `begun` for each."""
         self._judge()
+        for job in self._held:
+            job.expire_if_due()
         self._held = [job for job in self._held if not job.over]
         if not self._held and not self._on_trial:
             for job in self._bystanders:
@@ -50,11 +52,11 @@ class Trials:
         self._held.sort(key=lambda job: (-job.row.state.crashes, lifecycle.retries_left(job.row)))
         if lifecycle.retries_left(self._held[0].row) <= 1:  # This attempt is its last.
             return self._held[: 1 + self._most_held // _MOST_ROUNDS]
-        width, self._width = self._width, 2 * self._width
-        return self._held[:width]
+        return self._held[: self._width]
 
     def begun(self, job: Job) -> None:
         self._held.remove(job)
+        self._width += 1
         lasted = min(max(job.row.state.lasted or 0, _SHORTEST), _LONGEST)
         self._on_trial[job] = self._loop.time() + lasted
 

@@ -3,6 +3,7 @@
 import asyncio
 from weakref import WeakValueDictionary
 
+from arcp.errors import InvalidRequest
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.service.control import Control
 from arcp.runtime.sessions.session import Session
@@ -12,6 +13,7 @@ from arcp.wire import features
 from arcp.wire import messages as m
 
 _LONGEST_REASON = 1024
+_LONGEST_ID = 256  # It becomes part of a key in the store.
 
 
 class ControlRequests:
@@ -36,6 +38,8 @@ class ControlRequests:
 
     async def send(self, session: Session, frame: m.Frame, request: m.Send) -> None:
         session.caller.require(features.CONVERSATION, "a message")
+        if len(request.message_id) > _LONGEST_ID:
+            raise InvalidRequest(f"a message_id takes at most {_LONGEST_ID} characters")
         signal = MessageSignal(request.message_id, bytes(request.value or m.NULL))
         # A session's messages to one job keep their order, even if it does not wait for each.
         async with self._turns.setdefault((session.id, frame.job_id), asyncio.Lock()):
@@ -49,6 +53,8 @@ class ControlRequests:
         def send_reply(error: StoreError | None) -> None:
             if error is None:
                 peer.send(reply, job_id)
+            elif isinstance(signal, MessageSignal):  # It will commit, so a refusal would double it.
+                self._journal.reply(send_reply)
             else:
                 peer.refuse(frame, error)
 
