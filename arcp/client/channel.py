@@ -55,6 +55,7 @@ class Channel:
         self._tokens = tokens
         self._loop = asyncio.get_running_loop()
         self._dialled = False
+        self._live_session: str | None = None
         self._links: set[Link] = set()  # These have not fully closed yet.
         self._heartbeat: Heartbeat | None = None
         self._backoff = Backoff(options.reconnect)
@@ -88,7 +89,7 @@ class Channel:
     async def _shake_hands(
         self, *, resume_after: int | None = None, reply_timeout: float | None = None
     ) -> bool:
-        """Open a link. Return whether it goes on with the session of the link before."""
+        """Open a link. Return whether it goes on with the session that last took requests."""
         exchange, timeout = self._exchange, self._options.request_timeout
         try:
             async with asyncio.timeout(timeout):
@@ -105,7 +106,8 @@ class Channel:
             if isinstance(error, TimeoutError | RequestTimeout):
                 raise Unavailable(f"the runtime did not answer within {timeout:g} s") from None
             raise
-        return hello.resume is not None and hello.resume.session_id == exchange.codec.session_id
+        # A new session whose link closed at once may have been resumed, and follows no job yet.
+        return hello.resume is not None and exchange.codec.session_id == self._live_session
 
     def _resume(self, after: int | None) -> m.Resume | None:
         token = self._exchange.terms.resume_token
@@ -132,6 +134,7 @@ class Channel:
         exchange, link = self._exchange, self._exchange.link
         assert link is not None
         exchange.mark_ready()
+        self._live_session = exchange.codec.session_id
         if exchange.terms.heartbeat is not None:
             self._heartbeat = Heartbeat(
                 link,

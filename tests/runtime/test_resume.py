@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed
 import arcp
 from arcp.testing import ManualClock
 from tests.support.raw import SPECIFIED
-from tests.support.waiting import collect, soon, until
+from tests.support.waiting import collect, first, soon, until
 
 
 async def resume(served, old, seq, form="hello", token=None):
@@ -192,3 +192,24 @@ async def test_a_client_whose_welcome_was_lost_attaches_again(serve, store):
         f"tick {n}" for n in range(200)
     ]
     assert exchange.codec.session_id != thief.session_id
+
+
+async def test_jobs_are_followed_again_after_a_new_session_lost_its_link_at_once(serve, monkeypatch):
+    served = await serve()
+    session = await served.connect()
+    job = await session.submit("ask")
+    asked = await first(job, arcp.events.InputRequired)
+    channel, exchange = session._channel, session._exchange
+    greet = channel._greet
+
+    async def greet_and_drop(link, *rest):
+        await greet(link, *rest)
+        monkeypatch.undo()
+        link.abort()
+        await until(lambda: exchange.link is not link)
+
+    monkeypatch.setattr(channel, "_greet", greet_and_drop)
+    exchange.forget_resume_token()
+    exchange.link.abort()
+    await soon(job.answer(asked.request_id, "yes"))
+    await soon(job.result())
