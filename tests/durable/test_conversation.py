@@ -337,3 +337,35 @@ async def test_what_could_not_be_stored_is_kept_out_of_the_store(deployment):
         await job._exchange.call(m.Send("é" * 257, m.Raw(b'"hi"')), job.id)
     await job.send("hi")
     assert await soon(job.result()) == "hi"
+
+
+async def test_a_reply_that_a_message_interrupts_keeps_what_it_had_said(deployment):
+    async def chat(input, ctx):
+        async def reply(message):
+            try:
+                await ctx.say(f"{message}...")
+                await forever()
+            except asyncio.CancelledError:
+                return f"{message}..."
+
+        replies, message = [], await ctx.receive()
+        while message != "bye":
+            replying = asyncio.create_task(ctx.step("reply", reply, message))
+            message = await ctx.receive()
+            replying.cancel()
+            replies.append(await replying)
+        await ctx.ask("Go on?")
+        return replies
+
+    await deployment.start(chat, durable=True, settings=AT_ONCE)
+    job = await deployment.submit(chat)
+    texts = (event async for event in job.events() if isinstance(event, events.Text))
+    for _ in range(2):
+        await job.send("yes")
+        await soon(anext(texts))
+    await texts.aclose()
+    await job.send("bye")
+    await question(job, "Go on?")
+    await deployment.unloaded(job)
+    await answer(job, "Go on?", "y")
+    assert await soon(job.result()) == ["yes...", "yes..."] and await text_of(job) == "yes...yes..."

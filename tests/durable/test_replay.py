@@ -532,7 +532,7 @@ async def test_calls_inside_a_step_whose_arguments_vary_are_not_done_again(deplo
     assert done == {"charge": 1}
 
 
-@pytest.mark.parametrize("form", ["wait_for", "create_task"])
+@pytest.mark.parametrize("form", ["wait_for", "create_task", "after a sleep", "wait"])
 async def test_equal_steps_of_tasks_that_follow_each_other_need_no_key(deployment, form):
     numbers = iter(range(9))
 
@@ -544,8 +544,14 @@ async def test_equal_steps_of_tasks_that_follow_each_other_need_no_key(deploymen
         for _ in range(3):
             if form == "wait_for":
                 seen.append(await asyncio.wait_for(check(), 60))
-            else:
+            elif form == "wait":
+                task = asyncio.create_task(ctx.step("check", lambda: next(numbers)))
+                await asyncio.wait([task])
+                seen.append(task.result())
+            elif form == "create_task":
                 seen.append(await asyncio.create_task(check()))
+            else:
+                seen.append(await asyncio.create_task(check(), name="unnumbered"))
                 await ctx.sleep(0)
         await pause(ctx)
         return seen

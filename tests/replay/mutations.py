@@ -9,7 +9,7 @@ def without_fingerprints(patch):
     """A call is its name and its count."""
     make = Makers.make
     patch.setattr(Makers, "make", lambda self, kind, name, *_, **__: make(self, kind, name))
-    patch.setattr(Makers, "_object_to_twin", lambda *_: None)
+    patch.setattr(Makers, "_require_order", lambda *_: None)
 
 
 def without_order(patch):

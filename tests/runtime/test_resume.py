@@ -194,7 +194,9 @@ async def test_a_client_whose_welcome_was_lost_attaches_again(serve, store):
     assert exchange.codec.session_id != thief.session_id
 
 
-async def test_jobs_are_followed_again_after_a_new_session_lost_its_link_at_once(serve, monkeypatch):
+async def test_jobs_are_followed_again_after_a_new_session_lost_its_link_at_once(
+    serve, monkeypatch
+):
     served = await serve()
     session = await served.connect()
     job = await session.submit("ask")

@@ -15,9 +15,9 @@ from arcp.runtime.agents.files import Files, PathLike
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.output import Piece
 from arcp.runtime.agents.patience import patiently
+from arcp.runtime.calls.authors import NotingAuthor
 from arcp.runtime.calls.call import runner
 from arcp.runtime.calls.calls import Calls
-from arcp.runtime.calls.makers import NotingMaker
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import events, fingerprints
 from arcp.runtime.rules.recording import EFFECT, TOOL
@@ -30,11 +30,11 @@ _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 class RecordedContext(Context):
     """For `retries`. No pause of the runtime's own may decide a race, so each holds its scope."""
 
-    ask: Any = NotingMaker(Context.ask)
-    step: Any = NotingMaker(Context.step)
-    delegate: Any = NotingMaker(Context.delegate)
-    receive: Any = NotingMaker(Context.receive)
-    sleep: Any = NotingMaker(Context.sleep)
+    ask: Any = NotingAuthor(Context.ask)
+    step: Any = NotingAuthor(Context.step)
+    delegate: Any = NotingAuthor(Context.delegate)
+    receive: Any = NotingAuthor(Context.receive)
+    sleep: Any = NotingAuthor(Context.sleep)
 
     def _should_pause(self) -> bool:
         """Other tasks always yield, so that the clock cannot change which makes a call first."""

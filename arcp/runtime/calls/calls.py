@@ -59,7 +59,7 @@ class Calls:
     def dismantle(self) -> None:
         """Its parts refer to each other, and would otherwise wait for the cyclic collector."""
         self.root.owner = self.activity.main = None
-        self.root.counts.clear()
+        self.root.equals.clear()
         vars(self.activity).pop("waiting", None)
 
     # What the activity needs of the waits

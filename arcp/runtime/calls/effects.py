@@ -60,7 +60,7 @@ class Effects:
                         raise failure
                     return value
             self._job.note_resumed()
-            data, error = call.recalled, None
+            data, error, cancels = call.recalled, None, _cancels()
             if data is None:
                 await self._prepare(scope, call)
                 inner = scope.inner(call, runner())
@@ -69,7 +69,13 @@ class Effects:
             if not scope.id and scope.is_lone(call):
                 self.caught_up()
             call.wait()
-            scope.settle(call, VALUE if error is None else ERROR, data, **self._output_of(inner))
+            scope.settle(
+                call,
+                VALUE if error is None else ERROR,
+                data,
+                outlasted_cancel=_cancels() > cancels,
+                **self._output_of(inner),
+            )
             await scope.outcome(call)
             if error is not None:
                 raise self._as_replayed(error, data)
@@ -107,8 +113,7 @@ class Effects:
         except Exception as error:
             return self._encode(error), error
         except asyncio.CancelledError as error:
-            task = asyncio.current_task()
-            if self._job.over or task is None or task.cancelling():
+            if self._job.over or _cancels():
                 raise
             return _CANCELLED_WITHIN, error
         finally:
@@ -157,3 +162,8 @@ class Effects:
         self._speech.end_all()
         if self.result is not None:
             self.result.require_caught_up()
+
+
+def _cancels() -> int:
+    task = asyncio.current_task()
+    return 0 if task is None else task.cancelling()

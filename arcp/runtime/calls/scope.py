@@ -16,6 +16,7 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any, Protocol
 
+from arcp.runtime.calls.authors import Latest
 from arcp.runtime.calls.call import Call, runner
 from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.rules.recording import (
@@ -65,7 +66,7 @@ class Scope:
         self.pace = pace
         self.finished = False
         self.last_handed = 0  # This is the number of that outcome's entry.
-        self.counts: dict[str, tuple[int, object, int]] = {}  # `Makers` keeps these two.
+        self.equals: dict[str, Latest] = {}  # `Makers` keeps these two.
         self.names: dict[str, int] = {}
         self.uses = 0  # Each use of the context in this scope adds to it.
         self.wrote: list[Span] = []
@@ -126,7 +127,7 @@ class Scope:
                 self._yielded_at = now
                 with self.holding():
                     await asyncio.sleep(0)
-            entry = await waiter
+            entry = await self._turn_of(call, waiter)
             self._job.require_live()
         if entry is None and self._by_name is not None:
             entry = self._match_loosely(call)
@@ -135,6 +136,19 @@ class Scope:
         else:
             self._handed(call, entry)
         return entry
+
+    async def _turn_of(self, call: Call, waiter: asyncio.Future[Entry | None]) -> Entry | None:
+        """A step that caught its cancel and went on to an outcome outlasts that cancel again."""
+        try:
+            return await waiter
+        except asyncio.CancelledError:
+            end = self._recorder.past.ends.get(call.id)
+            if self._job.over or end is None or not end.outlasted_cancel:
+                raise
+        if waiter.cancelled():
+            waiter = call.wait()
+            self._quieten()
+        return await waiter
 
     def start(self, call: Call, **fields: Any) -> None:
         if not call.started and call.id not in self._recorder.past.starts:

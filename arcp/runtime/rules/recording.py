@@ -62,6 +62,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     after: int = 0  # This is the number of the last outcome that the scope had been given.
     crowded: bool = False  # Other tasks used the scope while the agent waited for that outcome.
     gap: float = 0.0  # The agent took this many seconds to get here from the entry before.
+    outlasted_cancel: bool = False
     deadline: float | None = None
     schema: str | None = None  # This is a digest of the schema that a question was asked with.
     message: str | None = None
