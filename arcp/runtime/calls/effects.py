@@ -48,14 +48,15 @@ class Effects:
 
     async def perform(self, scope: Scope, call: Call, body: Body) -> bytes:
         """What `body` returns or raises, now or in an earlier attempt."""
+        if (recorded := scope.recall_in_a_row(call)) is not None:
+            return self._pass_over(scope, call, recorded)
         inner: Scope | None = None
         scope.open(call)
         try:
             if (recorded := await scope.recall(call)) is not None:
                 failure = self._failure_of(scope, call, recorded)
                 if not call.live:
-                    self._pass_over(scope, call, recorded)
-                    value, recorded.data = recorded.data, b""  # It is needed once.
+                    value = self._pass_over(scope, call, recorded)
                     if failure is not None:
                         raise failure
                     return value
@@ -149,13 +150,15 @@ class Effects:
             call.live, call.handed = True, False
         return error
 
-    def _pass_over(self, scope: Scope, call: Call, recorded: Entry) -> None:
+    def _pass_over(self, scope: Scope, call: Call, recorded: Entry) -> bytes:
         self._echo.recalled(recorded)
         self._speech.passed(inner_scope(scope.id, recorded.call))
         if recorded.held is not None and self.result is not None:
             streams.extend(scope.wrote, self.result.hold_again(recorded.held))
         for span in recorded.wrote or ():
             streams.extend(scope.wrote, span)
+        data, recorded.data = recorded.data, b""  # It is needed once.
+        return data
 
     def caught_up(self) -> None:
         """Nothing is under way, so the attempt has said and written all that it will again."""

@@ -108,6 +108,25 @@ class Scope:
 
     # A call's way through
 
+    def recall_in_a_row(self, call: Call) -> Entry | None:
+        """A short cut for most of a long replay: a lone call whose value is next, and undisputed."""
+        script = self._script
+        if script is None or not call.own or self._open or self._turns or self._holds:
+            return None
+        entry = script.next()
+        if entry is None or entry.call != call.id or entry.what != VALUE:
+            return None
+        if (
+            entry.number not in script.calm
+            or (now := monotonic()) > self._yielded_at + _YIELD_EVERY
+        ):
+            return None
+        script.advance()
+        call.handed, call.outcome = True, entry
+        self.last_handed, self._moved_at = entry.number, now
+        self._alone, self._crowded, self._pauses = True, False, 0
+        return entry
+
     def open(self, call: Call) -> None:
         self._open[call.id] = call
         call.gap, call.uses, self._quiet = self._move(), self.uses, False
