@@ -109,7 +109,7 @@ class Scope:
     # A call's way through
 
     def recall_in_a_row(self, call: Call) -> Entry | None:
-        """A short cut for most of a long replay: a lone call whose value is next, and undisputed."""
+        """A short cut for most of a long replay: a lone call whose value is the next entry."""
         script = self._script
         if script is None or not call.own or self._open or self._turns or self._holds:
             return None
