@@ -212,7 +212,9 @@ class _Writer:
             body += [f"for task in w.in_any_order({tasks}):", "    task.cancel()"]
         if node.style == "cancel and wait":
             body.append(f"await asyncio.wait({tasks})")
-        return [*lines, *_indent([*body, *self.acting(node, place, won)])]
+        # A loser may still run, so what follows is labelled as one more task beside it.
+        acting = self.block(node.then, place.at(0).at("main").at(f"={{{won}}}"))
+        return [*lines, *_indent([*body, *acting])]
 
     def write_as_completed(self, node, place):
         lines, calls = self.tasks(node, place)
