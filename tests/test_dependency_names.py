@@ -22,6 +22,7 @@ DOCUMENTED = {
     "os.PathLike",
     "os._exit",
     "os.supports_dir_fd",
+    "sys._current_frames",
 }
 # Each is exported, but in no documentation.
 UNDOCUMENTED = {

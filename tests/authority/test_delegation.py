@@ -266,7 +266,9 @@ async def test_a_parent_that_ends_at_any_point_of_a_delegation_leaves_nothing(se
     await until(lambda: len(asyncio.all_tasks()) <= before and node.free_slots == 1000)
 
 
-async def test_a_retried_parent_finds_its_children_and_its_spending(crash):
+async def test_a_retried_parent_finds_its_children_and_its_spending(crash, monkeypatch):
+    # Its second attempt takes another path, from a task that the runtime cannot see into.
+    monkeypatch.setattr("arcp.runtime.calls.scope._PATIENCE", 0.5)
     before = await crash(retries=1)
     parent = await before.start(lease=ANY, budget="USD:10")
     await parent.ctx.spend(1)

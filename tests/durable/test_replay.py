@@ -596,3 +596,21 @@ async def test_a_task_that_emits_without_end_does_not_hold_a_step_up(deployment,
 
     await deployment.start(spinner, **mode)
     assert await soon(deployment.session.invoke("spinner")) == "done"
+
+
+async def test_a_replay_waits_for_a_task_that_sleeps_past_its_patience(deployment, monkeypatch):
+    monkeypatch.setattr("arcp.runtime.calls.scope._PATIENCE", 0.01)
+
+    async def sleeper(input, ctx):
+        async def late():
+            await asyncio.sleep(0.4)
+            return await ctx.step("late", lambda: "late")
+
+        value, _ = await asyncio.gather(late(), ctx.step("long", asyncio.sleep, 0.5))
+        await pause(ctx)
+        return value
+
+    await deployment.start(sleeper, durable=True)
+    job = await deployment.submit(sleeper)
+    await restart_at_pause(deployment, job)
+    assert await soon(job.result()) == "late"

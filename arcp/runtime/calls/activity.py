@@ -67,6 +67,8 @@ class Activity:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._threads: set[Thread] = set()
         self._children = 0
+        self._held_up_by: Entry | None = None
+        self._sleeping_until = 0.0
         self._slot_waiters: list[asyncio.Future[None]] = []
         self.idle = False
         self._look_timer: asyncio.Handle | None = None
@@ -249,7 +251,10 @@ class Activity:
     def _help_replay(self, scope: Scope, seen: Sight) -> None:
         if (entry := scope.awaited()) is None:
             return
-        if scope.has_waited_too_long_for(entry):
+        if self._held_up_by is not entry:  # A sleep that is under way may be what leads to it.
+            self._held_up_by, self._sleeping_until = entry, seen.sleeping_until
+        slept = self._loop.time() > self._sleeping_until + _SLOWEST_LOOK
+        if slept and scope.has_waited_too_long_for(entry):
             scope.give_up_on_next()
         elif seen.working:
             return

@@ -30,7 +30,10 @@ class NotingAuthor:
         _call_codes.add(method.__code__)
 
     def __get__(self, context: object, kind: type | None = None) -> Any:
-        task = asyncio.current_task() if asyncio._get_running_loop() else None
+        try:
+            task = asyncio.current_task()
+        except RuntimeError:  # It is looked up in a thread.
+            task = None
         _last_author.set(None if task is None else ref(task))
         return self._method.__get__(context, kind)
 

@@ -48,6 +48,8 @@ class Receiving:
             return False
         is_next = not self._inbox.unread
         if is_next and (open := self._open()):
+            if open[0].scope.overdue:  # A deadline that has passed comes first.
+                return False
             self._first_that_fits(open, signal.value)
         self._inbox.add(signal)
         if is_next:

@@ -356,6 +356,9 @@ class Scope:
         for call in list(self._open.values()):
             self.pace.unblocked(call)
             call.release()
+        if len(self._open) > 1:  # No answer may come before all of them have seen their deadlines.
+            self.overdue = True
+            self._quieten()
 
     def awaited(self) -> Entry | None:
         """The entry that holds the replay up."""

@@ -6,9 +6,9 @@ job in memory.
 
 import asyncio
 import gc
+import inspect
 import os
 import sys
-import threading
 from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
 from types import (
@@ -37,7 +37,7 @@ _THREAD_JOINS = {
     "threading.join",
     *(f"concurrent.futures._base.{name}" for name in ("result", "wait", "as_completed")),
 }
-_ASYNCIO = asyncio.__path__[0] + os.sep
+_ASYNCIO = os.path.dirname(inspect.getfile(asyncio)) + os.sep
 _RUNTIME = os.path.dirname(os.path.dirname(__file__)) + os.sep  # Its tasks are not the agent's.
 _CLIENT = os.path.join(os.path.dirname(os.path.dirname(_RUNTIME)), "client", "")
 
@@ -47,7 +47,7 @@ class Sight:
 
     def __init__(self, tasks: Iterable[asyncio.Task[Any]], blocked: Container[object]) -> None:
         self.working = False
-        self.sleeping = False  # Some task is in `asyncio.sleep`.
+        self.sleeping_until = 0.0  # By the loop's time, the last `asyncio.sleep` ends then.
         self.unsure = False  # Some task waits on a queue or a lock, which others may share.
         self.joining = False  # Some thread waits for others, of which not all may be known.
         self.relaying = False  # Some task reads a child's events or stream.
@@ -68,7 +68,7 @@ class Sight:
 
     @property
     def only_waits(self) -> bool:
-        return not (self.working or self.sleeping or self.relaying)
+        return not (self.working or self.sleeping_until or self.relaying)
 
     @property
     def is_self_contained(self) -> bool:
@@ -82,7 +82,7 @@ class Sight:
         frames = sys._current_frames() if threads else {}
         for thread in threads:
             frame = frames.get(thread.ident)
-            while frame is not None and frame.f_code.co_filename == threading.__file__:
+            while frame is not None and frame.f_globals.get("__name__") == "threading":
                 if frame.f_code.co_name == "join":
                     break
                 frame = frame.f_back
@@ -127,7 +127,8 @@ class Sight:
         elif not codes[-1].co_filename.startswith(_ASYNCIO):
             self.working |= codes[-1].co_qualname != "TaskGroup.__aexit__"
         elif names[-1] == "sleep":
-            self.sleeping = True
+            timer = frames[-1].cr_frame.f_locals["h"]
+            self.sleeping_until = max(self.sleeping_until, timer.when())
         elif names[-1] in _JOINS:
             variables = frames[-1].cr_frame.f_locals
             awaited = [variables["fut"]] if "fut" in variables else variables.get("fs", ())
@@ -238,10 +239,14 @@ def is_proxy_of(task: asyncio.Task[Any], owner: object) -> bool:
     """Before Python 3.12, `wait_for` makes a task for what its caller would otherwise run."""
     while isinstance(owner, asyncio.Task) and owner is not task:
         *_, frame = None, *_chain(owner.get_coro())
-        if frame is None or _code(frame) is not asyncio.wait_for.__code__:
+        if frame is None or not _is_asyncios(_code(frame), "wait_for"):
             return False
         owner = frame.cr_frame.f_locals.get("fut")
     return owner is task
+
+
+def _is_asyncios(code: CodeType, name: str) -> bool:
+    return code.co_qualname == name and code.co_filename.startswith(_ASYNCIO)
 
 
 def timers_of(loop: asyncio.AbstractEventLoop) -> Iterator[Any]:
