@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from ssl import SSLContext
@@ -66,7 +67,14 @@ class Listener:
         return int(self._server.sockets[0].getsockname()[1])
 
     async def close(self, code: int = GOING_AWAY) -> None:
-        self._server.close()
+        # asyncio leaks a socket that it accepts in the turn before its server closes.
+        for socket in self._server.sockets:
+            with suppress(NotImplementedError, RuntimeError):  # Other loops accept in other ways.
+                asyncio.get_running_loop().remove_reader(socket.fileno())
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._server.close()
         await asyncio.sleep(0)  # a socket accepted just now gets its link
         while self.links:
             links = list(self.links)
