@@ -140,6 +140,8 @@ class Node:
             return
         # It would adopt jobs behind this node's back. Leaving frees any that it has just claimed.
         self._scheduling.cancel()
+        # This comes before any wait, in which a job that the drain saw waiting could go on.
+        self._interrupt_all()
         await asyncio.wait([self._scheduling])
         await self._journal.confirm()
         while self.parts.jobs and not self.lost:

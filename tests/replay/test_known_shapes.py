@@ -36,3 +36,10 @@ def test_a_fault_at_every_commit(shape, seed):
     trial = Trial((SHAPES[shape], Node("ask", 9, "own")), seed)
     for failure in search.failures(trial, Counter()):
         pytest.fail(str(failure), pytrace=False)
+
+
+def test_a_step_that_waits_does_not_go_on_between_a_drain_and_its_stop():
+    child = (Node("spend", 3, "equal"), Node("child", 4, "own"))
+    program = (Node("spend", 1, "own"), Node("nested", 2, "lambda", "b", 1, branches=(child,)))
+    for failure in search.failures(Trial(program, 44, blocking=True), Counter()):
+        pytest.fail(str(failure), pytrace=False)
