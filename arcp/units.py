@@ -8,6 +8,19 @@ from arcp.errors import InvalidRequest
 
 Duration = float | timedelta
 
+SECONDS = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+
 # Far enough for "forever", near enough that a deadline is still a valid date.
 _LONGEST = 1000 * 365 * 86400.0
 

@@ -16,6 +16,7 @@ TERMINAL: tuple[Status, ...] = ("success", "error", "cancelled", "timed_out")
 WaitingFor = Literal["answer", "message", "timer", "child"]
 
 ARTIFACT_SCHEME = "arcp://artifacts/"
+_MAX_PRIORITY = 2**53 - 1  # JavaScript reads no larger integer exactly.
 
 
 class AgentInfo(Struct, frozen=True, omit_defaults=True):
@@ -99,6 +100,14 @@ class Credential(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def __rich_repr__(self) -> list[tuple[str, Any]]:
         return [("id", self.id), ("endpoint", self.endpoint)]
+
+
+def checked_priority(priority: object) -> int:
+    if isinstance(priority, bool) or not isinstance(priority, int):
+        raise InvalidRequest(f"priority must be a whole number, not {priority!r}")
+    if abs(priority) > _MAX_PRIORITY:
+        raise InvalidRequest(f"priority must be from -{_MAX_PRIORITY} to {_MAX_PRIORITY}")
+    return int(priority)
 
 
 def artifact_ref(ref: object) -> ArtifactRef:

@@ -85,7 +85,7 @@ class Session:
         and `max_runtime` limit the run, from acceptance. A question from the agent has its own
         deadline. `ttl` is how long the result is kept from the finish, and never ends a job.
         A repeat with the same `idempotency_key` returns the first job. `trace_id` joins the job to
-        a trace.
+        a trace. Of this principal's queued jobs, one with a higher `priority` starts first.
         """
         feed = Feed(submitted=True, keeps_events=True, position=0)
         request = submission.start(self._exchange, self._tracker, agent, input, options, feed)

@@ -18,6 +18,7 @@ from arcp.clock import SystemClock
 from arcp.errors import InvalidRequest
 from arcp.ids import new_id
 from arcp.units import Duration, seconds, timestamp, utc_text
+from arcp.values import checked_priority
 from arcp.wire import features
 from arcp.wire import messages as m
 
@@ -33,6 +34,7 @@ class SubmitOptions(TypedDict, total=False):
     idempotency_key: str | None
     ttl: Duration | None
     trace_id: str | None
+    priority: int | None
 
 
 def start(
@@ -78,6 +80,9 @@ def _apply(exchange: Exchange, submit: m.Submit, options: SubmitOptions) -> None
     if (ttl := options.get("ttl")) is not None:
         exchange.require(features.TTL, "a ttl for each job")
         submit.ttl_sec = seconds(ttl, "ttl", zero=True)
+    if (priority := options.get("priority")) is not None and checked_priority(priority):
+        exchange.require(features.PRIORITY, "a priority for each job")
+        submit.priority = int(priority)
     submit.idempotency_key = options.get("idempotency_key")
     if not exact:
         limits.check(submit, exchange.terms.profile)

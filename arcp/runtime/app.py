@@ -21,6 +21,7 @@ from arcp.runtime.core.settings import Settings
 from arcp.runtime.doors.asgi import Application
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
+from arcp.runtime.rules import rates
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.offers import Offer
@@ -127,6 +128,8 @@ class Runtime:
         default: bool = False,
         retries: int | None = None,
         durable: bool = False,
+        concurrency: int | None = None,
+        rate: str | None = None,
     ) -> Callable[[F], F]: ...
     def agent(
         self,
@@ -138,6 +141,8 @@ class Runtime:
         default: bool = False,
         retries: int | None = None,
         durable: bool = False,
+        concurrency: int | None = None,
+        rate: str | None = None,
     ) -> Any:
         """Register a function of `(input)` or `(input, ctx)`; its annotation validates the input.
 
@@ -146,6 +151,9 @@ class Runtime:
 
         `durable` says that the agent's effects all go through `ctx`, so that it may be stopped and
         run again at any time. Only a crash then uses one of `retries`, which is 3 and otherwise 0.
+
+        `concurrency` is how many of its jobs run at once, and `rate`, such as `"100/min"`, how
+        often one starts. Both hold for the whole cluster, and jobs above them queue.
         """
         if retries is None:
             retries = _DURABLE_RETRIES if durable else 0
@@ -159,6 +167,8 @@ class Runtime:
                     default=default,
                     retries=retries,
                     durable=durable,
+                    concurrency=concurrency,
+                    rate=rate,
                 )
             )
             return function
@@ -179,6 +189,8 @@ class Runtime:
         version: str = "1",
         default: bool = False,
         retries: int = 0,
+        concurrency: int | None = None,
+        rate: str | None = None,
     ) -> None:
         """Register a program. No shell is involved, and its process group ends with the job.
 
@@ -199,6 +211,8 @@ class Runtime:
             version=version,
             default=default,
             retries=retries,
+            concurrency=concurrency,
+            rate=rates.parse(rate, name),
             description=description or command.description,
         )
         kind = command.input_type if input_type is None else input_type

@@ -30,6 +30,8 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     durable: bool = False
     ordered: bool = False  # Its calls have been in an ordered log from the start, if in any.
     wakes_parent: bool = False  # Its parent is durable, and so may not be there to see it end.
+    priority: int = 0
+    max_running: int | None = None  # This was its principal's cap at the submit.
 
     @property
     def recorded(self) -> bool:

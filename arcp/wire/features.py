@@ -23,6 +23,7 @@ DURABLE_KEYS = VENDOR + "durable_keys"  # a submit may be sent again with its ke
 DETAILS = VENDOR + "details"  # fuller job descriptions, fractional and relative durations
 NODES = VENDOR + "nodes"
 CONVERSATION = VENDOR + "conversation"  # messages to a job, and its text as text
+PRIORITY = VENDOR + "priority"
 
 ALL = (
     HEARTBEAT,
@@ -46,4 +47,5 @@ ALL = (
     DETAILS,
     NODES,
     CONVERSATION,
+    PRIORITY,
 )

@@ -142,6 +142,7 @@ class Submit(Message):
     minted: bool = False  # DURABLE_KEYS: the key was made for this submit
     resent: bool = False  # DURABLE_KEYS
     parent_span_id: str | None = None  # DETAILS
+    priority: int = 0  # PRIORITY
 
 
 class Accepted(Message):

@@ -65,6 +65,7 @@ _TERMS = "The job's terms"
     Option("--expires-at", metavar="TIME", help="The same, by date.", section=_TERMS),
     Option("--max-runtime", metavar="DURATION", help="It times out.", section=_TERMS),
     Option("--ttl", metavar="DURATION", help="Keep it so long from its end.", section=_TERMS),
+    Option("--priority", metavar="N", help="Higher goes first, of your jobs.", section=_TERMS),
     Option("--idempotency-key", metavar="KEY", help="A repeat gets the first job.", section=_TERMS),
 )
 async def run(
@@ -85,6 +86,7 @@ async def run(
     expires_at: str | None,
     max_runtime: str | None,
     ttl: str | None,
+    priority: str | None,
     idempotency_key: str | None,
 ) -> None:
     """Run an agent, and print its result. Ctrl-C cancels the job."""
@@ -97,6 +99,7 @@ async def run(
         expires_at=from_flag(quantities.moment, expires_at, "--expires-at"),
         max_runtime=from_flag(quantities.duration, max_runtime, "--max-runtime"),
         ttl=from_flag(quantities.duration, ttl, "--ttl"),
+        priority=from_flag(quantities.integer, priority, "--priority"),
         idempotency_key=idempotency_key,
     )
     path, output = destination(file), client.output

@@ -63,6 +63,7 @@ def _schema(base: Path) -> Schema:
         "budget": readers.names,
         "max_runtime": duration,
         "watch": readers.names,
+        "max_running": count,
     }
     schema: dict[str, Reader | Schema] = {
         "app": lambda value: (readers.text(value), base),

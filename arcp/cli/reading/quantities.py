@@ -12,23 +12,12 @@ from decimal import Decimal
 from typing import NoReturn, TypeVar
 
 from arcp.cli.exits import Failure
+from arcp.units import SECONDS
 
 T = TypeVar("T")
 
 _NUMBER = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SPAN = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
-_SECONDS = {
-    name: seconds
-    for seconds, names in {
-        0.001: "ms millisecond milliseconds",
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-        604800: "w week weeks",
-    }.items()
-    for name in names.split()
-}
 _BYTES = {
     "": 1,
     "b": 1,
@@ -56,9 +45,9 @@ def duration(value: object) -> float:
     if re.fullmatch(_NUMBER, written):
         return float(written)
     spans = _SPAN.findall(written)
-    if not spans or _SPAN.sub("", written) or any(unit not in _SECONDS for _, unit in spans):
+    if not spans or _SPAN.sub("", written) or any(unit not in SECONDS for _, unit in spans):
         refuse("a duration like 90, 90s, 10m, 1h30m or 2d", value)
-    return sum(float(number) * _SECONDS[unit] for number, unit in spans)
+    return sum(float(number) * SECONDS[unit] for number, unit in spans)
 
 
 def size(value: object) -> int:
@@ -71,6 +60,12 @@ def size(value: object) -> int:
 def count(value: object) -> int:
     if not re.fullmatch(r"[0-9]+(_[0-9]+)*", str(value).strip()):
         refuse("a whole number like 1000", value)
+    return int(str(value))
+
+
+def integer(value: object) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]+(_[0-9]+)*", str(value).strip()):
+        refuse("a whole number like 10 or -1", value)
     return int(str(value))
 
 

@@ -13,7 +13,7 @@ from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.runtime.agents import signatures, threaded
 from arcp.runtime.agents.context import Context
-from arcp.runtime.rules import offers
+from arcp.runtime.rules import offers, rates
 from arcp.runtime.rules.offers import Catalogue, Offer
 
 Run = Callable[[Any, Context], Awaitable[Any]]
@@ -44,6 +44,8 @@ def define(
     default: bool,
     retries: int,
     durable: bool,
+    concurrency: int | None,
+    rate: str | None,
 ) -> Agent:
     if not callable(function):
         raise InvalidRequest(f"an agent is a function, not {function!r}; to name one, pass name=")
@@ -58,6 +60,8 @@ def define(
         default=default,
         retries=retries,
         durable=durable,
+        concurrency=concurrency,
+        rate=rates.parse(rate, name),
         description=description,
         output_schema=output,
     )

@@ -29,6 +29,7 @@ def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int) -> N
     child.lease = asked or None
     child.trace_id = spec.trace_id
     child.ttl = spec.ttl
+    child.priority, child.max_running = spec.priority, spec.max_running
     child.depth = spec.depth + 1
     child.parent_id = parent.id
     child.wakes_parent = spec.durable

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from arcp.errors import AgentNotAvailable, AgentVersionNotAvailable, InvalidRequest
+from arcp.runtime.rules.rates import Rate, checked_cap
 from arcp.values import AgentInfo
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,127}")
@@ -25,6 +26,8 @@ class Offer(Struct, frozen=True, omit_defaults=True, dict=True):
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
     durable: bool = False
+    concurrency: int | None = None
+    rate: Rate | None = None
 
     @cached_property
     def id(self) -> str:
@@ -32,7 +35,7 @@ class Offer(Struct, frozen=True, omit_defaults=True, dict=True):
 
 
 def check(offer: Offer) -> None:
-    """Raise unless its name, its version and its retries are usable."""
+    """Raise unless its name, its version and its options are usable."""
     name, version, retries = offer.name, offer.version, offer.retries
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise InvalidRequest(
@@ -44,6 +47,7 @@ def check(offer: Offer) -> None:
         raise InvalidRequest(f"the retries of {name} must be 0 or more, not {retries!r}")
     if type(offer.durable) is not bool:
         raise InvalidRequest(f"durable of {name} must be True or False, not {offer.durable!r}")
+    checked_cap(offer.concurrency, f"the concurrency of {name}")
 
 
 class Catalogue:

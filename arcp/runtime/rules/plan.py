@@ -13,6 +13,7 @@ from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.offers import Catalogue
 from arcp.store.rows import JobRow, JobSpec, JobState
 from arcp.units import parse_time, seconds, timestamp
+from arcp.values import checked_priority
 from arcp.wire import features
 from arcp.wire import messages as m
 
@@ -41,6 +42,9 @@ class Planner:
         if offer.retries or offer.durable:
             spec.retries, spec.durable, spec.ordered = offer.retries, offer.durable, True
         spec.inline_limit = caller.inline_limit
+        spec.max_running = caller.permissions.max_running
+        if submit.priority:
+            spec.priority = checked_priority(submit.priority)
         if trace:
             _continue_trace(spec, trace, submit.parent_span_id)
         if submit.ttl_sec is not None:

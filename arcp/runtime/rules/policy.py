@@ -10,6 +10,7 @@ from arcp.errors import InvalidRequest
 from arcp.lease import BUDGET, Lease
 from arcp.runtime.rules import targets
 from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.rates import checked_cap
 from arcp.units import Duration, seconds
 
 
@@ -20,7 +21,8 @@ class Policy:
     `agents` and `watch` are patterns of agent names and of other principals whose jobs it may
     see. Without `lease` any lease is granted, except files and the network to a caller from
     beyond loopback, and delegation beyond `agents`. `budget` and `max_runtime` also bind jobs
-    that ask for none.
+    that ask for none. `max_running` is how many of its jobs run at once in the whole cluster; the
+    rest queue.
     """
 
     agents: str | Sequence[str] | None = None
@@ -28,6 +30,7 @@ class Policy:
     budget: leases.BudgetLike | None = None
     max_runtime: Duration | None = None
     watch: str | Sequence[str] = ()
+    max_running: int | None = None
 
     def __post_init__(self) -> None:
         Permissions(self, exposed=False)  # A mistake shows where the policy is written.
@@ -39,11 +42,12 @@ PolicySource = Policy | Callable[[Principal], Policy | Awaitable[Policy | None] 
 class Permissions:
     """A policy, applied to one session."""
 
-    __slots__ = ("_agents", "_budget", "_exposed", "_lease", "_max_runtime", "watch")
+    __slots__ = ("_agents", "_budget", "_exposed", "_lease", "_max_runtime", "max_running", "watch")
 
     def __init__(self, policy: Policy, *, exposed: bool) -> None:
         cap = targets.canonical_lease(leases.request(policy.lease, policy.budget))
         limit = policy.max_runtime
+        self.max_running = checked_cap(policy.max_running, "a policy's max_running")
         self.watch = _patterns(policy.watch, "watch")
         self._agents = None if policy.agents is None else _patterns(policy.agents, "agents")
         self._budget = leases.parse_budget(cap.pop(BUDGET, ()))
