@@ -1,0 +1,1 @@
+"""Heavy loads of one principal, each beside the echo calls of another."""

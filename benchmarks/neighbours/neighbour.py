@@ -1,0 +1,51 @@
+"""The other principal: `neighbour.py URL PID`. It calls `echo` until its stdin ends.
+
+For each line on stdin it prints, as JSON, the calls since the line before and the most CPU time
+that the process PID used during one of them. A call that fails ends the program.
+"""
+
+import asyncio
+import json
+import sys
+import time
+
+import psutil
+
+import arcp
+from benchmarks.neighbours.load import NEIGHBOUR
+
+_PAUSE = 0.005
+_PATIENCE = 60.0
+
+
+async def call_echo(url: str, server: psutil.Process) -> None:
+    def cpu() -> float:
+        used = server.cpu_times()
+        return used.user + used.system
+
+    lines = asyncio.StreamReader()
+    protocol = asyncio.StreamReaderProtocol(lines)
+    await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
+
+    async with arcp.connect(url, token=NEIGHBOUR, reconnect=False) as session:
+        calls, worst, longest = 0, 0.0, 0.0
+        line = asyncio.create_task(lines.readline())
+        while True:
+            cpu_before, began = cpu(), time.perf_counter()
+            async with asyncio.timeout(_PATIENCE):
+                if await session.invoke("echo", calls) != calls:
+                    raise SystemExit("an echo was wrong")
+            calls += 1
+            worst = max(worst, cpu() - cpu_before)
+            longest = max(longest, time.perf_counter() - began)
+            if line.done():
+                if not line.result():
+                    return
+                print(json.dumps({"calls": calls, "cpu": worst, "wall": longest}), flush=True)
+                calls, worst, longest = 0, 0.0, 0.0
+                line = asyncio.create_task(lines.readline())
+            await asyncio.sleep(_PAUSE)
+
+
+if __name__ == "__main__":
+    asyncio.run(call_echo(sys.argv[1], psutil.Process(int(sys.argv[2]))))
