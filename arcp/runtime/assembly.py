@@ -11,7 +11,9 @@ from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.core.agenda import Agenda
 from arcp.runtime.core.artifacts import Artifacts
 from arcp.runtime.core.basics import Basics
+from arcp.runtime.core.commons import Commons
 from arcp.runtime.core.hints import Hints
+from arcp.runtime.core.holdings import Holdings
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.core.logs import Logs
 from arcp.runtime.core.quotas import Quotas
@@ -68,6 +70,8 @@ async def gather_basics(settings: Settings, store: Store) -> Basics:
         store=store,
         journal=Journal(store, node_id),
         tasks=Tasks(),
+        holdings=Holdings(settings.limits.held_bytes),
+        commons=Commons(),
     )
 
 
@@ -91,7 +95,7 @@ class Parts:
         self.stats = Stats()
         self.agenda = Agenda(basics.clock)
         self.hints = Hints(basics.store)
-        self.quotas = Quotas(limits, basics.store.jobs, basics.journal)
+        self.quotas = Quotas(limits, basics.store.jobs, basics.journal, basics.holdings)
         self.artifacts = Artifacts(basics.store.artifacts, self.quotas, limits, basics.clock)
 
     def _build_jobs(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from arcp.store import rows
+from arcp.store import children, rows
 from arcp.store.database import Database, Row, StoreError
 from arcp.store.nodes import require_member
 from arcp.store.rows import JobRow, Signal, Tombstone
@@ -239,6 +239,9 @@ class Jobs:
         ):
             calls[id].append(data)
         return calls
+
+    async def children(self, job: JobRow) -> dict[str, bool]:
+        return await children.read(self._database, job)
 
     async def memo(self, id: str, name: str) -> bytes | None:
         found = await self._database.rows(

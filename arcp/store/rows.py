@@ -45,7 +45,7 @@ class JobState(Struct, omit_defaults=True, gc=False):
     attempt: int = 0
     started_at: float | None = None
     budget: dict[str, Decimal] | None = None
-    children: dict[str, bool] | None = None  # Each id maps to whether its budget is settled.
+    children: dict[str, bool] | None = None  # These are only the latest; see `children.py`.
     questions: list[str] | None = None  # These are the ids of the open ones.
     streamed: bool = False
     artifacts: bool = False
@@ -66,7 +66,8 @@ class JobState(Struct, omit_defaults=True, gc=False):
     messages: int = 0
     message_schema: dict[str, Any] | None = None  # This is that of its latest `receive`.
     unread: tuple[int, int] | None = None  # This is how many messages, and of how many bytes.
-    unannounced: list[str] | None = None  # Its log has no `delegate` event for these children yet.
+    unannounced: set[str] | None = None  # Its log has no `delegate` event for these children yet.
+    child_pages: int = 0
 
 
 class JobRow(Struct, gc=False):

@@ -10,6 +10,7 @@ import pytest
 import arcp
 from arcp import events
 from arcp.runtime.calls import census
+from arcp.runtime.core import holdings
 from arcp.runtime.upkeep import scheduler
 from arcp.store.database import StoreError
 from tests.durable.deployment import (
@@ -82,7 +83,7 @@ async def test_a_job_stays_in_memory_until_unload_after(deployment):
 
 
 async def test_among_many_the_oldest_waiting_jobs_are_unloaded_early(deployment, monkeypatch):
-    monkeypatch.setattr(census, "MOST_IDLE", 2)
+    monkeypatch.setattr(census, "MOST_IDLE", 2.5 * holdings.JOB)
     await deployment.start(asker, durable=True)
     jobs = [await deployment.submit(asker) for _ in range(5)]
     for job in jobs[:3]:

@@ -147,7 +147,7 @@ class Children:
 
     async def _has_ended(self, child_id: str) -> bool:
         row = self._parent.row
-        settled = (row.state.children or {}).get(child_id, False)
+        settled = self._parent.children.get(child_id, False)
         if not settled or row.spec.ordered:
             return settled
         # A clean stop of release 0.1.0 marked a child as settled while it lived.
@@ -208,7 +208,7 @@ class Children:
                 stack.callback(self._calls.activity.child_ended)
                 handle = await patiently(partial(session.submit, agent, input, **options))
                 # Callers share the principal's keys, and must not choose a child's result.
-                if handle.id not in (parent.row.state.children or ()):
+                if handle.id not in parent.children:
                     raise DuplicateKey(f"the child's idempotency key is taken by job {handle.id}")
             except Exception as error:
                 started.set_result(error)

@@ -98,7 +98,7 @@ def _as_failure(job: Job, error: BaseException) -> ARCPError:
         cause = cause.exceptions[0]
     # A subclass that skipped `__init__` has no `details`, and cannot be reported as it is.
     if isinstance(cause, ARCPError) and hasattr(cause, "details"):
-        return _of_child(cause) if cause.job_id in (job.row.state.children or ()) else cause
+        return _of_child(cause) if cause.job_id in job.children else cause
     extra = {"job_id": job.id}
     if job.credentials is not None and job.credentials.has_secrets:
         text = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")

@@ -1,6 +1,5 @@
 """`ctx.fs`: files under a lease."""
 
-import asyncio
 import errno
 import os
 import stat
@@ -33,7 +32,7 @@ class Files:
         """The whole of a regular file, under `fs.read`."""
         await self._job.keep_pace()
         with Operation(self._job, "fs.read", os.fspath(path), budget=self._budget()) as operation:
-            data = await asyncio.to_thread(_read, operation.target)
+            data = await self._job.in_thread(_read, operation.target)
             operation.result = {"bytes": len(data)}
         return data
 
@@ -51,7 +50,7 @@ class Files:
         await self._job.keep_pace()
         with Operation(self._job, "fs.write", os.fspath(path)) as operation:
             may_make = partial(leases.allows, self._lease, "fs.write")
-            await asyncio.to_thread(_write, operation.target, memoryview(data), may_make)
+            await self._job.in_thread(_write, operation.target, memoryview(data), may_make)
             operation.result = {"bytes": len(data)}
 
     async def write_text(self, path: PathLike, text: str, encoding: str = "utf-8") -> None:
@@ -63,7 +62,7 @@ class Files:
         await self._job.keep_pace()
         wanted = targets.path_pattern(os.fspath(pattern))
         with _Search(self._job, wanted, self._budget()) as operation:
-            found = await asyncio.to_thread(lambda: sorted(self._walk(wanted)))
+            found = await self._job.in_thread(lambda: sorted(self._walk(wanted)))
             operation.result = {"files": len(found)}
         return found
 

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from arcp import threads, typed
+from arcp import typed
 from arcp.errors import InvalidRequest
 from arcp.runtime.agents import signatures
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.calls.waits import Wait
+from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import fingerprints
 from arcp.runtime.rules.recording import SLEEP, STEP, inner_scope
 from arcp.runtime.rules.retry import Retry, pause_after
@@ -38,7 +39,7 @@ async def run(
     bound = signatures.bound_arguments(fn) if calls.recorder.enabled else None
     scope, call = calls.makers.make(STEP, name, [bound, args] if bound else args, key=key)
     calls.makers.name_as_released(scope, call, name)
-    body = partial(_call, fn, args, what)
+    body = partial(_call, calls.recorder.job, fn, args, what)
     if calls.recorder.durable and not _IMMUTABLE.issuperset(map(builtins.type, args)):
         body = partial(_watching_arguments, calls, call, args, body)
     if retry is None:
@@ -63,8 +64,8 @@ def _check(name: str, fn: object, kind: Any, retry: object) -> None:
         signatures.require_readable(kind, f"the type of step {name!r}")
 
 
-async def _call(fn: Callable[..., Any], args: tuple[Any, ...], what: str) -> bytes:
-    value = fn(*args) if inspect.iscoroutinefunction(fn) else await threads.run(fn, *args)
+async def _call(job: Job, fn: Callable[..., Any], args: tuple[Any, ...], what: str) -> bytes:
+    value = fn(*args) if inspect.iscoroutinefunction(fn) else await job.in_thread(fn, *args)
     if inspect.isawaitable(value):
         value = await value
     try:

@@ -11,6 +11,7 @@ from arcp.blocking.portal import Portal
 from arcp.errors import Cancelled
 from arcp.runtime.agents.blocking_context import Context as BlockingContext
 from arcp.runtime.agents.context import Context
+from arcp.runtime.core import holdings
 
 
 def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitable[Any]]:
@@ -27,6 +28,7 @@ def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitabl
         return None
 
     async def agent(input: Any, ctx: Context) -> Any:
+        ctx._job.keep(holdings.THREAD)
         portal = Portal(asyncio.get_running_loop())
         attempt = partial(work, input, BlockingContext(portal, ctx))
         outcome = threads.start(attempt, f"arcp {ctx.job_id}", ctx._attempt.runs_in)

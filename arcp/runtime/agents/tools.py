@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from arcp import threads, typed
+from arcp import typed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.signatures import annotation, form_of, name_of, return_type
@@ -56,7 +56,7 @@ class Toolbox:
             arguments = _bind(function, name, args, ctx)
             if form_of(function) == "coroutine":
                 return await function(**arguments)
-            return await threads.run(function, **arguments)
+            return await job.in_thread(function, **arguments)
         server = await self._server_of(name)
         return await server.call(name, args, tracing.traceparent(job.row))
 

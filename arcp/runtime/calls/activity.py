@@ -281,7 +281,8 @@ class Activity:
         if self._durable:
             self._unload_in(self._unload_after)
             if not self._job.over:
-                self._census.rested(self, self.unload_if_idle)
+                job = self._job
+                self._census.rested(job.row.principal, self, job.held, self.unload_if_idle)
 
     def _waiting_for(self) -> list[str]:
         kinds = {call.kind for call in self._blocked}
@@ -318,7 +319,7 @@ class Activity:
             self._job.set_aside(until=wake_at)
 
     def _cancel_unload(self) -> None:
-        self._census.stirred(self)
+        self._census.stirred(self._job.row.principal, self)
         if self._unload_timer is not None:
             self._unload_timer.cancel()
             self._unload_timer = None

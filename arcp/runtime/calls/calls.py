@@ -79,7 +79,7 @@ class Calls:
         return self.waits.has_due
 
     def wake_at(self) -> float | None:
-        ended = self._job.row.state.children or {}
+        ended = self._job.children
         for wait in self.waits.open:
             # The news of that child has come already. A child of release 0.1.0 sends none.
             if wait.call.kind == JOIN and (ended.get(wait.call.name) or self._legacy):

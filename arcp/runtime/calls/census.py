@@ -2,25 +2,30 @@
 
 import asyncio
 import gc
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass, field
 from time import thread_time
-from typing import Any
+from typing import Any, NamedTuple
 
 from arcp.runtime.calls import sight
 from arcp.runtime.calls.scope import current_scope
 
 _REST = 20  # After a count, it rests this many times as long as that took.
 _LONGEST_REST = 0.1
-MOST_IDLE = 256  # Past this many, the jobs that have waited longest are unloaded early.
+MOST_IDLE = 16 * 1024**2  # Past this many bytes of jobs that only wait, some are unloaded early.
 
 
 @dataclass(slots=True)
 class Found:
     tasks: list[asyncio.Task[Any]] = field(default_factory=list)
     timers: list[asyncio.TimerHandle] = field(default_factory=list)
+
+
+class _Idle(NamedTuple):
+    size: int
+    unload: Callable[[Found], object]
 
 
 def by_attempt() -> defaultdict[object, Found]:
@@ -57,16 +62,33 @@ class Census:
         self._loop = asyncio.get_running_loop()
         self._asked: dict[object, Callable[[Found], object]] = {}
         self._rested_at = 0.0
-        self._idle: OrderedDict[object, Callable[[Found], object]] = OrderedDict()
+        self._idle: dict[str, OrderedDict[object, _Idle]] = {}  # The keys are principals.
+        self._idle_bytes: Counter[str] = Counter()
+        self._all_idle_bytes = 0
 
-    def rested(self, pace: object, unload: Callable[[Found], object]) -> None:
-        """A durable job has come to rest in memory."""
-        self._idle[pace] = unload
-        if len(self._idle) > MOST_IDLE:
-            self.ask(*self._idle.popitem(last=False))
+    def rested(
+        self, principal: str, pace: object, size: int, unload: Callable[[Found], object]
+    ) -> None:
+        """A durable job has come to rest. Whoever holds most makes room, with its oldest jobs."""
+        self.stirred(principal, pace)
+        self._idle.setdefault(principal, OrderedDict())[pace] = _Idle(size, unload)
+        self._idle_bytes[principal] += size
+        self._all_idle_bytes += size
+        while self._all_idle_bytes > MOST_IDLE:
+            heaviest = max(self._idle, key=self._idle_bytes.__getitem__)
+            oldest, idle = next(iter(self._idle[heaviest].items()))
+            if oldest is pace:  # However large, one job is not replayed at each of its waits.
+                return
+            self.stirred(heaviest, oldest)
+            self.ask(oldest, idle.unload)
 
-    def stirred(self, pace: object) -> None:
-        self._idle.pop(pace, None)
+    def stirred(self, principal: str, pace: object) -> None:
+        jobs = self._idle.get(principal)
+        if jobs is not None and (idle := jobs.pop(pace, None)) is not None:
+            self._idle_bytes[principal] -= idle.size
+            self._all_idle_bytes -= idle.size
+            if not jobs:
+                del self._idle[principal], self._idle_bytes[principal]
 
     def ask(self, pace: object, then: Callable[[Found], object]) -> None:
         if not self._asked:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from arcp.clock import Clock
+from arcp.runtime.core.commons import Commons
+from arcp.runtime.core.holdings import Holdings
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.core.tasks import Tasks
@@ -21,3 +23,5 @@ class Basics:
     store: Store
     journal: Journal
     tasks: Tasks
+    holdings: Holdings
+    commons: Commons

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from arcp.errors import InvalidRequest
+from arcp.runtime.core.holdings import Holdings
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.rules.limits import Limits
 from arcp.store.jobs import Jobs
@@ -25,7 +26,8 @@ class Usage:
 class Quotas:
     """Checks them against figures that are at most a second old, so most submits need no read."""
 
-    def __init__(self, limits: Limits, jobs: Jobs, journal: Journal) -> None:
+    def __init__(self, limits: Limits, jobs: Jobs, journal: Journal, holdings: Holdings) -> None:
+        self._holdings = holdings
         self._limits = limits
         self._jobs = jobs
         self._journal = journal
@@ -50,6 +52,7 @@ class Quotas:
         if principal in self._usage and self._is_ahead(self._usage[principal]):
             await self._journal.confirm()  # The store must have all that was admitted.
         stored, queued = await self._jobs.usage(principal)
+        stored += self._holdings.unstored(principal)
         usage = self._usage[principal] = Usage(principal, stored, queued, self._loop.time())
         return usage
 

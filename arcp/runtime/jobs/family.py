@@ -25,14 +25,14 @@ def reserve(parent: Job, child: JobRow) -> None:
     inheritance.require_affordable(parent.row, budget)
     parent.note_child(child.id, settled=False)
     if parent.row.spec.durable:
-        parent.note(unannounced=[*(parent.row.state.unannounced or ()), child.id])
+        parent.note_announced(child.id, announced=False)
     for currency, amount in budget.items():
         parent.charge(currency, amount)
 
 
 def settle(parent: Job, child_id: str, unspent: Budget | None) -> None:
     """It counts once for each child. What the child overspent is negative, and is charged."""
-    if (parent.row.state.children or {}).get(child_id) is False:
+    if parent.children.get(child_id) is False:
         parent.note_child(child_id, settled=True)
         for currency, amount in (unspent or {}).items():
             parent.charge(currency, amount.copy_negate())
@@ -48,14 +48,14 @@ def release(parent: Job, child: JobRow) -> None:
     """Undo `reserve`, for a child that was not accepted after all."""
     settle(parent, child.id, child.state.budget)
     parent.forget_child(child.id)
+    parent.note_announced(child.id, announced=True)
 
 
 def announce(parent: Job, child: JobRow, input: bytes, credentials: list[Credential]) -> None:
     if parent.row.spec.durable:  # Each replay submits the child again.
-        unannounced = parent.row.state.unannounced or []
-        if child.id not in unannounced:
+        if child.id not in (parent.row.state.unannounced or ()):
             return
-        parent.note(unannounced=[id for id in unannounced if id != child.id] or None)
+        parent.note_announced(child.id, announced=True)
     body: dict[str, Any] = {
         "delegate_id": child.spec.delegate_id,
         "child_job_id": child.id,

@@ -21,6 +21,8 @@ class Message(NamedTuple):
     value: bytes
 
 
+_ID_KEPT = 128  # A message's id stays in memory after its value has gone.
+
 _decode = msgspec.msgpack.Decoder(Message).decode
 
 
@@ -50,6 +52,10 @@ def accept(job: Job, basics: Basics, signal: MessageSignal) -> Message:
     return message
 
 
+def _weight(message: Message) -> int:
+    return _ID_KEPT + len(message.id) + len(message.value)
+
+
 class Inbox:
     """An attempt's view of them. It keeps the job's count of what is unread."""
 
@@ -59,12 +65,18 @@ class Inbox:
         self._basics = basics
         self._ids = {message.id for message in stored}
         self._taken = {message.id: message for message in stored if message.id in taken}
+        job.keep(sum(map(_weight, stored)))
 
     def has_had(self, id: str) -> bool:
         return id in self._ids
 
     def add(self, signal: MessageSignal) -> None:
+        row = self._job.row
+        # A message that the job waits for is not kept, and may be what lets it end.
+        if self.unread or "message" not in (row.state.waiting or ()):
+            self._basics.holdings.require_room(row.principal, len(signal.value))
         self.unread.append(accept(self._job, self._basics, signal))
+        self._job.keep(_weight(self.unread[-1]))
         self._ids.add(signal.message_id)
 
     def take(self) -> Message:
@@ -75,7 +87,9 @@ class Inbox:
         return message
 
     def hand_out(self, id: str) -> bytes:
-        return self._taken.pop(id).value
+        value = self._taken.pop(id).value
+        self._job.keep(-len(value))
+        return value
 
     def put_back(self, id: str) -> None:
         message = self._taken.pop(id)

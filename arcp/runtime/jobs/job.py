@@ -16,7 +16,8 @@ run on, but its context refuses or ignores all that it asks.
 import asyncio
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -30,11 +31,13 @@ from arcp.runtime.core.logs import Log
 from arcp.runtime.jobs.credentials import HeldCredentials
 from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.lifecycle import AfterLoss
-from arcp.store import writes
+from arcp.store import children, writes
 from arcp.store.batch import Batch
 from arcp.store.rows import AnswerSignal, JobRow, MessageSignal
 from arcp.values import Credential, Status
 from arcp.wire import failures, records
+
+T = TypeVar("T")
 
 REMAINING = "cost.budget.remaining"
 AGENT_UNAVAILABLE = "agent_unavailable"
@@ -88,6 +91,12 @@ class Job(Participant):
         self.stored = False
         self.attempt: Running | None = None
         self.credentials: HeldCredentials | None = None
+        # Each id maps to whether its budget is settled. Adoption adds those that have left the row.
+        self.children = dict(row.state.children or ())
+        self.held = 0  # Its principal is charged for this many bytes of memory.
+        self._unstored = 0
+        self._holdings = basics.holdings
+        self._commons = basics.commons
         self._tail_size = 0
         self._clock = basics.clock
         self._timestamps = basics.timestamps
@@ -126,6 +135,19 @@ class Job(Participant):
 
     def hold(self, credentials: dict[str, Credential]) -> None:
         self.credentials = HeldCredentials(credentials, before=self.credentials)
+
+    def keep(self, size: int, *, unstored: int = 0) -> None:
+        """Charge its principal for memory until it stops. A negative `size` gives some back."""
+        if not self.over:
+            self.held += size
+            self._unstored += unstored
+            self._holdings.change(self.row.principal, size, unstored)
+
+    async def in_thread(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Call it in one of its principal's threads, so that it can block no other's."""
+        work = partial(function, *args, **kwargs)
+        value: T = await self._commons.in_thread(self.row.principal, work)
+        return value
 
     def on_stop(self, cleanup: Callable[[], object]) -> None:
         if self.over:
@@ -181,8 +203,7 @@ class Job(Participant):
         """Let the rest of the node work, and wait for the store if the job is far ahead of it."""
         if self._tail_size > ahead and not self.over:
             await self._journal.committed()
-        else:
-            await asyncio.sleep(0)
+        await self._commons.yield_loop(self.row.principal)
 
     def redact(self, text: bytes) -> bytes:
         return text if self.credentials is None else self.credentials.redact(text)
@@ -205,15 +226,38 @@ class Job(Participant):
         if not self.over:
             state = self.row.state
             state.children = state.children or {}
-            state.children[child_id] = settled
+            self.children[child_id] = state.children[child_id] = settled
+            if len(state.children) > children.IN_A_ROW:
+                self._add_child_page(state.children)
+                state.children = None
             self._changed()
 
     def forget_child(self, child_id: str) -> None:
         """For a child that was never accepted. The last write, if yet to come, leaves it out."""
-        if self.row.state.children and not self._last_write_begun:
-            self.row.state.children.pop(child_id, None)
+        if child_id in self.children and not self._last_write_begun:
+            state = self.row.state
+            del self.children[child_id]
+            (state.children or {}).pop(child_id, None)
+            if state.child_pages:
+                self._add_child_page({child_id: None})
             if not self.over:
                 self._changed()
+
+    def _add_child_page(self, changes: Mapping[str, bool | None]) -> None:
+        page = children.page(self.id, self.row.state.child_pages, changes)
+        self.row.state.child_pages += 1
+        self._journal.write(page)
+        self._journal.charge(self.row.principal, len(page.data))
+
+    def note_announced(self, child_id: str, *, announced: bool) -> None:
+        if not self.over:
+            waiting = self.row.state.unannounced or set()
+            if announced:
+                waiting.discard(child_id)
+            else:
+                waiting.add(child_id)
+            self.row.state.unannounced = waiting or None
+            self._changed()
 
     def note_question(self, id: str, *, is_open: bool, waiting: bool) -> None:
         """The row keeps a lost attempt's questions too, until this attempt asks them again."""
@@ -312,20 +356,20 @@ class Job(Participant):
         row.node = row.wake_at = row.state.questions = row.state.waiting = None
         row.finished_at = self._clock.now()
         row.retain_until = row.finished_at + row.spec.ttl
-        if row.state.children:
-            self._end_children(row.state.children)
+        if self.children:
+            self._end_children()
         if row.state.artifacts:
             self._journal.write(writes.DateJobsArtifacts(row.retain_until, self.id))
             for id, ttl in (row.state.artifact_ttls or {}).items():
                 self._journal.write(writes.DateArtifact(row.finished_at + ttl, id))
-        if row.spec.pins or row.state.children:
+        if row.spec.pins or self.children:
             self._journal.write(writes.UnpinArtifacts(self.id))
         self._owner.job_ended(row)  # This has its credentials revoked.
         self._stop()
 
-    def _end_children(self, children: dict[str, bool]) -> None:
+    def _end_children(self) -> None:
         budget = self.row.state.budget or {}
-        for child_id in [id for id, settled in children.items() if not settled]:
+        for child_id in [id for id, settled in self.children.items() if not settled]:
             # The log has had its last record, so what comes back gets no event.
             for currency, amount in (self._owner.cancel_child(child_id) or {}).items():
                 if currency in budget:
@@ -399,6 +443,7 @@ class Job(Participant):
         self._owner.remove(self, stays_live=False)
 
     def _stop(self) -> None:
+        self.keep(-self.held, unstored=-self._unstored)
         self.over = True
         if self._deadline is not None:
             self._deadline.cancel()

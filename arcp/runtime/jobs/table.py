@@ -63,11 +63,14 @@ class JobTable:
 
     async def adopt(self, rows: list[JobRow]) -> list[Job]:
         """Take in the rows that this node has just claimed in the store."""
+        stored = self._basics.store.jobs
+        children = {row.id: await stored.children(row) for row in rows if row.state.child_pages}
         if any(row.id in self._jobs for row in rows):  # Its last stay here is not yet committed.
             await self._basics.journal.committed()
         jobs = [self.add(row) for row in rows]
         for job in jobs:
             job.note_stored()
+            job.children = children.get(job.id, job.children)
         return jobs
 
     def announce_queued(self) -> None:

@@ -26,6 +26,7 @@ class Limits:
     sessions: int = 20_000  # Each principal may have this many on each node.
     queued_jobs: int = 100_000  # This counts for each principal.
     stored_bytes: int = 100 * _GIB  # This counts for each principal.
+    held_bytes: int = 2 * _GIB  # Each principal's live jobs may keep this much memory on each node.
     delegation_depth: int = 8
     unacknowledged_spans: int = 50_000  # A session can replay this many runs of events.
     tombstones: int = 100_000

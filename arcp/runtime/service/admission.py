@@ -8,6 +8,7 @@ from msgspec import Struct
 from arcp.errors import ARCPError, Cancelled
 from arcp.runtime.agents.execution import Executor, Launch
 from arcp.runtime.agents.registry import Registry
+from arcp.runtime.core import holdings
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Reply
 from arcp.runtime.core.quotas import Quotas
@@ -58,6 +59,7 @@ class Admission:
     ) -> None:
         self._journal = basics.journal
         self._store = basics.store
+        self._holdings = basics.holdings
         # Where a crash loses the store too, nothing could run a job a second time. Its task is then
         # ahead of the journal's, so a quick agent's result leaves with its acceptance.
         self._launches_before_commit = not basics.store.durable
@@ -105,6 +107,8 @@ class Admission:
             shared_store=self._store.shared,
             is_child=parent is not None,
         )
+        weight = holdings.weight(submission.input)
+        self._holdings.require_room(row.principal, weight)
         self._quotas.charge(create.usage, len(submission.input), queued=not here)
         if parent is not None:
             if (parent_job := self._jobs.of_row(parent)) is None:
@@ -113,6 +117,7 @@ class Admission:
         job = launch = None
         if here and agent is not None:
             job = self._jobs.add(row)
+            job.keep(weight, unstored=0 if row.spec.ordered else len(submission.input))
             if create.issued is not None:
                 job.hold({create.issued.id: create.issued.credential})
             launch = self._executor.begin(job, agent, create.value, None)

@@ -10,6 +10,7 @@ from arcp.runtime.agents.execution import Executor, Launch
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.calls import past
 from arcp.runtime.calls.past import Past
+from arcp.runtime.core import holdings
 from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
@@ -163,6 +164,7 @@ class Queue:
             return
         agent, state = self._registry.local[job.row.agent], job.row.state
         try:
+            job.keep(holdings.weight(before.memos[memos.INPUT]))
             input = agent.read_input(before.memos.pop(memos.INPUT))
         except Exception as error:
             job.fail(as_refusal(error))
@@ -180,7 +182,7 @@ class Queue:
     def _make_durable(self, job: Job, offer: Offer, before: Past) -> None:
         """Its agent has become durable. A log of calls under `retries` would not replay as that."""
         spec = job.row.spec
-        has_calls = before.recording.length or (spec.ordered and job.row.state.children)
+        has_calls = before.recording.length or (spec.ordered and job.children)
         if offer.durable and not spec.durable and not has_calls:
             spec.durable, spec.retries = True, max(spec.retries, offer.retries)
             spec.ordered = spec.ordered or not job.row.state.attempt

@@ -21,7 +21,7 @@ from arcp.values import ArtifactRef
 
 Argv = Sequence[str | os.PathLike[str] | int | float]
 
-_LINE_END = re.compile(r"[\r\n]")
+_LINE_END = re.compile(r"[\r\n]+")
 _LONGEST_LINE = 16 * 1024
 _LAST_LINES = 10
 
@@ -56,10 +56,13 @@ class Command:
         argv = _arguments(await built if inspect.isawaitable(built) else built, self._what)
         env = self._environment.build(ARCP_JOB_ID=ctx.job_id, TRACEPARENT=ctx.traceparent)
         stdin = await _stdin(input, ctx)
+        commons = ctx._basics.commons
         last_lines: deque[str] = deque(maxlen=_LAST_LINES)
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(commons.programs.place(ctx.principal))
             try:
-                process = await stack.enter_async_context(running(argv, self._cwd, env))
+                async with commons.starts.place(ctx.principal):
+                    process = await stack.enter_async_context(running(argv, self._cwd, env))
             except OSError as error:
                 place = f": {error.filename}" if error.filename not in (None, argv[0]) else ""
                 problem = f"cannot run {argv[0]}: {error.strerror}{place}"
@@ -154,6 +157,7 @@ async def _report(process: Process, ctx: Context, last_lines: deque[str]) -> Non
                 await ctx.log(line[start : start + _LONGEST_LINE])
             if line.strip():
                 last_lines.append(line[:500])
+        await ctx._job.keep_pace()  # Empty lines make no events, and so no pauses.
 
 
 def _failure(program: str, status: int, last_lines: list[str]) -> InternalError:

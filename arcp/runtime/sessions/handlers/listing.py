@@ -40,6 +40,9 @@ class Listings:
         entries = [
             views.summary(job, caller.features, seq) for job, seq in zip(page, seqs, strict=True)
         ]
+        for job, entry in zip(page, entries, strict=True):
+            if job.state.child_pages and features.DETAILS in caller.features:
+                entry.children = list(await self._stored.children(job))
         room = session.max_frame_size - _ENVELOPE_SIZE
         while len(entries) > 1 and len(msgspec.json.encode(entries)) > room:
             del entries[len(entries) // 2 :]

@@ -1,0 +1,56 @@
+"""What the agents of one node have to share: the event loop, threads and open files."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from arcp import threads
+from arcp.runtime.core.shares import Shares
+
+BUSY_AGENTS = 8  # This many agents that never wait go on in one turn of the loop.
+THREADS = 4096  # This many plain functions of steps and tools run at once.
+
+_FILES_FOR_A_PROGRAM = 4  # It has three pipes, and on some systems a handle for its exit.
+_MOST_PROGRAMS = 8192
+
+
+class Commons:
+    def __init__(self) -> None:
+        self.programs = Shares(_room_for_programs())
+        # The start of a program holds the loop up, so they start one at a time.
+        self.starts = Shares(1)
+        self._turns = Shares(BUSY_AGENTS)
+        self._threads = Shares(THREADS)
+
+    async def yield_loop(self, principal: str) -> None:
+        """As `asyncio.sleep(0)`, but a thousand callers do not all come back in the next turn."""
+        await self._turns.take(principal)
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._turns.give_back(principal)
+
+    async def in_thread(self, principal: str, work: Callable[[], Any]) -> Any:
+        """The thread keeps its place until it ends, also if this call is cancelled."""
+        await self._threads.take(principal)
+        try:
+            await self.yield_loop(principal)
+            outcome = threads.start(work, "arcp")
+        except BaseException:
+            self._threads.give_back(principal)
+            raise
+        outcome.add_done_callback(lambda _: self._threads.give_back(principal))
+        return threads.unpack(*await asyncio.shield(outcome))
+
+
+def _room_for_programs() -> int:
+    """Half of the process's open files stay for sockets, the store and the agents."""
+    if sys.platform == "win32":
+        return _MOST_PROGRAMS
+    import resource
+
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if files == resource.RLIM_INFINITY:
+        return _MOST_PROGRAMS
+    return max(1, min(files // 2 // _FILES_FOR_A_PROGRAM, _MOST_PROGRAMS))

@@ -1,0 +1,60 @@
+"""The memory that each principal's live jobs keep on this node, against `held_bytes`."""
+
+import random
+
+from arcp.errors import InvalidRequest
+
+JOB = 24 * 1024  # A job that waits takes about this much, beside its input.
+THREAD = 256 * 1024  # This is more than a thread touches, since the system has only so many.
+
+# A decoded array or object, and each value in one, take about this much more than their JSON.
+_CONTAINER, _VALUE = 96, 32
+_SMALL = 256
+_WINDOW, _WINDOWS = 256, 256
+
+
+def weight(input: bytes) -> int:
+    """About what a job with this input holds. A large input is judged by a sample."""
+    size = len(input)
+    if size <= _SMALL:
+        return JOB + size
+    sample = input
+    if (step := size // _WINDOWS) > _WINDOW:
+        starts = range(random.randrange(step), size, step)
+        sample = b"".join([input[start : start + _WINDOW] for start in starts])
+    containers = sample.count(b"[") + sample.count(b"{")
+    values = sample.count(b",") + sample.count(b":")
+    return JOB + size + (containers * _CONTAINER + values * _VALUE) * size // len(sample)
+
+
+class Holdings:
+    """A principal that holds nothing has room for anything, so no input is refused for good."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._held: dict[str, int] = {}
+        self._unstored: dict[str, int] = {}
+        self.full: set[str] = set()  # These principals have no room for another job.
+
+    def unstored(self, principal: str) -> int:
+        """The bytes of its live jobs' inputs that the store does not have, and so cannot count."""
+        return self._unstored.get(principal, 0)
+
+    def require_room(self, principal: str, size: int) -> None:
+        held = self._held.get(principal)
+        if held and held + size > self._limit:
+            raise InvalidRequest(
+                f"the live jobs of {principal} hold {held} bytes of memory, and {size} more would "
+                f"pass the held_bytes limit of {self._limit}; wait for some to end, or cancel them",
+                retryable=True,
+            )
+
+    def change(self, principal: str, size: int, unstored: int = 0) -> None:
+        if held := self._held.pop(principal, 0) + size:
+            self._held[principal] = held
+        if held and held + JOB > self._limit:
+            self.full.add(principal)
+        elif self.full:
+            self.full.discard(principal)
+        if unstored and (total := self._unstored.pop(principal, 0) + unstored):
+            self._unstored[principal] = total

@@ -1,0 +1,110 @@
+"""What a principal's live jobs keep in memory is charged to it."""
+
+import tracemalloc
+
+import msgspec
+import pytest
+
+import arcp
+from arcp.runtime.calls import census
+from arcp.runtime.core import holdings
+from tests.durable.deployment import answer, waiting_for
+from tests.support.waiting import soon, until
+
+KIB, MIB = 1024, 1024**2
+TOKENS = {"a": "alice", "b": "bob"}
+
+
+async def asks(input, ctx):
+    return await ctx.ask("Go on?")
+
+
+async def listens(input, ctx):
+    return len(await ctx.receive())
+
+
+def asks_in_a_thread(input, ctx):
+    return ctx.ask("Go on?")
+
+
+async def park_until_refused(session, agent, input, most=40):
+    parked = []
+    with pytest.raises(arcp.InvalidRequest) as refusal:
+        for _ in range(most):
+            parked.append(await soon(session.submit(agent, input)))
+            await waiting_for(parked[-1], "message" if agent == "listens" else "answer")
+    assert refusal.value.retryable
+    return parked, refusal.value.message
+
+
+@pytest.mark.parametrize("limit", ["held_bytes", "stored_bytes"])
+async def test_parked_inputs_count_against_a_limit_until_their_jobs_end(serve, store, limit):
+    limits, input = arcp.Limits(**{limit: MIB}), "x" * 300 * KIB
+    served = await serve(asks, store=store, tokens=TOKENS, limits=limits)
+    alice, bob = await served.connect(token="a"), await served.connect(token="b")
+    parked, refusal = await park_until_refused(alice, "asks", input)
+    assert len(parked) == 3
+    assert f"{limit} limit of {MIB}" in refusal
+    await soon(bob.submit("asks", input))
+    await answer(parked[0], "Go on?", "yes")
+    await soon(parked[0].result())
+    await soon(alice.submit("asks", input))
+
+
+@pytest.mark.parametrize(
+    ("agent", "input", "fit"),
+    [("asks", None, 21), ("asks", [[]] * 1000, 3), ("asks_in_a_thread", None, 2)],
+    ids=["tiny", "larger once decoded", "a thread"],
+)
+async def test_a_job_is_charged_for_more_than_its_json(serve, agent, input, fit):
+    served = await serve(asks, asks_in_a_thread, limits=arcp.Limits(held_bytes=512 * KIB))
+    parked, refusal = await park_until_refused(await served.connect(), agent, input)
+    assert (len(parked), "held_bytes" in refusal) == (fit, True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [[[]] * 50_000, list(range(50_000)), [{"name": "some text", "n": 0.5}] * 20_000, "x" * MIB],
+    ids=["lists", "numbers", "objects", "text"],
+)
+def test_an_input_is_weighed_at_about_what_it_takes(value):
+    data = msgspec.json.encode(value)
+    tracemalloc.start()
+    try:
+        decoded = msgspec.json.decode(data)
+        taken, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert decoded == value
+    assert 0.7 < holdings.weight(data) / taken < 2.5
+
+
+async def test_one_job_may_be_larger_than_the_limit(serve):
+    session = await (await serve(limits=arcp.Limits(held_bytes=KIB))).connect()
+    for _ in range(2):
+        assert len(await soon(session.invoke("echo", "x" * 100 * KIB))) == 100 * KIB
+
+
+async def test_unread_messages_count_but_one_that_is_waited_for_is_taken(serve):
+    session = await (await serve(asks, listens, limits=arcp.Limits(held_bytes=MIB))).connect()
+    deaf, listener = await session.submit("asks"), await session.submit("listens")
+    await waiting_for(listener, "message")
+    for _ in range(3):
+        await soon(deaf.send("x" * 300 * KIB))
+    with pytest.raises(arcp.InvalidRequest, match="held_bytes"):
+        await soon(deaf.send("x" * 300 * KIB))
+    await soon(listener.send("x" * 300 * KIB))
+    assert await soon(listener.result()) == 300 * KIB
+
+
+async def test_durable_jobs_stay_loaded_by_their_bytes_and_displace_their_own(serve, monkeypatch):
+    monkeypatch.setattr(census, "MOST_IDLE", MIB)
+    runtime = arcp.Runtime(tokens=TOKENS)
+    runtime.agent(durable=True)(asks)
+    served = await serve(runtime)
+    alice, bob = await served.connect(token="a"), await served.connect(token="b")
+    jobs = []
+    for session, size in [(bob, 1), *[(alice, 400 * KIB)] * 5]:
+        jobs.append(await session.submit("asks", "x" * size))
+        await waiting_for(jobs[-1], "answer")
+    await until(lambda: set(served.node.jobs) == {jobs[0].id, jobs[-2].id, jobs[-1].id})
