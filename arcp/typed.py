@@ -14,6 +14,10 @@ import msgspec
 
 from arcp.errors import InvalidRequest
 
+SHOWN_PROBLEMS = 10
+
+Problem = tuple[str, tuple[Any, ...]]  # This is what pydantic found wrong, and where.
+
 
 def _to_builtin(value: Any) -> Any:
     if hasattr(value, "model_dump"):
@@ -83,13 +87,18 @@ def decode(data: bytes | msgspec.Raw, kind: Any, what: str) -> Any:
     try:
         return decoder(kind)(data)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise InvalidRequest(f"{what}: {_describe(error)}") from error
+        raise InvalidRequest(f"{what}: {describe(error)}") from error
 
 
 @lru_cache(maxsize=1024)
 def decoder(kind: Any) -> Callable[[bytes | msgspec.Raw], Any]:
-    if (adapter := _pydantic_adapter(kind)) is not None:
+    if (adapter := pydantic_adapter(kind)) is not None:
         return lambda data: adapter.validate_json(bytes(data))
+    return msgspec_decoder(kind)
+
+
+@lru_cache(maxsize=1024)
+def msgspec_decoder(kind: Any) -> Callable[[bytes | memoryview | msgspec.Raw], Any]:
     return msgspec.json.Decoder(kind, dec_hook=_from_builtin).decode
 
 
@@ -97,7 +106,7 @@ def schema(kind: Any) -> dict[str, Any] | None:
     """The JSON Schema of `kind`, or `None` where anything goes."""
     if kind is Any or kind is object:
         return None
-    if (adapter := _pydantic_adapter(kind)) is not None:
+    if (adapter := pydantic_adapter(kind)) is not None:
         return dict(adapter.json_schema())
     found = msgspec.json.schema(kind, schema_hook=_schema_of)
     if "$ref" not in found:
@@ -111,7 +120,7 @@ def schema(kind: Any) -> dict[str, Any] | None:
     return top | ({"$defs": definitions} if definitions else {})
 
 
-def _pydantic_adapter(kind: Any) -> Any:
+def pydantic_adapter(kind: Any) -> Any:
     pydantic = sys.modules.get("pydantic")
     return pydantic.TypeAdapter(kind) if pydantic and _mentions_pydantic(kind) else None
 
@@ -122,12 +131,22 @@ def _mentions_pydantic(kind: Any) -> bool:
     )
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     if hasattr(error, "errors"):  # pydantic's own text spans many lines and repeats the input
-        return "; ".join(
-            f"{problem['msg']} - at `{'.'.join(['$', *map(str, problem['loc'])])}`"
-            for problem in error.errors()[:10]
-        )
+        return describe_problems([(one["msg"], one["loc"]) for one in first_errors(error)])
     return str(error)
+
+
+def first_errors(error: Any) -> list[dict[str, Any]]:
+    """Those of a pydantic error that are shown."""
+    found: list[dict[str, Any]] = error.errors(include_url=False, include_context=False)
+    return found[:SHOWN_PROBLEMS]
+
+
+def describe_problems(problems: list[Problem]) -> str:
+    return "; ".join(
+        f"{text} - at `{'.'.join(['$', *map(str, place)])}`"
+        for text, place in problems[:SHOWN_PROBLEMS]
+    )

@@ -1,0 +1,1 @@
+"""Large JSON in short steps, so that an event loop goes on meanwhile."""

@@ -1,0 +1,94 @@
+"""Keeping a value of millions of objects from stopping the loop while it lives and as it goes.
+
+- A full collection visits every list and dict of the process in one go. So while such values are
+  held, each new piece is put out of the collector's sight with `gc.freeze`. That takes along all
+  else that is alive, which is still freed by its count of references. Only a cycle among those
+  objects waits for `gc.unfreeze`, which comes when the values have gone, or after ten minutes.
+- Dropping the last reference frees everything in one go. So a `Hold` has a second reference to
+  each piece, and lets go of one at a time. The value itself is never changed.
+"""
+
+import gc
+import threading
+from time import monotonic
+from typing import Any
+
+from arcp.piecewise.pacing import Work
+
+_HEAVY = 250_000  # A collection of this many objects takes about 15 ms.
+_LONGEST_FREEZE = 600.0
+
+
+class _Collector:
+    """There is one for the process, which may have several loops."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._weight = 0
+        self._frozen_at: float | None = None
+
+    def weigh(self, change: int) -> None:
+        with self._lock:
+            self._weight += change
+            if self._frozen_at is None:
+                return
+            if self._weight < _HEAVY or monotonic() - self._frozen_at > _LONGEST_FREEZE:
+                self._frozen_at = None
+                gc.unfreeze()
+
+    def hide(self) -> None:
+        if self._weight < _HEAVY or not gc.isenabled():
+            return
+        gc.collect(1)  # What is garbage already must not be kept.
+        with self._lock:
+            if self._weight >= _HEAVY:
+                self._frozen_at = self._frozen_at or monotonic()
+                gc.freeze()
+
+    def sweep(self) -> None:
+        """Free the cycles made since the last freeze, such as a traceback that holds the value."""
+        if self._frozen_at is not None:
+            gc.collect()
+
+
+_collector = _Collector()
+
+
+class Hold:
+    """The pieces of one decoded value. Run `release` once the value's users have dropped it."""
+
+    def __init__(self) -> None:
+        self._pieces: list[Any] = []
+        self._weight = 0
+
+    def expect(self, weight: int) -> None:
+        self._weight += weight
+        _collector.weigh(weight)
+
+    def add(self, piece: Any) -> None:
+        self._pieces.append([*piece, *piece.values()] if type(piece) is dict else piece)
+        if self._weight > _HEAVY // 100:
+            _collector.hide()
+
+    def release(self) -> Work[None]:
+        if self._weight >= _HEAVY:
+            _collector.sweep()
+        while self._pieces:
+            yield
+            self._pieces.pop()
+        self.expect(-self._weight)
+
+    def __del__(self) -> None:
+        self._pieces.clear()
+        if self._weight:
+            self.expect(-self._weight)
+
+
+def growing_dict() -> dict[Any, Any]:
+    """An empty dict that grows several times as fast, once it has millions of keys.
+
+    One that has only ever had text keys stores no hashes, and visits each key whenever it grows.
+    """
+    made: dict[Any, Any] = {None: None}
+    del made[None]
+    return made
