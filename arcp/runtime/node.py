@@ -14,6 +14,7 @@ from arcp.runtime.calls import census
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
 from arcp.runtime.rules import lifecycle
+from arcp.runtime.upkeep.watchdog import Watchdog
 from arcp.store.database import SharedDatabase
 from arcp.store.nodes import Replaced
 from arcp.store.store import Store
@@ -77,8 +78,11 @@ class Node:
             cast(SharedDatabase, self._store.database).listen(parts.hint_listener.heard)
             await parts.membership.announce()
         self._keep(self._journal.run())
+        self._keep(Watchdog(parts.jobs, self._journal.note_stall).run())
         if self._store.shared:
-            self._keep(parts.membership.keep_alive())
+            deputy = parts.membership.deputy()
+            self._keep(deputy.run())
+            self._keep(parts.membership.keep_alive(deputy.heartbeat_tried))
             self._keep(parts.membership.watch_peers())
             self._keep(parts.remote_logs.run())
         elif self._store.durable:

@@ -31,7 +31,7 @@ class Sql(Protocol):
 
 
 class Database(Sql, Protocol):
-    """Outside a transaction, `rows` only reads, and sees only what is committed."""
+    """Outside a transaction, `rows` sees only what is committed. On SQLite it cannot write."""
 
     durable: bool  # it outlives the process
     shared: bool  # other nodes use it at the same time
@@ -43,6 +43,7 @@ class Database(Sql, Protocol):
 
 class SharedDatabase(Database, Protocol):
     name: str  # marks this node's transactions, for `evict`
+    url: str  # as the driver takes it
     listening: bool  # hints are coming through
 
     @property

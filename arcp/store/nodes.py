@@ -51,18 +51,20 @@ class Nodes:
 
     async def beat(self, node: str, now: float, report: bytes, commits: int = 0) -> None:
         """It checks the `commits` that were confirmed, since an idle node may make no more."""
-        async with self._database.transaction() as sql:
-            found = await sql.rows(
-                "UPDATE arcp_nodes SET seen_at = ?, report = ? WHERE id = ? "
-                "RETURNING (SELECT number FROM arcp_commits WHERE node = arcp_nodes.id)",
-                now,
-                report,
-                node,
-            )
-            if not found:
-                raise Replaced
-            if found[0][0] < commits:
-                raise Replaced(_LOST_COMMITS)
+        # The loop may block at any await. In a transaction the row would then stay locked against
+        # the stand-in, and `now` may be old by the time that it is sent.
+        found = await self._database.rows(
+            "UPDATE arcp_nodes SET report = ?, "
+            "seen_at = greatest(?, extract(epoch FROM clock_timestamp())::float8) WHERE id = ? "
+            "RETURNING (SELECT number FROM arcp_commits WHERE node = arcp_nodes.id)",
+            report,
+            now,
+            node,
+        )
+        if not found:
+            raise Replaced
+        if found[0][0] < commits:
+            raise Replaced(_LOST_COMMITS)
 
     async def all(self) -> Sequence[Row]:
         """Each node's id, when it was last seen, and its report."""

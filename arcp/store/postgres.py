@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from arcp import deadlines
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id
 from arcp.store import schema
@@ -50,6 +51,7 @@ _FAILURES = (
 )
 _CONNECT_TIMEOUT = 5.0
 _STATEMENT_TIMEOUT = 30.0
+_IDLE_TIMEOUT = 30.0  # The database ends a transaction whose node is silent for this long.
 _POOL_SIZE = 8
 _RESERVED_SIZE = 2
 _MIGRATION_LOCK = int.from_bytes(b"arcp")
@@ -109,13 +111,14 @@ class _Server:
 
     async def connect(self, url: str | None = None) -> Any:
         # Behind a pooler, the next statement may run where the last was not prepared.
-        raw = await asyncpg.connect(
-            url or self.url,
-            timeout=_CONNECT_TIMEOUT,
-            command_timeout=self._patience,
-            statement_cache_size=256 if self.pooled is False else 0,
-            max_cached_statement_lifetime=0,
-        )
+        async with deadlines.timeout(_CONNECT_TIMEOUT):
+            raw = await asyncpg.connect(
+                url or self.url,
+                timeout=None,
+                command_timeout=self._patience,
+                statement_cache_size=256 if self.pooled is False else 0,
+                max_cached_statement_lifetime=0,
+            )
         try:
             if self.pooled is None:  # a pooler makes up the process id that it greets with
                 self.pooled = raw.get_server_pid() != await raw.fetchval("SELECT pg_backend_pid()")
@@ -179,7 +182,7 @@ class _Pool:
             await connection.raw.execute(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; "
                 f"SET LOCAL application_name = '{self._server.label}'; "
-                f"SET LOCAL idle_in_transaction_session_timeout = '{_STATEMENT_TIMEOUT:g}s'"
+                f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_TIMEOUT:g}s'"
             )
             yield connection
             try:
@@ -200,6 +203,7 @@ class Postgres(_Pool):
     def __init__(self, url: str) -> None:
         self.name = new_id("node")
         super().__init__(_Server(url, self.name), _POOL_SIZE)
+        self.url = self._server.url
         self.reserved = _Pool(self._server, _RESERVED_SIZE)
         self.listening = False
         self._resets = 0

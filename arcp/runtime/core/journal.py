@@ -29,7 +29,7 @@ from typing import ClassVar
 
 from arcp.futures import resolve
 from arcp.store.batch import Batch
-from arcp.store.database import StoreError
+from arcp.store.database import InDoubt, StoreError
 from arcp.store.nodes import Replaced
 from arcp.store.store import NOTHING_LEFT_OUT, LeftOut, Store
 from arcp.store.writes import Write
@@ -81,6 +81,7 @@ class Journal:
         self._replies: list[Reply] = []
         self._effects: list[Callable[[], object]] = []
         self._wanted = False
+        self._stalled = False
         self._idle: asyncio.Future[None] | None = None
 
     def write(self, write: Write) -> None:
@@ -128,6 +129,10 @@ class Journal:
         if self.failure is not None:
             raise copy.copy(self.failure)
 
+    def note_stall(self) -> None:
+        """The loop was blocked, for which the database may have ended the commit under way."""
+        self._stalled = self._store.shared
+
     def _wake(self) -> None:
         self._wanted = True
         if self._idle is not None:
@@ -173,16 +178,22 @@ class Journal:
     async def _commit(self, batch: Batch, replies: list[Reply]) -> LeftOut:
         self.commits += 1
         delay = _FIRST_RETRY
+        doubt: InDoubt | None = None  # Nobody has been told of it.
         while True:
+            self._stalled = False
             try:
                 left_out = await self._store.commit(batch, self._node_id, self.commits)
             except Replaced:
                 raise
             except StoreError as error:
+                if self._stalled:  # The store is not to blame, so nobody is refused yet.
+                    doubt = error if isinstance(error, InDoubt) else doubt
+                    continue
                 if self.failure is None:
                     logger.error("%s; refusing new work until it recovers", error)
                 self.failure = error
-                self._refuse(replies, error)
+                self._refuse(replies, doubt or error)
+                doubt = None
                 await asyncio.sleep(delay)
                 delay = min(delay * 2, _LONGEST_RETRY)
             else:

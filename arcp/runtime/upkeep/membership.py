@@ -4,12 +4,14 @@ import asyncio
 import logging
 import math
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
 import msgspec
 from msgspec import Struct
 
+from arcp import deadlines
 from arcp.clock import SharedClock
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core.agenda import Agenda, Chore
@@ -18,7 +20,9 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.hints import Hints
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.rules.offers import Offer
+from arcp.runtime.upkeep.deputy import Deputy
 from arcp.runtime.upkeep.local_sessions import LocalSessions
+from arcp.store import stand_in
 from arcp.store.database import SharedDatabase, StoreError
 from arcp.store.nodes import Nodes, Replaced
 from arcp.units import timestamp
@@ -145,13 +149,16 @@ class Membership:
 
     # This node's heartbeat
 
-    async def keep_alive(self) -> None:
+    def deputy(self) -> Deputy:
+        return Deputy(stand_in.orders(self._database.url, self._id, self._timeout))
+
+    async def keep_alive(self, tried: Callable[[], object]) -> None:
         """Raises `Replaced` once the others have taken this node for dead."""
         loop = asyncio.get_running_loop()
         reached_at = loop.time()
         while not self.left:
             try:
-                async with asyncio.timeout(self._patience):
+                async with deadlines.timeout(self._patience):
                     await self._beat()
                 self.cut_off, reached_at = False, loop.time()
                 self.look_again()
@@ -160,12 +167,15 @@ class Membership:
                     raise
             except (StoreError, TimeoutError) as error:
                 logger.debug("cannot report to the database: %r", error)
+                if not self.cut_off:  # The loop may have been blocked since the last heartbeat.
+                    reached_at = max(reached_at, loop.time() - self._patience)
                 self.cut_off = True
                 if isinstance(error, TimeoutError):  # The other connections are as dead.
                     self._database.reset()
                 if loop.time() - reached_at > _SEND_AWAY * self._timeout:
                     # The database may be fine for the others, and this node would never hear.
                     self._sessions.send_clients_away("this node cannot reach its database")
+            tried()
             await asyncio.sleep(min(_BEAT * self._timeout, _LONGEST_BEAT))
 
     async def _beat(self) -> None:
@@ -190,7 +200,7 @@ class Membership:
             await self._watch.wait(_LONGEST_BEAT)
             now = self._beat_at
             with suppress(StoreError, TimeoutError):
-                async with asyncio.timeout(max(self._timeout, self._patience)):
+                async with deadlines.timeout(max(self._timeout, self._patience)):
                     await self._remove_dead(now, await self.survey())
             connected_for = now - self._connected_since
             if min(connected_for, now - unoffered_sought_at) > self._timeout:
