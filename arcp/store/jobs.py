@@ -6,13 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from arcp.store import children, rows
-from arcp.store.database import Database, Row, StoreError
+from arcp.store.database import Row
+from arcp.store.histories import Histories
 from arcp.store.nodes import require_member
 from arcp.store.rows import JobRow, Signal, Tombstone
 from arcp.values import LIVE
-
-_PAGE_SIZE = 128 * 1024
-_PAGE_SEGMENTS = 256
 
 _COLUMNS = (
     "id, principal, agent, idempotency_key, fingerprint, session_id, created_at, spec, status, "
@@ -67,10 +65,7 @@ class OpenSignal(Struct, kw_only=True):
     job_ended: bool
 
 
-class Jobs:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Jobs(Histories):
     async def get(self, id: str) -> JobRow | Tombstone | None:
         if found := await self._database.rows(f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id = ?", id):
             return _job(found[0])
@@ -161,41 +156,6 @@ class Jobs:
 
     # The log
 
-    async def read(self, id: str, after: int) -> list[bytes]:
-        """A page of the records after position `after`; empty at the end of the log."""
-        end = await self._page_end(id, after)
-        segments = await self._database.rows(
-            "SELECT data FROM arcp_log WHERE job_id = ? AND last > ? AND last <= ? ORDER BY last",
-            id,
-            after,
-            end,
-        )
-        records: list[bytes] = b"\n".join([row[0] for row in segments]).split(b"\n")
-        if not segments:
-            return []
-        if len(records) < end - after:
-            raise StoreError(f"the log of {id} has a hole after position {after}")
-        return records[after - end :]
-
-    async def _page_end(self, id: str, after: int) -> int:
-        """By sizes, so that a page is bounded in bytes however its records were grouped."""
-        end, total = after, 0
-        for limit in (2, _PAGE_SEGMENTS):  # Where segments are large, two are enough.
-            sizes = await self._database.rows(
-                "SELECT last, length(data) FROM arcp_log WHERE job_id = ? AND last > ? "
-                "ORDER BY last LIMIT ?",
-                id,
-                end,
-                limit,
-            )
-            for last, size in sizes:
-                end, total = int(last), total + size
-                if total >= _PAGE_SIZE:
-                    return end
-            if len(sizes) < limit:
-                break
-        return end
-
     async def log_lengths(self, ids: list[str]) -> dict[str, int]:
         """For those of `ids` that are stored."""
         found = await self._database.rows(
@@ -222,23 +182,6 @@ class Jobs:
         above = await self._database.rows(f"{marks} > ? ORDER BY pos LIMIT 1", id, seq)
         position: int = below[0][0] + seq - below[0][1] if below else seq
         return min(position, above[0][0] - 1) if above else position
-
-    async def memos(self, ids: list[str]) -> dict[str, dict[str, bytes]]:
-        memos: dict[str, dict[str, bytes]] = {id: {} for id in ids}
-        for id, name, data in await self._database.rows(
-            "SELECT job_id, name, data FROM arcp_memos WHERE job_id {in}", ids
-        ):
-            memos[id][name] = data
-        return memos
-
-    async def calls(self, ids: list[str]) -> dict[str, list[bytes]]:
-        """Each job's entries, in order."""
-        calls: dict[str, list[bytes]] = {id: [] for id in ids}
-        for id, data in await self._database.rows(
-            "SELECT job_id, data FROM arcp_calls WHERE job_id {in} ORDER BY job_id, number", ids
-        ):
-            calls[id].append(data)
-        return calls
 
     async def children(self, job: JobRow) -> dict[str, bool]:
         return await children.read(self._database, job)

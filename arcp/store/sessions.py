@@ -1,6 +1,6 @@
 """Stored sessions: their terms, and the ledger of what each follows and has numbered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from arcp.errors import ResumeWindowExpired
@@ -28,9 +28,9 @@ class Sessions:
         new_hash: bytes,
         terms: bytes,
         node: str,
-        restore: Callable[[int, Sequence[Row]], T],
+        restore: Callable[[Sql, int], Awaitable[T]],
     ) -> T:
-        """Move a session to `node`, and return `restore` of its new epoch and its ledger.
+        """Move a session to `node`, and return `restore` of the transaction and its new epoch.
 
         If `restore` raises, the session and its token stay as they were.
         """
@@ -46,11 +46,7 @@ class Sessions:
             )
             if not taken:
                 raise ResumeWindowExpired("the resume token has just been used")
-            id, epoch = taken[0]
-            ledger = await sql.rows(
-                "SELECT number, data FROM arcp_ledger WHERE session_id = ? ORDER BY number", id
-            )
-            return restore(epoch, ledger)
+            return await restore(sql, taken[0][1])
 
     async def ledger(self, id: str, now: float) -> Sequence[Row]:
         """Empty once the session can no longer be resumed."""

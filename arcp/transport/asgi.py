@@ -34,6 +34,10 @@ class AsgiLink(Link):
         self._reading.set()
         self._ending = asyncio.Event()
 
+    @property
+    def unsent(self) -> int:
+        return self._outbox_size if self.closure is None else 0
+
     def send(self, frames: Sequence[bytes]) -> None:
         if self.closure is None:
             self.writes += 1

@@ -53,6 +53,11 @@ class Link(ABC):
         self._early: list[bytes] = []
         self._gone = asyncio.get_running_loop().create_future()
 
+    @property
+    def unsent(self) -> int:
+        """How many bytes wait in this process for a peer on the network."""
+        return 0
+
     def attach(self, receiver: Receiver) -> None:
         """Deliver to `receiver`, first what has come so far."""
         self._receiver = receiver

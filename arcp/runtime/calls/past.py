@@ -39,21 +39,21 @@ _decode_said = msgspec.json.Decoder(_Said).decode
 async def load(stored: Jobs, rows: list[JobRow]) -> dict[str, Past]:
     memos = await stored.memos([row.id for row in rows])
     pasts = {id: Past(found) for id, found in memos.items()}
-    if begun := [row for row in rows if row.state.attempt]:
-        entries = await stored.calls([row.id for row in begun])
-        for row in begun:
-            past = pasts[row.id]
-            past.recording = Recording(recording.decode(entries.pop(row.id)))
-            if row.state.said or row.state.streamed:
-                await _read_output(stored, row.id, past)
+    begun = [row for row in rows if row.state.attempt]
+    async for id, entries in stored.calls([row.id for row in begun]):
+        recorded = pasts[id].recording
+        recorded.extend(recording.decode(entries, after=recorded.length))
+    for row in begun:
+        if row.state.said or row.state.streamed:
+            await _read_output(stored, row.id, pasts[row.id])
     return pasts
 
 
 async def _read_output(stored: Jobs, job_id: str, past: Past) -> None:
-    said: list[Piece | int] = []
-    position = 0
+    text, position = transcript.Standing(), 0
     while page := await stored.read(job_id, position):
         position += len(page)
+        said: list[Piece | int] = []
         for record in page:
             if record[0] == records.TEXT:
                 body = _decode_said(record[1:]).body
@@ -62,8 +62,9 @@ async def _read_output(stored: Jobs, job_id: str, past: Past) -> None:
                 said.append(_decode_said(record[1:]).body.keep)
             elif record[0] == records.CHUNK:
                 _add_chunk(past, record)
+        text.extend(said)
         await asyncio.sleep(0)  # SQLite's reads do not suspend.
-    past.said = transcript.standing(said)
+    past.said = text.pieces
 
 
 def _add_chunk(past: Past, record: bytes) -> None:

@@ -1,8 +1,14 @@
 """The logs that this node writes or follows: how long each is, and its newest records."""
 
+import asyncio
+from collections import deque
+from collections.abc import Iterator
 from typing import Protocol
 
 from arcp.values import Credential
+
+_FEW = 8  # This many followers of a log are told at once that they are behind.
+_WOKEN_IN_A_TURN = 1024
 
 
 class Follower(Protocol):
@@ -10,18 +16,47 @@ class Follower(Protocol):
 
     cursor: int  # It has taken the records up to this position.
 
-    def offer(self, size: int) -> None:
-        """The commit that is beginning holds `size` bytes of this log, in `Log.committing`."""
+    def offer(self, *, first: bool) -> bool:
+        """The commit that is beginning holds `Log.committing`. False ends the offers."""
 
     def fall_behind(self) -> None:
-        """The store has records after its cursor, or the log is `deleted`."""
+        """The store may have records after its cursor, or the log is `deleted`.
+
+        It hears no more of the log's growth until it calls `Log.wait`.
+        """
+
+
+class _Crowds:
+    """It tells a log's many followers that they are behind, some in each turn of the loop."""
+
+    def __init__(self) -> None:
+        self._crowds: deque[tuple[Log, Iterator[Follower]]] = deque()
+
+    def add(self, log: "Log", followers: dict[Follower, None]) -> None:
+        self._crowds.append((log, iter(followers)))
+        if len(self._crowds) == 1:
+            asyncio.get_running_loop().call_soon(self._wake_some)
+
+    def _wake_some(self) -> None:
+        for _ in range(_WOKEN_IN_A_TURN):
+            log, followers = self._crowds[0]
+            if (follower := next(followers, None)) is None:
+                self._crowds.popleft()
+                if not self._crowds:
+                    return
+            elif follower in log.followers:
+                follower.fall_behind()
+        asyncio.get_running_loop().call_soon(self._wake_some)
 
 
 class Log:
     """Positions count from 1. Memory holds only the records that the store does not have yet."""
 
     __slots__ = (
+        "_crowds",
+        "_waiting",
         "committing",
+        "committing_size",
         "deleted",
         "followers",
         "id",
@@ -32,27 +67,46 @@ class Log:
         "seen_in_store",
     )
 
-    def __init__(self, id: str) -> None:
+    def __init__(self, id: str, crowds: _Crowds) -> None:
         self.id = id
         self.length = 0  # Only committed records count.
         self.committing: list[bytes] = []
+        self.committing_size = 0
         # The submitter gets more than is stored of some records, such as a new credential's value.
         self.needs_completing = False
         self.owned = False  # This node appends to it.
         # A submitter follows its job before that is stored, when its absence means nothing.
         self.seen_in_store = False
         self.deleted = False
-        self.followers: list[Follower] = []
+        self.followers: dict[Follower, None] = {}
+        # A follower that is behind is not among these, and so costs a commit nothing.
+        self._waiting: dict[Follower, None] = {}
+        self._crowds = crowds
         # The store erases a job's credentials at its finish, which its submitter may not have read.
         self.secrets: dict[str, list[Credential]] | None = None
 
     def note_stored(self) -> None:
         self.seen_in_store = True
 
+    def add(self, follower: Follower) -> None:
+        self.followers[follower] = self._waiting[follower] = None
+
+    def remove(self, follower: Follower) -> None:
+        del self.followers[follower]
+        self._waiting.pop(follower, None)
+
+    def wait(self, follower: Follower) -> None:
+        """The follower has caught up."""
+        self._waiting[follower] = None
+
     def begin_commit(self, records: list[bytes], size: int, needs_completing: bool) -> None:
-        self.committing, self.needs_completing = records, needs_completing
-        for follower in self.followers:
-            follower.offer(size)
+        self.committing, self.committing_size = records, size
+        self.needs_completing = needs_completing
+        first = True
+        for follower in self._waiting:
+            if not follower.offer(first=first):
+                break
+            first = False
 
     def end_commit(self) -> int:
         """Returns how many records the commit has added."""
@@ -63,9 +117,18 @@ class Log:
     def grew(self, length: int) -> None:
         if length > self.length:
             self.length = length
-            for follower in self.followers:
-                if follower.cursor < length:
-                    follower.fall_behind()
+            self.wake()
+
+    def wake(self) -> None:
+        """Tell the waiting followers that are behind, or all of them if the log is deleted."""
+        if len(self._waiting) > _FEW:
+            crowd, self._waiting = self._waiting, {}
+            self._crowds.add(self, crowd)
+            return
+        for follower in [*self._waiting]:
+            if follower.cursor < self.length or self.deleted:
+                del self._waiting[follower]
+                follower.fall_behind()
 
     def keep_secrets(self, job_id: str, credentials: list[Credential]) -> None:
         if self.secrets is None:
@@ -78,12 +141,13 @@ class Logs:
 
     def __init__(self) -> None:
         self._open: dict[str, Log] = {}
+        self._crowds = _Crowds()
 
     def open(self, id: str, length: int = 0) -> Log:
         """`length` is what a read of the store has shown."""
         log = self._open.get(id)
         if log is None:
-            log = self._open[id] = Log(id)
+            log = self._open[id] = Log(id, self._crowds)
         if length and not log.owned:
             log.grew(length)
         return log
@@ -103,7 +167,7 @@ class Logs:
             self._open.pop(log.id, None)
 
     def unfollow(self, log: Log, follower: Follower) -> None:
-        log.followers.remove(follower)
+        log.remove(follower)
         if not (log.owned or log.followers or log.deleted):
             self._open.pop(log.id, None)
 
@@ -117,8 +181,7 @@ class Logs:
         if (log := self._open.get(id)) is not None and not log.owned:
             del self._open[id]  # A later follower starts from what the store has.
             log.deleted = True
-            for follower in log.followers:
-                follower.fall_behind()
+            log.wake()
 
     def stored_lengths(self, ids: list[str]) -> dict[str, int]:
         """For those of `ids` that the store is known to have had."""

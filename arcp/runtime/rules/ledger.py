@@ -15,6 +15,7 @@ from arcp.store.writes import ExtendLedger, TrimLedger, Write
 from arcp.wire.codec import Route
 
 _COMPACT_AFTER_ENTRIES = 256
+_ENTRIES_IN_A_ROW = 1024
 
 
 class Span(Struct, tag="s", array_like=True, gc=False):
@@ -96,8 +97,11 @@ class Ledger:
 
     def trim(self, *, keep: int, older_than: float) -> None:
         spans = self.spans
+        last = None
         while spans and (len(spans) > keep or spans[0].at < older_than):
-            self.forget(spans[0].seq + spans[0].count - 1)
+            last = spans.popleft()
+        if last is not None:
+            self.forget(last.seq + last.count - 1)
 
     def since(self, seq: int) -> list[Span]:
         """The spans that replay all after `seq`."""
@@ -106,11 +110,10 @@ class Ledger:
                 f"the session can resume from events {self._forgotten} to {self.seq}, "
                 f"not from {seq}"
             )
-        return [
-            Span(span.route, span.pos + seen, span.count - seen, span.seq + seen, span.at)
-            for span in self.spans
-            if (seen := max(0, seq + 1 - span.seq)) < span.count
-        ]
+        replay = [span for span in self.spans if span.seq + span.count > seq + 1]
+        if replay and (seen := seq + 1 - (span := replay[0]).seq) > 0:
+            replay[0] = Span(span.route, span.pos + seen, span.count - seen, seq + 1, span.at)
+        return replay
 
     def discard_changes(self) -> None:
         self._unwritten.clear()
@@ -120,8 +123,12 @@ class Ledger:
             return []
         entries, self._unwritten = self._unwritten, []
         self._written += len(entries)
-        self._number += 1
-        return [ExtendLedger(session_id, self._number, _encode(entries))]
+        rows: list[Write] = []
+        for start in range(0, len(entries), _ENTRIES_IN_A_ROW):
+            self._number += 1
+            data = _encode(entries[start : start + _ENTRIES_IN_A_ROW])
+            rows.append(ExtendLedger(session_id, self._number, data))
+        return rows
 
     def outgrew(self, follows: int) -> bool:
         return self._written > _COMPACT_AFTER_ENTRIES + 4 * (len(self.spans) + follows)
@@ -129,29 +136,38 @@ class Ledger:
     def snapshot(self, session_id: str, follows: Iterable[Followed]) -> list[Write]:
         self._unwritten = [Forgotten(self._forgotten), *self.spans, *follows]
         self._written = 0
-        return [*self.changes(session_id), TrimLedger(session_id, first_kept=self._number)]
+        trim = TrimLedger(session_id, first_kept=self._number + 1)
+        return [*self.changes(session_id), trim]
 
     @classmethod
     def restore(cls, rows: Sequence[Row]) -> tuple["Ledger", dict[str, Followed]]:
         ledger = cls()
         follows: dict[str, Followed] = {}
+        ledger.read(rows, follows)
+        return ledger, follows
+
+    def read(self, rows: Sequence[Row], follows: dict[str, Followed]) -> None:
+        """Take the next stored rows, and bring `follows` up to date with them."""
+        routes: dict[str, Route] = {}
         for number, data in rows:
-            ledger._number = number
+            self._number = number
             for entry in _decode(data):
-                ledger._written += 1
+                self._written += 1
                 if isinstance(entry, Span):
-                    ledger._extend(entry)
-                    if (follow := follows.get(entry.route.job_id)) is not None:
+                    # A route takes more memory than a span, so equal ones are shared.
+                    if (route := routes.setdefault(entry.route.job_id, entry.route)) == entry.route:
+                        entry.route = route
+                    self._extend(entry)
+                    if (follow := follows.get(route.job_id)) is not None:
                         follow.cursor = entry.pos + entry.count - 1
                 elif isinstance(entry, Followed):
                     follows[entry.route.job_id] = entry
                 elif isinstance(entry, Dropped):
                     follows.pop(entry.job_id, None)
                 else:
-                    ledger.seq = max(ledger.seq, entry.seq)
-                    ledger.forget(entry.seq)
-        ledger.discard_changes()
-        return ledger, follows
+                    self.seq = max(self.seq, entry.seq)
+                    self.forget(entry.seq)
+        self.discard_changes()
 
     def jobs(self) -> set[str]:
         """Those whose records it may have to replay."""

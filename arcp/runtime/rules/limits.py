@@ -29,6 +29,7 @@ class Limits:
     held_bytes: int = 2 * _GIB  # Each principal's live jobs may keep this much memory on each node.
     delegation_depth: int = 8
     unacknowledged_spans: int = 50_000  # A session can replay this many runs of events.
+    unsent_size: int = 32 * _MIB  # A principal's links may hold this much of jobs' frames.
     tombstones: int = 100_000
     handshake_timeout: float = 10.0
     credential_timeout: float = 15.0

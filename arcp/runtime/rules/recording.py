@@ -13,6 +13,7 @@ not happen again. Where that cannot hold, the replay has diverged.
 Entries are a stored format: only add to them.
 """
 
+from bisect import insort
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Final
@@ -92,9 +93,9 @@ def encode(entry: Entry) -> bytes:
     return b"%b\n%b" % (head, data)
 
 
-def decode(stored: Iterable[bytes]) -> list[Entry]:
+def decode(stored: Iterable[bytes], after: int = 0) -> list[Entry]:
     entries = []
-    for number, row in enumerate(stored, 1):
+    for number, row in enumerate(stored, after + 1):
         head, _, data = row.partition(b"\n")
         entry = _decode(head)
         entry.data, entry.number = data, number
@@ -120,6 +121,13 @@ class Script:
         self.made: set[str] = set()
         self.cancelled: set[str] = set()
         self._cursor = 0
+
+    def add(self, entry: Entry) -> None:
+        entries = self.entries
+        if entries and _as_the_agent_saw_it(entry) < _as_the_agent_saw_it(entries[-1]):
+            insort(entries, entry, key=_as_the_agent_saw_it)
+        else:
+            entries.append(entry)
 
     def next(self) -> Entry | None:
         """The first entry that is not passed yet: an outcome, or what the agent has yet to do."""
@@ -148,16 +156,19 @@ class Recording:
     """All of a job's entries. `ends` has the outcome or the cancel of each call that has one."""
 
     def __init__(self, entries: list[Entry]) -> None:
-        self.length = len(entries)
+        self.length = 0
         self.scripts: dict[str, Script] = {}
         self.starts: dict[str, Entry] = {}
         self.ends: dict[str, Entry] = {}
         self.changes: dict[str, bool] = {}
         self._dropped: set[str] = set()
+        self.extend(entries)
+
+    def extend(self, entries: list[Entry]) -> None:
+        """Take the next entries, before the replay begins."""
+        self.length += len(entries)
         for entry in entries:
             self._add(entry)
-        for script in self.scripts.values():
-            script.entries.sort(key=_as_the_agent_saw_it)
 
     def _add(self, entry: Entry) -> None:
         if entry.what == CHANGED:
@@ -169,7 +180,7 @@ class Recording:
         else:
             if (script := self.scripts.get(entry.scope)) is None:
                 script = self.scripts[entry.scope] = Script()
-            script.entries.append(entry)
+            script.add(entry)
             script.seen = max(script.seen, entry.after)
             if not entry.crowded:
                 script.calm.add(entry.after)

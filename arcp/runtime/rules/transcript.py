@@ -6,8 +6,9 @@ said again: what is equal is passed over, and the rest is replaced where it stoo
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from os.path import commonprefix
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 Piece = tuple[str, str]  # The scope comes first, and then its text.
 
@@ -35,22 +36,37 @@ class _Run:
         return self.parts[0]
 
 
+class Standing:
+    """The text that remains of a log that is read a page at a time."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+        self._length = 0
+
+    def extend(self, said: Iterable[Piece | int]) -> None:
+        """A rewind is given as its `keep`. Tokens are joined, to take less memory."""
+        for scope, items in groupby(said, lambda item: None if isinstance(item, int) else item[0]):
+            if scope is None:
+                self._rewind(min(cast(Iterator[int], items)))
+            else:
+                text = "".join([piece[1] for piece in cast(Iterator[Piece], items)])
+                self.pieces.append((scope, text))
+                self._length += len(text)
+
+    def _rewind(self, keep: int) -> None:
+        while self._length > keep:
+            scope, text = self.pieces.pop()
+            self._length -= len(text)
+            if self._length < keep:
+                self.pieces.append((scope, text[: keep - self._length]))
+                self._length = keep
+
+
 def standing(said: Iterable[Piece | int]) -> list[Piece]:
-    """The pieces that remain after the rewinds among them, which are given as their `keep`."""
-    pieces: list[Piece] = []
-    length = 0
-    for item in said:
-        if not isinstance(item, int):
-            pieces.append(item)
-            length += len(item[1])
-            continue
-        while length > item:
-            scope, text = pieces.pop()
-            length -= len(text)
-            if length < item:
-                pieces.append((scope, text[: item - length]))
-                length = item
-    return pieces
+    """The pieces that remain after the rewinds among them."""
+    text = Standing()
+    text.extend(said)
+    return text.pieces
 
 
 def _shared_length(one: str, other: str) -> int:

@@ -21,8 +21,8 @@ class _Reader:
         self.cursor = cursor
         self.behind = asyncio.Event()
 
-    def offer(self, size: int) -> None:
-        """It waits for the records to be committed."""
+    def offer(self, *, first: bool) -> bool:
+        return True  # It waits for the records to be committed.
 
     def fall_behind(self) -> None:
         self.behind.set()
@@ -50,13 +50,14 @@ class Following:
         job = await self._directory.find_to_follow(caller, job_id)
         reader = _Reader(starting_cursor(job, after))
         log = self._logs.open(job.id, job.log_length)
-        log.followers.append(reader)
+        log.add(reader)
         log.note_stored()
         self._remote.refresh(log)
         try:
             while True:
                 while reader.cursor >= log.length and not log.deleted:
                     reader.behind.clear()
+                    log.wait(reader)
                     await self._tasks.for_caller(reader.behind.wait())
                 page = await self._stored.read(job.id, reader.cursor)
                 if log.deleted or not page:
@@ -66,6 +67,7 @@ class Following:
                     yield reader.cursor, record
                 if page[-1][0] in records.TERMINAL:
                     return
+                await asyncio.sleep(0)  # SQLite's reads do not suspend.
         finally:
             self._logs.unfollow(log, reader)
 

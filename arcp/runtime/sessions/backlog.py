@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections import deque
+from collections import OrderedDict, deque
 from typing import NamedTuple, Protocol
 
-from arcp.runtime.core.journal import Journal
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.rules.ledger import Span
 from arcp.runtime.service.following import deleted_unread
 from arcp.runtime.sessions.follow import Follow
 from arcp.runtime.sessions.history import History, Page
+from arcp.runtime.sessions.pacer import QUERY_WORK, VISIT_WORK, Pacer
 from arcp.runtime.sessions.peer import Peer
 from arcp.store.database import StoreError
 from arcp.transport.link import RESTART
@@ -18,9 +18,8 @@ from arcp.wire import failures
 
 logger = logging.getLogger("arcp.runtime")
 
-WINDOW = 1024 * 1024  # One commit may add this many bytes to a session's link.
-_ENVELOPE_COST = 200
-_QUERY_COST = 2048
+_PAGE_COST = 2048  # A page takes this much of a window besides its records.
+_DOZE_WORK = 10_000
 
 
 class Read(NamedTuple):
@@ -41,7 +40,7 @@ class Recipient(Protocol):
 
 
 class Backlog:
-    """Its task runs only while there is something to read, and only as fast as the link drains."""
+    """It reads when its principal's pacer lets it, and only as fast as the link drains."""
 
     def __init__(
         self,
@@ -50,91 +49,131 @@ class Backlog:
         *,
         peer: Peer,
         history: History,
-        journal: Journal,
+        pacer: Pacer,
         tasks: Tasks,
     ) -> None:
         self.replaying = bool(replay)
         self._recipient = recipient
         self._peer = peer
         self._history = history
-        self._journal = journal
+        self._pacer = pacer
         self._tasks = tasks
         self._replay = deque(replay)
-        self._behind: dict[Follow, None] = {}
-        self._task: asyncio.Task[None] | None = None
-        self._start()
+        self._behind: OrderedDict[Follow, None] = OrderedDict()
+        self._in_line = False  # It waits for the pacer or the link, or is being visited.
+        self._stopped = False
+        self._dozing: asyncio.Task[None] | None = None
+        self._line_up()
 
     def add(self, follow: Follow) -> None:
         self._behind[follow] = None
-        self._start()
+        self._line_up()
 
     def stop(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
+        self._stopped = True
+        self._replay.clear()
+        self._behind.clear()
+        if self._dozing is not None:
+            self._dozing.cancel()
 
-    def _start(self) -> None:
-        if self._task is None and (self._replay or self._behind):
-            self._task = self._tasks.spawn(self._run())
+    def _line_up(self) -> None:
+        if not (self._in_line or self._stopped) and (self._replay or self._behind):
+            self._in_line = True
+            self._pacer.enqueue(self)
 
-    async def _run(self) -> None:
+    # The pacer's side
+
+    async def visit(self) -> bool:
+        peer, pacer = self._peer, self._pacer
+        pacer.work -= _DOZE_WORK
+        if self._stopped or peer.link.closure is not None:
+            return False
+        if not (peer.welcomed and peer.link.writable):
+            self._dozing = self._tasks.spawn(self._doze())
+            return False
+        if (room := pacer.room(peer.link)) <= 0:
+            pacer.postpone(self)
+            return False
+        pacer.work -= VISIT_WORK
         try:
-            await self._peer.wait_welcomed()
-            while self._replay:
-                await self._peer.drained()
-                await self._replay_page()
-            self.replaying = False
-            while self._behind:
-                await self._peer.drained()
-                self._recipient.take(await self._read_window())
-                await self._journal.committed()
+            if self._replay:
+                await self._replay_window(room)
+            elif reads := await self._read_window(room):
+                self._recipient.take(reads)
         except Exception as error:
-            logger.error("cannot read for session %s: %r", self._recipient.session_id, error)
-            failure = error if isinstance(error, StoreError) else StoreError("a log is unreadable")
-            self._peer.fail(failure, RESTART)
-        finally:
-            self._task = None
+            if not self._stopped:
+                logger.error("cannot read for session %s: %r", self._recipient.session_id, error)
+                unreadable = StoreError("a log is unreadable")
+                peer.fail(error if isinstance(error, StoreError) else unreadable, RESTART)
+        return True
 
-    async def _replay_page(self) -> None:
+    def visited(self) -> None:
+        self._in_line = False
+        self._line_up()
+
+    async def _doze(self) -> None:
+        await self._peer.wait_welcomed()
+        await self._peer.drained()
+        self._dozing = None
+        self.visited()
+
+    # Reading
+
+    async def _replay_window(self, room: int) -> None:
         """These records keep their old numbers, which are committed already."""
-        span, codec = self._replay.popleft(), self._peer.codec
-        follow = self._recipient.follows.get(span.route.job_id)
-        log = None if follow is None else follow.log
-        page = await self._history.read(span.route, log, span.pos - 1, span.count)
-        if not page.records:
-            raise StoreError(f"the log of {span.route.job_id} is gone")
-        frames = codec.encode_records(span.route, page.records, span.seq, span.pos)
-        if page.child is not None:
-            frames.append(codec.encode(page.child, page.child.job_id))
+        codec, frames = self._peer.codec, []
+        while self._replay:
+            span = self._replay.popleft()
+            follow = self._recipient.follows.get(span.route.job_id)
+            log = None if follow is None else follow.log
+            page = await self._history.read(span.route, log, span.pos - 1, span.count, room)
+            if not page.records:
+                raise StoreError(f"the log of {span.route.job_id} is gone")
+            frames += codec.encode_records(span.route, page.records, span.seq, span.pos)
+            if page.child is not None:
+                frames.append(codec.encode(page.child, page.child.job_id))
+            if (done := len(page.records)) < span.count:
+                rest = span.pos + done, span.count - done, span.seq + done
+                self._replay.appendleft(Span(span.route, *rest, span.at))
+            self._pacer.took_from_store(page.size)
+            room -= page.size + _PAGE_COST
+            if room <= 0 or self._pacer.work <= 0 or self._stopped:
+                break
         self._peer.flush(frames)
-        if (done := len(page.records)) < span.count:
-            rest = Span(span.route, span.pos + done, span.count - done, span.seq + done, span.at)
-            self._replay.appendleft(rest)
-        await asyncio.sleep(0)
+        self._pacer.flushed(self._peer.link)
+        self.replaying = bool(self._replay)
 
-    async def _read_window(self) -> list[Read]:
+    async def _read_window(self, room: int) -> list[Read]:
         """It reads a page of each log in turn, so that a long one does not hold up the others."""
         reads: list[Read] = []
         ahead: dict[Follow, int] = {}
-        room = WINDOW
-        while room > 0 and self._behind:
-            follow = next(iter(self._behind))
-            del self._behind[follow]
+        pacer = self._pacer
+        while self._behind and not self._stopped:
+            follow, _ = self._behind.popitem(last=False)
             log, cursor = follow.log, ahead.get(follow, follow.cursor)
+            pacer.work -= QUERY_WORK // 16
             if follow.pauses:
-                continue
-            if log.deleted:
+                pass
+            elif log.deleted:
+                pacer.work -= QUERY_WORK
                 self._lose(log.id)
-            elif cursor < log.length:
-                page = await self._history.read(follow.route, log, cursor, log.length - cursor)
-                if not page.records:
+            elif cursor >= log.length:
+                if follow not in ahead:
+                    log.wait(follow)
+            else:
+                unread = log.length - cursor
+                page = await self._history.read(follow.route, log, cursor, unread, room)
+                if page.records:
+                    reads.append(Read(follow, cursor, page))
+                    ahead[follow] = cursor + len(page.records)
+                    self._behind[follow] = None
+                    pacer.took_from_store(page.size)
+                    room -= page.size + _PAGE_COST
+                else:
                     self._lose(log.id)
-                    continue
-                reads.append(Read(follow, cursor, page))
-                ahead[follow] = cursor + len(page.records)
-                self._behind[follow] = None
-                room -= sum(map(len, page.records)) + _ENVELOPE_COST * len(page.records)
-                room -= _QUERY_COST
-        return reads
+            if room <= 0 or pacer.work <= 0:
+                break
+        return [] if self._stopped else reads
 
     def _lose(self, job_id: str) -> None:
         self._recipient.unfollow(job_id)

@@ -7,16 +7,17 @@ costs only its cursor, and `Backlog` reads for it from the store.
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Logs
 from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.rules.ledger import Dropped, Followed, Ledger, Span
-from arcp.runtime.sessions.backlog import WINDOW, Backlog, Read
+from arcp.runtime.sessions.backlog import Backlog, Read
 from arcp.runtime.sessions.follow import Follow
 from arcp.runtime.sessions.history import History
+from arcp.runtime.sessions.pacer import RECORD_WORK, VISIT_WORK, Pacer
 from arcp.runtime.sessions.peer import Peer
 from arcp.runtime.upkeep.remote_logs import RemoteLogs
 from arcp.store.batch import Batch
@@ -50,10 +51,13 @@ class Delivery(Participant):
         "_frames",
         "_journal",
         "_live",
+        "_pacer",
         "_peer",
         "_reads",
         "_skipped",
         "_sources",
+        "_spans",
+        "_unrestored",
         "_writes",
         "epoch",
         "follows",
@@ -73,6 +77,7 @@ class Delivery(Participant):
         agreed: frozenset[str],
         basics: Basics,
         sources: Sources,
+        pacer: Pacer,
     ) -> None:
         self.session_id = session_id
         self.epoch = epoch
@@ -83,8 +88,12 @@ class Delivery(Participant):
         self._basics = basics
         self._journal = basics.journal
         self._sources = sources
+        self._pacer = pacer
+        pacer.sessions += 1
+        self._spans = 0  # The pacer has counted this many of the ledger's.
+        self._unrestored: dict[str, Followed] = {}
         self._skipped = bytes(tag for tag, needed in _NEEDS_FEATURE.items() if needed not in agreed)
-        self._live: list[tuple[Follow, int]] = []
+        self._live: list[Follow] = []
         self._reads: list[Read] = []
         self._frames: list[bytes] = []
         self._writes: list[Write] = []
@@ -126,13 +135,22 @@ class Delivery(Participant):
         self._sources.logs.unfollow(follow.log, follow)
 
     def restore(self, follows: dict[str, Followed], replay: list[Span]) -> None:
-        for job_id, stored in follows.items():
-            self.follows[job_id] = Follow.restored(self, self._sources.logs.open(job_id), stored)
+        """Each of the `follows` takes effect with `reopen`."""
+        self._unrestored = follows
         self._backlog = self._new_backlog(replay)
 
-    def catch_up(self, lengths: dict[str, int]) -> None:
-        """After `restore`, give it the length of each log that the store still has."""
-        for job_id, follow in self.follows.items():
+    def reopen(self, job_ids: list[str]) -> None:
+        """Follow these logs again. Their lengths are read next, so that no growth is missed."""
+        for job_id in job_ids:
+            if not self.detached and (stored := self._unrestored.pop(job_id, None)) is not None:
+                log = self._sources.logs.open(job_id)
+                self.follows[job_id] = Follow.restored(self, log, stored)
+
+    def catch_up(self, job_ids: list[str], lengths: dict[str, int]) -> None:
+        """After `reopen`, give it the length of each log that the store still has."""
+        for job_id in job_ids:
+            if (follow := self.follows.get(job_id)) is None:
+                continue
             if job_id in lengths:
                 self._sources.logs.heard(job_id, lengths[job_id])
             else:
@@ -157,7 +175,7 @@ class Delivery(Participant):
     def held_jobs(self) -> set[str]:
         """Those whose logs it still needs."""
         self._trim(self._basics.clock.now())
-        return self.ledger.jobs() | self.follows.keys()
+        return self.ledger.jobs() | self.follows.keys() | self._unrestored.keys()
 
     def is_submitter_of(self, job_id: str) -> bool:
         return (follow := self.follows.get(job_id)) is not None and follow.route.submitted
@@ -168,13 +186,24 @@ class Delivery(Participant):
 
     # Where records come from
 
-    def offer(self, follow: Follow, size: int) -> None:
-        """The follow's log has `size` bytes of records in the commit that is beginning."""
-        self._live.append((follow, size))
+    def offer(self, follow: Follow, *, first: bool) -> bool:
+        """Returns whether its principal can afford to take the log's records from this commit."""
+        if not (first or self._affords(follow)):
+            return False
+        self._live.append(follow)
         self._journal.include(self)
+        return True
+
+    def _affords(self, follow: Follow) -> bool:
+        log, record_work = follow.log, RECORD_WORK[self._peer.codec.dialect]
+        work = VISIT_WORK + log.committing_size + record_work * len(log.committing)
+        return self._pacer.admits_live(work)
 
     def fall_behind(self, follow: Follow) -> None:
         if follow.pauses:
+            return
+        if follow.cursor >= follow.log.length and not follow.log.deleted:
+            follow.log.wait(follow)
             return
         if self._backlog is None:
             self._backlog = self._new_backlog([])
@@ -186,9 +215,9 @@ class Delivery(Participant):
 
     def _new_backlog(self, replay: list[Span]) -> Backlog:
         basics, peer = self._basics, self._peer
-        history = History(peer, self._agreed, basics.store, self._sources.vault)
+        history = History(peer, self._agreed, basics.store, self._sources.vault, self._pacer)
         return Backlog(
-            self, replay, peer=peer, history=history, journal=self._journal, tasks=basics.tasks
+            self, replay, peer=peer, history=history, pacer=self._pacer, tasks=basics.tasks
         )
 
     # The journal's side
@@ -202,9 +231,15 @@ class Delivery(Participant):
         self._trim(now)
         writes, self._writes = self._writes, []
         ledger, id = self.ledger, self.session_id
-        if self._expires_at is not None or ledger.outgrew(len(self.follows)):
-            writes += ledger.snapshot(id, map(Follow.entry, self.follows.values()))
-        elif self._basics.store.durable:
+        durable = self._basics.store.durable
+        if self._expires_at == 0:  # Nobody can resume it.
+            ledger.discard_changes()
+        elif ledger.outgrew(len(self.follows) + len(self._unrestored)) or (
+            self.detached and not durable
+        ):
+            follows = chain(map(Follow.entry, self.follows.values()), self._unrestored.values())
+            writes += ledger.snapshot(id, follows)
+        elif durable:
             writes += ledger.changes(id)
         else:  # The session cannot outlive this process, so the snapshot at the detach is enough.
             ledger.discard_changes()
@@ -220,6 +255,7 @@ class Delivery(Participant):
     def committed(self) -> None:
         frames, self._frames = self._frames, []
         self._peer.flush(frames)
+        self._pacer.flushed(self._peer.link)
 
     def _number_reads(self, now: float) -> None:
         reads, self._reads = self._reads, []
@@ -229,18 +265,22 @@ class Delivery(Participant):
                 if (child := page.child) is not None and child.job_id not in self.follows:
                     self._frames.append(self._peer.codec.encode(child, child.job_id))
                     self.follow(Route(child.job_id, submitted=True), 0, page.child_log_length)
-            if follow.cursor < follow.log.length:
-                self.fall_behind(follow)
+            self.fall_behind(follow)
+            log = follow.log
+            if log.committing and follow.cursor == log.length and self._affords(follow):
+                self._live.append(follow)  # It has caught up too late for an offer.
 
     def _number_live(self, now: float) -> None:
         """What it passes over here, it reads from the store after the commit."""
         live, self._live = self._live, []
         replaying = self._backlog is not None and self._backlog.replaying
-        room = WINDOW if self._peer.link.writable and not replaying else 0
-        for follow, size in live:
+        pacer, peer = self._pacer, self._peer
+        room = pacer.room(peer.link) if peer.welcomed and not replaying else 0
+        for follow in live:
             log = follow.log
-            incomplete = log.needs_completing and follow.route.submitted
-            if room > 0 and follow.cursor == log.length and not (incomplete or follow.pauses):
+            size, incomplete = log.committing_size, log.needs_completing and follow.route.submitted
+            ready = room > 0 and follow.cursor == log.length and not (incomplete or follow.pauses)
+            if ready and pacer.takes_live(size, len(log.committing), room):
                 room -= size
                 self._number(follow, log.committing, now)
 
@@ -271,11 +311,14 @@ class Delivery(Participant):
 
     def _trim(self, now: float) -> None:
         # §6.5: what an acknowledging client has not acknowledged outlasts the window.
-        settings = self._basics.settings
+        settings, pacer = self._basics.settings, self._pacer
         self.ledger.trim(
-            keep=settings.limits.unacknowledged_spans,
+            keep=pacer.spans_for_a_session(),
             older_than=0 if features.ACK in self._agreed else now - settings.resume_window,
         )
+        spans = len(self.ledger.spans) if self._expires_at is None else 0
+        pacer.spans += spans - self._spans
+        self._spans = spans
 
     # Ending
 
@@ -284,6 +327,7 @@ class Delivery(Participant):
 
     def detach(self) -> None:
         """Leave the session to the store."""
+        self._pacer.sessions -= 1
         self._expires_at = 0.0
         if self._peer.may_resume:
             self._expires_at = self._basics.clock.now() + self._basics.settings.resume_window

@@ -12,7 +12,7 @@ _UNKNOWN_OFFSET = 2**62
 class Reader(Protocol):
     """What a follow needs of its session."""
 
-    def offer(self, follow: "Follow", size: int) -> None: ...
+    def offer(self, follow: "Follow", *, first: bool) -> bool: ...
 
     def fall_behind(self, follow: "Follow") -> None: ...
 
@@ -30,7 +30,7 @@ class Follow:
         self.pauses = 0
         self._reader = reader
         self._offset = 0 if first else None
-        log.followers.append(self)
+        log.add(self)
         if not first:
             log.note_stored()
 
@@ -61,8 +61,8 @@ class Follow:
 
     # The log's side
 
-    def offer(self, size: int) -> None:
-        self._reader.offer(self, size)
+    def offer(self, *, first: bool) -> bool:
+        return self._reader.offer(self, first=first)
 
     def fall_behind(self) -> None:
         self._reader.fall_behind(self)

@@ -2,9 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 import msgspec
 
@@ -14,14 +12,15 @@ from arcp.runtime.core.authentication import digest
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.hints import Hints
 from arcp.runtime.rules.caller import Caller
-from arcp.runtime.rules.ledger import Followed, Ledger, Span
+from arcp.runtime.rules.ledger import Ledger
 from arcp.runtime.rules.offers import Catalogue
+from arcp.runtime.sessions import restoring
 from arcp.runtime.sessions.delivery import Delivery, Sources
+from arcp.runtime.sessions.pacer import Pacers
 from arcp.runtime.sessions.peer import Peer
 from arcp.runtime.sessions.roster import Roster
 from arcp.runtime.sessions.session import Session
 from arcp.runtime.sessions.terms import Agreement, Negotiator, Terms
-from arcp.store.database import Row
 from arcp.store.writes import OpenSession
 from arcp.version import __version__
 from arcp.wire import features
@@ -31,34 +30,6 @@ _ENVELOPE_SIZE = 8192
 
 # Most sessions agree on the same features, and so can share one set.
 _shared_set = lru_cache(maxsize=64)(frozenset[str])
-
-
-class _Restored(NamedTuple):
-    epoch: int
-    ledger: Ledger
-    follows: dict[str, Followed]
-    replay: list[Span]
-
-
-def _restore(resume: m.Resume, epoch: int, rows: Sequence[Row]) -> _Restored:
-    ledger, follows = Ledger.restore(rows)
-    replay = ledger.since(resume.last_event_seq)
-    if resume.last_request_id is not None:
-        # Without that request's follow, the client would wait for a job that nobody sends it.
-        entries: list[Followed | Span] = [*follows.values(), *replay]
-        if all(entry.route.request_id != resume.last_request_id for entry in entries):
-            raise ResumeWindowExpired("the session lacks its last request; start a new session")
-    return _Restored(epoch, ledger, follows, replay)
-
-
-def _require_logs(restored: _Restored, lengths: dict[str, int]) -> None:
-    """A log can be gone after a sweep, and shorter than what was sent of it after a failover."""
-    if any(
-        span.pos + span.count - 1 > lengths.get(span.route.job_id, 0) for span in restored.replay
-    ):
-        raise ResumeWindowExpired("the events to replay have been deleted; start a new session")
-    if any(id in lengths and one.cursor > lengths[id] for id, one in restored.follows.items()):
-        raise ResumeWindowExpired("the store has lost events that were sent; start a new session")
 
 
 class Handshake:
@@ -81,6 +52,7 @@ class Handshake:
         self._catalogue = catalogue
         self._sources = sources
         self._hints = hints
+        self._pacers = Pacers(basics)
 
     async def perform(
         self, peer: Peer, message_id: str | None, greeting: m.Hello | m.Resume
@@ -127,20 +99,14 @@ class Handshake:
             older.resumed_elsewhere()
         self._roster.require_room(stored.principal)
         await self._journal.confirm()  # After this, the older link's ledger is in the store.
-        restored = await self._store.sessions.take(
-            token_hash=old_hash,
-            new_hash=digest(token),
-            terms=msgspec.json.encode(agreement.terms),
-            node=self._basics.node_id,
-            restore=partial(_restore, resume),
-        )
+        terms, node = msgspec.json.encode(agreement.terms), self._basics.node_id
+        take = partial(self._store.sessions.take, old_hash, digest(token), terms, node)
+        pacer = self._pacers.of(stored.principal)
+        restored = await restoring.take(self._store, pacer, peer, row.id, resume, take)
         session = self._attach(peer, agreement, row.id, restored.epoch, restored.ledger)
         session.delivery.restore(restored.follows, restored.replay)
         self._hints.session_resumed(row.id, restored.epoch)
-        replayed = {span.route.job_id for span in restored.replay}
-        lengths = await self._store.jobs.log_lengths(list(replayed | restored.follows.keys()))
-        _require_logs(restored, lengths)
-        session.delivery.catch_up(lengths)
+        await restoring.follow_again(self._store, session.delivery, restored)
         return session
 
     def _attach(
@@ -158,7 +124,14 @@ class Handshake:
             inline_limit=None if takes_chunks else terms.max_frame_size - _ENVELOPE_SIZE,
         )
         delivery = Delivery(
-            id, epoch, ledger, peer=peer, agreed=agreed, basics=self._basics, sources=self._sources
+            id,
+            epoch,
+            ledger,
+            peer=peer,
+            agreed=agreed,
+            basics=self._basics,
+            sources=self._sources,
+            pacer=self._pacers.of(terms.principal),
         )
         session = Session(
             id=id, caller=caller, peer=peer, delivery=delivery, max_frame_size=terms.max_frame_size

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from arcp.runtime.core.logs import Log
 from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.sessions import views
+from arcp.runtime.sessions.pacer import ENVELOPE_SIZE, QUERY_WORK, RECORD_WORK, Pacer
 from arcp.runtime.sessions.peer import Peer
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
@@ -29,24 +30,46 @@ class Page(NamedTuple):
     child: Accepted | None = None
     child_log_length: int = 0
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.records)) + ENVELOPE_SIZE * len(self.records)
+
 
 class History:
-    def __init__(self, peer: Peer, agreed: frozenset[str], store: Store, vault: Vault) -> None:
+    def __init__(
+        self, peer: Peer, agreed: frozenset[str], store: Store, vault: Vault, pacer: Pacer
+    ) -> None:
+        self._pacer = pacer
         self._peer = peer
         self._agreed = agreed
         self._store = store
         self._vault = vault
 
-    async def read(self, route: Route, log: Log | None, after: int, limit: int) -> Page:
-        """Up to `limit` records, or none if the job is gone. `log` is the job's, if it is open."""
-        jobs = self._store.jobs
-        found = (await self._patiently(partial(jobs.read, route.job_id, after)))[:limit]
+    async def read(self, route: Route, log: Log | None, after: int, limit: int, room: int) -> Page:
+        """Up to `limit` records, or none if the job is gone. `log` is the job's, if it is open.
+
+        Only the first may exceed `room` bytes, or the work that the pacer has left.
+        """
+        jobs, pacer = self._store.jobs, self._pacer
+        stored = await self._patiently(partial(pacer.read, route.job_id, after, limit))
+        found: list[bytes] = []
+        record_work = RECORD_WORK[self._peer.codec.dialect]
+        for record in stored:
+            room -= len(record) + ENVELOPE_SIZE
+            if found and (room < 0 or pacer.work <= 0):
+                break
+            found.append(record)
+            pacer.work -= len(record) + record_work
         if not route.submitted:
             return Page(found)
         for index, record in enumerate(found):
             if record[0] == records.ROTATION:
                 found[index] = await self._with_value(record, route.job_id, log)
+                pacer.work -= QUERY_WORK
+                if pacer.work <= 0:
+                    return Page(found[: index + 1])
             elif record[0] == records.DELEGATE and self._peer.codec.profile.announce_children:
+                pacer.work -= QUERY_WORK
                 child_id = records.read_body(record)["child_job_id"]
                 if isinstance(child := await self._patiently(partial(jobs.get, child_id)), JobRow):
                     accepted = await self._acceptance(child, log)
@@ -79,6 +102,7 @@ class History:
             except StoreError:
                 tries += 1
                 # An internal link cannot come back, so it waits for as long as its job lives.
-                if not self._store.shared or (tries >= _TRIES and not self._peer.origin.internal):
+                patient = tries < _TRIES or self._peer.origin.internal
+                if not (self._store.shared and patient) or self._peer.link.closure is not None:
                     raise
             await asyncio.sleep(_RETRY_DELAY)

@@ -13,6 +13,7 @@ from arcp.store.store import Store
 
 _POLL = 1.0
 _POLL_WITHOUT_HINTS = 0.1
+_IDS_AT_ONCE = 1024
 
 
 class RemoteLogs:
@@ -53,8 +54,8 @@ class RemoteLogs:
             if not ids or loop.time() - polled_at > interval:
                 ids, polled_at = self._logs.written_elsewhere(), loop.time()
             with suppress(StoreError):
-                if ids:
-                    await self._measure(ids)
+                for start in range(0, len(ids), _IDS_AT_ONCE):
+                    await self._measure(ids[start : start + _IDS_AT_ONCE])
             await asyncio.sleep(0)
 
     async def _measure(self, ids: list[str]) -> None:
