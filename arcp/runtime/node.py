@@ -14,8 +14,9 @@ from arcp.runtime.calls import census
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
 from arcp.runtime.rules import lifecycle
+from arcp.runtime.upkeep.culprits import Culprits
 from arcp.runtime.upkeep.watchdog import Watchdog
-from arcp.store.database import SharedDatabase
+from arcp.store.database import SharedDatabase, StoreError
 from arcp.store.nodes import Replaced
 from arcp.store.store import Store
 from arcp.transport.link import RESTART
@@ -77,7 +78,7 @@ class Node:
         if self._store.shared:
             cast(SharedDatabase, self._store.database).listen(parts.hint_listener.heard)
             await parts.membership.announce()
-        self._keep(self._journal.run())
+        self._keep(self._journal.run(Culprits(parts.basics, parts.jobs)))
         self._keep(Watchdog(parts.jobs, self._journal.note_stall).run())
         if self._store.shared:
             deputy = parts.membership.deputy()
@@ -86,7 +87,8 @@ class Node:
             self._keep(parts.membership.watch_peers())
             self._keep(parts.remote_logs.run())
         elif self._store.durable:
-            await parts.scheduler.recover()
+            with suppress(StoreError):  # On a full disk it must start, so that it can delete.
+                await parts.scheduler.recover()
         self._scheduling = self._keep(parts.scheduler.run())
         self._keep(parts.sweeper.run())
         self._keep(parts.vault.run())

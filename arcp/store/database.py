@@ -22,6 +22,12 @@ class InDoubt(StoreError):
     """A commit got no answer, so it may have landed."""
 
 
+class Unstorable(StoreError):
+    """The store works, but can never take one of a statement's values."""
+
+    retryable = False
+
+
 class Sql(Protocol):
     """Every method raises `StoreError`, never a driver's own exception."""
 
@@ -35,6 +41,9 @@ class Database(Sql, Protocol):
 
     durable: bool  # it outlives the process
     shared: bool  # other nodes use it at the same time
+
+    @property
+    def largest_value(self) -> int: ...
 
     def transaction(self) -> AbstractAsyncContextManager[Sql]: ...
 

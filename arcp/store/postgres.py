@@ -14,7 +14,7 @@ from arcp import deadlines
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id
 from arcp.store import schema
-from arcp.store.database import InDoubt, Row, Sql, StoreError
+from arcp.store.database import InDoubt, Row, Sql, StoreError, Unstorable
 
 try:
     import asyncpg
@@ -48,6 +48,11 @@ _FAILURES = (
     asyncpg.InternalClientError,
     OSError,
     TimeoutError,
+)
+_BAD_VALUES = (
+    asyncpg.DataError,
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.ProgramLimitExceededError,
 )
 _CONNECT_TIMEOUT = 5.0
 _STATEMENT_TIMEOUT = 30.0
@@ -85,11 +90,25 @@ class _Connection:
         self.raw = raw
 
     async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]:
-        found: Sequence[Row] = await self.raw.fetch(_spell(statement), *parameters)
+        try:
+            found: Sequence[Row] = await self.raw.fetch(_spell(statement), *parameters)
+        except _BAD_VALUES as error:
+            raise _refusal(error) from error
         return found
 
     async def many(self, statement: str, parameters: Sequence[Row], /) -> None:
-        await self.raw.executemany(_spell(statement), parameters)
+        try:
+            await self.raw.executemany(_spell(statement), parameters)
+        except _BAD_VALUES as error:
+            raise _refusal(error) from error
+
+
+def _refusal(error: Exception) -> ARCPError:
+    if isinstance(error, asyncpg.CharacterNotInRepertoireError):
+        return InvalidRequest("a name cannot hold the character NUL")
+    # The lines after the first quote the row, which may be anybody's.
+    problem = str(error).partition("\n")[0]
+    return Unstorable(f"the store cannot hold a value: {problem:.200}")
 
 
 class _Server:
@@ -114,7 +133,7 @@ class _Server:
         async with deadlines.timeout(_CONNECT_TIMEOUT):
             raw = await asyncpg.connect(
                 url or self.url,
-                timeout=None,
+                timeout=_MIGRATION_TIMEOUT,  # Its own timer would count a blocked loop.
                 command_timeout=self._patience,
                 statement_cache_size=256 if self.pooled is False else 0,
                 max_cached_statement_lifetime=0,
@@ -135,6 +154,7 @@ class _Pool:
     # in doubt must be dropped at once, so that nothing hangs on a database that is away.
     durable = True
     shared = True
+    largest_value = 1_000_000_000  # A message to the server takes under 1 GiB.
 
     def __init__(self, server: _Server, size: int) -> None:
         self._server = server
@@ -156,8 +176,6 @@ class _Pool:
                 dropped = raw is not None and raw.is_closed()
                 if raw is not None:
                     raw.terminate()
-                if isinstance(error, asyncpg.CharacterNotInRepertoireError):
-                    raise InvalidRequest("a name cannot hold the character NUL") from error
                 if isinstance(error, _FAILURES):
                     raise StoreError(f"the database failed: {_describe(error)}") from error
                 # A connection that `disconnect` ends between two of its steps can raise anything.

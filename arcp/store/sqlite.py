@@ -2,7 +2,7 @@
 
 Statements run on the event loop: they touch only the page cache, and a thread would wait for the
 GIL at every row. The commit waits for the disk, so it runs in a thread unless the disk has been
-quicker than that handover.
+quicker than that handover. A large transaction runs in that thread as a whole.
 """
 
 import asyncio
@@ -11,10 +11,10 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,8 @@ from typing import Any
 import msgspec
 
 from arcp.store import schema
-from arcp.store.database import Row, Sql, StoreError
+from arcp.store.database import Row, Sql, StoreError, Unstorable
+from arcp.store.room import CACHE, WAL_KEPT, Room
 
 _WORDS = {
     "in": "IN (SELECT value FROM json_each(?))",
@@ -42,8 +43,11 @@ _WORDS = {
 }
 _INSERT = re.compile(r"INSERT (INTO .*? VALUES) (\([^)]*\))(.*)", re.DOTALL)
 _ROWS_AT_ONCE = 16
-_CACHE_KIB = 4 * 1024  # The system caches the file too.
-_WAL_KEPT = 16 * 1024 * 1024
+_CACHE_KIB = CACHE // 1024
+_SMALL_STORE = 16 * 1024 * 1024  # It is rebuilt in about 50 ms.
+# Binding raises Python's own errors, as for a lone surrogate or a huge integer.
+_FAILURES = (sqlite3.Error, OverflowError, ValueError, TypeError)
+_BAD_VALUES = (sqlite3.DataError, sqlite3.IntegrityError, OverflowError, ValueError, TypeError)
 _QUICK_COMMIT = 0.001
 _QUICK_RUN = 8  # quick commits that make up for two slow ones
 
@@ -95,17 +99,25 @@ class _Connection:
             target, uri=True, isolation_level=None, check_same_thread=False, timeout=0.1
         )
         self.cursor = self.raw.cursor()  # `raw.execute` would make one for each statement.
+        # These hold for the transaction under way.
+        self.may_use_reserve = False
+        self.is_large = False
+        self.thread: ThreadPoolExecutor | None = None
+        self.in_thread: asyncio.Future[None] | None = None
 
     async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]:
-        bound = [msgspec.json.encode(p).decode() if type(p) is list else p for p in parameters]
         try:
+            bound = [msgspec.json.encode(p).decode() if type(p) is list else p for p in parameters]
             return self.raw.execute(_spell(statement), bound).fetchall()
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             raise _failed(error) from error
 
     async def many(self, statement: str, parameters: Sequence[Row], /) -> None:
         statement = _spell(statement)
         try:
+            if self.is_large:
+                await self._in_thread(partial(self.cursor.executemany, statement, parameters))
+                return
             if len(parameters) >= _ROWS_AT_ONCE:
                 statement, parameters = _ease_binding(statement, parameters)
                 if wide := _widen(statement):
@@ -115,19 +127,59 @@ class _Connection:
                         self.cursor.execute(wide, [*chain.from_iterable(rows)])
                     parameters = parameters[done:]
             self.cursor.executemany(statement, parameters)
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             raise _failed(error) from error
 
+    async def _in_thread(self, work: Callable[[], Any]) -> None:
+        try:
+            self.in_thread = asyncio.get_running_loop().run_in_executor(self.thread, work)
+        except RuntimeError:  # Python is exiting, and has stopped its thread pools
+            work()
+        else:
+            await asyncio.shield(self.in_thread)
 
-def _failed(error: sqlite3.Error) -> StoreError:
+    def pragma(self, name: str) -> int:
+        value: int = self.cursor.execute(f"PRAGMA {name}").fetchall()[0][0]
+        return value
+
+
+def use_reserve(sql: Sql) -> None:
+    """Let this transaction take the room that is kept for deleting."""
+    if isinstance(sql, _Connection):
+        sql.may_use_reserve = True
+
+
+def expect_large(sql: Sql) -> None:
+    """Have this transaction's writes made off the event loop."""
+    if isinstance(sql, _Connection):
+        sql.is_large = True
+
+
+def _failed(error: Exception) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
+    unbindable = isinstance(error, sqlite3.Error) and str(error).startswith("Error binding")
+    if unbindable or isinstance(error, _BAD_VALUES):
+        return Unstorable(f"the store cannot hold a value: {error!s:.200}")
     return StoreError(f"the store failed: {error}")
 
 
+def _lacks_room(error: BaseException | None) -> bool:
+    cause = getattr(error, "__cause__", None) or error
+    name = getattr(cause, "sqlite_errorname", "")
+    return name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN"))
+
+
 class _Transaction:
-    def __init__(self, connection: _Connection, committer: ThreadPoolExecutor | None) -> None:
+    def __init__(
+        self, connection: _Connection, committer: ThreadPoolExecutor | None, room: Room | None
+    ) -> None:
         self._connection = connection
         self._committer = committer
+        self._room = room
         self._quickness = 0
+        self._page_size = connection.pragma("page_size")
+        self._pages = connection.pragma("page_count")
         self.turn = asyncio.Lock()
 
     async def __aenter__(self) -> Sql:
@@ -139,39 +191,53 @@ class _Transaction:
             raise _failed(error) from error
         return self._connection
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None and (done := self._hand_over()) is not None:
+    async def __aexit__(self, _: object, raised: BaseException | None, __: object) -> None:
+        if (writing := self._connection.in_thread) is not None and not writing.done():
+            # Its caller was cancelled. Rows that came after a rollback would each commit.
+            writing.add_done_callback(lambda _: self._end(writing.exception()))
+            return
+        if raised is None and (done := self._hand_over()) is not None:
             # The turn ends with the commit, even if its caller is cancelled meanwhile.
-            done.add_done_callback(lambda _: self._end())
+            done.add_done_callback(lambda _: self._end(None if done.cancelled() else done.result()))
             error = await asyncio.shield(done)
         else:
-            error = self._commit() if kind is None else None
-            self._end()
+            error = self._commit() if raised is None else None
+            self._end(raised or error)
+        if isinstance(error, StoreError):
+            raise error
         if error is not None:
             raise _failed(error) from error
 
-    def _hand_over(self) -> asyncio.Future[sqlite3.Error | None] | None:
-        if self._committer is None or self._quickness > 0:
+    def _hand_over(self) -> asyncio.Future[Exception | None] | None:
+        if self._connection.is_large:
+            committer = self._connection.thread
+        elif (committer := self._committer) is None or self._quickness > 0:
             return None
         begun = threading.Event()
 
-        def commit() -> sqlite3.Error | None:
+        def commit() -> Exception | None:
             begun.set()
             return self._commit()
 
         try:
-            done = asyncio.get_running_loop().run_in_executor(self._committer, commit)
+            done = asyncio.get_running_loop().run_in_executor(committer, commit)
         except RuntimeError:  # Python is exiting, and has stopped its thread pools
             return None
         begun.wait(_QUICK_COMMIT)  # or a busy loop would keep the GIL from it for milliseconds
         return done
 
-    def _commit(self) -> sqlite3.Error | None:
-        start = time.monotonic()
+    def _commit(self) -> Exception | None:
+        connection, room, start = self._connection, self._room, time.monotonic()
         try:
+            pages = connection.pragma("page_count")
+            if room is not None and pages > self._pages and not connection.may_use_reserve:
+                room.require(pages * self._page_size, (pages - self._pages) * self._page_size)
             self._sync()
-        except sqlite3.Error as error:
+        except (sqlite3.Error, StoreError) as error:
             return error
+        self._pages = pages
+        if room is not None and room.tight:
+            self._empty_wal(room)
         if time.monotonic() - start >= _QUICK_COMMIT:
             self._quickness = max(-_QUICK_RUN, self._quickness - _QUICK_RUN // 2)
         elif self._quickness < _QUICK_RUN:
@@ -181,25 +247,74 @@ class _Transaction:
     def _sync(self) -> None:
         self._connection.cursor.execute("COMMIT")
 
-    def _end(self) -> None:
-        if self._connection.raw.in_transaction:
-            with suppress(sqlite3.Error):
-                self._connection.raw.execute("ROLLBACK")
-        self.turn.release()
+    def _end(self, error: BaseException | None) -> None:
+        connection = self._connection
+        try:
+            if connection.raw.in_transaction:
+                with suppress(sqlite3.Error):
+                    connection.raw.execute("ROLLBACK")
+            if error is not None and self._room is not None:
+                self._make_room(self._room, error)
+        finally:
+            connection.may_use_reserve = connection.is_large = False
+            connection.in_thread = None
+            self.turn.release()
+
+    # A full disk
+
+    def _make_room(self, room: Room, error: BaseException) -> None:
+        if _lacks_room(error):
+            room.tight = True
+            if self._connection.may_use_reserve:
+                room.drop_ballast()
+        if room.tight:
+            self._empty_wal(room)
+            self._shrink(room)
+
+    def _empty_wal(self, room: Room) -> None:
+        """A short one keeps its length, so that no other program takes that room."""
+        with suppress(sqlite3.Error):
+            mode = "TRUNCATE" if room.wal_is_too_long else "PASSIVE"
+            self._connection.pragma(f"wal_checkpoint({mode})")
+
+    def _shrink(self, room: Room) -> None:
+        """A file that is mostly free pages may keep a large commit from the room for its WAL."""
+        connection = self._connection
+        with suppress(sqlite3.Error):
+            unused = connection.pragma("freelist_count") * self._page_size
+            used = self._pages * self._page_size - unused
+            if self._committer is not None and used < min(unused, _SMALL_STORE, room.free):
+                connection.raw.execute("VACUUM")
+                self._pages = connection.pragma("page_count")
+                connection.pragma("wal_checkpoint(PASSIVE)")
 
 
 class Sqlite:
     shared = False
 
-    def __init__(self, writer: _Connection, reader: _Connection, resources: ExitStack) -> None:
+    def __init__(
+        self, writer: _Connection, reader: _Connection, room: Room, resources: ExitStack
+    ) -> None:
         self.durable = reader is not writer
-        self.rows = reader.rows
+        self.room = room
+        self.rows = reader.rows if self.durable else self._rows_between_large_writes
         self.many = reader.many
+        self._writer = writer
         self._resources = resources
-        committer = ThreadPoolExecutor(1, "arcp-commit") if self.durable else None
-        if committer is not None:
-            resources.enter_context(committer)
-        self._transaction = _Transaction(writer, committer)
+        self._largest_row = writer.raw.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
+        resources.callback(room.close)
+        writer.thread = resources.enter_context(ThreadPoolExecutor(1, "arcp-commit"))
+        self._transaction = _Transaction(writer, writer.thread if self.durable else None, room)
+
+    @property
+    def largest_value(self) -> int:
+        return min(self._largest_row, self.room.largest_value)
+
+    async def _rows_between_large_writes(self, statement: str, /, *values: Any) -> Sequence[Row]:
+        while self._writer.is_large:
+            async with self._transaction.turn:
+                pass
+        return await self._writer.rows(statement, *values)
 
     def transaction(self) -> _Transaction:
         return self._transaction
@@ -219,12 +334,22 @@ async def open_memory() -> Sqlite:
     connection.raw.execute("PRAGMA journal_mode = MEMORY")
     connection.raw.execute("PRAGMA secure_delete = FAST")
     await schema.migrate(connection, 0)
-    return Sqlite(connection, connection, resources)
+    return Sqlite(connection, connection, Room(None), resources)
 
 
 async def open_file(path: Path) -> Sqlite:
     """Open or create the store at `path`. A file that is refused is left as it was."""
     path = path.expanduser().resolve()
+    try:
+        return await _open_file(path)
+    except StoreError as error:
+        if not _lacks_room(error.__cause__):
+            raise
+    Room(path).drop_ballast()
+    return await _open_file(path)
+
+
+async def _open_file(path: Path) -> Sqlite:
     with ExitStack() as resources:
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -238,16 +363,18 @@ async def open_file(path: Path) -> Sqlite:
                 "fullfsync = ON",
                 "secure_delete = FAST",
                 f"cache_size = -{_CACHE_KIB}",
-                f"journal_size_limit = {_WAL_KEPT}",
+                f"journal_size_limit = {WAL_KEPT}",
             ):
                 writer.raw.execute(f"PRAGMA {setting}")
-            async with _Transaction(writer, None) as transaction:
+            async with _Transaction(writer, None, None) as transaction:
                 await schema.migrate(transaction, version)
             reader = _connect(path.as_uri(), resources)
             reader.raw.execute("PRAGMA query_only = ON")
         except (OSError, sqlite3.Error, StoreError) as error:
             raise _refusal(path, error) from error
-        return Sqlite(writer, reader, resources.pop_all())
+        room = Room(path)
+        room.keep_ballast()
+        return Sqlite(writer, reader, room, resources.pop_all())
 
 
 async def open_file_to_read(path: Path) -> Sqlite:
@@ -261,7 +388,7 @@ async def open_file_to_read(path: Path) -> Sqlite:
             reader = _connect(f"{path.as_uri()}?mode=ro", resources)
         except (OSError, sqlite3.Error, StoreError) as error:
             raise _refusal(path, error) from error
-        return Sqlite(reader, reader, resources.pop_all())
+        return Sqlite(reader, reader, Room(path), resources.pop_all())
 
 
 def _connect(target: str, resources: ExitStack) -> _Connection:

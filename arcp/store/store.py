@@ -1,15 +1,18 @@
 """Opening a store, and committing to it."""
 
 import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence, Set
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from arcp.errors import InvalidRequest
-from arcp.store import sqlite
+from arcp.store import isolation, sqlite
 from arcp.store.artifacts import Artifacts
 from arcp.store.batch import Batch
 from arcp.store.credentials import Credentials
-from arcp.store.database import Database, Sql
+from arcp.store.database import Database, Row, Sql, Unstorable
 from arcp.store.jobs import Jobs
 from arcp.store.memory import WriteBehind
 from arcp.store.nodes import Nodes, count_commit
@@ -17,16 +20,47 @@ from arcp.store.retention import Retention
 from arcp.store.sessions import Sessions
 
 _USAGE_SHARDS = 64
+_LARGE_BATCH = 4 * 1024 * 1024
 
 
 class LeftOut(NamedTuple):
-    """What a commit left out, which happens only where nodes share the store."""
+    """What a commit left out, since another node came first or the store can never take it."""
 
     fenced_sessions: set[str]  # They were resumed on another node.
     duplicate_jobs: set[str]  # Another node took their idempotency key first.
+    refused: Mapping[str, Unstorable] = MappingProxyType({})  # by the id of a job or a session
+    unsendable: Set[str] = frozenset()  # These jobs' or sessions' frames are not what is stored.
 
 
 NOTHING_LEFT_OUT = LeftOut(set(), set())
+
+
+class _WithReserve:
+    """The database, for the work that a full disk must not stop: deleting, and a node's start."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.durable = database.durable
+        self.shared = database.shared
+
+    @property
+    def largest_value(self) -> int:
+        return self._database.largest_value
+
+    async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]:
+        return await self._database.rows(statement, *parameters)
+
+    async def many(self, statement: str, parameters: Sequence[Row], /) -> None:
+        await self._database.many(statement, parameters)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Sql]:
+        async with self._database.transaction() as sql:
+            sqlite.use_reserve(sql)
+            yield sql
+
+    async def close(self) -> None:
+        await self._database.close()
 
 
 class Store:
@@ -41,19 +75,35 @@ class Store:
         self.sessions = Sessions(database)
         self.artifacts = Artifacts(database, self._shard)
         self.credentials = Credentials(database)
-        self.retention = Retention(database, self._shard)
-        self.nodes = Nodes(database)
+        self.retention = Retention(_WithReserve(database), self._shard)
+        self.nodes = Nodes(_WithReserve(database))
 
     async def commit(self, batch: Batch, node: str, number: int) -> LeftOut:
         """Write `batch`, the node's commit `number`, whole or not at all.
 
         It may be called again after a `StoreError`, whether or not the first call landed.
-        Raises `Replaced` if the node has been declared dead.
+        Raises `Replaced` if the node has been declared dead, and `Unstorable` if it can never land.
         """
-        if isinstance(self.database, WriteBehind):
-            await self.database.defer(batch)
+        size = isolation.size_of(batch)
+        if isinstance(self.database, WriteBehind) and self.database.may_defer(batch, size):
+            await self.database.defer(batch, size)
             return NOTHING_LEFT_OUT
+        if size >= _LARGE_BATCH:
+            isolation.require_fit(batch, self.database.largest_value)
+        try:
+            return await self._commit(batch, node, number, large=size >= _LARGE_BATCH)
+        except InvalidRequest as error:
+            raise Unstorable(error.message) from error
+
+    def require_storable(self, value: bytes) -> None:
+        """Refuse a caller's value at once, where a failed commit would end the job that has it."""
+        if len(value) >= _LARGE_BATCH and len(value) > (largest := self.database.largest_value):
+            raise InvalidRequest(isolation.too_large(len(value), largest).message)
+
+    async def _commit(self, batch: Batch, node: str, number: int, *, large: bool) -> LeftOut:
         async with self.database.transaction() as sql:
+            if large:
+                sqlite.expect_large(sql)
             if not self.shared:
                 await batch.write(sql, set(), self._shard, shared=False)
                 return NOTHING_LEFT_OUT

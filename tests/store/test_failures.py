@@ -73,7 +73,7 @@ async def test_a_failed_read_is_an_error_and_not_an_empty_history(serve, monkeyp
     job = await session.submit("ticker", {"n": 5, "delay": 0.001})
     await soon(job.result())
 
-    async def unreadable(id, after):
+    async def unreadable(id, after, *_):
         raise StoreError("the store failed: disk I/O error")
 
     if fault == "error":

@@ -7,7 +7,8 @@ has committed. Each round of the journal takes these steps, in this order:
    jobs, then the readers, which give those records their `event_seq`.
 2. The batch commits, whole or not at all. After a failure, the replies that wait are told of it,
    and a refused submit takes its job out. The batch is then tried again under the same number,
-   so it cannot land twice.
+   so it cannot land twice. If some write can never succeed, the `Mender` takes it out and fails
+   its owner, and nobody else is told.
 3. On a shared store, another node may have taken a new job's key or resumed a session. The commit
    leaves out those writes, which nobody was told of yet, and their participants hear so now.
 4. The replies go out: acceptances, welcomes and acknowledgements.
@@ -22,14 +23,17 @@ This relies on one call, `Store.commit`: it is atomic, synced to disk, and fence
 import asyncio
 import copy
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from arcp.futures import resolve
+from arcp.runtime.core.pacing import COMMIT_SIZE, Pacing
+from arcp.store import isolation
 from arcp.store.batch import Batch
-from arcp.store.database import InDoubt, StoreError
+from arcp.store.database import InDoubt, StoreError, Unstorable
 from arcp.store.nodes import Replaced
 from arcp.store.store import NOTHING_LEFT_OUT, LeftOut, Store
 from arcp.store.writes import Write
@@ -67,6 +71,31 @@ class Participant:
         """What it wrote is in the store."""
 
 
+@dataclass
+class Mending:
+    """A batch that the store has refused for good, and what has been done about that."""
+
+    batch: Batch
+    next_batch: Batch
+    refused: dict[str, Unstorable] = field(default_factory=dict)
+    unsendable: set[str] = field(default_factory=set)
+    _replaced: set[Hashable] = field(default_factory=set)
+
+    def first_time(self, what: Hashable) -> bool:
+        """A write is replaced only once, since the store may refuse its replacement too."""
+        first = what not in self._replaced
+        self._replaced.add(what)
+        return first
+
+
+class Mender(Protocol):
+    def settle(self, mending: Mending, culprits: list[isolation.Culprit]) -> None:
+        """Take the culprits out of the batch, and fail their owners."""
+
+    def cannot_write(self, participant: Participant, batch: Batch, error: Exception) -> bool:
+        """Its `write_to` has raised. Returns whether it has now written after all."""
+
+
 class Journal:
     """It commits jobs' rows and logs, and sessions' ledgers. It has one commit under way."""
 
@@ -80,6 +109,8 @@ class Journal:
         self._stages: list[dict[Participant, None]] = [{} for _ in Stage]
         self._replies: list[Reply] = []
         self._effects: list[Callable[[], object]] = []
+        self._refused: Mapping[str, Unstorable] = {}  # The commit that has just landed did so.
+        self._pacing = Pacing()
         self._wanted = False
         self._stalled = False
         self._idle: asyncio.Future[None] | None = None
@@ -107,6 +138,10 @@ class Journal:
         if not self._wanted:
             self._wake()
 
+    def reply_about(self, id: str | None, reply: Reply) -> None:
+        """Like `reply`, and it also hears if a write of that job or session can never succeed."""
+        self.reply(lambda error: reply(error or self._refused.get(id or "")))
+
     def after(self, effect: Callable[[], object]) -> None:
         """Call `effect` once what is written so far commits, however many tries that takes."""
         self._effects.append(effect)
@@ -117,17 +152,27 @@ class Journal:
         self.after(partial(resolve, done))
         await done
 
-    async def confirm(self) -> None:
+    async def pace(self, principal: str, size: int, ahead: int) -> None:
+        """Hold back a job that has `size` bytes to commit, if that is over `ahead` or its share."""
+        sharing = len(self._stages[Stage.JOBS]) + self._pacing.count
+        if size > ahead or size * sharing > COMMIT_SIZE:
+            self._wake()
+            await self._pacing.hold(principal, size)
+
+    async def confirm(self, about: str | None = None) -> None:
         """Like `committed`, but raises `StoreError` and does not wait for the store's return."""
         self.require_store()
         done: asyncio.Future[StoreError | None] = self._loop.create_future()
-        self.reply(partial(resolve, done))
+        self.reply_about(about, partial(resolve, done))
         if (error := await done) is not None:
             raise error
 
     def require_store(self) -> None:
         if self.failure is not None:
             raise copy.copy(self.failure)
+
+    def require_storable(self, value: bytes) -> None:
+        self._store.require_storable(value)
 
     def note_stall(self) -> None:
         """The loop was blocked, for which the database may have ended the commit under way."""
@@ -139,7 +184,7 @@ class Journal:
             idle, self._idle = self._idle, None
             resolve(idle)
 
-    async def run(self) -> None:
+    async def run(self, mender: Mender) -> None:
         """Raises `Replaced` if the node may no longer write."""
         while True:
             if self._wanted:
@@ -150,22 +195,30 @@ class Journal:
                 if not self._store.durable and len(self._stages[Stage.NEW_JOBS]) > 1:
                     # In memory their agents run next, and quick ones can share this commit.
                     await asyncio.sleep(0)
-            await self._round()
+            await self._round(mender)
 
-    async def _round(self) -> None:
+    async def _round(self, mender: Mender) -> None:
         batch, self._batch = self._batch, Batch()
         replies, self._replies = self._replies, []
         effects, self._effects = self._effects, []
+        if paced := self._pacing.count:
+            self._pacing.commit_begins()
         participants: list[Participant] = []
         for waiting in self._stages:
             stage = [*waiting]
             waiting.clear()
             participants += stage
             for participant in stage:
-                participant.write_to(batch)
+                try:
+                    participant.write_to(batch)
+                except Exception as error:
+                    if not mender.cannot_write(participant, batch, error):
+                        raise
         # A participant may have asked for something that comes too late for this commit.
         self._wanted = any((*self._stages, self._replies, self._effects, self._batch.writes))
-        if batch and (left_out := await self._commit(batch, replies)) is not NOTHING_LEFT_OUT:
+        left_out = await self._commit(batch, replies, mender) if batch else NOTHING_LEFT_OUT
+        self._refused = left_out.refused
+        if left_out is not NOTHING_LEFT_OUT:
             for participant in participants:
                 participant.left_out(left_out)
         for reply in replies:
@@ -174,15 +227,24 @@ class Journal:
             participant.committed()
         for effect in effects:
             effect()
+        if paced:
+            self._pacing.committed()
+            self._wanted |= self._pacing.count > 0
 
-    async def _commit(self, batch: Batch, replies: list[Reply]) -> LeftOut:
+    async def _commit(self, batch: Batch, replies: list[Reply], mender: Mender) -> LeftOut:
         self.commits += 1
         delay = _FIRST_RETRY
         doubt: InDoubt | None = None  # Nobody has been told of it.
+        mending: Mending | None = None
         while True:
             self._stalled = False
             try:
-                left_out = await self._store.commit(batch, self._node_id, self.commits)
+                try:
+                    left_out = await self._store.commit(batch, self._node_id, self.commits)
+                except Unstorable as error:
+                    mending = mending or Mending(batch, self._batch)
+                    await self._mend(mending, mender, error)
+                    continue
             except Replaced:
                 raise
             except StoreError as error:
@@ -200,7 +262,14 @@ class Journal:
                 if self.failure is not None:
                     logger.warning("the store has recovered")
                     self.failure = None
+                if mending is not None:
+                    return left_out._replace(refused=mending.refused, unsendable=mending.unsendable)
                 return left_out
+
+    async def _mend(self, mending: Mending, mender: Mender, error: Unstorable) -> None:
+        if not (culprits := await isolation.find_culprits(self._store.database, mending.batch)):
+            raise StoreError(error.message) from error
+        mender.settle(mending, culprits)
 
     def _refuse(self, replies: list[Reply], error: StoreError) -> None:
         """A refused submit takes its job out of the batch. What running jobs wrote stays."""

@@ -4,7 +4,8 @@
   neither once it is `over`. That silences a thread, a stray task, or an agent that swallows its
   cancellation. The one exception is `forget_child`, which corrects a last row not yet stored.
 - `finish` is the only way into a terminal state. It has no `await`, so the first caller wins. It
-  also ends the job's children, and has its credentials revoked.
+  also ends the job's children, and has its credentials revoked. Only `overrule` changes an end,
+  and only one that nobody has heard of.
 - Each way of becoming `over` goes through `_stop`. That cancels the timer of the run limits, and
   stops the attempt, which cancels the agent's task. A program's process group ends with that task.
   It then runs every `on_stop` callback, which close questions, children's sessions and `ctx.http`.
@@ -45,6 +46,7 @@ SHUT_DOWN = "the runtime shut down while the job ran"
 RUNTIME_LOST = "the runtime was lost while the job ran"
 
 _AHEAD = 64 * 1024  # A job may run this many bytes of events ahead of the store.
+_LITTLE = 1024  # It may run this far ahead however many others do.
 
 
 class Running(Protocol):
@@ -201,8 +203,8 @@ class Job(Participant):
 
     async def keep_pace(self, ahead: int = _AHEAD) -> None:
         """Let the rest of the node work, and wait for the store if the job is far ahead of it."""
-        if self._tail_size > ahead and not self.over:
-            await self._journal.committed()
+        if self._tail_size > _LITTLE and not self.over:
+            await self._journal.pace(self.row.principal, self._tail_size, ahead)
         await self._commons.yield_loop(self.row.principal)
 
     def redact(self, text: bytes) -> bytes:
@@ -366,6 +368,23 @@ class Job(Participant):
             self._journal.write(writes.UnpinArtifacts(self.id))
         self._owner.job_ended(row)  # This has its credentials revoked.
         self._stop()
+
+    def overrule(self, error: InternalError) -> bytes | None:
+        """Fail, since the store cannot take some of its records, even if it has just ended.
+
+        If its end is in the commit under way, this returns the record to put in its place.
+        """
+        if not self.row.ended:
+            self.fail(error)
+            return None
+        failure = self.row.state.error = failures.to_failure(error)
+        self.row.status = "error"
+        end = records.error(self._timestamps.now(), "error", failure)
+        if not self._tail:
+            return end
+        self._tail_size += len(end) - len(self._tail[-1])
+        self._tail[-1] = end
+        return None
 
     def _end_children(self) -> None:
         budget = self.row.state.budget or {}

@@ -11,5 +11,6 @@ MESSAGE = "message:"  # The message's id follows.
 
 def store(job: Job, journal: Journal, name: str, data: bytes) -> None:
     if not job.over:
+        journal.require_storable(data)
         journal.write(AddMemo(job.id, name, data))
         journal.charge(job.row.principal, len(data))

@@ -142,6 +142,9 @@ class Admission:
             self._undo(submission, create, new.job)
             submission.key_is_fresh = False
             entered.resubmit(submission)  # This time it finds the other node's job.
+        elif new.refusal is not None:
+            self._undo(submission, create, new.job)
+            submission.submitter.refused(new.refusal)
         elif error is None:
             self._accept(submission, new.row, [create.issued.credential] if create.issued else [])
             self._stats.accepted += 1
@@ -221,7 +224,11 @@ class Admission:
             self._journal.reply(partial(self._answer_placeholder, submission, new))
             return
         self._keys.unlock(submission.key)
-        submission.submitter.accepted(new.row, [])
+        if new.refusal is None:
+            submission.submitter.accepted(new.row, [])
+        else:
+            submission.submitter.withdrawn(new.row)
+            submission.submitter.refused(new.refusal)
 
 
 def _new_row(create: Create, job: Job | None, input: bytes) -> NewRow:

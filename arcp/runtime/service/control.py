@@ -29,7 +29,7 @@ class Control:
 
     async def _signal(self, caller: Caller, job_id: str, signal: Signal) -> None:
         if await self.apply_here(caller, job_id, signal):
-            await self._journal.confirm()
+            await self._journal.confirm(about=job_id)
         else:
             await self.forward(job_id, signal)
 

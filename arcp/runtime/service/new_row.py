@@ -12,7 +12,7 @@ from arcp.store.writes import Write
 class NewRow(Participant):
     """The row is encoded when its commit begins, so a job that ends before that is written once."""
 
-    __slots__ = ("_batch", "_extra", "_size", "in_doubt", "job", "key_was_taken", "row")
+    __slots__ = ("_batch", "_extra", "_size", "in_doubt", "job", "key_was_taken", "refusal", "row")
 
     stage = Stage.NEW_JOBS
 
@@ -20,6 +20,7 @@ class NewRow(Participant):
         self.row = row
         self.job = job  # A job that goes to the queue has none.
         self.key_was_taken = False
+        self.refusal: StoreError | None = None  # The store can never take the row.
         self.in_doubt = False  # A commit that held it got no answer, so it may be stored.
         self._extra = extra
         self._size = size
@@ -33,6 +34,8 @@ class NewRow(Participant):
 
     def left_out(self, left_out: LeftOut) -> None:
         self.key_was_taken = self.row.id in left_out.duplicate_jobs
+        if self._batch is not None and self.row.id not in self._batch.new_jobs:
+            self.refusal = left_out.refused.get(self.row.id)
 
     def commit_failed(self, error: StoreError) -> None:
         if self._batch is not None and isinstance(error, InDoubt):
@@ -43,4 +46,4 @@ class NewRow(Participant):
         if self._batch is None:
             journal.exclude(self)
         else:
-            del self._batch.new_jobs[self.row.id]
+            self._batch.new_jobs.pop(self.row.id, None)

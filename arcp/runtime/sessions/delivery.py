@@ -23,11 +23,13 @@ from arcp.runtime.upkeep.remote_logs import RemoteLogs
 from arcp.store.batch import Batch
 from arcp.store.store import LeftOut
 from arcp.store.writes import AddWatcher, DetachSession, NoteNumbering, Write
+from arcp.transport.link import RESTART
 from arcp.wire import features, records
 from arcp.wire.codec import Route
 
 logger = logging.getLogger("arcp.runtime")
 
+_NOT_STORED = "the store could not take what was about to be sent"
 _NEEDS_FEATURE = {records.PROGRESS: features.PROGRESS, records.CHUNK: features.RESULT_CHUNK}
 
 
@@ -58,6 +60,7 @@ class Delivery(Participant):
         "_sources",
         "_spans",
         "_unrestored",
+        "_unsendable",
         "_writes",
         "epoch",
         "follows",
@@ -96,6 +99,7 @@ class Delivery(Participant):
         self._live: list[Follow] = []
         self._reads: list[Read] = []
         self._frames: list[bytes] = []
+        self._unsendable = False
         self._writes: list[Write] = []
         self._backlog: Backlog | None = None
         self._expires_at: float | None = None  # This is set once the link is gone.
@@ -251,10 +255,17 @@ class Delivery(Participant):
     def left_out(self, left_out: LeftOut) -> None:
         if self.session_id in left_out.fenced_sessions:
             self.resumed_elsewhere()
+        elif left_out.unsendable and not left_out.unsendable.isdisjoint(
+            {self.session_id, *self.ledger.jobs()}
+        ):
+            self._unsendable = True
 
     def committed(self) -> None:
         frames, self._frames = self._frames, []
-        self._peer.flush(frames)
+        if self._unsendable:  # It resumes, and then reads what the store has.
+            self._peer.close(RESTART, _NOT_STORED)
+        else:
+            self._peer.flush(frames)
         self._pacer.flushed(self._peer.link)
 
     def _number_reads(self, now: float) -> None:

@@ -75,7 +75,7 @@ class Handshake:
         id, terms = new_id("sess"), msgspec.json.encode(agreement.terms)
         self._journal.write(OpenSession(id, digest(token), self._basics.node_id, terms))
         session = self._attach(peer, agreement, id, 0, Ledger())
-        await self._journal.confirm()
+        await self._journal.confirm(about=id)
         return session
 
     async def _resume(

@@ -76,7 +76,7 @@ class Peer:
 
     def refuse(self, request: m.Frame | None, error: ARCPError) -> None:
         failure = failures.to_failure(error, request.id if request else None)
-        if self.origin.internal and isinstance(error, StoreError):
+        if self.origin.internal and isinstance(error, StoreError) and error.retryable:
             failure.details = {"cause": "store"}  # The parent then asks again.
         self.send(failure)
 

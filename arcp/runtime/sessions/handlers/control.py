@@ -53,14 +53,15 @@ class ControlRequests:
         def send_reply(error: StoreError | None) -> None:
             if error is None:
                 peer.send(reply, job_id)
-            elif isinstance(signal, MessageSignal):  # It will commit, so a refusal would double it.
-                self._journal.reply(send_reply)
+            elif isinstance(signal, MessageSignal) and error.retryable:
+                # It will commit, so a refusal would double it.
+                self._journal.reply_about(job_id, send_reply)
             else:
                 peer.refuse(frame, error)
 
         submitted = job_id is not None and delivery.is_submitter_of(job_id)
         if await self._control.apply_here(session.caller, job_id, signal, submitted=submitted):
-            self._journal.reply(send_reply)
+            self._journal.reply_about(job_id, send_reply)
             return
         assert job_id is not None
         paused = delivery.pause(job_id)
