@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from arcp.blocking.portal import Portal
+from arcp.client.job import Events
 from arcp.client.job import Job as AsyncJob
 from arcp.events import Event
 from arcp.units import Duration, seconds
@@ -43,24 +44,28 @@ class Job:
 
         After `timeout` it raises the built-in `TimeoutError`, and the job runs on.
         """
-        limit = None if timeout is None else seconds(timeout, "timeout", zero=True)
+        if timeout is None:
+            return self._portal.call(self._job.result, type)
+        limit = seconds(timeout, "timeout", zero=True)
 
         async def wait() -> Any:
             try:
                 async with asyncio.timeout(limit):
-                    return await self._job.result(type)
+                    await self._job._wait_for_end()
             except TimeoutError:
                 raise TimeoutError(f"job {self.id} did not end within {limit:g} s") from None
+            return await self._job._read_result(type)  # A large one takes turns of the loop.
 
         return self._portal.call(wait)
 
     def events(self) -> Iterator[Event]:
         """The job's events from the first, until it ends, however it ends."""
-        return self._portal.iterate(self._job.events(), ahead=64)
+        events = Events(self._job._feed)
+        return self._portal.iterate(events, ahead=64, weigh=lambda _: events.last_size)
 
     def stream(self) -> Iterator[bytes]:
         """The result's bytes as they come, in constant memory. Raises if the job fails."""
-        return self._portal.iterate(self._job.stream(), ahead=16)
+        return self._portal.iterate(self._job.stream(), ahead=16, weigh=len)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write `stream()` to `path`, which is left as it was unless the job succeeds."""

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _UNWIND = 5.0  # An interrupted call may take this long to clean up.
 _WAKE = 0.2  # A signal does not end a wait on Windows, or if another thread receives it.
+_BYTES_AHEAD = 2 * 1024 * 1024
 _END: Any = object()
 
 
@@ -98,9 +99,11 @@ class Portal:
 
         return self.call(direct)
 
-    def iterate(self, source: AsyncIterator[T], ahead: int) -> Iterator[T]:
-        """Reads up to `ahead` items at a time. An interrupted read loses none."""
-        return _Prefetch(self, source, ahead)
+    def iterate(
+        self, source: AsyncIterator[T], ahead: int, weigh: Callable[[T], int] = lambda _: 0
+    ) -> Iterator[T]:
+        """Reads up to `ahead` items at a time, or fewer large ones. An interruption loses none."""
+        return _Prefetch(self, source, ahead, weigh)
 
     def close(self, error: BaseException) -> None:
         """On the loop: calls under way and all later ones raise `error`."""
@@ -195,7 +198,10 @@ async def from_caller(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 class _Prefetch(Iterator[T]):
-    def __init__(self, portal: Portal, source: AsyncIterator[T], ahead: int) -> None:
+    def __init__(
+        self, portal: Portal, source: AsyncIterator[T], ahead: int, weigh: Callable[[T], int]
+    ) -> None:
+        self._weigh = weigh
         self._portal = portal
         self._source = source
         self._ahead = ahead
@@ -222,9 +228,12 @@ class _Prefetch(Iterator[T]):
 
     async def _pump(self) -> None:
         try:
+            size = 0
             for _ in range(self._ahead):
-                self._ready.append(await anext(self._source))
+                self._ready.append(item := await anext(self._source))
                 self._changed.set()
+                if (size := size + self._weigh(item)) > _BYTES_AHEAD:
+                    break
         except Exception as error:
             self._end = error
         finally:

@@ -139,7 +139,7 @@ class Channel:
             self._heartbeat = Heartbeat(
                 link,
                 exchange.terms.heartbeat,
-                ping=lambda: exchange.notify(
+                ping=lambda: exchange.notify_if_read(
                     m.Ping(f"p{link.writes}", timestamp(SystemClock.now()))
                 ),
                 lost=lambda: link.abort("the runtime's heartbeat was lost"),

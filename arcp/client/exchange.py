@@ -13,6 +13,7 @@ from arcp.wire import messages as m
 from arcp.wire.dialects import Dialect
 
 _FLUSH_AT = 32  # The runtime starts on this many frames while we prepare the next.
+_UNREAD_NOTICES = 64 * 1024  # A link that is full takes this many bytes of pongs and the like.
 
 
 class Exchange:
@@ -27,6 +28,7 @@ class Exchange:
         self._ids = MessageIds()
         self._loop = asyncio.get_running_loop()
         self._outgoing: list[bytes] = []
+        self._unread_notices = 0
         self.use_dialect(dialect)
 
     # The link and its terms
@@ -108,13 +110,23 @@ class Exchange:
         except (TypeError, ValueError) as error:
             self.table.give_up(request, InvalidRequest(f"the request cannot be sent: {error}"))
             return
-        self.table.mark_sent(request, self.terms.store_id)
+        self.table.mark_sent(request, self.terms.store_id, len(frame))
         self._write(frame)
 
     def notify(self, message: m.Message, job_id: str | None = None) -> None:
         """Send what has no reply, if there is a link."""
         if self.ready:
             self._write(self.codec.encode(message, self._ids.next(), job_id))
+
+    def notify_if_read(self, message: m.Message) -> None:
+        """As `notify`, for what a runtime that does not read could make pile up."""
+        if self.ready and self.link is not None:
+            if self.link.writable:
+                self._unread_notices = 0
+            if self._unread_notices <= _UNREAD_NOTICES:
+                frame = self.codec.encode(message, self._ids.next())
+                self._unread_notices += len(frame)
+                self._write(frame)
 
     def flush(self) -> None:
         frames, self._outgoing = self._outgoing, []

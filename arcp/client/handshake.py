@@ -13,6 +13,7 @@ from arcp.wire import messages as m
 from arcp.wire.dialects import Dialect
 
 MAX_FRAME_SIZE = 128 * 1024 * 1024
+_SHORTEST_HEARTBEAT, _LONGEST_HEARTBEAT = 0.1, 86400
 
 
 def hello(dialect: Dialect, token: str, resume: m.Resume | None) -> m.Hello:
@@ -35,12 +36,19 @@ def agree(hello: m.Hello, welcome: m.Welcome) -> Terms:
         features=agreed,
         agents=[agent for agent in map(_agent, theirs.agents or ()) if agent],
         max_frame_size=theirs.max_frame_size or m.ASSUMED_FRAME_SIZE,
-        heartbeat=min(interval, 86400) if interval and interval > 0 else None,
+        heartbeat=_heartbeat(interval),
         resume_token=welcome.resume_token,
         store_id=welcome.store_id if features.DURABLE_KEYS in agreed else None,
         positions=features.POSITIONS in agreed,
         profile=profiles.of_runtime(welcome),
     )
+
+
+def _heartbeat(interval: float | None) -> float | None:
+    """A runtime that wants to hear from us more often pings, and gets its pong."""
+    if not interval or interval <= 0:
+        return None
+    return min(max(interval, _SHORTEST_HEARTBEAT), _LONGEST_HEARTBEAT)
 
 
 def _agent(entry: Any) -> AgentInfo | None:

@@ -59,12 +59,19 @@ class Job:
         """
         return await results.value(self._feed, self.id, type, self._max_result_size)
 
+    async def _wait_for_end(self) -> None:
+        while self._feed.outcome is None:
+            await self._feed.change()
+
+    async def _read_result(self, type: Any) -> Any:
+        return await results.value(self._feed, self.id, type, self._max_result_size)
+
     def events(self) -> AsyncIterator[Event]:
         """The job's events from the first, until it ends, however it ends.
 
         Raises `Unavailable` if the session ends first. A cancelled read loses no event.
         """
-        return _Events(self._feed)
+        return Events(self._feed)
 
     def stream(self) -> AsyncGenerator[bytes, None]:
         """The result's bytes as they come, in constant memory. Raises if the job fails.
@@ -112,27 +119,25 @@ class Job:
         await self._exchange.call(message, self.id)
 
 
-class _Events:
+class Events:
     # This is not a generator, which a cancelled read would finish for good.
 
     def __init__(self, feed: Feed) -> None:
+        self.last_size = 0  # The event that it gave last took this much as JSON.
         self._feed = feed
-        self._index = 0
+        self._batches = results.Batches(feed)
         self._batch: Iterator[m.JobEvent] = iter(())
 
-    def __aiter__(self) -> "_Events":
+    def __aiter__(self) -> "Events":
         return self
 
     async def __anext__(self) -> Event:
-        feed = self._feed
         while (message := next(self._batch, None)) is None:
-            if batch := feed.read(self._index):
-                self._index += len(batch)
+            if batch := self._batches.take():
                 self._batch = iter(batch)
-            elif feed.outcome is None:
-                await feed.change()
-            elif isinstance(feed.outcome, ARCPError):
-                raise copy.copy(feed.outcome)
-            else:
+            elif not await self._batches.wait():
+                if isinstance(self._feed.outcome, ARCPError):
+                    raise copy.copy(self._feed.outcome)
                 raise StopAsyncIteration
+        self.last_size = len(message.body)
         return bodies.to_event(message)

@@ -1,5 +1,6 @@
 """Listing jobs and nodes, and describing one job."""
 
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from datetime import datetime
@@ -9,9 +10,10 @@ from typing import Any, cast
 import msgspec
 
 from arcp import typed
+from arcp.client import paging
 from arcp.client.compat import spellings
 from arcp.client.exchange import Exchange
-from arcp.errors import InternalError, InvalidRequest, JobNotFound
+from arcp.errors import InvalidRequest, JobNotFound
 from arcp.units import parse_time
 from arcp.values import JobInfo, NodeInfo, Status, WaitingFor
 from arcp.wire import failures, features
@@ -20,24 +22,21 @@ from arcp.wire import messages as m
 _PAGE = 200
 
 
-async def jobs(exchange: Exchange, filter: m.JobFilter) -> AsyncGenerator[JobInfo, None]:
+async def jobs(
+    exchange: Exchange, filter: m.JobFilter, most_pages: float = math.inf
+) -> AsyncGenerator[JobInfo, None]:
     exchange.require(features.LIST_JOBS, "listing jobs")
-    cursor = None
-    while True:
-        page: m.Jobs = await exchange.call(m.ListJobs(filter, _PAGE, cursor))
-        for summary in page.jobs or ():
-            yield _info(summary)
-        if not page.next_cursor:
-            return
-        if page.next_cursor == cursor:
-            raise InternalError("the runtime's listing does not advance", retryable=False)
-        cursor = page.next_cursor
+    async with aclosing(paging.pages(exchange, filter, _PAGE, most_pages)) as pages:
+        async for page in pages:
+            for summary in page:
+                yield _info(summary)
 
 
 async def describe(exchange: Exchange, job_id: str) -> JobInfo:
     direct = features.DETAILS in exchange.terms.features
     try:
-        async with aclosing(jobs(exchange, m.JobFilter(job_id=job_id if direct else None))) as all:
+        filter = m.JobFilter(job_id=job_id if direct else None)
+        async with aclosing(jobs(exchange, filter, paging.LONGEST_SEARCH)) as all:
             async for info in all:
                 if info.id == job_id:
                     return info

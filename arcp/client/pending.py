@@ -24,9 +24,12 @@ A link's opening and closing are not entries. `request_timeout` and `CLOSE_TIMEO
 
 import asyncio
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar
+
+from msgspec.structs import replace
 
 from arcp.client import rotation
 from arcp.client.spool import Spool
@@ -36,6 +39,10 @@ from arcp.values import Credential
 from arcp.wire import messages as m
 
 T = TypeVar("T")
+
+_GIVEN_UP_LIMIT = 64 * 1024 * 1024  # Requests that were given up may keep this much of their data.
+_LARGE_REQUEST = 1024
+_EXPIRY_PAUSE = 5e-6  # For each request, two looks at all deadlines are this far apart.
 
 
 class Entry(Generic[T]):
@@ -53,8 +60,11 @@ class Entry(Generic[T]):
         if self.outcome is not None:
             waiter.set_result(None)
             return waiter
-        if len(self._waiters) > 64:
-            self._waiters = [other for other in self._waiters if not other.done()]
+        count = len(self._waiters)
+        if count >= 64 and count & (count - 1) == 0:  # Looking at powers of two keeps this linear.
+            waiting = [other for other in self._waiters if not other.done()]
+            if len(waiting) <= count // 2:
+                self._waiters = waiting
         self._waiters.append(waiter)
         return waiter
 
@@ -80,6 +90,7 @@ class Feed(Entry[m.JobEnd]):
     """
 
     __slots__ = (
+        "chunk_bytes",
         "credentials",
         "in_doubt",
         "keeps_events",
@@ -102,6 +113,7 @@ class Feed(Entry[m.JobEnd]):
         self.opening: m.Accepted | m.Subscribed | None = None
         self.credentials: list[Credential] = []
         self.spool: Spool | None = None
+        self.chunk_bytes = 0  # The chunks of its result took this much as JSON.
 
     def open(self, reply: m.Accepted | m.Subscribed) -> None:
         """Take the reply that describes the job. Only a submitter gets its credentials."""
@@ -137,13 +149,15 @@ class Feed(Entry[m.JobEnd]):
         self.last_ts = event.ts
         if event.kind == "status":
             self.credentials = rotation.apply(event, self.credentials)
-        if self.keeps_events or event.kind == "result_chunk":
+        if is_chunk := event.kind == "result_chunk":
+            self.chunk_bytes += len(event.body) + 1
+        if is_chunk or self.keeps_events:
             if self.spool is None:
                 self.spool = Spool()
             try:
                 self.spool.append(event)
             except OSError as error:
-                self.settle(InternalError(f"cannot keep the job's events on disk: {error}"))
+                self.settle(self._error(f"cannot keep the job's events on disk: {error}"))
             if self._waiters:
                 self._wake()
 
@@ -151,7 +165,10 @@ class Feed(Entry[m.JobEnd]):
         try:
             return self.spool.read(index) if self.spool else []
         except OSError as error:
-            raise InternalError(f"cannot read the job's events back from disk: {error}") from error
+            raise self._error(f"cannot read the job's events back from disk: {error}") from error
+
+    def _error(self, message: str) -> InternalError:
+        return InternalError(message, job_id=self.opening.job_id if self.opening else None)
 
     def _ended(self) -> None:
         self.credentials = []  # §9.8.2: they must not outlive the job.
@@ -168,6 +185,7 @@ class Request(Entry[m.Message]):
         "job_id",
         "message",
         "sent_to",
+        "size",
         "timeout",
         "trace_id",
         "unanswered",
@@ -193,6 +211,7 @@ class Request(Entry[m.Message]):
         # The table writes the rest.
         self.unanswered = False  # It was sent on the latest link, and no reply has come.
         self.deadline: float | None = None
+        self.size = 0  # This is the size of its frame, or 0 once its data has been let go.
         # This is the id of the store that may have it, or "" if that store has no id.
         self.sent_to: str | None = None
 
@@ -237,7 +256,13 @@ class PendingTable:
 
     def __init__(self) -> None:
         self.drained: ARCPError | None = None
-        self._requests: dict[str, Request] = {}  # Those that were sent are in the order of sending.
+        # Those that were sent are in the order of sending. A dict's first would be slow to find.
+        self._requests: OrderedDict[str, Request] = OrderedDict()
+        # These three hold some of the unanswered requests, so that nobody searches all of them.
+        self._asking_again: set[Request] = set()
+        self._cancels: dict[str | None, dict[Request, None]] = {}
+        self._given_up: OrderedDict[Request, None] = OrderedDict()
+        self._given_up_size = 0
         self._watches: dict[str, Watch] = {}
         self.find_watch = self._watches.get  # The reader calls it for each event.
         self._loop = asyncio.get_running_loop()
@@ -253,7 +278,8 @@ class PendingTable:
     def add_feed(self, job_id: str, feed: Feed, kind: type[Watch]) -> None:
         """`kind` is the class of the job's watch, if it has none yet."""
         if job_id in self._requests:
-            feed.settle(InternalError(f"the runtime gave a job the id of a request: {job_id}"))
+            taken = f"the runtime gave a job the id of a request: {job_id}"
+            feed.settle(InternalError(taken, job_id=job_id))
         elif job_id in self._watches:
             self._watches[job_id].feeds.append(feed)
         else:
@@ -279,12 +305,38 @@ class PendingTable:
         """End `request` without its reply. If that may still come, the request keeps its place."""
         if request.unanswered:
             request.settle(error)
+            if request.size > _LARGE_REQUEST and request not in self._given_up:
+                self._keep_given_up(request)
         else:
             self.remove(request, error)
 
+    def _keep_given_up(self, request: Request) -> None:
+        """Its data serves only to find a job after a reconnect, which is to be cancelled."""
+        self._given_up[request] = None
+        self._given_up_size += request.size
+        while self._given_up_size > _GIVEN_UP_LIMIT:
+            oldest, _ = self._given_up.popitem(last=False)
+            self._given_up_size -= oldest.size
+            oldest.size = 0
+            for field, nothing in (("input", m.NULL), ("value", m.NULL), ("data", b"")):
+                if hasattr(oldest.message, field):
+                    oldest.revise(replace(oldest.message, **{field: nothing}))
+
+    def _expect_no_reply(self, request: Request) -> None:
+        request.unanswered = False
+        if self._asking_again:
+            self._asking_again.discard(request)
+        if self._cancels and request in (cancels := self._cancels.get(request.job_id, {})):
+            del cancels[request]
+            if not cancels:
+                del self._cancels[request.job_id]
+        if self._given_up and request in self._given_up:
+            del self._given_up[request]
+            self._given_up_size -= request.size
+
     def remove(self, request: Request, outcome: m.Message | ARCPError) -> None:
         self._requests.pop(request.id, None)
-        request.unanswered = False
+        self._expect_no_reply(request)
         request.settle(outcome)
 
     def remove_feed(self, job_id: str, feed: Feed, outcome: m.JobEnd | ARCPError) -> None:
@@ -295,6 +347,8 @@ class PendingTable:
             self.remove_job(job_id, outcome)
         else:
             watch.feeds.remove(feed)
+            if isinstance(outcome, ARCPError):
+                outcome.job_id = job_id
             feed.settle(outcome)
 
     def remove_job(self, job_id: str, outcome: m.JobEnd | ARCPError) -> None:
@@ -319,20 +373,33 @@ class PendingTable:
 
     # Sending, and sending again
 
-    def mark_sent(self, request: Request, store_id: str | None) -> None:
-        self._requests.pop(request.id, None)
+    def mark_sent(self, request: Request, store_id: str | None, size: int = 0) -> None:
+        if request.unanswered:
+            self._expect_no_reply(request)
         self._requests[request.id] = request
-        request.unanswered, request.sent_to = True, store_id or ""
+        self._requests.move_to_end(request.id)
+        request.unanswered, request.sent_to, request.size = True, store_id or "", size
+        message = request.message
+        if isinstance(message, m.Submit):
+            if message.resent:
+                self._asking_again.add(request)
+        elif isinstance(message, m.Cancel):
+            self._cancels.setdefault(request.job_id, {})[request] = None
+        elif isinstance(message, m.Subscribe) and message.reattach:
+            self._asking_again.add(request)
+        if request.outcome is not None and size > _LARGE_REQUEST:
+            self._keep_given_up(request)
         self.start_clock(request)
 
     def mark_unsent(self, request: Request) -> None:
         """The runtime refused the token and did nothing. The request waits for a new one."""
-        request.unanswered, request.sent_to, request.deadline = False, None, None
+        self._expect_no_reply(request)
+        request.sent_to = request.deadline = None
 
     def forget_link(self) -> None:
         """No reply will come to what was sent on earlier links."""
         for request in list(self._requests.values()):
-            request.unanswered = False
+            self._expect_no_reply(request)
             if request.outcome is not None:
                 self.remove(request, request.outcome)
 
@@ -361,11 +428,12 @@ class PendingTable:
     def _expire(self) -> None:
         self._timer = None
         now = self._loop.time()
+        soonest = now + _EXPIRY_PAUSE * len(self._requests)
         for request in self.waiting():
             if request.deadline is None:
                 continue
             if request.deadline > now:
-                self._expire_by(request.deadline)
+                self._expire_by(max(request.deadline, soonest))
             else:
                 waited = f"the runtime did not reply within {request.timeout:g} s"
                 self.give_up(request, RequestTimeout(waited))
@@ -389,6 +457,14 @@ class PendingTable:
     def unanswered(self) -> Iterator[Request]:
         """The requests whose replies may come, given up or not, in the order of sending."""
         return (request for request in self._requests.values() if request.unanswered)
+
+    @property
+    def asks_again(self) -> bool:
+        """Whether a submit or a subscription that was sent again still has no reply."""
+        return bool(self._asking_again)
+
+    def unanswered_cancels(self, job_id: str) -> list[Request]:
+        return list(self._cancels.get(job_id, ()))
 
     def find_unanswered(self, id: str) -> Request | None:
         request = self._requests.get(id)

@@ -24,6 +24,8 @@ from arcp.wire.decoding import text_field
 logger = logging.getLogger("arcp.client")
 
 _ACK_DELAY = 0.2
+_LARGEST_ENVELOPE = 1024
+_WARNINGS = 10  # This many of a link's unreadable frames are logged.
 
 # The kinds of request that each kind of reply can answer.
 _ANSWERS: dict[type[m.Message], tuple[type[m.Message], ...]] = {
@@ -59,11 +61,12 @@ class Reader:
         self._stray_error: ARCPError | None = None
         # The last request that began to follow a job, and `last_seq` when it was answered.
         self._last_follow: tuple[str, int] | None = None
+        self._warnings = 0
         self._acked = 0
         self._ack_timer: asyncio.TimerHandle | None = None
 
     def forget_link(self) -> None:
-        self._broken = False
+        self._broken, self._warnings = False, 0
         if self._ack_timer is not None:
             self._ack_timer.cancel()
             self._ack_timer = None
@@ -97,6 +100,8 @@ class Reader:
             if frame.event_seq is None or self._in_sequence(frame.event_seq, frame.job_id):
                 message = frame.message
                 if type(message) is m.JobEvent:
+                    if len(data) > len(message.body) + _LARGEST_ENVELOPE:
+                        message.body = message.body.copy()  # It would keep the whole frame alive.
                     self._event(frame, message)
                 elif type(message) is m.JobEnd:
                     self._end(frame, message)
@@ -111,7 +116,7 @@ class Reader:
         elif isinstance(message, m.Failure):
             self._failure(frame, message)
         elif isinstance(message, m.Ping):
-            self._exchange.notify(m.Pong(message.nonce, timestamp(SystemClock.now())))
+            self._exchange.notify_if_read(m.Pong(message.nonce, timestamp(SystemClock.now())))
         elif isinstance(message, m.Pong):
             self._tracker.pong_received(message)
         elif isinstance(message, m.Bye | m.Closed):
@@ -119,7 +124,9 @@ class Reader:
 
     def _unreadable(self, bad: BadFrame) -> None:
         """Fail what the frame was for, if it says. Otherwise a gap or a timeout will."""
-        logger.warning("unreadable frame from the runtime: %s", bad)
+        self._warnings += 1
+        if self._warnings <= _WARNINGS:
+            logger.warning("unreadable frame from the runtime: %.1000s", bad)
         error = InternalError(f"the runtime sent an unreadable frame: {bad}", retryable=False)
         frame = bad.envelope
         if frame is None:
@@ -157,7 +164,7 @@ class Reader:
     def _acknowledge(self) -> None:
         self._ack_timer = None
         terms = self._exchange.terms
-        if any(_asks_again(request) for request in self._table.unanswered()):
+        if self._table.asks_again:
             # Its job's frames are ignored until the reply comes, and must be sent again.
             self._ack_timer = self._loop.call_later(_ACK_DELAY, self._acknowledge)
         elif features.ACK in terms.features:
@@ -261,13 +268,6 @@ class Reader:
             self._tokens.retry(request, outcome)
         else:
             self._table.remove(request, outcome)
-
-
-def _asks_again(request: Request) -> bool:
-    message = request.message
-    if isinstance(message, m.Subscribe):
-        return message.reattach
-    return isinstance(message, m.Submit) and message.resent
 
 
 def _starts_too_early(request: Request, reply: m.Subscribed) -> bool:

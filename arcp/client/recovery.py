@@ -37,7 +37,7 @@ class Recovery:
         """Call once the new link is ready. Unless `resumed`, its session is a new one."""
         table, terms = self._table, self._exchange.terms
         # An interrupted `invoke` may have started a job. Only asking again finds it, to cancel it.
-        abandoned = [request for request in table.unanswered() if request.abandoned]
+        abandoned = [one for one in table.unanswered() if one.abandoned and one.size]
         table.forget_link()
         requests, watches = table.waiting(), table.watches()
         resuming.renew_request_ids(table, terms.profile)

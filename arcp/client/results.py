@@ -1,19 +1,51 @@
 """A job's result from its feed: inline, or assembled from chunks and checked for wholeness."""
 
+import asyncio
 import copy
+import io
 from collections.abc import AsyncGenerator
 from typing import Any
-
-import msgspec
 
 from arcp import events, typed
 from arcp.client.compat.spellings import inline_result
 from arcp.client.pending import Feed
 from arcp.errors import ARCPError, Cancelled, InternalError, Timeout
+from arcp.piecewise import decoding, pacing
 from arcp.wire import bodies, failures
-from arcp.wire.messages import JobEnd
+from arcp.wire.messages import JobEnd, JobEvent
 
 _JSON = "application/json"
+_AT_A_STRETCH = 512 * 1024
+_EVENT_COST = 400
+
+
+class Batches:
+    """One reader's place in a feed. It lets the loop turn while it works off a long backlog."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._index = 0
+        self._taken = 0  # It has taken about this many bytes since it last waited.
+
+    def take(self) -> list[JobEvent]:
+        """The next events. If there are none, call `wait`."""
+        if self._taken > _AT_A_STRETCH:
+            return []
+        batch = self._feed.read(self._index)
+        self._index += len(batch)
+        self._taken += sum([len(event.body) for event in batch]) + _EVENT_COST * len(batch)
+        return batch
+
+    async def wait(self) -> bool:
+        """Returns false once the feed has ended, and all of it is taken."""
+        taken, self._taken = self._taken, 0
+        if taken > _AT_A_STRETCH:
+            await asyncio.sleep(0)
+        elif self._feed.outcome is None:
+            await self._feed.change()
+        else:
+            return False
+        return True
 
 
 class _Assembly:
@@ -29,11 +61,10 @@ class _Assembly:
         self._complete = False
 
     async def pieces(self) -> AsyncGenerator[bytes, None]:
-        index = 0
-        while (batch := self._feed.read(index)) or self._feed.outcome is None:
-            if not batch:
-                await self._feed.change()
-            index += len(batch)
+        feed, batches = self._feed, Batches(self._feed)
+        while feed.chunk_bytes or feed.outcome is None:
+            if not (batch := batches.take()) and not await batches.wait():
+                break
             for message in batch:
                 if message.kind == "result_chunk" and (
                     data := self._take(bodies.to_event(message))
@@ -82,41 +113,57 @@ async def stream(feed: Feed, job_id: str) -> AsyncGenerator[bytes, None]:
         yield typed.decode(inline, str, "the result").encode() if is_text else bytes(inline)
 
 
+def is_quick_to_read(feed: Feed) -> bool:
+    """Whether the value of a job that has ended surely takes no turn of the loop."""
+    end = feed.outcome
+    return not feed.chunk_bytes and (
+        not isinstance(end, JobEnd) or len(inline_result(end)) <= pacing.STEP
+    )
+
+
 async def value(feed: Feed, job_id: str, kind: Any, max_size: int) -> Any:
-    while feed.outcome is None:
+    # A result that may be too large is counted as it comes, so that it cannot fill the disk first.
+    while feed.outcome is None and feed.chunk_bytes <= max_size:
         await feed.change()
-    end = _success(feed, job_id)
+    end = None if feed.outcome is None else _success(feed, job_id)
     try:
-        if end.result_id is None and feed.spool is None:
+        if end is not None and end.result_id is None and is_quick_to_read(feed):
             return typed.decode(inline_result(end), Any if kind is None else kind, "the result")
-        return await _assemble(feed, job_id, end, kind, max_size)
+        return await _assemble(feed, job_id, (end and end.result_size) or 0, kind, max_size)
     except ARCPError as error:
         error.job_id = job_id
         raise
 
 
-async def _assemble(feed: Feed, job_id: str, end: JobEnd, kind: Any, max_size: int) -> Any:
-    assembly, data = _Assembly(feed, job_id), bytearray()
+async def _decode(json: bytes, kind: Any) -> Any:
+    kind = Any if kind is None else kind
+    if len(json) <= pacing.STEP:
+        return typed.decode(json, kind, "the result")
+    return await decoding.decode(json, kind, "the result")
+
+
+async def _assemble(feed: Feed, job_id: str, said_size: int, kind: Any, max_size: int) -> Any:
+    assembly, gathered = _Assembly(feed, job_id), io.BytesIO()
     pieces = assembly.pieces()
     try:
         async for piece in pieces:
-            data += piece
-            if max(len(data), end.result_size or 0) > max_size:
+            if max(gathered.tell() + len(piece), said_size) > max_size:
                 raise InternalError(
                     f"the result exceeds max_result_size ({max_size} bytes); "
                     "use job.stream() or job.save()",
                     retryable=False,
                 )
+            gathered.write(piece)
     finally:
         await pieces.aclose()
+    end, data = _success(feed, job_id), gathered.getvalue()
     if assembly.count == 0 or end.content_type == _JSON:
-        json = msgspec.Raw(data) if assembly.count else inline_result(end)
-        return typed.decode(json, Any if kind is None else kind, "the result")
+        return await _decode(data if assembly.count else bytes(inline_result(end)), kind)
     text = end.content_type.startswith("text/") if end.content_type else assembly.all_text
     if kind is bytes or (kind is None and not text):
-        return bytes(data)
+        return data
     if kind not in (None, str):
-        return typed.decode(msgspec.Raw(data), kind, "the result")
+        return await _decode(data, kind)
     try:
         return data.decode()
     except UnicodeDecodeError as error:

@@ -34,7 +34,8 @@ def waits_in(source):
 def test_only_the_table_makes_or_ends_a_wait():
     found = {path: waits_in(path.read_text()) for path in TABLE.parent.rglob("*.py")}
     assert {path: names for path, names in found.items() if names} == {
-        TABLE: {"create_future", "outcome", "resolve", "set_result", "settle"}
+        TABLE: {"create_future", "outcome", "resolve", "set_result", "settle"},
+        TABLE.with_name("spool.py"): {"Lock"},  # Threads take turns at a file, not at the runtime.
     }
 
 

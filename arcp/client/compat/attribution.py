@@ -21,11 +21,11 @@ class Attribution:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._table = exchange.table
-        self._disregarded: deque[str] = deque(maxlen=4096)
+        self._disregarded: deque[int] = deque(maxlen=4096)  # An id may be of any length.
 
     def disregard(self, job_id: str) -> None:
         """The job exists, but has no feed. If it fails, that is no refusal of a submit."""
-        self._disregarded.append(job_id)
+        self._disregarded.append(hash(job_id))
 
     def answered_by(
         self, frame: m.Frame, reply: m.Message, kinds: tuple[type[m.Message], ...]
@@ -49,7 +49,7 @@ class Attribution:
             request := table.oldest_unanswered((m.Cancel, m.Subscribe), frame.job_id)
         ):
             return request
-        is_known = table.find_watch(frame.job_id or "") or frame.job_id in self._disregarded
+        is_known = table.find_watch(frame.job_id or "") or hash(frame.job_id) in self._disregarded
         if is_known or code == "JOB_NOT_FOUND":
             return None
         return table.oldest_unanswered((m.Submit,))

@@ -21,6 +21,5 @@ def answered_by(
     end: m.JobEnd, job_id: str, table: PendingTable
 ) -> Iterator[tuple[Request, m.CancelAccepted | ARCPError]]:
     """The job's unanswered cancels, each with its outcome. The caller may remove them meanwhile."""
-    for request in list(table.unanswered()):
-        if isinstance(request.message, m.Cancel) and request.job_id == job_id:
-            yield request, outcome(end, job_id)
+    for request in table.unanswered_cancels(job_id):
+        yield request, outcome(end, job_id)

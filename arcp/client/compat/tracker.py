@@ -8,9 +8,10 @@ and asks after silent jobs so that no wait outlives its job.
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
+from arcp.client import paging
 from arcp.client.compat.attribution import Attribution
 from arcp.client.compat.watch import ForeignWatch
 from arcp.client.exchange import Exchange
@@ -253,13 +254,11 @@ class Tracker:
         known = exchange.terms.profile.name != "specification"
         filter = m.JobFilter(["pending", "running"]) if known else None
         live: set[str] = set()
-        cursor = None
-        while True:
-            page: m.Jobs = await exchange.call(m.ListJobs(filter, _PAGE, cursor))
-            live.update(job.job_id for job in page.jobs or () if job.status not in TERMINAL)
-            if not page.next_cursor or page.next_cursor == cursor:
-                return live
-            cursor = page.next_cursor
+        async with aclosing(paging.pages(exchange, filter, _PAGE, paging.LONGEST_SEARCH)) as pages:
+            async for page in pages:
+                ids = (job.job_id for job in page if job.status not in TERMINAL)
+                live.update(id for id in ids if self._table.find_watch(id))
+        return live
 
 
 def _was_accepted_before(reply: m.Message | None, pong: m.Pong) -> bool:

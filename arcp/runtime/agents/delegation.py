@@ -14,6 +14,7 @@ from arcp import typed
 from arcp.client.channel import Options
 from arcp.client.connect import open_session
 from arcp.client.job import Job as Handle
+from arcp.client.results import is_quick_to_read
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
 from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
@@ -56,6 +57,10 @@ class Child(Handle):
     async def result(self, type: type[T]) -> T: ...
     async def result(self, type: Any = None) -> Any:
         """As `arcp.Job.result`, once the parent has the unspent budget back."""
+        await self._wait_for_end()
+        return await self._read_result(type)
+
+    async def _wait_for_end(self) -> None:
         calls, parent = self._calls, self._calls.recorder.job
         if not parent.row.ended:
             parent.require_live()
@@ -63,7 +68,12 @@ class Child(Handle):
             await calls.waits.until_done(wait, self._settled, self._ended_at())
         if not self._settled.done():
             await asyncio.wait([self._settled])
-        return await super().result(type)
+
+    async def _read_result(self, type: Any) -> Any:
+        if self._calls.recorder.job.row.ended or is_quick_to_read(self._feed):
+            return await super()._read_result(type)
+        with self._calls.makers.scope().holding():
+            return await super()._read_result(type)
 
     def _ended_at(self) -> float:
         stamp = getattr(self._feed.outcome, "completed_at", None)
