@@ -15,6 +15,7 @@ import msgspec
 from arcp.errors import InvalidRequest
 
 SHOWN_PROBLEMS = 10
+_LONGEST_DESCRIPTION = 4096
 
 Problem = tuple[str, tuple[Any, ...]]  # This is what pydantic found wrong, and where.
 
@@ -132,6 +133,12 @@ def _mentions_pydantic(kind: Any) -> bool:
 
 
 def describe(error: Exception) -> str:
+    """It may quote the value, so a long one loses its middle."""
+    text, half = _describe(error), _LONGEST_DESCRIPTION // 2
+    return text if len(text) <= _LONGEST_DESCRIPTION else f"{text[:half]}...{text[-half:]}"
+
+
+def _describe(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     if hasattr(error, "errors"):  # pydantic's own text spans many lines and repeats the input

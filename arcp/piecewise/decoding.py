@@ -20,19 +20,16 @@ async def decode(data: bytes, kind: Any, what: str) -> Any:
     """As `typed.decode`, while the loop goes on. The value is then the caller's like any other."""
     if pacing.fits(len(data)):
         return typed.decode(data, kind, what)
+    return await pacing.run(decoded(data, kind, what, Hold()))
+
+
+def decoded(data: bytes, kind: Any, what: str, hold: Hold) -> Work[Any]:
+    """The value stays out of the collector's way until `hold` is released."""
+    outline = Outline(data)
     with refusing(data, what):
-        return await pacing.run(_scan_and_read(Outline(data), kind, Hold()))
-
-
-async def decode_held(data: bytes, kind: Any, what: str, hold: Hold, party: str) -> Any:
-    """The same, for a value that stays out of the collector's way until `hold` is released."""
-    with refusing(data, what):
-        return await pacing.run(_scan_and_read(Outline(data), kind, hold), party)
-
-
-def _scan_and_read(outline: Outline, kind: Any, hold: Hold) -> Work[Any]:
-    yield from outline.scan()
-    return (yield from read(outline, kind, hold, keep=True))
+        if len(data) > pacing.STEP:
+            yield from outline.scan()
+        return (yield from pacing.steps(read(outline, kind, hold, keep=True)))
 
 
 def read(outline: Outline, kind: Any, hold: Hold, *, keep: bool) -> Work[Any]:

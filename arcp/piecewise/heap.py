@@ -10,9 +10,11 @@
 
 import gc
 import threading
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
+from arcp.piecewise import pacing
 from arcp.piecewise.pacing import Work
 
 _HEAVY = 250_000  # A collection of this many objects takes about 15 ms.
@@ -55,7 +57,7 @@ _collector = _Collector()
 
 
 class Hold:
-    """The pieces of one decoded value. Run `release` once the value's users have dropped it."""
+    """The pieces of one decoded value. Call `release` once the value's users have dropped it."""
 
     def __init__(self) -> None:
         self._pieces: list[Any] = []
@@ -70,7 +72,12 @@ class Hold:
         if self._weight > _HEAVY // 100:
             _collector.hide()
 
-    def release(self) -> Work[None]:
+    def release(self) -> None:
+        if self._pieces:
+            with suppress(RuntimeError):  # With no loop left, there is nobody to hold up.
+                pacing.run(self.let_go(), Hold)
+
+    def let_go(self) -> Work[None]:
         if self._weight >= _HEAVY:
             _collector.sweep()
         while self._pieces:

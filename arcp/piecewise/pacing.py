@@ -4,10 +4,11 @@ A thread would not do, since msgspec and pydantic hold the GIL for a whole call.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Generator, Hashable
-from contextlib import closing
+from contextvars import Context, copy_context
 from time import thread_time
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 T = TypeVar("T")
@@ -22,54 +23,90 @@ _TRIFLE = 1024
 _LONG_STEP = 0.025
 
 
-class _Turn:
-    """What has been done at once in a loop's present turn. The loop holds it until the next."""
-
-    spent = 0
-
-    def end(self) -> None:
-        self.spent = 0
+class _Begun(NamedTuple):
+    steps: Generator[None, None, Any]
+    outcome: asyncio.Future[Any]
+    context: Context
 
 
-_turns: WeakValueDictionary[object, _Turn] = WeakValueDictionary()
-_locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+class _Pacer:
+    """A loop has one while it has work. Only the loop's callbacks keep it alive."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._lines: dict[Hashable, deque[_Begun]] = {}  # The first has the next step.
+        self._spent = 0
+
+    def spend(self, size: int) -> bool:
+        if self._spent > 2 * STEP:
+            return False
+        if not self._spent:
+            self._loop.call_soon(self._end_turn)
+        self._spent += size
+        return True
+
+    def _end_turn(self) -> None:
+        self._spent = 0
+
+    def add(self, work: Work[T], party: Hashable) -> asyncio.Future[T]:
+        if not self._lines:
+            self._loop.call_soon(self._step)
+        begun = _Begun(steps(work), self._loop.create_future(), copy_context())
+        self._lines.setdefault(party, deque()).append(begun)
+        return begun.outcome
+
+    def _step(self) -> None:
+        party, line = next(iter(self._lines.items()))
+        began = thread_time()
+        try:
+            if not line[0].context.run(_advance, line[0]):
+                line.popleft()
+        finally:
+            del self._lines[party]
+            if line:
+                self._lines[party] = line
+            # A request takes several turns, and must not meet a long step in each.
+            if self._lines and thread_time() - began > _LONG_STEP:
+                self._loop.call_later(_LONG_STEP, self._step)
+            elif self._lines:
+                self._loop.call_soon(self._step)
+
+
+def _advance(begun: _Begun) -> bool:
+    """Whether there is more to do."""
+    if begun.outcome.cancelled():
+        begun.steps.close()
+        return False
+    try:
+        next(begun.steps)
+    except StopIteration as end:
+        begun.outcome.set_result(end.value)
+    except (Exception, asyncio.CancelledError, SystemExit) as error:  # A validator may raise any.
+        begun.outcome.set_exception(error)
+    return not begun.outcome.done()
+
+
+_pacers: WeakValueDictionary[asyncio.AbstractEventLoop, _Pacer] = WeakValueDictionary()
+
+
+def _pacer() -> _Pacer:
+    loop = asyncio.get_running_loop()
+    return _pacers.get(loop) or _pacers.setdefault(loop, _Pacer(loop))
 
 
 def fits(size: int) -> bool:
     """Whether `size` bytes may be handled at once. If so, they count against this turn."""
-    if size <= _TRIFLE:
-        return True
-    if size > STEP:
-        return False
-    loop = asyncio.get_running_loop()
-    turn = _turns.setdefault(loop, _Turn())
-    if turn.spent > 2 * STEP:
-        return False
-    if not turn.spent:
-        loop.call_soon(turn.end)
-    turn.spent += size
-    return True
+    return size <= _TRIFLE or (size <= STEP and _pacer().spend(size))
 
 
-async def run(work: Work[T], party: Hashable = None) -> T:
-    """All the work of a loop shares one step a turn. That of one `party` goes one at a time."""
-    loop = asyncio.get_running_loop()
-    floor = _locks.setdefault(loop, asyncio.Lock())
-    line = asyncio.Lock() if party is None else _locks.setdefault((loop, party), asyncio.Lock())
-    with closing(steps(work)) as remaining:
-        async with line:
-            while True:
-                async with floor:
-                    await asyncio.sleep(0)
-                    began = thread_time()
-                    try:
-                        next(remaining)
-                    except StopIteration as end:
-                        value: T = end.value
-                        return value
-                    # A request takes several turns, and must not meet a long step in each.
-                    if thread_time() - began > _LONG_STEP:
-                        await asyncio.sleep(_LONG_STEP)
+def run(work: Work[T], party: Hashable = None) -> asyncio.Future[T]:
+    """Parties take turns, and each one's work goes in order. Cancel the future to end the work."""
+    return _pacer().add(work, object() if party is None else party)
+
+
+def turn(party: Hashable) -> asyncio.Future[None]:
+    """Wait as for one step, in work that has to await between its steps."""
+    return run((None for _ in ()), party)
 
 
 def steps(work: Work[T]) -> Generator[None, None, T]:

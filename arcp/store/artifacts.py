@@ -25,6 +25,16 @@ class Artifacts:
         )
         return ArtifactRow(*found[0]) if found else None
 
+    async def owned(self, ids: list[str], principal: str, now: float) -> list[str]:
+        """Those of `ids` that `get` would find, and that are the principal's."""
+        found = await self._database.rows(
+            "SELECT id, principal FROM arcp_artifacts WHERE id {in} AND sha256 IS NOT NULL "
+            f"AND (expires_at IS NULL OR expires_at > ? OR {PINNED})",
+            ids,
+            now,
+        )
+        return [id for id, owner in found if owner == principal]
+
     async def add_piece(
         self, id: str, principal: str, start: int, data: bytes, abandon_at: float
     ) -> None:

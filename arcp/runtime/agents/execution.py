@@ -8,11 +8,13 @@ from functools import partial
 from typing import Any
 
 from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
+from arcp.piecewise import decoding, pacing
+from arcp.piecewise.heap import Hold
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.output import Output
 from arcp.runtime.agents.recorded_context import DurableContext, RecordedContext
-from arcp.runtime.agents.registry import Agent
+from arcp.runtime.agents.registry import Agent, Unread
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.census import Census
 from arcp.runtime.calls.past import Past
@@ -51,7 +53,14 @@ class Executor:
         output = Output(job, self._basics.timestamps, self._basics.settings.limits)
         spec = job.row.spec
         recorded = spec.retries or spec.durable
+        hold = value = None
         try:
+            if type(input) is Unread:
+                hold = Hold()
+                input = await pacing.run(
+                    decoding.decoded(input.data, agent.input_type, agent.input_name, hold),
+                    job.row.principal,
+                )
             kind = _prepare_replay(attempt, output) if recorded else Context
             with tracing.job_span(job.row):
                 try:
@@ -72,6 +81,9 @@ class Executor:
             if not job.over:
                 job.fail(InternalError("the agent failed with an error that cannot be reported"))
             attempt.task_ending()
+            if hold is not None:
+                del input, value  # A traceback may keep this frame.
+                hold.release()
 
 
 def _prepare_replay(attempt: Attempt, output: Output) -> type[Context]:

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
+from arcp.piecewise import pacing
 from arcp.runtime.agents import signatures, threaded
 from arcp.runtime.agents.context import Context
 from arcp.runtime.rules import offers, rates
@@ -20,13 +21,28 @@ Run = Callable[[Any, Context], Awaitable[Any]]
 
 
 @dataclass(frozen=True, slots=True)
+class Unread:
+    """An input that the job's own task has to decode, in steps, before its agent begins."""
+
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class Agent:
     offer: Offer
     run: Run
     input_type: Any
 
+    @property
+    def input_name(self) -> str:
+        return f"the input of {self.offer.name}"
+
     def read_input(self, data: bytes) -> Any:
-        what = f"the input of {self.offer.name}"
+        """The value, or `Unread` if decoding it now would hold the loop up."""
+        return self.decode_input(data) if pacing.fits(len(data)) else Unread(data)
+
+    def decode_input(self, data: bytes) -> Any:
+        what = self.input_name
         try:
             return typed.decode(data, self.input_type, what)
         except InvalidRequest:

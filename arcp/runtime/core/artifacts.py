@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Callable
 from arcp.clock import Clock
 from arcp.errors import ArtifactNotFound, InvalidRequest
 from arcp.pieces import PIECE
+from arcp.piecewise.pacing import Work
 from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.rules.limits import Limits
 from arcp.store.artifacts import Artifacts as StoredArtifacts
@@ -15,10 +16,20 @@ from arcp.store.rows import ArtifactRow
 
 _ABANDON_AFTER = 3600.0  # An upload that gets no next piece is deleted then.
 _REFERENCE = re.compile(rb"arcp:\\?/\\?/artifacts\\?/(art_[0-9A-Z]{26})")
+_LONGEST_REFERENCE = 64
+_SEARCHED_AT_ONCE = 256 * 1024
 
 
 def referred_to(input: bytes) -> set[str]:
     return {id.decode() for id in _REFERENCE.findall(input)} if b"arcp:" in input else set()
+
+
+def referred_to_in_steps(input: bytes) -> Work[set[str]]:
+    found: set[str] = set()
+    for start in range(0, len(input), _SEARCHED_AT_ONCE):
+        found |= referred_to(input[start : start + _SEARCHED_AT_ONCE + _LONGEST_REFERENCE])
+        yield
+    return found
 
 
 class Artifacts:
@@ -37,6 +48,8 @@ class Artifacts:
         for start in range(0, len(data) or 1, PIECE):
             piece, until = data[start : start + PIECE], self._clock.now() + _ABANDON_AFTER
             await self._stored.add_piece(id, principal, offset + start, piece, until)
+            if start + PIECE < len(data):
+                await asyncio.sleep(0)  # SQLite's writes need not suspend.
 
     async def complete(self, artifact: ArtifactRow) -> None:
         await self._stored.complete(artifact)

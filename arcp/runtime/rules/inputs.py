@@ -7,25 +7,63 @@ import msgspec
 
 from arcp import typed
 from arcp.errors import InvalidRequest
+from arcp.piecewise import canonical, decoding, pacing
+from arcp.piecewise.outline import Outline, TooDeep
+from arcp.piecewise.pacing import Work
 from arcp.runtime.rules.limits import Limits
 from arcp.wire import messages as m
 
 _MAX_KEY = 1024
-
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_WHAT = "the input"
+_DIGEST_SIZE = 16
+_HASHED_AT_ONCE = 1024 * 1024
 
 
 def read(data: bytes, limits: Limits) -> Any:
+    """For an input that is small enough to decode at once."""
+    _check_size(data, limits)
+    value = typed.decode(data, Any, _WHAT)
+    may_be_deep = len(data) > limits.depth and data.count(b"[") + data.count(b"{") > limits.depth
+    if may_be_deep and _is_deeper(value, limits.depth):
+        raise _too_deep(limits)
+    return value
+
+
+def examine(outline: Outline, submit: m.Submit, limits: Limits) -> Work[bytes]:
+    """It refuses what `read` does, and returns the fingerprint, without ever holding the value."""
+    _check_size(outline.data, limits)
+    with decoding.refusing(outline.data, _WHAT):
+        try:
+            yield from outline.scan(limits.depth)
+        except TooDeep:
+            raise _too_deep(limits) from None
+        if outline.root is None:
+            value = typed.decoder(Any)(outline.data)
+            yield
+            written = [canonical.encode(value)]
+        else:
+            written = yield from pacing.steps(canonical.write(outline, outline.root))
+    before, _, after = _asked(submit, msgspec.Raw(b"\0")).partition(b"\0")
+    digest = hashlib.blake2b(before, digest_size=_DIGEST_SIZE)
+    for piece in written:
+        for start in range(0, len(piece), _HASHED_AT_ONCE):
+            digest.update(memoryview(piece)[start : start + _HASHED_AT_ONCE])
+            if len(piece) > pacing.STEP // 2:
+                yield
+    digest.update(after)
+    return digest.digest()
+
+
+def _check_size(data: bytes, limits: Limits) -> None:
     if len(data) > limits.input_size:
         raise InvalidRequest(
             f"the input takes {len(data)} bytes, over the input_size limit of "
             f"{limits.input_size}; send large data as an artifact"
         )
-    value = typed.decode(data, Any, "the input")
-    may_be_deep = len(data) > limits.depth and data.count(b"[") + data.count(b"{") > limits.depth
-    if may_be_deep and _is_deeper(value, limits.depth):
-        raise InvalidRequest(f"the input is nested beyond the depth limit of {limits.depth}")
-    return value
+
+
+def _too_deep(limits: Limits) -> InvalidRequest:
+    return InvalidRequest(f"the input is nested beyond the depth limit of {limits.depth}")
 
 
 def _is_deeper(value: Any, depth: int) -> bool:
@@ -37,11 +75,17 @@ def _is_deeper(value: Any, depth: int) -> bool:
             for inner in outer
             if type(inner) in (dict, list)
         ]
-    return bool(level)
+        if not level:
+            return False
+    return True
 
 
 def fingerprint(submit: m.Submit, input: Any) -> bytes:
     """The same for requests that differ only in spacing and the order of keys (§7.2)."""
+    return hashlib.blake2b(_asked(submit, input), digest_size=_DIGEST_SIZE).digest()
+
+
+def _asked(submit: m.Submit, input: Any) -> bytes:
     asked = (
         submit.agent,
         input,
@@ -50,7 +94,7 @@ def fingerprint(submit: m.Submit, input: Any) -> bytes:
         submit.max_runtime_sec and float(submit.max_runtime_sec),
         submit.ttl_sec,
     )
-    return hashlib.blake2b(_canonical(asked), digest_size=16).digest()
+    return canonical.encode(asked)
 
 
 def check_key(key: str) -> None:

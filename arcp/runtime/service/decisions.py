@@ -1,12 +1,14 @@
 """Deciding a submit: a new job, the job that its key already has, or a refusal (§7.1, §7.2)."""
 
 from collections.abc import Coroutine
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 
 from arcp.errors import ARCPError, DuplicateKey, InternalError, JobNotFound
-from arcp.runtime.agents.registry import Registry
+from arcp.piecewise import pacing
+from arcp.runtime.agents.registry import Registry, Unread
 from arcp.runtime.core import artifacts
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.quotas import Usage
@@ -16,14 +18,17 @@ from arcp.runtime.jobs.vault import Issued, Vault
 from arcp.runtime.rules import identity, inputs, lifecycle, placement
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.plan import Planner
+from arcp.runtime.service.examination import Examiner
 from arcp.runtime.service.submission import Submission
 from arcp.store.rows import JobRow
 from arcp.values import Credential
 
+_LOOKED_UP_AT_ONCE = 500
+
 
 class Create(Struct):
     row: JobRow
-    value: Any  # This is the input as the agent takes it.
+    value: Any  # This is the input as the agent takes it, or `Unread`.
     usage: Usage
     pins: tuple[str, ...] = ()  # The input names these artifacts, which must last as the job does.
     issued: Issued | None = None
@@ -51,6 +56,11 @@ class Decider:
         self._registry = registry
         self._slots = slots
         self._vault = vault
+        self._examiner = Examiner(basics, registry)
+
+    async def examine(self, submission: Submission) -> None:
+        """An input that is too large to decode at once needs this before `decide`."""
+        submission.findings = await self._examiner.examine(submission)
 
     def decide(
         self, submission: Submission, known: dict[str, str], usage: Usage
@@ -60,9 +70,12 @@ class Decider:
         key, fingerprint = request.idempotency_key, None
         try:
             identity.require_current(caller.principal, now)
-            value = inputs.read(submission.input, self._limits)
+            if (found := submission.findings) is None:
+                value = inputs.read(submission.input, self._limits)
+            elif found.unreadable is not None:
+                return found.unreadable
             if key is not None:
-                fingerprint = inputs.fingerprint(request, value)
+                fingerprint = found.fingerprint if found else inputs.fingerprint(request, value)
                 if key in known:  # This comes first, since what was valid then need not be now.
                     return _or_refusal(self._repeat(submission, known[key], fingerprint))
                 inputs.check_key(key)
@@ -71,10 +84,15 @@ class Decider:
             created_at = self._timestamps.next_creation_time()
             row = self._planner.plan(caller, request, submission.trace, now, created_at)
             row.idempotency_key, row.fingerprint = key, fingerprint
-            agent = self._registry.local.get(row.agent)
-            if agent is not None and agent.input_type is not Any:
-                value = agent.read_input(submission.input)
-            referred = artifacts.referred_to(submission.input)
+            if found is None:
+                agent = self._registry.local.get(row.agent)
+                if agent is not None and agent.input_type is not Any:
+                    value = agent.decode_input(submission.input)
+                referred = artifacts.referred_to(submission.input)
+            elif found.misfit is not None:
+                return found.misfit
+            else:
+                value, referred = Unread(submission.input), found.referred
         except Exception as error:
             return as_refusal(error)
         if referred or self._vault.enabled:
@@ -106,9 +124,12 @@ class Decider:
         return Repeat(first, list(held.values()))
 
     async def _provide(self, create: Create, referred: set[str]) -> Create:
-        row, now = create.row, self._clock.now()
-        found = [await self._store.artifacts.get(id, now) for id in referred]
-        create.pins = tuple(one.id for one in found if one and one.principal == row.principal)
+        row, now, ids, pins = create.row, self._clock.now(), iter(referred), list[str]()
+        while some := list(islice(ids, _LOOKED_UP_AT_ONCE)):
+            pins += await self._store.artifacts.owned(some, row.principal, now)
+            if len(some) == _LOOKED_UP_AT_ONCE:
+                await pacing.turn(row.principal)  # SQLite's reads do not suspend.
+        create.pins = tuple(pins)
         row.spec.pins = bool(create.pins)
         if self._vault.enabled:
             create.issued = await self._vault.issue(row)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 
+from arcp.piecewise import pacing
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.core.refusals import as_refusal
@@ -12,6 +13,10 @@ from arcp.runtime.service.keys import Keys
 from arcp.runtime.service.submission import Submission
 
 _LARGEST_ROUND = 256
+
+
+def _is_ready(submission: Submission) -> bool:
+    return submission.findings is not None or pacing.fits(len(submission.input))
 
 
 class Intake:
@@ -42,7 +47,12 @@ class Intake:
             return
         usage = self._quotas.known(self._principal, len(submission.input), 1)
         keys = self._keys
-        if usage is None or keys.needs_lookup(submission) or not keys.lock(submission.key):
+        if (
+            usage is None
+            or not _is_ready(submission)
+            or keys.needs_lookup(submission)
+            or not keys.lock(submission.key)
+        ):
             self._waiting.append(submission)
             self._task = self._basics.tasks.spawn(self._run())
             return
@@ -68,9 +78,15 @@ class Intake:
             self._task = None
 
     async def _round(self) -> None:
-        """It ends before the first submit whose key is being admitted, here or for another."""
+        """It ends before an input to examine, or a key that is being admitted here or elsewhere."""
         waiting, taken = self._waiting, list[Submission]()
-        while waiting and len(taken) < _LARGEST_ROUND and self._keys.lock(waiting[0].key):
+        while waiting and len(taken) < _LARGEST_ROUND:
+            if not _is_ready(waiting[0]):
+                if taken:
+                    break
+                await self._decider.examine(waiting[0])
+            if not self._keys.lock(waiting[0].key):
+                break
             taken.append(waiting.popleft())
         if not taken:
             await self._keys.next_unlock()

@@ -1,5 +1,7 @@
 """One submit on its way through the service, and whoever waits for its outcome."""
 
+from msgspec import Struct
+
 from arcp.errors import ARCPError
 from arcp.runtime.rules.caller import Caller
 from arcp.store.rows import JobRow
@@ -37,8 +39,26 @@ class Submitter:
         raise NotImplementedError
 
 
+class Findings(Struct):
+    """What is known of a large input. Each refusal comes where it would for a small one."""
+
+    fingerprint: bytes = b""
+    unreadable: ARCPError | None = None
+    misfit: ARCPError | None = None  # It is not of the agent's type.
+    referred: set[str] = set()  # It names these artifacts.
+
+
 class Submission:
-    __slots__ = ("caller", "input", "key", "key_is_fresh", "request", "submitter", "trace")
+    __slots__ = (
+        "caller",
+        "findings",
+        "input",
+        "key",
+        "key_is_fresh",
+        "request",
+        "submitter",
+        "trace",
+    )
 
     def __init__(
         self, caller: Caller, request: m.Submit, trace: str | None, submitter: Submitter
@@ -48,6 +68,7 @@ class Submission:
         self.trace = trace
         self.submitter = submitter
         self.input = bytes(request.input) or b"null"
+        self.findings: Findings | None = None
         key = request.idempotency_key
         self.key: Key | None = None if key is None else (caller.principal.name, key)
         # The client says that it made the key for this submit, and has not sent it before.

@@ -1,0 +1,64 @@
+"""Checking an input that is too large to decode at once, before its submit is decided."""
+
+from contextlib import suppress
+from typing import Any
+
+from arcp.errors import ARCPError
+from arcp.piecewise import decoding, pacing
+from arcp.piecewise.heap import Hold
+from arcp.piecewise.outline import Outline
+from arcp.piecewise.pacing import Work
+from arcp.runtime.agents.registry import Agent, Registry
+from arcp.runtime.core import artifacts
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.core.refusals import as_refusal
+from arcp.runtime.rules import access, inputs
+from arcp.runtime.service.submission import Findings, Submission
+
+
+class Examiner:
+    """It keeps no decoded value, since the job may wait in the queue for any time."""
+
+    def __init__(self, basics: Basics, registry: Registry) -> None:
+        self._limits = basics.settings.limits
+        self._holdings = basics.holdings
+        self._registry = registry
+
+    async def examine(self, submission: Submission) -> Findings:
+        """A principal's inputs go one at a time, and those that wait count as memory held."""
+        principal, size = submission.caller.principal.name, len(submission.input)
+        try:
+            self._holdings.require_room(principal, size)
+            self._holdings.change(principal, size)
+            try:
+                return await pacing.run(self._examine(submission), principal)
+            finally:
+                self._holdings.change(principal, -size)
+        except Exception as error:
+            return Findings(unreadable=as_refusal(error))
+
+    def _examine(self, submission: Submission) -> Work[Findings]:
+        outline = Outline(submission.input)
+        found = Findings((yield from inputs.examine(outline, submission.request, self._limits)))
+        if (agent := self._agent_for(submission)) is not None and agent.input_type is not Any:
+            hold = Hold()
+            try:
+                yield
+                with decoding.refusing(outline.data, agent.input_name):
+                    yield from pacing.steps(
+                        decoding.read(outline, agent.input_type, hold, keep=False)
+                    )
+            except Exception as error:
+                found.misfit = as_refusal(error)
+            yield from hold.let_go()
+        if found.misfit is None:
+            found.referred = yield from artifacts.referred_to_in_steps(outline.data)
+        return found
+
+    def _agent_for(self, submission: Submission) -> Agent | None:
+        """An agent's validators run only for a caller who may run the agent."""
+        with suppress(ARCPError):
+            offer = self._registry.resolve(submission.request.agent)
+            access.require_run(submission.caller, offer)
+            return self._registry.local.get(offer.id)
+        return None

@@ -1,0 +1,151 @@
+"""Large values: inputs, answers, messages, steps and results."""
+
+import asyncio
+import dataclasses
+from typing import Any
+
+import msgspec
+import pydantic
+from msgspec import Raw
+
+import arcp
+from benchmarks.neighbours.load import MIB, Scene, load
+
+MILLION = 1_000_000
+
+
+class Series(msgspec.Struct):
+    values: list[float]
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    y: int
+
+
+class Item(pydantic.BaseModel):
+    x: int
+    y: int
+
+
+class Order(pydantic.BaseModel):
+    items: list[Item]
+
+
+def agents(runtime: arcp.Runtime) -> None:
+    @runtime.agent
+    async def count(input: Any) -> int:
+        await asyncio.sleep(0.2)
+        return len(input)
+
+    @runtime.agent
+    def count_series(input: Series) -> int:
+        return len(input.values)
+
+    @runtime.agent
+    async def count_points(input: list[Point]) -> int:
+        return len(input)
+
+    @runtime.agent
+    async def count_items(input: Order) -> int:
+        return len(input.items)
+
+    @runtime.agent(concurrency=1)
+    async def count_alone(input: Any) -> int:
+        await asyncio.sleep(1)
+        return len(input)
+
+
+def repeated(item: bytes, count: int) -> bytes:
+    return b"[" + (item + b",") * (count - 1) + item + b"]"
+
+
+async def expect(scene: Scene, agent: str, data: bytes, result: Any, *, each: int) -> None:
+    """The result is a count of members, each of which takes `each` bytes once it is decoded."""
+    scene.accepted, scene.decoded = len(data), each * result
+    async with scene.connect() as session:
+        assert await session.invoke(agent, Raw(data), idempotency_key="large") == result
+        await asyncio.sleep(1.5)  # The value is freed meanwhile.
+
+
+@load(agents=agents)
+async def ten_million_numbers(scene: Scene) -> None:
+    """An input of ten million numbers, as a field of a Struct, for a plain function."""
+    data = b'{"values":%b}' % repeated(b"12", 10 * MILLION)
+    await expect(scene, "count_series", data, 10 * MILLION, each=32)
+
+
+@load(agents=agents)
+async def ten_million_lists(scene: Scene) -> None:
+    """An input of ten million empty lists."""
+    await expect(scene, "count", repeated(b"[]", 10 * MILLION), 10 * MILLION, each=72)
+
+
+@load(agents=agents)
+async def three_million_keys(scene: Scene) -> None:
+    """An input that is one object of three million keys."""
+    data = b"{%b}" % b",".join(b'"%x":0' % key for key in range(3 * MILLION))
+    await expect(scene, "count", data, 3 * MILLION, each=120)
+
+
+@load(agents=agents)
+async def one_long_string(scene: Scene) -> None:
+    """An input that is one string of 32 MiB, all of it escapes."""
+    count = 32 * MIB // 6 - 1
+    await expect(scene, "count", b'"%b"' % (b"\\u00e9" * count), count, each=1)
+
+
+@load(agents=agents)
+async def million_dataclasses(scene: Scene) -> None:
+    """An input of a million dataclasses."""
+    await expect(scene, "count_points", repeated(b'{"x":1,"y":2}', MILLION), MILLION, each=100)
+
+
+@load(agents=agents)
+async def million_models(scene: Scene) -> None:
+    """An input of a million pydantic models within another."""
+    data = b'{"items":%b}' % repeated(b'{"x":1,"y":2}', MILLION)
+    await expect(scene, "count_items", data, MILLION, each=490)
+
+
+@load(agents=agents)
+async def million_misfits(scene: Scene) -> None:
+    """An input in which pydantic would find five million errors. It is refused."""
+    async with scene.connect() as session:
+        try:
+            await session.submit("count_items", Raw(b'{"items":%b}' % repeated(b"0", 5 * MILLION)))
+        except arcp.InvalidRequest as error:
+            problem = error.message
+    assert "$.items.9" in problem
+
+
+@load(agents=agents, stores=("sqlite", "postgresql"))
+async def named_artifacts(scene: Scene) -> None:
+    """An input that names 100,000 artifacts."""
+    names = [f"arcp://artifacts/art_{number:026}" for number in range(100_000)]
+    await expect(scene, "count", msgspec.json.encode(names), len(names), each=104)
+
+
+@load(agents=agents, stores=("memory", "sqlite"))
+async def queued_large_inputs(scene: Scene) -> None:
+    """Four sessions each submit two million empty lists at once, and the jobs queue."""
+    data = repeated(b"[]", 2 * MILLION)
+    scene.accepted, scene.decoded = 4 * len(data), 72 * 2 * MILLION
+
+    async def submit() -> None:
+        async with scene.connect() as session:
+            assert await session.invoke("count_alone", Raw(data)) == 2 * MILLION
+
+    await asyncio.gather(*(submit() for _ in range(4)))
+
+
+@load(agents=agents)
+async def many_middling_inputs(scene: Scene) -> None:
+    """256 inputs of 1 MiB of numbers, then 1,000 of 60 KiB of empty lists, without waiting."""
+    async with scene.connect() as session:
+        for item, length, times in ((b"1234567", MIB // 8, 256), (b"[]", 20_000, 1000)):
+            data = Raw(repeated(item, length))
+            scene.accepted += times * len(data)
+            counts = await asyncio.gather(*(session.invoke("count", data) for _ in range(times)))
+            assert counts == [length] * times

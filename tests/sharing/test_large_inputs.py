@@ -1,0 +1,107 @@
+"""A large input is checked and decoded over many turns of the loop, and comes to the same."""
+
+import asyncio
+import gc
+from typing import Any
+
+import msgspec
+import pytest
+from msgspec import Raw
+
+import arcp
+from arcp import typed
+from arcp.piecewise import heap, pacing
+from arcp.store.artifacts import Artifacts
+from tests.sharing.tally import COUNT, FEW, Item, items, short_steps, tally  # noqa: F401
+from tests.support.waiting import soon, until
+
+pytestmark = pytest.mark.usefixtures("short_steps")
+
+
+async def total(input: list[Item]):
+    return sum(item.n for item in input)
+
+
+async def count(input: Any):
+    return len(input)
+
+
+async def test_an_input_is_built_and_freed_a_few_items_in_each_turn(serve, store, tally):
+    session = await (await serve(total, store=store)).connect()
+    assert await soon(session.invoke("total", items())) == sum(range(COUNT))
+    await until(lambda: tally.alive == 0)
+    assert tally.most("made") < FEW
+    assert tally.most("freed") < FEW
+
+
+async def test_a_misfit_is_refused_as_it_would_be_whole(serve):
+    session = await (await serve(total)).connect()
+    input = [*items(), {"n": "x"}]
+    with pytest.raises(arcp.InvalidRequest) as whole:
+        typed.decode(msgspec.json.encode(input), list[Item], "the input of total")
+    with pytest.raises(arcp.InvalidRequest) as refusal:
+        await soon(session.submit("total", input))
+    assert refusal.value.message == whole.value.message
+
+
+@pytest.mark.parametrize(
+    ("ending", "problem"), [(b"[" * 201 + b"]" * 201, "depth limit of 200"), (b"1e999", "range")]
+)
+async def test_an_unreadable_input_is_refused(serve, ending, problem):
+    session = await (await serve(count)).connect()
+    with pytest.raises(arcp.InvalidRequest, match=problem):
+        await soon(session.submit("count", Raw(b"[%b%b]" % (b"[]," * COUNT, ending))))
+
+
+async def test_a_key_finds_the_job_of_an_input_that_was_read_whole(serve, monkeypatch):
+    session = await (await serve(count)).connect()
+    input = {str(number): [number] for number in range(COUNT)}
+    with monkeypatch.context() as patch:
+        patch.setattr(pacing, "STEP", 10**9)
+        first = await soon(session.submit("count", input, idempotency_key="k"))
+    again = await soon(session.submit("count", dict(reversed(input.items())), idempotency_key="k"))
+    assert again.id == first.id
+    with pytest.raises(arcp.DuplicateKey):
+        await soon(session.submit("count", input | {"0": []}, idempotency_key="k"))
+
+
+async def test_queued_jobs_keep_no_decoded_input(serve, store, tally):
+    go = asyncio.Event()
+
+    async def waits(input):
+        await go.wait()
+
+    session = await (await serve(waits, total, store=store, max_running=1)).connect()
+    await soon(session.submit("waits"))
+    queued = [await soon(session.submit("total", items())) for _ in range(2)]
+    assert tally.alive < FEW
+    go.set()
+    assert await soon(asyncio.gather(*queued)) == [sum(range(COUNT))] * 2
+
+
+async def test_the_collector_does_not_visit_a_large_input_while_its_job_runs(serve, monkeypatch):
+    monkeypatch.setattr(heap, "_HEAVY", COUNT // 2)
+
+    async def visible(input: Any):
+        seen = set(map(id, gc.get_objects()))
+        return sum(id(item) in seen for item in input)
+
+    session = await (await serve(visible)).connect()
+    assert await soon(session.invoke("visible", [[]] * COUNT)) < FEW
+    await until(lambda: gc.get_freeze_count() == 0)
+
+
+async def test_named_artifacts_are_looked_up_together(serve, store, monkeypatch):
+    asked, owned = [], Artifacts.owned
+
+    async def counting(self, ids, *rest):
+        asked.append((len(ids), await owned(self, ids, *rest)))
+        return asked[-1][1]
+
+    monkeypatch.setattr(Artifacts, "owned", counting)
+    session = await (await serve(count, store=store)).connect()
+    real = await soon(session.put_artifact(b"data"))
+    names = [f"arcp://artifacts/art_{number:026}" for number in range(1200)]
+    assert await soon(session.invoke("count", [*names, real.uri])) == 1201
+    assert [size for size, _ in asked] == [500, 500, 201]
+    assert [id for _, found in asked for id in found] == [real.uri.rpartition("/")[2]]
