@@ -11,7 +11,7 @@
 import gc
 import threading
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any
 
 from arcp.piecewise import pacing
@@ -19,6 +19,7 @@ from arcp.piecewise.pacing import Work
 
 _HEAVY = 250_000  # A collection of this many objects takes about 15 ms.
 _LONGEST_FREEZE = 600.0
+_LONG_COLLECTION = 0.015
 
 
 class _Collector:
@@ -42,6 +43,9 @@ class _Collector:
         if self._weight < _HEAVY or not gc.isenabled():
             return
         gc.collect(1)  # What is garbage already must not be kept.
+        self.freeze()
+
+    def freeze(self) -> None:
         with self._lock:
             if self._weight >= _HEAVY:
                 self._frozen_at = self._frozen_at or monotonic()
@@ -89,6 +93,28 @@ class Hold:
         self._pieces.clear()
         if self._weight:
             self.expect(-self._weight)
+
+
+class Crowd:
+    """Thousands of live jobs. Until `leave`, what outlasts a long full collection is frozen."""
+
+    def __init__(self) -> None:
+        self._began = 0.0
+        _collector.weigh(_HEAVY)
+        gc.callbacks.append(self._collecting)
+
+    def _collecting(self, phase: str, info: dict[str, int]) -> None:
+        if info["generation"] < 2:
+            return
+        if phase == "start":
+            _collector.weigh(0)  # This ends a freeze that has lasted too long.
+            self._began = thread_time()
+        elif thread_time() - self._began > _LONG_COLLECTION:
+            _collector.freeze()
+
+    def leave(self) -> None:
+        gc.callbacks.remove(self._collecting)
+        _collector.weigh(-_HEAVY)
 
 
 def growing_dict() -> dict[Any, Any]:

@@ -5,11 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from arcp.store import children, rows
+from arcp.store import children, rows, signals
 from arcp.store.database import Row
 from arcp.store.histories import Histories
 from arcp.store.nodes import require_member
-from arcp.store.rows import JobRow, Signal, Tombstone
+from arcp.store.rows import JobRow, Tombstone
+from arcp.store.signals import OpenSignal
 from arcp.values import LIVE
 
 _COLUMNS = (
@@ -53,16 +54,6 @@ class Listing(Struct, kw_only=True):
     agent: str | None = None
     created_after: float | None = None
     before: tuple[float, str] | None = None
-
-
-class OpenSignal(Struct, kw_only=True):
-    """A signal that has no reply yet."""
-
-    id: str
-    signal: Signal
-    job_id: str
-    job_owner: str | None
-    job_ended: bool
 
 
 class Jobs(Histories):
@@ -259,24 +250,9 @@ class Jobs(Histories):
 
     # Signals
 
-    async def open_signals(self, node: str) -> list[OpenSignal]:
-        """Those for the node's jobs and for unowned ones."""
-        found = await self._database.rows(
-            "SELECT s.job_id, s.id, s.body, j.node, j.finished_at FROM arcp_signals s "
-            "CROSS JOIN arcp_jobs j WHERE s.reply IS NULL AND j.id = s.job_id "
-            "AND (j.node = ? OR j.node IS NULL) ORDER BY s.id",
-            node,
-        )
-        return [
-            OpenSignal(
-                id=id,
-                signal=rows.decode_signal(body),
-                job_id=job_id,
-                job_owner=owner,
-                job_ended=finished_at is not None,
-            )
-            for job_id, id, body, owner, finished_at in found
-        ]
+    async def open_signals(self, node: str, after: str = "") -> list[OpenSignal]:
+        """A page of those for the node's jobs and for unowned ones, in the order of their ids."""
+        return await signals.read_open(self._database, node, after)
 
     async def signal_reply(self, job_id: str, id: str) -> bytes | None:
         found = await self._database.rows(

@@ -223,8 +223,8 @@ class Writer:
         # The node never learns of them, as if it had crashed just after it stored them.
         stored, open_signals = [], Jobs.open_signals
 
-        async def find_none(jobs, node):
-            stored[:] = await open_signals(jobs, node)
+        async def find_none(jobs, node, after):
+            stored[:] = await open_signals(jobs, node, after)
             return []
 
         mock.patch.object(Jobs, "open_signals", find_none).start()

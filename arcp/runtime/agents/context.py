@@ -216,7 +216,7 @@ class Context:
         Raises `Timeout` after `timeout`; with 0 it only looks. The default is no limit in a durable
         agent, and otherwise the runtime's `input_timeout`. A cancelled call loses no message.
         """
-        await self._live()
+        await self._admit()
         calls, limit = self._attempt.calls, self._patience(timeout, zero=True)
         signatures.require_readable(type, "the type of receive")
         if calls.makers.scope().id:
@@ -245,6 +245,12 @@ class Context:
             await asyncio.sleep(0)  # An agent that catches the error in a loop must not spin.
             self._job.require_live()
 
+    async def _admit(self) -> None:
+        """Come before a call, so that neither a loop nor a `gather` of calls makes a long turn."""
+        if not self._job.over:
+            await self._attempt.calls.makers.take_turn()
+        await self._live()
+
     # Waiting
 
     @overload
@@ -269,7 +275,7 @@ class Context:
         finish, while its run limits keep counting. A replay knows the question by its `key`, or
         else by its prompt.
         """
-        await self._live()
+        await self._admit()
         calls, prompt, limit = self._attempt.calls, str(prompt), self._patience(timeout)
         signatures.require_readable(type, "the type of the answer")
         event = _present(phase=records.INPUT_REQUIRED, message=prompt, schema=events.schema(type))
@@ -293,6 +299,7 @@ class Context:
         if not self._job.row.spec.durable:
             await asyncio.sleep(length)
             return
+        await self._admit()
         calls = self._attempt.calls
         await calls.waits.wait(Wait(*calls.makers.make(SLEEP, "", hint=length), length))
 
@@ -351,7 +358,7 @@ class Context:
         and its `key`, or else its arguments. The value comes back from JSON in every attempt, as
         `type`, or else `fn`'s declared return type. A plain function runs in a thread.
         """
-        await self._live()
+        await self._admit()
         calls = self._attempt.calls
         return await steps.run(calls, str(name), fn, args, key=key, type=type, retry=retry)
 
@@ -411,7 +418,7 @@ class Context:
         `await child` is its result. What it does not spend comes back. It ends with this job.
         A replay knows the child by `agent` and its `key`, or else its input.
         """
-        await self._live()
+        await self._admit()
         return await self._children.start(
             agent,
             input,

@@ -26,6 +26,7 @@ from arcp.runtime.calls.waits import Wait
 from arcp.runtime.core import tracing
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.jobs import family
+from arcp.runtime.jobs.family import CANCELS_IN_A_TURN
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.rules.recording import CHILD, EFFECT, JOIN
@@ -37,6 +38,7 @@ from arcp.wire import messages as m
 
 T = TypeVar("T")
 
+_HANDLE = 8 * 1024  # A live child takes about this much of its parent's memory.
 _NO_HURRY = 365 * 86400.0  # The parent's own end bounds every wait.
 
 
@@ -63,6 +65,7 @@ class Child(Handle):
     async def _wait_for_end(self) -> None:
         calls, parent = self._calls, self._calls.recorder.job
         if not parent.row.ended:
+            await calls.makers.take_turn()
             parent.require_live()
             wait = Wait(*calls.makers.make(JOIN, self.id))
             await calls.waits.until_done(wait, self._settled, self._ended_at())
@@ -185,7 +188,8 @@ class Children:
         started: asyncio.Future[Handle | Exception] = self._tasks.loop.create_future()
         task = self._tasks.spawn(self._see_through(started, agent, input, options))
         self._watchers.add(task)
-        task.add_done_callback(self._watchers.discard)
+        self._parent.keep(_HANDLE)
+        task.add_done_callback(self._watched)
         either: list[asyncio.Future[Any]] = [started, task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         self._parent.require_live()
@@ -193,6 +197,10 @@ class Children:
             await asyncio.wait([task])
             raise handle
         return Child(handle, task, self._calls)
+
+    def _watched(self, task: asyncio.Task[None]) -> None:
+        self._watchers.discard(task)
+        self._parent.keep(-_HANDLE)
 
     def _names(self, agent: str) -> list[str]:
         """A pattern may name the agent, or one version of it."""
@@ -247,10 +255,19 @@ class Children:
         return self._dial_as_parent(self._parent.row)
 
     def _close(self) -> None:
-        for task in self._watchers:
+        watchers = list(self._watchers)
+        for task in watchers[:CANCELS_IN_A_TURN]:
+            task.cancel()
+        if self._session is not None or len(watchers) > CANCELS_IN_A_TURN:
+            self._tasks.spawn(self._close_after(watchers[CANCELS_IN_A_TURN:]))
+
+    async def _close_after(self, watchers: list[asyncio.Task[None]]) -> None:
+        for count, task in enumerate(watchers):
+            if count % CANCELS_IN_A_TURN == 0:
+                await asyncio.sleep(0)
             task.cancel()
         if self._session is not None:
-            self._tasks.spawn(self._session.close())
+            await self._session.close()
 
 
 def _require_no_credential(parent: Job, data: bytes) -> None:

@@ -119,7 +119,7 @@ class DurableContext(RecordedContext):
         return self.budget
 
     async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
-        await self._live()
+        await self._admit()
         calls, call_now, what = self._attempt.calls, super().call_tool, f"the value of {name}"
 
         async def body() -> bytes:

@@ -29,6 +29,7 @@ def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitabl
 
     async def agent(input: Any, ctx: Context) -> Any:
         ctx._job.keep(holdings.THREAD)
+        await ctx._job.commons.yield_loop(ctx.principal)  # Many threads start a few in a turn.
         portal = Portal(asyncio.get_running_loop())
         attempt = partial(work, input, BlockingContext(portal, ctx))
         outcome = threads.start(attempt, f"arcp {ctx.job_id}", ctx._attempt.runs_in)

@@ -26,6 +26,7 @@ _FIRST_LOOK = 0.001
 _SLOWEST_LOOK = 0.25
 _REST = 10  # After a look, it rests this many times as long as that took.
 _UNLOAD_AGAIN = 1.0
+_MOST_SEEN = 1024  # An agent with more calls open than this counts as working.
 
 
 class Waiting(Protocol):
@@ -208,7 +209,9 @@ class Activity:
             return
         elif seen.relaying and not seen.working and self._blocked.issuperset(self.open):
             self._job.note(waiting=[*self._waiting_for(), "child"], beside=True)
-        elif self._blocked.issuperset(self.open) and any(call.own for call in self._blocked):
+        elif self._blocked.issuperset(self.open) and (
+            len(self.open) > _MOST_SEEN or any(call.own for call in self._blocked)
+        ):
             # The agent itself waits. A stop need not wait for a heartbeat beside it.
             self._job.note(waiting=self._waiting_for(), beside=True)
         else:
@@ -216,6 +219,11 @@ class Activity:
         self._look_in(max(self._least_delay, min(2 * self._look_delay, _SLOWEST_LOOK)))
 
     def _see(self, found: Found) -> Sight:
+        if len(self.open) > _MOST_SEEN:
+            # Reading so many tasks would hold the loop up, and so would replaying them.
+            unread = Sight((), ())
+            unread.working = True
+            return unread
         parked = {call.thread for call in self._blocked}
         # A step that a thread runs has a task too, which only waits for that thread.
         calls = [

@@ -20,6 +20,7 @@ from arcp.runtime.rules.recording import ASK, CHILD, STEP, describe
 
 _NEED_KEYS = (STEP, ASK, CHILD)
 _LONGEST_NAME = 200
+_CALLS_IN_A_ROW = 32
 
 
 class Makers:
@@ -30,7 +31,7 @@ class Makers:
         self._recorder = recorder
         self._activity = activity
         self._legacy = legacy
-        self._made = 0
+        self._made = self._yielded_at = 0
         # These are the steps that the agent's own thread is in, with the threads that were there.
         self._own_steps: list[tuple[Scope, list[Thread]]] = []
 
@@ -42,6 +43,23 @@ class Makers:
         if self._activity.idle:
             self._activity.stir()
         return scope
+
+    async def take_turn(self) -> None:
+        """Call it before `make`. Most calls go on at once."""
+        scope, job = current_scope.get(None), self._recorder.job
+        if scope is None or scope.pace is not self._activity:
+            scope = self._root
+        if scope.has_crowd:
+            with scope.queueing():
+                await job.commons.calls.pass_through(job.row.principal)
+        elif (
+            self._made - self._yielded_at >= _CALLS_IN_A_ROW
+            and not self._recorder.enabled
+            and runner() is scope.owner
+        ):
+            # With nothing to commit, a row of calls would never suspend.
+            self._yielded_at = self._made
+            await job.commons.yield_loop(job.row.principal)
 
     def step_began(self, scope: Scope) -> None:
         """A thread pool passes no variables on, so its calls are placed by these steps."""

@@ -36,6 +36,7 @@ _QUIET_TURNS = 8
 _MOST_PAUSES = 32  # A task that emits without end holds the next outcome up for this many pauses.
 _PATIENCE = 30.0  # A replay may take this much longer to reach an entry than the first run did.
 _YIELD_EVERY = 0.002
+_CROWD = 256  # With this many calls open, the next ones begin a few in each turn.
 
 current_scope: ContextVar["Scope"] = ContextVar("arcp.scope")
 
@@ -81,7 +82,7 @@ class Scope:
         self._alone = True  # Its latest call was its own task's, with no other open.
         self._quiet = True  # No call has been made since the loop last went round a few times.
         self._crowded = False
-        self._turns = self._holds = self._pauses = 0
+        self._turns = self._holds = self._pauses = self._queued = 0
         self._moved_at = self._yielded_at = monotonic()
 
     @property
@@ -101,12 +102,27 @@ class Scope:
     @property
     def busy(self) -> bool:
         """It is about to hand something over by itself."""
-        return bool(self._turns or self._holds or self._settled)
+        return bool(self._turns or self._holds or self._queued or self._settled)
 
     def is_lone(self, call: Call) -> bool:
         return call.own and len(self._open) == 1
 
     # A call's way through
+
+    @property
+    def has_crowd(self) -> bool:
+        return bool(self._queued) or len(self._open) >= _CROWD
+
+    @contextmanager
+    def queueing(self) -> Iterator[None]:
+        """Around a call's wait to be made. To a replay, the whole crowd comes before an outcome."""
+        self._queued += 1
+        try:
+            yield
+        finally:
+            self._queued -= 1
+            if not self._queued:
+                self._quieten()
 
     def recall_in_a_row(self, call: Call) -> Entry | None:
         """A short cut for most of a long replay: a lone call whose value is the next entry."""
@@ -268,6 +284,8 @@ class Scope:
     def proceed(self) -> None:
         while not self._turns and not self._job.over:
             if self._holds and self._pauses < _MOST_PAUSES:
+                return
+            if self._queued and self._recorder.enabled:
                 return
             if self._script is not None:
                 if not self._replay_next(self._script):

@@ -9,6 +9,7 @@ from arcp import threads
 from arcp.runtime.core.shares import Shares
 
 BUSY_AGENTS = 8  # This many agents that never wait go on in one turn of the loop.
+CROWDED_CALLS = 64  # This many calls begin in one turn, of jobs that have many open already.
 THREADS = 4096  # This many plain functions of steps and tools run at once.
 
 _FILES_FOR_A_PROGRAM = 4  # It has three pipes, and on some systems a handle for its exit.
@@ -20,16 +21,13 @@ class Commons:
         self.programs = Shares(_room_for_programs())
         # The start of a program holds the loop up, so they start one at a time.
         self.starts = Shares(1)
+        self.calls = Shares(CROWDED_CALLS)
         self._turns = Shares(BUSY_AGENTS)
         self._threads = Shares(THREADS)
 
     async def yield_loop(self, principal: str) -> None:
         """As `asyncio.sleep(0)`, but a thousand callers do not all come back in the next turn."""
-        await self._turns.take(principal)
-        try:
-            await asyncio.sleep(0)
-        finally:
-            self._turns.give_back(principal)
+        await self._turns.pass_through(principal)
 
     async def in_thread(self, principal: str, work: Callable[[], Any]) -> Any:
         """The thread keeps its place until it ends, also if this call is cancelled."""

@@ -3,9 +3,11 @@
 import random
 
 from arcp.errors import InvalidRequest
+from arcp.piecewise.heap import Crowd
 
 JOB = 24 * 1024  # A job that waits takes about this much, beside its input.
 THREAD = 256 * 1024  # This is more than a thread touches, since the system has only so many.
+CROWD = 1200 * JOB  # With more than this held, a full collection would hold the loop up.
 
 # A decoded array or object, and each value in one, take about this much more than their JSON.
 _CONTAINER, _VALUE = 96, 32
@@ -34,6 +36,8 @@ class Holdings:
         self._limit = limit
         self._held: dict[str, int] = {}
         self._unstored: dict[str, int] = {}
+        self._total = 0
+        self._crowd: Crowd | None = None
         self.full: set[str] = set()  # These principals have no room for another job.
 
     def unstored(self, principal: str) -> int:
@@ -58,3 +62,10 @@ class Holdings:
             self.full.discard(principal)
         if unstored and (total := self._unstored.pop(principal, 0) + unstored):
             self._unstored[principal] = total
+        self._total += size
+        if self._crowd is None:
+            if self._total > CROWD:
+                self._crowd = Crowd()
+        elif self._total < CROWD // 4:
+            self._crowd.leave()
+            self._crowd = None

@@ -27,9 +27,27 @@ class Shares:
 
     async def take(self, principal: str) -> None:
         """A call that is cancelled holds nothing."""
-        if principal not in self._waiting and self._may_take(principal):
-            self._count(principal, 1)
-            return
+        if not self._take_at_once(principal):
+            await self._wait(principal)
+
+    async def pass_through(self, principal: str) -> None:
+        """Hold a place for one turn of the loop. A principal's callers come out in their order."""
+        waited = not self._take_at_once(principal)
+        if waited:
+            await self._wait(principal)
+        try:
+            if not waited:
+                await asyncio.sleep(0)
+        finally:
+            self.give_back(principal)
+
+    def _take_at_once(self, principal: str) -> bool:
+        if principal in self._waiting or not self._may_take(principal):
+            return False
+        self._count(principal, 1)
+        return True
+
+    async def _wait(self, principal: str) -> None:
         turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(principal, OrderedDict())[turn] = None
         try:

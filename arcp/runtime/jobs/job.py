@@ -24,7 +24,7 @@ import msgspec
 
 from arcp import lease as leases
 from arcp.clock import Timer
-from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired
+from arcp.errors import ARCPError, Cancelled, InternalError, InvalidRequest, LeaseExpired
 from arcp.lease import Budget
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Participant, Stage
@@ -98,7 +98,8 @@ class Job(Participant):
         self.held = 0  # Its principal is charged for this many bytes of memory.
         self._unstored = 0
         self._holdings = basics.holdings
-        self._commons = basics.commons
+        self._limits = basics.settings.limits
+        self.commons = basics.commons
         self._tail_size = 0
         self._clock = basics.clock
         self._timestamps = basics.timestamps
@@ -148,7 +149,7 @@ class Job(Participant):
     async def in_thread(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call it in one of its principal's threads, so that it can block no other's."""
         work = partial(function, *args, **kwargs)
-        value: T = await self._commons.in_thread(self.row.principal, work)
+        value: T = await self.commons.in_thread(self.row.principal, work)
         return value
 
     def on_stop(self, cleanup: Callable[[], object]) -> None:
@@ -205,7 +206,7 @@ class Job(Participant):
         """Let the rest of the node work, and wait for the store if the job is far ahead of it."""
         if self._tail_size > _LITTLE and not self.over:
             await self._journal.pace(self.row.principal, self._tail_size, ahead)
-        await self._commons.yield_loop(self.row.principal)
+        await self.commons.yield_loop(self.row.principal)
 
     def redact(self, text: bytes) -> bytes:
         return text if self.credentials is None else self.credentials.redact(text)
@@ -266,6 +267,10 @@ class Job(Participant):
         if self.over:
             return
         questions = [other for other in self.row.state.questions or () if other != id]
+        if is_open and len(questions) >= (limit := self._limits.open_questions):
+            # An error that the agent could catch might not come at the same call in a replay.
+            self.fail(InvalidRequest(f"the job has passed the open_questions limit of {limit}"))
+            return
         if is_open:
             questions.append(id)
         self.row.state.questions = questions or None

@@ -38,6 +38,7 @@ class JobTable:
         self._mailbox = mailbox
         self._vault = vault
         self._jobs: dict[str, Job] = {}
+        self._cancels = family.Cancels()
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -83,7 +84,8 @@ class JobTable:
     def cancel_child(self, child_id: str) -> Budget | None:
         """A child that is not running here keeps its reservation, spent or not."""
         child = self._jobs.get(child_id)
-        if child is None or not child.stored or (child.over and not child.row.ended):
+        away = child is None or not child.stored or (child.over and not child.row.ended)
+        if child is None or away or not self._cancels.take():
             self._mailbox.post(child_id, CancelSignal(ORPHANED))
             return None
         child.fail(Cancelled(ORPHANED))

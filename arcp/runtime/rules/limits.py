@@ -23,6 +23,7 @@ class Limits:
     step_size: int = 512 * _MIB
     inbox_messages: int = 1000  # A job may have this many that it has not received.
     inbox_size: int = 64 * _MIB
+    open_questions: int = 1000  # A job may have this many at once.
     sessions: int = 20_000  # Each principal may have this many on each node.
     queued_jobs: int = 100_000  # This counts for each principal.
     stored_bytes: int = 100 * _GIB  # This counts for each principal.

@@ -1,5 +1,7 @@
 """Acting on the signals that wait in the store."""
 
+import asyncio
+from dataclasses import dataclass, field
 from functools import partial
 
 from arcp.errors import AgentVersionNotAvailable
@@ -14,11 +16,22 @@ from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.upkeep.queue import Queue
 from arcp.store.database import StoreError
-from arcp.store.jobs import OpenSignal
 from arcp.store.rows import AnswerSignal, JobRow, MessageSignal
+from arcp.store.signals import OpenSignal, is_full
 
 # A message waits this long for a node that can check its type, and is then taken unchecked.
 _CHECK_PATIENCE = 2.0
+
+
+@dataclass(slots=True)
+class _Pass:
+    """One walk through all the open signals."""
+
+    after: str = ""
+    replied: bool = False
+    first_seen: dict[str, float] = field(default_factory=dict)
+    # A message of each of these jobs has to wait, and no later one may overtake it.
+    held_up: set[str] = field(default_factory=set)
 
 
 class SignalReader:
@@ -43,22 +56,36 @@ class SignalReader:
         self._mailbox = mailbox
         self._queue = queue
         self._catalogue = catalogue
-        self._first_seen: dict[str, float] = {}
+        self._pass = _Pass()
+        self._first_seen: dict[str, float] = {}  # These are the times of the pass before.
 
     async def take(self) -> None:
-        found = await self._stored.open_signals(self._node_id)
+        """Act on one page of them, so that the scheduler's other chores come between two."""
+        this, self._pass = self._pass, _Pass()  # After a failure, the pass starts again.
+        found = await self._stored.open_signals(self._node_id, this.after)
         now = self._basics.tasks.loop.time()
-        self._first_seen = {one.id: self._first_seen.get(one.id, now) for one in found}
-        claimed = await self._claim_for(found, now)
+        this.first_seen |= {one.id: self._first_seen.get(one.id, now) for one in found}
+        claimed = await self._claim_for(found, this.first_seen, now)
         try:
-            replied = await self._act_on(found)
+            replied = await self._act_on(found, this.held_up)
         finally:
             for job in claimed:  # Most are only put back, but one may come from a dead node.
                 job.interrupt(RUNTIME_LOST, crashed=True)
         if replied:  # Until the replies commit, the next pass would find these signals again.
             await self._journal.committed()
+        this.replied |= replied
+        if is_full(found):
+            this.after, self._pass = found[-1].id, this
+            self._agenda.add(Chore.SIGNALLED)
+            await asyncio.sleep(0)  # SQLite's reads do not suspend.
+            return
+        self._first_seen = this.first_seen
+        if this.after and this.replied:  # A job of an earlier page may have become ready since.
+            self._agenda.add(Chore.SIGNALLED)
 
-    async def _claim_for(self, found: list[OpenSignal], now: float) -> list[Job]:
+    async def _claim_for(
+        self, found: list[OpenSignal], first_seen: dict[str, float], now: float
+    ) -> list[Job]:
         """Wake the jobs that must check a value themselves. Returns the others that it claims."""
         to_wake, to_claim = set(), set()
         for one in found:
@@ -76,7 +103,7 @@ class SignalReader:
             if checks and self._queue.can_run(row):
                 to_wake.add(one.job_id)
             elif isinstance(one.signal, MessageSignal):
-                patient = now < self._first_seen[one.id] + _CHECK_PATIENCE
+                patient = now < first_seen[one.id] + _CHECK_PATIENCE
                 if not (checks and patient and self._is_offered(row)):
                     to_claim.add(one.job_id)
         if to_wake := to_wake - to_claim:
@@ -88,13 +115,17 @@ class SignalReader:
     def _is_offered(self, row: JobRow) -> bool:
         return any(offer.id == row.agent for offer in self._catalogue.offers())
 
-    async def _act_on(self, found: list[OpenSignal]) -> bool:
+    async def _act_on(self, found: list[OpenSignal], held_up: set[str]) -> bool:
         replied = False
         accepted: set[tuple[str, str]] = set()  # The store does not have these messages yet.
         for one in found:
-            refusal = None
+            refusal, is_message = None, isinstance(one.signal, MessageSignal)
+            if is_message and one.job_id in held_up:
+                continue
             try:
                 if not await self._act(one, accepted):
+                    if is_message:
+                        held_up.add(one.job_id)
                     continue
             except StoreError:
                 raise
