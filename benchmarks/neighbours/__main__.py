@@ -80,7 +80,8 @@ def measure(name: str, load: Load, kind: str) -> bool:
         try:
             server = stack.enter_context(started("server", name, store, log=log))
             url, pid = server.read(), server.process.pid
-            meter = Meter(server, stack.enter_context(started("neighbour", url, str(pid), log=log)))
+            given = [url, str(pid), *["--full-disk"] * load.fills_disk]
+            meter = Meter(server, stack.enter_context(started("neighbour", *given, log=log)))
             scene = Scene(url, store, directory, psutil.Process(pid), meter.begin)
             asyncio.run(asyncio.wait_for(load.run(scene), _TIME_CAP))
             echoes, grown = meter.read()

@@ -53,6 +53,7 @@ class Load:
     agents: Callable[[arcp.Runtime], None] | None
     stores: tuple[str, ...]
     open_files: int | None
+    fills_disk: bool
     options: dict[str, Any]
 
 
@@ -64,19 +65,21 @@ def load(
     agents: Callable[[arcp.Runtime], None] | None = None,
     stores: tuple[str, ...] = ("sqlite",),
     open_files: int | None = None,
+    fills_disk: bool = False,
     **options: Any,
 ) -> Callable[[Run], Run]:
     """Register a load under its function's name, to run on each of `stores`.
 
     `agents` is called in the runtime's process, and `echo` is always there. `open_files` limits
-    that process. The `options` go to `Runtime`.
+    that process. If the load `fills_disk`, an echo may be refused for that. The `options` go to
+    `Runtime`.
     """
 
     def register(run: Run) -> Run:
         name = run.__name__.replace("_", "-")
         if name in _LOADS:
             raise ValueError(f"two loads are named {name}")
-        _LOADS[name] = Load(run, agents, stores, open_files, options)
+        _LOADS[name] = Load(run, agents, stores, open_files, fills_disk, options)
         return run
 
     return register

@@ -1,7 +1,8 @@
-"""The other principal: `neighbour.py URL PID`. It calls `echo` until its stdin ends.
+"""The other principal: `neighbour.py URL PID [--full-disk]`. It calls `echo` until its stdin ends.
 
 For each line on stdin it prints, as JSON, the calls since the line before and the most CPU time
-that the process PID used during one of them. A call that fails ends the program.
+that the process PID used during one of them. A call that fails ends the program, unless it was
+refused for a full disk that was expected.
 """
 
 import asyncio
@@ -18,7 +19,16 @@ _PAUSE = 0.005
 _PATIENCE = 60.0
 
 
-async def call_echo(url: str, server: psutil.Process) -> None:
+async def echo(session: arcp.Session, number: int, full_disk: bool) -> None:
+    try:
+        if await session.invoke("echo", number) != number:
+            raise SystemExit("an echo was wrong")
+    except arcp.InternalError as error:
+        if not (full_disk and error.retryable and "is full" in error.message):
+            raise
+
+
+async def call_echo(url: str, server: psutil.Process, full_disk: bool) -> None:
     def cpu() -> float:
         used = server.cpu_times()
         return used.user + used.system
@@ -33,8 +43,7 @@ async def call_echo(url: str, server: psutil.Process) -> None:
         while True:
             cpu_before, began = cpu(), time.perf_counter()
             async with asyncio.timeout(_PATIENCE):
-                if await session.invoke("echo", calls) != calls:
-                    raise SystemExit("an echo was wrong")
+                await echo(session, calls, full_disk)
             calls += 1
             worst = max(worst, cpu() - cpu_before)
             longest = max(longest, time.perf_counter() - began)
@@ -48,4 +57,4 @@ async def call_echo(url: str, server: psutil.Process) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(call_echo(sys.argv[1], psutil.Process(int(sys.argv[2]))))
+    asyncio.run(call_echo(sys.argv[1], psutil.Process(int(sys.argv[2])), "--full-disk" in sys.argv))
