@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Protocol, Self
 
-from msgspec import Struct, field
+import msgspec
+from msgspec import Raw, Struct, field
 
 from arcp.errors import ARCPError, InvalidRequest
-from arcp.wire.decoding import describe, text_field
+from arcp.wire.bounds import Bounds
+from arcp.wire.decoding import UNREADABLE, describe, envelope_field
 from arcp.wire.features import VENDOR
-from arcp.wire.messages import Frame, Message
+from arcp.wire.messages import Answer, Frame, Message, PutArtifact, Send, Submit
 from arcp.wire.profiles import ClientProfile
 
 # Among a session's features where an artifact must be put in one frame. It is never on the wire.
@@ -27,12 +29,33 @@ class BadFrame(Exception):
 
     @classmethod
     def of_envelope(cls, data: bytes, error: Exception) -> Self:
-        envelope = Frame(text_field(data, "type") or "", id=text_field(data, "id"))
+        envelope = Frame(envelope_field(data, "type") or "", id=envelope_field(data, "id"))
+        if isinstance(error, ARCPError):
+            return cls(error, envelope)
         return cls(f"the frame is not an ARCP envelope: {describe(error)}", envelope)
 
     @classmethod
     def of_payload(cls, frame: Frame, error: Exception) -> Self:
         return cls(f"the {frame.type} payload is invalid: {describe(error)}", frame)
+
+    def forget_long_id(self, bounds: Bounds) -> None:
+        """The refusal would repeat it."""
+        if self.envelope is not None and len(self.envelope.id or "") > bounds.id_length:
+            self.envelope.id = None
+
+
+def put_back(frame: Frame, value: Raw) -> None:
+    """Give the frame's message the value that `Bounds.split` cut out. Raises `BadFrame`."""
+    message = frame.message
+    if isinstance(message, Submit):
+        message.input = value
+    elif isinstance(message, Answer | Send):
+        message.value = value
+    elif isinstance(message, PutArtifact):
+        try:
+            message.data = msgspec.json.decode(value, type=bytes)
+        except UNREADABLE as error:
+            raise BadFrame.of_payload(frame, ValueError(f"{error} - at `$.data`")) from None
 
 
 class Route(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -80,6 +103,7 @@ class RuntimeCodec(Protocol):
     dialect: str
     session_id: str
     profile: ClientProfile
+    bounds: Bounds
     converses: bool  # The peer has the conversation feature, and so takes text as text.
 
     def decode(self, data: bytes) -> Frame:

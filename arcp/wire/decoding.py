@@ -1,7 +1,13 @@
-"""Strict, fast decoding, with a slower second try for what peers vary in harmlessly."""
+"""Strict, fast decoding, with a slower second try for what peers vary in harmlessly.
+
+Neither the second try nor the salvage of a bad frame builds an object for a field that nobody reads.
+"""
 
 import re
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -11,7 +17,14 @@ T = TypeVar("T")
 UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 _WHOLE_FLOAT = re.compile(rb"(-?[0-9]+)\.0+")
+_OBJECT = re.compile(rb"\s*\{")
 _OPAQUE = frozenset({"input", "result", "output", "value", "arguments"})  # users' own JSON
+_READ_LATER = frozenset({"payload", "body"})
+_MOST_TIDIED = 4096  # An inner object with more colons than this is taken as it is.
+_LARGEST_TIDIED = 1024 * 1024
+_END = 8192  # A frame's own fields are looked for this far from each of its ends.
+_PLACES_TRIED = 16
+_ABSENT = Raw(b"")
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -20,41 +33,78 @@ class Lenient(Generic[T]):
 
     def __init__(self, kind: type[T]) -> None:
         self.strictly = msgspec.json.Decoder(kind).decode
+        self._kind: Any = kind
 
     def decode(self, data: bytes | Raw) -> T:
         try:
             return self.strictly(data)
         except msgspec.ValidationError as error:
-            if not bytes(data).lstrip().startswith(b"{"):
+            if not _OBJECT.match(memoryview(data)):
                 raise
-            # A time that cannot be read is not worth losing its event for.
-            return self.strictly(_tidy(data, 2, drop="ts" if "$.ts" in str(error) else None))
+            fields = _pick(data, self._kind.__struct_encode_fields__)
+            if "$.ts" in str(error):  # A time that cannot be read is not worth losing its event for.
+                fields.pop("ts", None)
+            return self.strictly(_tidy(fields, inner=False))
 
 
-def _tidy(data: bytes | Raw, depth: int, drop: str | None = None) -> bytes:
-    fields = {}
-    for name, raw in _decode_fields(data).items():
-        value = bytes(raw)
-        if name not in _OPAQUE:
-            if value == b"null" or name == drop:
+def _tidy(fields: dict[str, Raw], *, inner: bool) -> bytes:
+    tidied = {}
+    for name, raw in fields.items():
+        if name not in _OPAQUE and len(raw) <= _LARGEST_TIDIED:
+            value = bytes(raw)
+            if value == b"null":
                 continue
             if whole := _WHOLE_FLOAT.fullmatch(value):
-                value = whole[1]
-            elif depth > 1 and value.startswith(b"{") and name not in ("payload", "body"):
-                value = _tidy(value, depth - 1)
-        fields[name] = Raw(value)
-    return msgspec.json.encode(fields)
+                raw = Raw(whole[1])
+            elif not inner and name not in _READ_LATER and _is_small_object(value):
+                raw = Raw(_tidy(_decode_fields(value), inner=True))
+        tidied[name] = raw
+    return msgspec.json.encode(tidied)
+
+
+def _is_small_object(value: bytes) -> bool:
+    return value.startswith(b"{") and value.count(b":") <= _MOST_TIDIED
+
+
+@cache
+def _picker(names: tuple[str, ...]) -> Callable[[bytes | Raw], Any]:
+    fields = [(f"f{at}", Raw, _ABSENT) for at in range(len(names))]
+    rename = {f"f{at}": name for at, name in enumerate(names)}
+    return msgspec.json.Decoder(msgspec.defstruct("Picked", fields, rename=rename)).decode
+
+
+def _pick(data: bytes | Raw, names: tuple[str, ...]) -> dict[str, Raw]:
+    """Those of an object's fields that have these names."""
+    found = msgspec.structs.astuple(_picker(names)(data))
+    return {name: raw for name, raw in zip(names, found, strict=True) if raw}
 
 
 def text_field(data: bytes | Raw, name: str) -> str | None:
     """One field of an object that did not decode as a whole, if it is there and is text."""
     try:
-        return msgspec.json.decode(_decode_fields(data)[name], type=str)
+        return msgspec.json.decode(_pick(data, (name,))[name], type=str)
     except (KeyError, *UNREADABLE):
         return None
+
+
+def envelope_field(data: bytes, name: str) -> str | None:
+    """Like `text_field`, but first from the frame's ends, whatever lies between them."""
+    for part in _ends(data, name):
+        if (text := text_field(part, name)) is not None:
+            return text
+    return text_field(data, name)
+
+
+def _ends(data: bytes, name: str) -> Iterator[bytes]:
+    """Each is a whole object only if the field at which it was cut is the frame's own."""
+    field = re.compile(rb'"%b"\s*:\s*"(?:[^"\\]|\\.)*+"' % name.encode())
+    for found in islice(field.finditer(data, 0, _END), _PLACES_TRIED):
+        yield data[: found.end()] + b"}"
+    for found in list(field.finditer(data, max(0, len(data) - _END)))[-_PLACES_TRIED:]:
+        yield b"{" + data[found.start() :]
 
 
 def describe(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
-    return "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
+    return "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)[:1024]

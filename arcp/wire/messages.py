@@ -11,7 +11,7 @@ from msgspec import Meta, Raw, Struct
 from arcp.values import Credential
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Name = Annotated[str, Meta(max_length=1024, pattern=r"^[^\x00]*$")]
+Name = Annotated[str, Meta(pattern=r"^[^\x00]*+$")]  # `bounds` limits its length.
 ABSENT = Raw(b"")
 NULL = Raw(b"null")
 
@@ -23,7 +23,10 @@ class Message(Struct, omit_defaults=True):
 
 
 class Frame(Struct, omit_defaults=True, gc=False):
-    """An envelope. A codec's `decode` fills `message` from `payload`, unless it is ignored."""
+    """An envelope. A codec's `decode` fills `message` from `payload`, unless it is ignored.
+
+    In the runtime, the `payload` of a large frame is all of the frame, which the message keeps alive.
+    """
 
     type: str
     arcp: str | None = None
@@ -137,7 +140,7 @@ class Submit(Message):
     lease_request: dict[str, list[str]] | None = None
     lease_constraints: Constraints | None = None
     idempotency_key: Name | None = None
-    max_runtime_sec: int | float | None = None
+    max_runtime_sec: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | float | None = None
     ttl_sec: float | None = None  # TTL
     minted: bool = False  # DURABLE_KEYS: the key was made for this submit
     resent: bool = False  # DURABLE_KEYS

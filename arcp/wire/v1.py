@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 import msgspec
 
+from arcp.errors import InvalidRequest
 from arcp.ids import MessageIds, new_id
 from arcp.wire import messages as m
 from arcp.wire import profiles, records
-from arcp.wire.codec import BadFrame, Route
+from arcp.wire.bounds import DEFAULT
+from arcp.wire.codec import BadFrame, Route, put_back
 from arcp.wire.decoding import UNREADABLE, Lenient
 from arcp.wire.features import VENDOR
 
@@ -49,6 +51,12 @@ _FROM_RUNTIME = _EITHER_WAY | {
     VENDOR + "artifact.stored": m.ArtifactStored,
     VENDOR + "artifact.data": m.ArtifactData,
     VENDOR + "nodes": m.Nodes,
+}
+_VALUE_NAMES = {
+    "job.submit": "input",
+    VENDOR + "answer": "value",
+    VENDOR + "send": "value",
+    VENDOR + "artifact.put": "data",
 }
 _TYPE_NAMES = {kind: name for name, kind in (_FROM_CLIENT | _FROM_RUNTIME).items()}
 _CLIENT_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_CLIENT.items()}
@@ -132,17 +140,41 @@ class RuntimeSide:
         self.session_id = new_id("sess")
         self.profile = profiles.CLIENTS["specification"]
         self.converses = False
+        self.bounds = DEFAULT
         self._version = "1.1"
         self._ids = MessageIds()
 
     def decode(self, data: bytes) -> m.Frame:
-        frame = _decode(data, _CLIENT_PAYLOADS)
+        try:
+            return self._read(data)
+        except BadFrame as bad:
+            bad.forget_long_id(self.bounds)
+            raise
+
+    def _read(self, data: bytes) -> m.Frame:
+        bounds = self.bounds
+        try:
+            small = len(data) <= bounds.small
+            frame = _decode(data, _CLIENT_PAYLOADS) if small else self._decode_large(data)
+            bounds.check_id(frame)
+        except (InvalidRequest, *UNREADABLE) as error:
+            raise BadFrame.of_envelope(data, error) from None
         if frame.message is None:
             raise BadFrame(f"unknown message type {frame.type[:80]!r}", frame)
         if frame.arcp != self._version and frame.arcp is not None:
             if frame.arcp.partition(".")[0] != "1":
                 raise BadFrame(f"protocol version {frame.arcp[:20]!r} is not 1.x", frame)
             self._version = "1" if frame.arcp == "1" else "1.1"
+        return frame
+
+    def _decode_large(self, data: bytes) -> m.Frame:
+        fields, value, has_long_text = self.bounds.split(data, _VALUE_NAMES)
+        frame = _decode(fields, _CLIENT_PAYLOADS)
+        if has_long_text:
+            self.bounds.check_lengths(frame, frame.message)
+        if value is not None:
+            put_back(frame, value)
+        frame.payload = msgspec.Raw(data)
         return frame
 
     def encode(

@@ -19,6 +19,7 @@ from arcp.runtime.rules.policy import Permissions
 from arcp.runtime.sessions.peer import Peer
 from arcp.wire import features, profiles
 from arcp.wire import messages as m
+from arcp.wire.bounds import Bounds
 
 T = TypeVar("T")
 
@@ -53,6 +54,14 @@ class Negotiator:
         ]
         self._settings = settings
         self._clock = clock
+        limits = settings.limits
+        self._bounds = Bounds(
+            id_length=limits.id_length,
+            field_length=limits.field_length,
+            field_items=limits.field_items,
+            fields_size=limits.fields_size,
+            depth=limits.depth,
+        )
 
     async def agree(
         self, peer: Peer, message_id: str | None, hello: m.Hello, resume_token: str
@@ -99,6 +108,7 @@ class Negotiator:
         permissions = await self._promptly(permissions_of(policy, principal, peer.origin.exposed))
         if peer.codec.dialect == "v1":
             peer.codec.profile = profiles.CLIENTS[terms.profile]
+        peer.codec.bounds = self._bounds
         peer.codec.converses = features.CONVERSATION in terms.features
         return Agreement(terms, principal, permissions)
 

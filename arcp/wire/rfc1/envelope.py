@@ -5,17 +5,16 @@ message that have no place in its payload travel in the envelope's `extensions`.
 """
 
 import builtins
-import re
 from collections.abc import Collection
 from datetime import UTC, datetime
 from functools import cache
-from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from arcp.wire import messages as m
+from arcp.wire.bounds import depth_of, pieces_of
 from arcp.wire.codec import BadFrame
 from arcp.wire.decoding import UNREADABLE, Lenient
 
@@ -29,9 +28,6 @@ NODES = "arcpx.arcp.nodes.v1"
 
 FRAME_SIZE = 16 * 1024 * 1024  # what we take a peer's limit to be: the dialect cannot name one
 MAX_DEPTH = 120  # of a value: Rust's JSON parser gives up at 128, and envelopes add a few
-
-_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 class Extensions(Struct, omit_defaults=True, gc=False):
@@ -132,5 +128,4 @@ def remaining_fields(message: m.Message, form: Form) -> dict[str, Raw]:
 def too_deep(json: bytes) -> bool:
     if json.count(b"[") + json.count(b"{") <= MAX_DEPTH:
         return False
-    brackets = _STRING.sub(b"", json).translate(None, _NOT_BRACKETS)
-    return max(accumulate(1 if one in b"[{" else -1 for one in brackets), default=0) > MAX_DEPTH
+    return depth_of(b"".join(pieces_of(json)[::2])) > MAX_DEPTH

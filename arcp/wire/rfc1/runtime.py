@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from arcp.errors import ARCPError
+from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import MessageIds, new_id
 from arcp.wire import messages as m
 from arcp.wire import records
-from arcp.wire.codec import BadFrame, Route
+from arcp.wire.bounds import DEFAULT, Parts
+from arcp.wire.codec import BadFrame, Route, put_back
 from arcp.wire.decoding import UNREADABLE
 from arcp.wire.profiles import ClientProfile
 from arcp.wire.rfc1 import capabilities, envelope, replies, reports, requests, shapes, vocabulary
@@ -18,6 +19,7 @@ from arcp.wire.rfc1.subscriptions import Subscriptions
 
 _REMEMBERED_IDS = 8192
 _OPENINGS = ("session.open", "session.resume")
+_VALUE_NAMES = {"tool.invoke": "arguments", "event.emit": "data", "artifact.put": "data"}
 _PROFILE = ClientProfile(name="rfc1", announce_children=False)
 _TOO_DEEP = f"it is nested over {envelope.MAX_DEPTH} levels deep, too much for this dialect"
 
@@ -31,6 +33,7 @@ class RuntimeSide:
         self.session_id = new_id("sess")
         self.profile = _PROFILE
         self.converses = False
+        self.bounds = DEFAULT
         self._ids = MessageIds()
         self._extended = False  # the client is ours
         self._opening: Received | None = None  # until it is answered
@@ -48,20 +51,43 @@ class RuntimeSide:
 
     def decode(self, data: bytes) -> m.Frame:
         """The `message` is `None` where there is nothing to do."""
-        received = envelope.receive(data)
-        frame = received.to_frame()
-        frame.payload = received.payload
+        try:
+            return self._decode(data)
+        except BadFrame as bad:
+            bad.forget_long_id(self.bounds)
+            frame = bad.envelope
+            if frame is not None and frame.id and frame.type == "tool.invoke" and self._welcomed:
+                self._invokes.add(frame.id)  # Its sender waits for a `job.failed`.
+            raise
+
+    def _decode(self, data: bytes) -> m.Frame:
+        bounds = self.bounds
+        try:
+            parts = Parts(data) if len(data) <= bounds.small else bounds.split(data, _VALUE_NAMES)
+            received = envelope.receive(parts.fields)
+            frame = received.to_frame()
+            bounds.check_id(frame)
+        except (InvalidRequest, *UNREADABLE) as error:
+            raise BadFrame.of_envelope(data, error) from None
+        frame.payload = msgspec.Raw(data)
         if not received.id:
             raise BadFrame("the frame has no id, by which to answer it", frame)
         if self._is_repeat(received.id):
             return frame
         try:
             frame.message = self._read(received)
+            if parts.value is not None:
+                put_back(frame, parts.value)
             received.complete(frame.message)
         except UNREADABLE as error:
             raise BadFrame.of_payload(frame, error) from None
         except ARCPError as error:
             if received.extensions is None or not received.extensions.optional:
+                raise BadFrame(error, frame) from None
+        if parts.has_long_text:
+            try:
+                bounds.check_lengths(frame, frame.message)
+            except InvalidRequest as error:
                 raise BadFrame(error, frame) from None
         if isinstance(frame.message, m.Cancel):
             frame.job_id = self._cancels[frame.id] = frame.message.job_id or ""
