@@ -2,13 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from decimal import Context, Decimal, InvalidOperation
-from typing import Any
+from typing import Any, TypeVar
 
 from arcp import globs
 from arcp.errors import InvalidRequest, LeaseSubsetViolation
 
+T = TypeVar("T")
+
+# Work that may take long. After each pattern it yields what that cost, in a glob's steps.
+Steps = Generator[int, None, T]
 Lease = dict[str, list[str]]
 _Pattern = str | os.PathLike[str]
 LeaseLike = Mapping[str, _Pattern | Sequence[_Pattern]]
@@ -43,9 +47,11 @@ def check(lease: LeaseLike) -> Lease:
     for namespace, patterns in lease.items():
         if namespace not in NAMESPACES and not str(namespace).startswith("x-"):
             raise InvalidRequest(
-                f"unknown lease namespace {namespace!r}; use one of {', '.join(NAMESPACES)}, "
-                "or a vendor one that starts with x-vendor."
+                f"unknown lease namespace {repr(namespace)[:80]}; use one of "
+                f"{', '.join(NAMESPACES)}, or a vendor one that starts with x-vendor."
             )
+        if len(str(namespace)) > MAX_PATTERN_LENGTH:
+            raise InvalidRequest(f"a lease's namespace has over {MAX_PATTERN_LENGTH} characters")
         listed = list(patterns) if isinstance(patterns, list | tuple | set) else [patterns]
         if len(listed) > MAX_PATTERNS:
             raise InvalidRequest(f"lease {namespace} has over {MAX_PATTERNS} patterns")
@@ -78,34 +84,73 @@ def request(lease: LeaseLike | None, budget: BudgetLike | None) -> Lease:
 
 
 def allows(lease: Lease, namespace: str, target: str) -> bool:
-    return namespace != BUDGET and any(globs.matches(p, target) for p in lease.get(namespace, ()))
+    """Raises `InvalidRequest` if that takes too many steps to tell."""
+    patterns = lease.get(namespace, ())
+    return namespace != BUDGET and globs.any_matches(patterns, target, globs.Effort())
 
 
 def require_subset(child: Lease, parent: Lease) -> None:
     """Raise unless each of the child's patterns is within one of the parent's. Budgets apart."""
+    finish(subset_steps(child, parent))
+
+
+def subset_steps(child: Lease, parent: Lease) -> Steps[None]:
     for namespace, patterns in child.items():
+        outers = parent.get(namespace, ())
         for pattern in patterns if namespace != BUDGET else ():
-            if not any(globs.covers(outer, pattern) for outer in parent.get(namespace, ())):
+            effort = globs.Effort()
+            if pattern not in outers and not globs.any_covers(outers, pattern, effort):
                 raise LeaseSubsetViolation(
                     f"the parent's lease does not cover {namespace} {pattern!r}",
                     details={"namespace": namespace, "pattern": pattern},
                 )
+            yield effort.spent + len(outers) // 16
 
 
 def overlap(asked: Iterable[str], allowed: Sequence[str]) -> list[str]:
     """Patterns provably within both lists."""
-    kept: list[str] = []
+    return finish(overlap_steps(asked, allowed))
+
+
+def overlap_steps(
+    asked: Iterable[str],
+    allowed: Sequence[str],
+    *,
+    whole: Callable[[str, globs.Effort], bool] | None = None,
+) -> Steps[list[str]]:
+    """A pattern for which `whole` is true is kept as it is."""
+    kept: dict[str, None] = {}
     for pattern in asked:
-        if any(globs.covers(limit, pattern) for limit in allowed):
-            kept.append(pattern)
+        effort = globs.Effort()
+        if (
+            pattern in allowed
+            or (whole is not None and whole(pattern, effort))
+            or globs.any_covers(allowed, pattern, effort)
+        ):
+            kept[pattern] = None
         else:
-            kept.extend(part for limit in allowed for part in globs.common(pattern, limit))
-    kept = list(dict.fromkeys(kept))
-    if len(kept) > MAX_PATTERNS or sum(map(len, kept)) > _MAX_OVERLAP:
-        raise InvalidRequest(
-            "the lease meets the policy in too many places; ask for fewer patterns"
-        )
-    return kept
+            for limit in allowed:
+                kept.update(dict.fromkeys(globs.common(pattern, limit, effort)))
+        if len(kept) > MAX_PATTERNS or sum(map(len, kept)) > _MAX_OVERLAP:
+            raise InvalidRequest(
+                "the lease meets the policy in too many places; ask for fewer patterns"
+            )
+        yield effort.spent + (len(kept) + len(allowed)) // 16
+    return list(kept)
+
+
+def size(lease: Lease) -> int:
+    """The characters of its patterns."""
+    return sum(sum(map(len, patterns)) for patterns in lease.values())
+
+
+def finish(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            value: T = end.value
+            return value
 
 
 def currency(name: str) -> str:
@@ -137,7 +182,7 @@ def cost(amount: Any) -> Decimal:
     try:
         exact = Decimal(str(amount))
     except InvalidOperation:
-        raise InvalidRequest(f"a cost must be a number, not {amount!r}") from None
+        raise InvalidRequest(f"a cost must be a number, not {repr(amount)[:80]}") from None
     if not exact.is_finite() or exact < 0:
         raise InvalidRequest(f"a cost must be finite and not negative: {amount}")
     if exact.adjusted() >= 40 or int(exact.as_tuple().exponent) < -400:

@@ -17,7 +17,7 @@ from msgspec import Raw, Struct
 from arcp.errors import InvalidRequest
 from arcp.wire.messages import ABSENT, Frame
 
-# These may be longer than `field_length`. A lease has limits of its own, and no other is kept whole.
+# These may be longer than `field_length`. A lease has its own limits, and no other is kept whole.
 LONG_FIELDS = frozenset({"lease_request", "token", "reason", "message", "details"})
 
 _OWN_DEPTH = 8  # An envelope and its message nest at most this deep.

@@ -1,6 +1,6 @@
 """Strict, fast decoding, with a slower second try for what peers vary in harmlessly.
 
-Neither the second try nor the salvage of a bad frame builds an object for a field that nobody reads.
+Neither the second try nor the salvage of a bad frame builds an object for an unknown field.
 """
 
 import re
@@ -42,7 +42,8 @@ class Lenient(Generic[T]):
             if not _OBJECT.match(memoryview(data)):
                 raise
             fields = _pick(data, self._kind.__struct_encode_fields__)
-            if "$.ts" in str(error):  # A time that cannot be read is not worth losing its event for.
+            # A time that cannot be read is not worth losing its event for.
+            if "$.ts" in str(error):
                 fields.pop("ts", None)
             return self.strictly(_tidy(fields, inner=False))
 

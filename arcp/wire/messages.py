@@ -25,7 +25,7 @@ class Message(Struct, omit_defaults=True):
 class Frame(Struct, omit_defaults=True, gc=False):
     """An envelope. A codec's `decode` fills `message` from `payload`, unless it is ignored.
 
-    In the runtime, the `payload` of a large frame is all of the frame, which the message keeps alive.
+    In the runtime, the `payload` of a large frame is all of it, since the message keeps that alive.
     """
 
     type: str

@@ -10,12 +10,14 @@ from typing import BinaryIO, cast
 
 from arcp import globs
 from arcp import lease as leases
-from arcp.errors import PermissionDenied
+from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import targets
 
 PathLike = str | os.PathLike[str]
+
+_SHALLOW = 32
 
 
 class Files:
@@ -31,7 +33,7 @@ class Files:
     async def read_bytes(self, path: PathLike) -> bytes:
         """The whole of a regular file, under `fs.read`."""
         await self._job.keep_pace()
-        with Operation(self._job, "fs.read", os.fspath(path), budget=self._budget()) as operation:
+        with await self._operation("fs.read", path, self._budget()) as operation:
             data = await self._job.in_thread(_read, operation.target)
             operation.result = {"bytes": len(data)}
         return data
@@ -48,7 +50,7 @@ class Files:
         Missing directories are made where the lease covers them.
         """
         await self._job.keep_pace()
-        with Operation(self._job, "fs.write", os.fspath(path)) as operation:
+        with await self._operation("fs.write", path) as operation:
             may_make = partial(leases.allows, self._lease, "fs.write")
             await self._job.in_thread(_write, operation.target, memoryview(data), may_make)
             operation.result = {"bytes": len(data)}
@@ -60,11 +62,22 @@ class Files:
     async def glob(self, pattern: PathLike) -> list[str]:
         """The regular files that match and that the lease lets it read, sorted. Follows no link."""
         await self._job.keep_pace()
-        wanted = targets.path_pattern(os.fspath(pattern))
+        targets.check_path(pattern := os.fspath(pattern))
+        wanted = targets.path_pattern(pattern)
         with _Search(self._job, wanted, self._budget()) as operation:
             found = await self._job.in_thread(lambda: sorted(self._walk(wanted)))
             operation.result = {"files": len(found)}
         return found
+
+    async def _operation(
+        self, namespace: str, path: PathLike, budget: leases.Budget | None = None
+    ) -> Operation:
+        """A deep path is resolved in a thread. Any other takes less time than the handover."""
+        path, resolved = os.fspath(path), False
+        if path.count("/") > _SHALLOW:
+            with suppress(InvalidRequest):  # The operation refuses it again, and logs that.
+                path, resolved = await self._job.in_thread(targets.canonical, namespace, path), True
+        return Operation(self._job, namespace, path, budget=budget, canonical=resolved)
 
     def _budget(self) -> leases.Budget | None:
         """What a read is checked against, if that is not what remains now."""
@@ -82,7 +95,7 @@ class Files:
                             directories.append(path)
                     elif (
                         entry.is_file(follow_symlinks=False)
-                        and globs.matches(pattern, path)
+                        and globs.any_matches((pattern,), path, globs.Effort())
                         and leases.allows(self._lease, "fs.read", path)
                     ):
                         yield path
@@ -106,7 +119,8 @@ def _root_of(pattern: str) -> str:
 
 
 def _reaches(granted: Sequence[str], directory: str) -> bool:
-    return any(globs.may_match_below(pattern, directory) for pattern in granted)
+    effort = globs.Effort()
+    return any(globs.may_match_below(pattern, directory, effort) for pattern in granted)
 
 
 def _read(path: str) -> bytes:

@@ -26,7 +26,8 @@ _MAX_SHOWN = 16 * 1024
 class Operation:
     """Entering it checks the lease. The log gets a `tool_call`, and a `tool_result` at the exit.
 
-    `target` is then in its canonical form. An operation with `aliases` is allowed under any one.
+    `target` is then in its canonical form, unless it came so. An operation with `aliases` is
+    allowed under any one.
     One that is `prepaid` needs no budget. A replay checks against the `budget` that remained at
     the time, and is `quiet` about a check that is in the log already.
     """
@@ -42,6 +43,7 @@ class Operation:
         prepaid: bool = False,
         budget: leases.Budget | None = None,
         quiet: bool = False,
+        canonical: bool = False,
     ) -> None:
         self.target = target
         self.result: Any = {"allowed": True}
@@ -53,12 +55,14 @@ class Operation:
         self._prepaid = prepaid
         self._budget = budget
         self._quiet = quiet
+        self._canonical = canonical
         self._call_id = new_id("call")
 
     def __enter__(self) -> Self:
         try:
             try:
-                self.target = targets.canonical(self._namespace, self.target)
+                if not self._canonical:
+                    self.target = targets.canonical(self._namespace, self.target)
             finally:
                 shown = _printable(targets.shown(self._namespace, self.target))
                 args = {"target": shown} if self._args is None else self._args

@@ -6,13 +6,12 @@ from arcp.store.rows import JobRow
 
 
 def require(job: JobRow, budget: leases.Budget | None = None) -> None:
+    granted: leases.Budget = {}
     for currency, left in (budget or job.state.budget or {}).items():
-        if left < 0 or (left == 0 and _zero_is_spent(job, currency)):
+        if left == 0 and job.spec.parent_id is not None:
+            # A child is given zero of what it did not ask for. That stops it only once it spends.
+            granted = granted or leases.parse_budget((job.spec.lease or {})[leases.BUDGET])
+            if not granted[currency]:
+                continue
+        if left <= 0:
             raise BudgetExhausted(f"the {currency} budget is spent", details={"currency": currency})
-
-
-def _zero_is_spent(job: JobRow, currency: str) -> bool:
-    # A child is given zero of what it did not ask for. That stops it only once it spends.
-    if job.spec.parent_id is None:
-        return True
-    return leases.parse_budget((job.spec.lease or {})[leases.BUDGET])[currency] > 0

@@ -10,11 +10,13 @@ from arcp.store.rows import JobRow, JobSpec
 
 
 def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int) -> None:
-    """Complete the `child`, or raise unless it lies within its parent."""
+    """Complete the `child`, or raise unless it lies within its parent.
+
+    The patterns of `asked` are known to, from `grants`.
+    """
     spec = parent.spec
     if spec.depth >= max_depth:
         raise InvalidRequest(f"delegation has reached the delegation_depth limit of {max_depth}")
-    leases.require_subset(asked, spec.lease or {})
     if remaining := parent.state.budget:
         # A currency that the child leaves out would otherwise be unlimited for it.
         nothing = dict.fromkeys(remaining, Decimal(0))

@@ -2,12 +2,10 @@
 
 import re
 
-import msgspec
-
 from arcp import lease as leases
 from arcp.errors import InvalidRequest
 from arcp.ids import new_id, new_trace_id
-from arcp.runtime.rules import access, inheritance, targets
+from arcp.runtime.rules import access, grants, inheritance
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.offers import Catalogue
@@ -17,7 +15,6 @@ from arcp.values import checked_priority
 from arcp.wire import features
 from arcp.wire import messages as m
 
-_MAX_LEASE = 256 * 1024  # An acceptance with such a lease still fits any peer's frame.
 _TRACE = re.compile(r"(?:[0-9a-f]{2}-)?((?!0{32})[0-9a-f]{32})(?:-([0-9a-f]{16})-[0-9a-f]{2})?")
 _SPAN = re.compile(r"[0-9a-f]{16}")
 
@@ -31,9 +28,18 @@ class Planner:
         self._default_ttl = default_ttl
 
     def plan(
-        self, caller: Caller, submit: m.Submit, trace: str | None, now: float, created_at: float
+        self,
+        caller: Caller,
+        submit: m.Submit,
+        trace: str | None,
+        now: float,
+        created_at: float,
+        lease: leases.Lease | None = None,
     ) -> JobRow:
-        """The pending job that `submit` asks for. `trace` is a trace id or a `traceparent`."""
+        """The pending job that `submit` asks for. `trace` is a trace id or a `traceparent`.
+
+        `lease` is what `grants` has made of the submit's, if that was done beforehand.
+        """
         if "@" in submit.agent:
             caller.require(features.AGENT_VERSIONS, "a pinned version")
         offer = self._catalogue.resolve(submit.agent)
@@ -57,9 +63,10 @@ class Planner:
             spec.runtime_deadline = now + spec.max_runtime
         if submit.lease_constraints is not None:
             _set_expiry(caller, spec, submit.lease_constraints, now)
-        lease = _asked_lease(caller, submit.lease_request) if submit.lease_request else {}
+        if lease is None:
+            lease = grants.at_once(caller, submit.lease_request) if submit.lease_request else {}
         if caller.parent is None:
-            spec.lease = caller.permissions.grant(lease) or None
+            spec.lease = caller.permissions.cap_budget(lease) or None
         else:
             inheritance.derive(caller.parent, spec, lease, max_depth=self._limits.delegation_depth)
         row = _pending_row(caller, offer.id, spec, created_at)
@@ -99,16 +106,6 @@ def _continue_trace(spec: JobSpec, trace: str, span_id: str | None) -> None:
         spec.trace_id = found[1]
         if _SPAN.fullmatch(span := found[2] or span_id or ""):
             spec.parent_span_id = span
-
-
-def _asked_lease(caller: Caller, request: leases.Lease) -> leases.Lease:
-    lease = leases.check(request)
-    if len(msgspec.json.encode(lease)) > _MAX_LEASE:
-        raise InvalidRequest(f"the lease takes over {_MAX_LEASE} bytes")
-    for namespace in (features.BUDGET, features.MODEL_USE):
-        if namespace in lease:
-            caller.require(namespace, f"a lease with {namespace}")
-    return targets.canonical_lease(lease)
 
 
 def _set_expiry(caller: Caller, spec: JobSpec, asked: m.Constraints, now: float) -> None:

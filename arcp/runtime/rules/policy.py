@@ -7,7 +7,7 @@ from typing import cast
 from arcp import globs
 from arcp import lease as leases
 from arcp.errors import InvalidRequest
-from arcp.lease import BUDGET, Lease
+from arcp.lease import BUDGET, Lease, Steps
 from arcp.runtime.rules import targets
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.rates import checked_cap
@@ -42,7 +42,16 @@ PolicySource = Policy | Callable[[Principal], Policy | Awaitable[Policy | None] 
 class Permissions:
     """A policy, applied to one session."""
 
-    __slots__ = ("_agents", "_budget", "_exposed", "_lease", "_max_runtime", "max_running", "watch")
+    __slots__ = (
+        "_agents",
+        "_budget",
+        "_exposed",
+        "_lease",
+        "_max_runtime",
+        "max_running",
+        "size",
+        "watch",
+    )
 
     def __init__(self, policy: Policy, *, exposed: bool) -> None:
         cap = targets.canonical_lease(leases.request(policy.lease, policy.budget))
@@ -54,6 +63,8 @@ class Permissions:
         self._lease = None if policy.lease is None else cap
         self._max_runtime = None if limit is None else seconds(limit, "max_runtime")
         self._exposed = exposed
+        # A pattern that is asked for may be compared with this many characters.
+        self.size = leases.size(cap) + sum(map(len, self._agents or ()))
 
     def may_run(self, name: str, version: str) -> bool:
         return self._agents is None or any(
@@ -68,31 +79,34 @@ class Permissions:
         cap = self._max_runtime
         return asked if cap is None else min(cap, asked or cap)
 
-    def grant(self, asked: Lease) -> Lease:
+    def grant_steps(self, asked: Lease) -> Steps[Lease]:
         granted: Lease = {}
         for namespace, patterns in asked.items():
             if namespace != BUDGET and self._lease is not None:
-                patterns = leases.overlap(patterns, self._lease.get(namespace, ()))
+                patterns = yield from leases.overlap_steps(patterns, self._lease.get(namespace, ()))
             elif self._exposed and namespace in (*targets.FILES, targets.NETWORK):
                 continue
             elif namespace == "agent.delegate" and self._agents is not None:
-                patterns = _among(patterns, self._agents)
+                patterns = yield from _among(patterns, self._agents)
             if patterns:
                 granted[namespace] = patterns
-        if self._budget:
-            budget = leases.parse_budget(asked.get(BUDGET, ()))
-            capped = {name: min(cap, budget.get(name, cap)) for name, cap in self._budget.items()}
-            granted[BUDGET] = leases.amounts(budget | capped)
         return granted
 
+    def cap_budget(self, lease: Lease) -> Lease:
+        if not self._budget:
+            return lease
+        budget = leases.parse_budget(lease.get(BUDGET, ()))
+        capped = {name: min(cap, budget.get(name, cap)) for name, cap in self._budget.items()}
+        return lease | {BUDGET: leases.amounts(budget | capped)}
 
-def _among(asked: list[str], agents: Sequence[str]) -> list[str]:
+
+def _among(asked: list[str], agents: Sequence[str]) -> Steps[list[str]]:
     """The part of `asked` within `agents`, where a bare name stands for all its versions."""
-    kept: list[str] = []
-    for pattern in asked:
-        whole = any(globs.covers(agent, pattern.partition("@")[0]) for agent in agents)
-        kept += [pattern] if whole else leases.overlap([pattern], agents)
-    return list(dict.fromkeys(kept))
+
+    def whole(pattern: str, effort: globs.Effort) -> bool:
+        return globs.any_covers(agents, pattern.partition("@")[0], effort)
+
+    return leases.overlap_steps(asked, agents, whole=whole)
 
 
 def _patterns(patterns: str | Sequence[str], field: str) -> tuple[str, ...]:

@@ -3,14 +3,23 @@
 import ipaddress
 import os
 import re
+import unicodedata
 from urllib.parse import quote, unquote, urlsplit
 
 from arcp.errors import InvalidRequest, PermissionDenied
-from arcp.lease import Lease
+from arcp.lease import Lease, Steps, finish
 
 FILES = ("fs.read", "fs.write")
 NETWORK = "net.fetch"
 
+# No file system, server or name service takes more than these.
+_LONGEST_PATH = 4096
+_DEEPEST_PATH = 256
+_LONGEST_URL = 16 * 1024  # This is without its query.
+_LONGEST_HOST = 253
+_LONGEST_LABEL = 63
+
+_LABEL_SEPARATOR = re.compile("[.\u3002\uff0e\uff61]")
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
@@ -19,27 +28,48 @@ _SEPARATOR = re.compile(r"/|\\|%2F|%5C|;")
 
 def canonical(namespace: str, target: str) -> str:
     if namespace in FILES:
+        check_path(target)
         return real_path(target)
-    return _url(target) if namespace == NETWORK else target
+    return _url(_before_query(target)) if namespace == NETWORK else target
+
+
+def check_path(path: str) -> None:
+    """Resolving it takes a call to the file system for each segment."""
+    if len(path) > _LONGEST_PATH or path.replace(os.sep, "/").count("/") > _DEEPEST_PATH:
+        raise InvalidRequest(
+            f"the path {path[:80]!r}... is over the fixed limit of {_LONGEST_PATH} characters "
+            f"or {_DEEPEST_PATH} segments"
+        )
 
 
 def shown(namespace: str, target: str) -> str:
     """For the log: even a URL that has no canonical form loses the parts that hold secrets."""
     if namespace != NETWORK:
         return target
-    start, slashes, rest = re.split("[?#]", target, maxsplit=1)[0].partition("//")
+    start, slashes, rest = _before_query(target).partition("//")
     host, slash, path = (rest if slashes else start).partition("/")
     return (start + slashes if slashes else "") + host.rpartition("@")[2] + slash + path
 
 
 def canonical_lease(lease: Lease) -> Lease:
     """`lease` with its patterns in the form that targets take."""
+    return finish(canonical_steps(lease))
+
+
+def canonical_steps(lease: Lease) -> Steps[Lease]:
     result = dict(lease)
-    for namespace in lease.keys() & FILES:
-        result[namespace] = [path_pattern(pattern) for pattern in lease[namespace]]
-    if NETWORK in lease:
-        result[NETWORK] = [_url_pattern(pattern) for pattern in lease[NETWORK]]
+    for namespace in lease.keys() & (*FILES, NETWORK):
+        convert = _url_pattern if namespace == NETWORK else path_pattern
+        result[namespace] = []
+        for pattern in lease[namespace]:
+            result[namespace].append(convert(pattern))
+            yield cost_of(pattern)
     return result
+
+
+def cost_of(pattern: str) -> int:
+    """About how many of a glob's steps its canonical form takes."""
+    return 16 + 8 * pattern.count("/") + len(pattern) * (1 if pattern.isascii() else 32)
 
 
 def real_path(path: str) -> str:
@@ -88,14 +118,20 @@ def has_dot_segments(path: str) -> bool:
     return any(unquote(part) in (".", "..") for part in path.split("/"))
 
 
+def _before_query(url: str) -> str:
+    return url.partition("?")[0].partition("#")[0]
+
+
 def _url(url: str) -> str:
-    """Without user info, query and fragment, which a lease does not constrain."""
+    """Without user info, which a lease does not constrain any more than a query or a fragment."""
     try:
+        if len(url) > _LONGEST_URL:
+            raise ValueError(f"it is over the fixed limit of {_LONGEST_URL} characters")
         parts = urlsplit(url)
         host, port = (parts.hostname or "").rstrip("."), parts.port
         if not parts.scheme or not host or "\\" in parts.netloc:
             raise ValueError("it needs a scheme and a host")
-        host = f"[{host}]" if ":" in host else host.encode("idna").decode()
+        host = f"[{host}]" if ":" in host else _ascii_host(host)
         path = _url_path(parts.path)
     except ValueError as error:
         raise InvalidRequest(f"{shown(NETWORK, url)[:200]!r} is not a URL: {error}") from None
@@ -120,15 +156,29 @@ def _url_pattern(pattern: str) -> str:
     host, slash, path = rest.partition("/")
     host = host.rpartition("@")[2].lower().removesuffix(f":{_DEFAULT_PORTS.get(scheme)}")
     try:
-        host = host if host.isascii() else host.encode("idna").decode()
-    except UnicodeError:
-        raise InvalidRequest(f"the host of {pattern!r} is not valid") from None
+        host = host if host.isascii() else _ascii_host(host)
+    except ValueError as error:
+        raise InvalidRequest(f"the host of {pattern[:200]!r} is not valid: {error}") from None
     return f"{scheme}://{host.rstrip('.')}{_url_path(path) if slash or host != '**' else ''}"
+
+
+def _ascii_host(host: str) -> str:
+    """The lengths come first, since IDNA's time grows with the square of a label's."""
+    if len(host) > _LONGEST_HOST + len(":65535"):
+        raise ValueError(f"a host has a fixed limit of {_LONGEST_HOST} characters")
+    if not host.isascii():
+        labels = _LABEL_SEPARATOR.split(unicodedata.normalize("NFKC", host))
+        if max(map(len, labels)) > _LONGEST_LABEL or sum(map(len, labels)) > _LONGEST_HOST:
+            raise ValueError(
+                f"a host has a fixed limit of {_LONGEST_HOST} characters, and "
+                f"{_LONGEST_LABEL} between two dots"
+            )
+    return host.encode("idna").decode()
 
 
 def _url_path(path: str) -> str:
     """RFC 3986 §6.2.2: escapes in one spelling, and dot segments applied."""
-    parts = _ESCAPE.sub(_unescape, quote(path, safe="%/:@!$&'()*+,;=")).removeprefix("/").split("/")
+    parts = quote(_ESCAPE.sub(_unescape, path), safe="%/:@!$&'()*+,;=").removeprefix("/").split("/")
     kept: list[str] = []
     for part in parts:
         if part == "..":
