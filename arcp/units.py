@@ -28,10 +28,12 @@ _LONGEST = 1000 * 365 * 86400.0
 def seconds(duration: Duration, name: str, *, zero: bool = False) -> float:
     """`duration` in seconds; raises `InvalidRequest` naming `name` unless it is positive."""
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+    is_nan = isinstance(value, float) and math.isnan(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or is_nan:
         raise InvalidRequest(f"{name} must be seconds or a timedelta, not {duration!r}")
     if value < 0 or (value == 0 and not zero):
-        raise InvalidRequest(f"{name} must be {'zero or more' if zero else 'positive'}: {value}")
+        shown = max(value, -_LONGEST)  # An integer may have too many digits to print.
+        raise InvalidRequest(f"{name} must be {'zero or more' if zero else 'positive'}: {shown}")
     return float(min(value, _LONGEST))
 
 

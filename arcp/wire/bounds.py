@@ -18,10 +18,13 @@ from arcp.errors import InvalidRequest
 from arcp.wire.messages import ABSENT, Frame
 
 # These may be longer than `field_length`. A lease has its own limits, and no other is kept whole.
-LONG_FIELDS = frozenset({"lease_request", "token", "reason", "message", "details"})
+LONG_FIELDS = frozenset(
+    {"lease_request", "token", "client", "capabilities", "nonce", "reason", "message", "details"}
+)
 
 _OWN_DEPTH = 8  # An envelope and its message nest at most this deep.
 _PLACES_TRIED = 64
+_LONGEST_ESCAPE = len(r"\u0000")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _UP_OR_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -53,18 +56,18 @@ class Parts(NamedTuple):
 class Bounds:
     """Each argument is the runtime's setting of that name. A refusal is an `InvalidRequest`."""
 
-    __slots__ = ("_depth", "_field_items", "_field_length", "_fields_size", "id_length", "small")
+    __slots__ = ("_depth", "_field_items", "_field_length", "_fields_size", "_id_size", "small")
 
     def __init__(
         self,
         *,
-        id_length: int = 256,
+        id_size: int = 256,
         field_length: int = 1024,
         field_items: int = 20_000,
         fields_size: int = 1024 * 1024,
         depth: int = 200,
     ) -> None:
-        self.id_length = id_length
+        self._id_size = id_size
         self._field_length = field_length
         self._field_items = field_items
         self._fields_size = fields_size
@@ -74,7 +77,12 @@ class Bounds:
 
     def split(self, data: bytes, value_names: Mapping[str, str]) -> Parts:
         """`value_names` says where each type has its value. Raises msgspec's errors too."""
-        outline = _outline(data)
+        try:
+            outline = _outline(data)
+        except RecursionError:
+            raise InvalidRequest(
+                f"the frame is nested too deeply; the depth limit is {self._depth}"
+            ) from None
         name = value_names.get(_short_text(outline.type))
         value: Raw = getattr(outline.payload, name) if name and outline.payload else ABSENT
         self._require_size(len(data) - len(value))
@@ -121,11 +129,16 @@ class Bounds:
                     f"{self._field_length}"
                 )
 
+    def takes_id(self, id: str | None) -> bool:
+        """A session's ledger repeats a submit's id as JSON, for each run of the job's events."""
+        if id is None or len(id) * _LONGEST_ESCAPE <= self._id_size:
+            return True
+        return len(msgspec.json.encode(id)) - len('""') <= self._id_size
+
     def check_id(self, frame: Frame) -> None:
-        if frame.id is not None and len(frame.id) > self.id_length:
+        if not self.takes_id(frame.id):
             raise InvalidRequest(
-                f"the envelope's id has {len(frame.id)} characters, over the id_length limit of "
-                f"{self.id_length}"
+                f"the envelope's id is over the id_size limit of {self._id_size} bytes"
             )
 
 

@@ -40,7 +40,7 @@ class BadFrame(Exception):
 
     def forget_long_id(self, bounds: Bounds) -> None:
         """The refusal would repeat it."""
-        if self.envelope is not None and len(self.envelope.id or "") > bounds.id_length:
+        if self.envelope is not None and not bounds.takes_id(self.envelope.id):
             self.envelope.id = None
 
 

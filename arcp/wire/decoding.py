@@ -22,6 +22,7 @@ _OPAQUE = frozenset({"input", "result", "output", "value", "arguments"})  # user
 _READ_LATER = frozenset({"payload", "body"})
 _MOST_TIDIED = 4096  # An inner object with more colons than this is taken as it is.
 _LARGEST_TIDIED = 1024 * 1024
+_LARGEST_SEARCHED = 4 * 1024 * 1024
 _END = 8192  # A frame's own fields are looked for this far from each of its ends.
 _PLACES_TRIED = 16
 _ABSENT = Raw(b"")
@@ -89,11 +90,14 @@ def text_field(data: bytes | Raw, name: str) -> str | None:
 
 
 def envelope_field(data: bytes, name: str) -> str | None:
-    """Like `text_field`, but first from the frame's ends, whatever lies between them."""
+    """Like `text_field`, but from the frame's ends, whatever lies between them.
+
+    Only a frame that is quick to read is also searched as a whole.
+    """
     for part in _ends(data, name):
         if (text := text_field(part, name)) is not None:
             return text
-    return text_field(data, name)
+    return text_field(data, name) if len(data) <= _LARGEST_SEARCHED else None
 
 
 def _ends(data: bytes, name: str) -> Iterator[bytes]:

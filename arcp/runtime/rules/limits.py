@@ -18,8 +18,8 @@ class Limits:
     frame_size: int = 64 * _MIB
     input_size: int = 32 * _MIB
     depth: int = 200  # An input's arrays and objects may nest this deep.
-    id_length: int = 256  # An envelope's id may have this many characters.
-    field_length: int = 1024  # Any other id, name or short text in a request may have this many.
+    id_size: int = 256  # An envelope's id may take this much, as JSON.
+    field_length: int = 1024  # Any other id, name or short text may have this many characters.
     field_items: int = 20_000  # A frame may have this many keys and list items outside its value.
     fields_size: int = _MIB  # A frame may take this much, less its input, answer, message or data.
     result_size: int = 16 * _GIB

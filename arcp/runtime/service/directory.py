@@ -94,7 +94,7 @@ def cursor_after(job: JobRow) -> str:
 def _place(cursor: str) -> tuple[float, str]:
     created_at, _, job_id = cursor.partition(":")
     try:
-        if job_id.startswith("job_") and math.isfinite(float(created_at)):
+        if _JOB_ID.fullmatch(job_id) and math.isfinite(float(created_at)):
             return float(created_at), job_id
     except ValueError:
         pass

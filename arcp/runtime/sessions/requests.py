@@ -11,6 +11,7 @@ from arcp.runtime.sessions.handlers.submits import Submits
 from arcp.runtime.sessions.handlers.table import Handler, Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.session import Session
 from arcp.transport.link import NORMAL
+from arcp.wire import failures
 from arcp.wire import messages as m
 from arcp.wire.codec import BadFrame
 
@@ -51,13 +52,21 @@ class Requests:
     def refuse_unreadable(self, bad: BadFrame) -> None:
         """A client may match replies by order, so this one waits for the submits before it."""
         if self._submits is not None and self._submits.unanswered:
-            self._basics.tasks.spawn(self._refuse_after(self._submits, bad))
+            # Only these wait, and they count as a request. The error would keep the whole frame.
+            request = m.Frame("", id=bad.envelope.id if bad.envelope else None)
+            refusal = failures.to_failure(bad.error, request.id)
+            self.session.peer.request_begun(request)
+            self._basics.tasks.spawn(self._refuse_after(self._submits, request, refusal))
         else:
             self.session.peer.refuse(bad.envelope, bad.error)
 
-    async def _refuse_after(self, submits: Submits, bad: BadFrame) -> None:
+    async def _refuse_after(self, submits: Submits, request: m.Frame, refusal: m.Failure) -> None:
+        def refuse(_: object) -> None:
+            self.session.peer.send(refusal)
+            self.session.peer.request_ended(request)
+
         await submits.entered()
-        self._basics.journal.reply(lambda _: self.session.peer.refuse(bad.envelope, bad.error))
+        self._basics.journal.reply(refuse)
 
     def _start(self, handling: Handling, frame: m.Frame) -> None:
         handler, queue = handling

@@ -56,7 +56,7 @@ class Negotiator:
         self._clock = clock
         limits = settings.limits
         self._bounds = Bounds(
-            id_length=limits.id_length,
+            id_size=limits.id_size,
             field_length=limits.field_length,
             field_items=limits.field_items,
             fields_size=limits.fields_size,

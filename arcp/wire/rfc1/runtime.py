@@ -109,7 +109,7 @@ class RuntimeSide:
         elif frame.type in _OPENINGS and not self._welcomed:
             self._opening, self._extended = frame, frame.extended
         elif frame.type in ("ping", "session.ping"):
-            self._ping = frame  # it is answered before the next frame is read
+            self._ping = Received(frame.type, id=frame.id)  # It is answered before the next frame.
         elif frame.type == "session.close":
             self._close_id = frame.id
         elif frame.type == "subscribe":
