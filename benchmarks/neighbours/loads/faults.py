@@ -137,7 +137,7 @@ async def blocked_loop(scene: Scene) -> None:
 
 
 @load(agents=blockers, stores=("sqlite", "postgresql"), node_timeout=_NODE_TIMEOUT)
-async def blocked_threads(scene: Scene) -> None:
+async def blocking_plain_agents(scene: Scene) -> None:
     """20 `def` agents sleep for 5 s, and one computes for as long."""
     async with scene.connect(reconnect=False) as session:
         agents = ["doze_in_a_thread"] * 20 + ["spin_in_a_thread"]
