@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from arcp.store import lanes
 from arcp.store.jobs import Listing
 from arcp.store.store import Store, open_store
 from arcp.testing import sample_runtime
@@ -102,7 +103,10 @@ async def _list(store: Store, filters: dict[str, Any]) -> float:
 
 async def _claim(store: Store) -> float:
     began = time.perf_counter()
-    ids = [job.id for job in await store.jobs.claim_queued("claimer", ["echo@1"], 10)]
+    (front, *_) = await lanes.fronts(store.database, "echo@1", "", 10, woken=False)
+    async with store.database.transaction() as sql:
+        heads = await lanes.queued_heads(sql, "echo@1", front.principal, 10)
+        ids = [job.id for job in await store.jobs.own(sql, "claimer", [one.id for one in heads])]
     took = time.perf_counter() - began
     assert len(ids) == 10
     async with store.database.transaction() as sql:

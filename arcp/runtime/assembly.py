@@ -22,6 +22,7 @@ from arcp.runtime.core.stats import Stats
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.core.timestamps import Timestamps
 from arcp.runtime.jobs.mailbox import Mailbox
+from arcp.runtime.jobs.places import Places
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.jobs.vault import Vault
@@ -100,7 +101,8 @@ class Parts:
 
     def _build_jobs(self) -> None:
         basics = self.basics
-        self.slots = Slots(basics.settings.max_running, self.agenda)
+        places = Places(basics, self.agenda, self.hints)
+        self.slots = Slots(basics.settings.max_running, self.agenda, places)
         self.vault = Vault(basics)
         self.mailbox = Mailbox(basics.store.jobs, basics.journal, self.agenda, self.hints)
         self.jobs = JobTable(

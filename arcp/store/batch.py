@@ -14,7 +14,7 @@ _SEGMENT_SIZE = 128 * 1024
 
 _RANK = {kind: index for index, kind in enumerate(ORDER)}
 _INSERT_JOB = (
-    "INSERT INTO arcp_jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL) "
+    "INSERT INTO arcp_jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?, ?) "
     "ON CONFLICT DO NOTHING"
 )
 _INSERTED = (
@@ -53,6 +53,8 @@ class NewJob:
             job.finished_at,
             job.retain_until,
             job.retain_until,  # The sweeper first looks at the job then.
+            job.spec.rank,
+            job.spec.max_running,
         )
 
 

@@ -44,6 +44,9 @@ _TABLES = (
     _Table("arcp_pins", "job_id, artifact_id"),
     _Table("arcp_credentials", "id"),
     _Table("arcp_usage", "principal, shard"),
+    _Table("arcp_places", "node, number", versions=_SINCE_2),
+    _Table("arcp_starts", "agent, number", versions=_SINCE_2),
+    _Table("arcp_turns", "name", versions=_SINCE_2),
     # A node that crashed comes along, so that the first runtime on the copy frees its jobs.
     _Table("arcp_nodes", "id"),
     _Table("arcp_commits", "node"),

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from arcp.store import children, rows, signals
-from arcp.store.database import Row
+from arcp.store.database import Row, Sql
 from arcp.store.histories import Histories
+from arcp.store.lanes import ASIDE, QUEUED
 from arcp.store.nodes import require_member
 from arcp.store.rows import JobRow, Tombstone
 from arcp.store.signals import OpenSignal
@@ -22,21 +23,22 @@ _COLUMNS = (
 _TOMBSTONE_COLUMNS = "job_id, principal, idempotency_key, fingerprint, finished_at, expired_at"
 # With `finished_at`, a plan made while the table was small would read the index of all live jobs.
 _UNOWNED = "node IS NULL AND retain_until IS NULL"
-_QUEUED = "node IS NULL AND finished_at IS NULL AND wake_at IS NULL"
-_ASIDE = "wake_at IS NOT NULL AND node IS NULL"
-_UNTOLD = f"{_ASIDE} AND stranded IS NULL"
-# It hops from one agent to the next along the index, so the jobs of each cost nothing.
-_UNTOLD_AGENTS = (
-    f"WITH RECURSIVE names (name) AS (SELECT min(agent) FROM arcp_jobs WHERE {_UNTOLD} UNION ALL "
-    f"SELECT (SELECT min(agent) FROM arcp_jobs WHERE {_UNTOLD} AND agent > name) FROM names "
-    "WHERE name IS NOT NULL) SELECT name FROM names WHERE name IS NOT NULL"
-)
-# Where nodes differ, each agent's queue is read by itself: another's backlog then costs nothing.
-_OLDEST_OF_AGENTS = (
-    "SELECT id FROM unnest(?::text[]) wanted, LATERAL (SELECT id, created_at FROM arcp_jobs "
-    f"WHERE {_QUEUED} AND status = 'pending' AND agent = wanted ORDER BY created_at LIMIT ? "
-    "{skip_locked}) oldest ORDER BY created_at LIMIT ?"
-)
+_UNTOLD = f"{ASIDE} AND stranded IS NULL"
+
+
+def _agents_of(which: str, order: str) -> str:
+    """It hops from one agent to the next along the index, so the jobs of each cost nothing."""
+    agents, first = f"SELECT agent FROM arcp_jobs WHERE {which}", f"ORDER BY {order} LIMIT 1"
+    return (
+        f"WITH RECURSIVE names (name) AS (SELECT ({agents} {first}) UNION ALL "
+        f"SELECT ({agents} AND agent > name {first}) FROM names WHERE name IS NOT NULL) "
+        "SELECT name FROM names WHERE name IS NOT NULL"
+    )
+
+
+_UNTOLD_AGENTS = _agents_of(_UNTOLD, "agent")
+_QUEUE_ORDER = "agent, principal, rank, created_at"
+_QUEUED_AGENTS = _agents_of(QUEUED, _QUEUE_ORDER)
 
 
 def _job(row: Row) -> JobRow:
@@ -136,13 +138,13 @@ class Jobs(Histories):
     async def queue(self) -> tuple[int, float | None]:
         """How many jobs wait for a node, and when the oldest of them was accepted."""
         ((length, oldest),) = await self._database.rows(
-            f"SELECT count(*), min(created_at) FROM arcp_jobs WHERE {_QUEUED}"
+            f"SELECT count(*), min(created_at) FROM arcp_jobs WHERE {QUEUED}"
         )
         return length, oldest
 
     async def unloaded(self) -> int:
         """How many jobs wait as rows, with no node."""
-        ((count,),) = await self._database.rows(f"SELECT count(*) FROM arcp_jobs WHERE {_ASIDE}")
+        ((count,),) = await self._database.rows(f"SELECT count(*) FROM arcp_jobs WHERE {ASIDE}")
         return int(count)
 
     # The log
@@ -185,24 +187,14 @@ class Jobs(Histories):
 
     # Ownership
 
-    async def claim_queued(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
-        if self._database.shared:
-            return await self._take(node, _OLDEST_OF_AGENTS, agents, limit, limit)
-        oldest = "status = 'pending' AND agent {in} ORDER BY created_at LIMIT ?"
-        return await self._claim(node, f"{_QUEUED} AND {oldest}", agents, limit)
-
     async def next_wakes(self, agents: list[str]) -> dict[str, float]:
         """For each of these agents with jobs set aside, when the first of those is to run."""
         found = await self._database.rows(
-            f"SELECT value, (SELECT min(wake_at) FROM arcp_jobs WHERE {_ASIDE} AND agent = value) "
+            f"SELECT value, (SELECT min(wake_at) FROM arcp_jobs WHERE {ASIDE} AND agent = value) "
             "FROM {each}",
             agents,
         )
         return {agent: wake_at for agent, wake_at in found if wake_at is not None}
-
-    async def claim_woken(self, node: str, agent: str, now: float, limit: int) -> list[JobRow]:
-        due = f"{_ASIDE} AND agent = ? AND wake_at <= ? ORDER BY wake_at LIMIT ?"
-        return await self._claim(node, due, agent, now, limit)
 
     async def claim_stranded(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
         """Take jobs of any agent but these that are set aside, and do not say so yet."""
@@ -220,27 +212,30 @@ class Jobs(Histories):
 
     async def claim_unoffered(self, node: str, agents: list[str], limit: int) -> list[JobRow]:
         """Take queued jobs of any agent but these."""
-        return await self._claim(node, f"{_QUEUED} AND NOT (agent {{in}}) LIMIT ?", agents, limit)
+        for (agent,) in await self._database.rows(_QUEUED_AGENTS):
+            first = f"{QUEUED} AND agent = ? ORDER BY {_QUEUE_ORDER} LIMIT ?"
+            if agent not in agents and (found := await self._claim(node, first, agent, limit)):
+                return found
+        return []
 
     async def claim(self, node: str, ids: list[str]) -> list[JobRow]:
         return await self._claim(node, f"{_UNOWNED} AND id {{in}}", ids)
 
     async def _claim(self, node: str, which: str, *values: Any) -> list[JobRow]:
         candidates = f"SELECT id FROM arcp_jobs WHERE {which} {{skip_locked}}"
-        return await self._take(node, candidates, *values)
-
-    async def _take(self, node: str, candidates: str, *values: Any) -> list[JobRow]:
         # There are usually none: spare the write.
         if not await self._database.rows(candidates.replace("{skip_locked}", ""), *values):
             return []
         async with self._database.transaction() as sql:
             await require_member(sql, node)
             ids = [row[0] for row in await sql.rows(candidates, *values)]
-            await sql.rows("UPDATE arcp_jobs SET node = ?, due_at = NULL WHERE id {in}", node, ids)
-            found = await sql.rows(
-                f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id {{in}} ORDER BY created_at", ids
-            )
-        return [_job(row) for row in found]
+            return await self.own(sql, node, ids)
+
+    async def own(self, sql: Sql, node: str, ids: list[str]) -> list[JobRow]:
+        """Make the node the owner of rows that the transaction `sql` has locked."""
+        await sql.rows("UPDATE arcp_jobs SET node = ?, due_at = NULL WHERE id {in}", node, ids)
+        found = await sql.rows(f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id {{in}}", ids)
+        return sorted(map(_job, found), key=lambda job: job.created_at)
 
     async def owned_by(self, node: str) -> list[JobRow]:
         found = await self._database.rows(

@@ -78,6 +78,7 @@ class Nodes:
             ):
                 return False
             await sql.rows("DELETE FROM arcp_commits WHERE node = ?", node)
+            await sql.rows("DELETE FROM arcp_places WHERE node = ?", node)
             await sql.rows(
                 "UPDATE arcp_jobs SET node = NULL, due_at = 0 "
                 "WHERE finished_at IS NULL AND node = ?",

@@ -9,6 +9,8 @@ from msgspec import Struct
 from arcp.values import TERMINAL, Status
 from arcp.wire.messages import Failure
 
+_DEPTHS = 16  # A rank tells so many generations apart. This is a stored format.
+
 
 class JobSpec(Struct, omit_defaults=True, gc=False):
     """What is fixed at acceptance."""
@@ -37,6 +39,15 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     def recorded(self) -> bool:
         """Whether it may be run again."""
         return self.durable or self.retries > 0
+
+    @property
+    def rank(self) -> int:
+        """Its principal's lowest goes first: by priority, and then children before parents."""
+        return -self.priority * _DEPTHS - min(self.depth, _DEPTHS - 1)
+
+
+def priority_of(rank: int) -> int:
+    return -rank // _DEPTHS
 
 
 class JobState(Struct, omit_defaults=True, gc=False):

@@ -141,9 +141,30 @@ MIGRATIONS = [
     -- set once its log says that no node has its agent.
     ALTER TABLE arcp_jobs ADD COLUMN wake_at {time};
     ALTER TABLE arcp_jobs ADD COLUMN stranded BIGINT;
+    -- `rank` and `max_running` repeat what the queue needs of the spec.
+    ALTER TABLE arcp_jobs ADD COLUMN rank BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE arcp_jobs ADD COLUMN max_running BIGINT;
     DROP INDEX arcp_jobs_queue;
-    CREATE INDEX arcp_jobs_queue ON arcp_jobs ({queue_order})
-        WHERE node IS NULL AND finished_at IS NULL AND wake_at IS NULL;
+    CREATE INDEX arcp_jobs_queue ON arcp_jobs (agent, principal, rank, created_at)
+        WHERE node IS NULL AND finished_at IS NULL AND wake_at IS NULL AND status = 'pending';
+    CREATE INDEX arcp_jobs_timed ON arcp_jobs (agent, principal, wake_at)
+        WHERE wake_at IS NOT NULL AND node IS NULL AND wake_at <> 1e18;
+    -- A row for each job that runs under a cap, with the names whose caps it counts against.
+    CREATE TABLE arcp_places (
+        node {text} NOT NULL, number BIGINT NOT NULL, agent {text}, principal {text},
+        PRIMARY KEY (node, number)
+    ) {compact};
+    CREATE INDEX arcp_places_agent ON arcp_places (agent) WHERE agent IS NOT NULL;
+    CREATE INDEX arcp_places_principal ON arcp_places (principal) WHERE principal IS NOT NULL;
+    -- The latest starts of an agent with a rate, as many as that allows in its period.
+    CREATE TABLE arcp_starts (
+        agent {text} NOT NULL, number BIGINT NOT NULL, started_at {time} NOT NULL,
+        PRIMARY KEY (agent, number)
+    ) {compact};
+    -- Who was served last by an agent with a cap, or by the nodes that have the same agents.
+    CREATE TABLE arcp_turns (
+        name {text} PRIMARY KEY, principal {text} NOT NULL, starts BIGINT NOT NULL
+    ) {compact};
     CREATE INDEX arcp_jobs_pending ON arcp_jobs (principal, created_at) WHERE status = 'pending';
     CREATE INDEX arcp_jobs_wake ON arcp_jobs (agent, wake_at)
         WHERE wake_at IS NOT NULL AND node IS NULL;

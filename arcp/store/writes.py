@@ -97,6 +97,22 @@ class ReplyToSignal(Write):
     signal_id: str
 
 
+# Caps
+
+
+class FreePlace(Write):
+    statement = "DELETE FROM arcp_places WHERE node = ? AND number = ?"
+    node: str
+    number: int
+
+
+class DateStart(Write):
+    statement = "UPDATE arcp_starts SET started_at = ? WHERE agent = ? AND number = ?"
+    started_at: float
+    agent: str
+    number: int
+
+
 # Artifacts
 
 
@@ -201,6 +217,8 @@ ORDER: tuple[type[Write], ...] = (
     PostSignal,
     PostToLiveJob,
     ReplyToSignal,
+    FreePlace,
+    DateStart,
     PinArtifact,
     UnpinArtifacts,
     DateArtifact,

@@ -112,17 +112,6 @@ async def test_a_plain_client_is_not_told_that_a_submit_in_doubt_was_refused(fle
     assert raw.socket.close_code == 1012
 
 
-async def test_a_claim_whose_answer_is_lost_leaves_no_job_behind(fleet, monkeypatch):
-    worker, gateway = await fleet.worker(), await fleet.gateway()
-    jobs = worker.node.store.jobs
-
-    async def has_queued(*_):
-        return await worker.node.store.database.rows("SELECT id FROM arcp_jobs")
-
-    lose_one_answer(monkeypatch, jobs, "claim_queued", lands=True, wanted=has_queued)
-    assert await soon((await gateway.connect()).invoke("echo", 1)) == 1
-
-
 async def test_a_reset_at_any_moment_of_a_transaction_is_a_store_error(postgres_store, stack):
     store = await open_store(postgres_store)
     stack.push_async_callback(store.close)

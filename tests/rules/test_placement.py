@@ -6,6 +6,7 @@ from arcp.runtime.rules import placement
 
 IDLE = {
     "has_agent": True,
+    "is_capped": False,
     "free_slots": 1,
     "jobs_queued": False,
     "draining": False,
@@ -24,7 +25,10 @@ IDLE = {
         ({"free_slots": 0}, False),
         ({"free_slots": 0, "is_child": True}, False),
         ({"jobs_queued": True}, False),
-        ({"jobs_queued": True, "is_child": True}, True),
+        ({"jobs_queued": True, "is_child": True}, False),
+        ({"jobs_queued": True, "draining": True, "is_child": True}, True),
+        ({"is_capped": True}, False),
+        ({"is_capped": True, "draining": True, "is_child": True}, False),
         ({"draining": True, "is_child": True}, True),
         ({"draining": True, "shared_store": True}, False),
         ({"draining": True, "shared_store": True, "is_child": True}, False),
@@ -43,10 +47,3 @@ def test_whether_a_draining_node_accepts_work(shared_store, is_child, accepted):
     assert (
         placement.accepts_while_draining(shared_store=shared_store, is_child=is_child) is accepted
     )
-
-
-@pytest.mark.parametrize(
-    ("free_slots", "draining", "room"), [(5, False, 5), (0, False, 0), (-1, False, 0), (5, True, 0)]
-)
-def test_how_many_queued_jobs_a_node_takes(free_slots, draining, room):
-    assert placement.room_for_queued(free_slots=free_slots, draining=draining) == room

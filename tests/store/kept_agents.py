@@ -110,7 +110,7 @@ def make_runtime(store, clock, keys, *, writing=False, **settings):
         return {"input": input, "step": step, "attempt": ctx.attempt}
 
     runtime.agent(retries=2)(work)
-    runtime.agent(name="fragile", retries=1)(work)
+    runtime.agent(name="fragile", retries=1, concurrency=1, rate="9/h")(work)
 
     @runtime.agent(retries=2)
     async def parent(input, ctx):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from arcp.store import lanes
 from arcp.store.jobs import Jobs, Listing
 from arcp.store.keys import highest_generated_key
 from arcp.store.store import open_store
@@ -29,8 +30,12 @@ READS = {
     "queue": lambda jobs, _: jobs.queue(),
     "next_wakes": lambda jobs, _: jobs.next_wakes(["chat@1", "other@1"]),
     "claim": lambda jobs, _: jobs.claim("node", ["job_0"]),
-    "claim_queued": lambda jobs, _: jobs.claim_queued("node", ["other@1"], 10),
-    "claim_woken": lambda jobs, _: jobs.claim_woken("node", "chat@1", 5, 10),
+    "glance": lambda _, sql: lanes.glance(sql, ["chat@1", "other@1"], 5),
+    "queued lanes": lambda _, sql: lanes.fronts(sql, "chat@1", "", 10, woken=False),
+    "timed lanes": lambda _, sql: lanes.fronts(sql, "chat@1", "", 10, woken=True),
+    "few due": lambda _, sql: lanes.few_due(sql, "chat@1", 2e12),
+    "queued heads": lambda _, sql: lanes.queued_heads(sql, "chat@1", "alice", 10),
+    "woken heads": lambda _, sql: lanes.woken_heads(sql, "chat@1", "alice", 1e12 + 13, 10),
     "claim_stranded": lambda jobs, _: jobs.claim_stranded("node", ["chat@1"], 10),
     "claim_due": lambda jobs, _: jobs.claim_due("node", 5, 10),
     "claim_unoffered": lambda jobs, _: jobs.claim_unoffered("node", ["chat@1"], 10),

@@ -37,6 +37,11 @@ class NodeProbe:
         return self.free_slots == self._parts.slots.count
 
     @property
+    def returning(self):
+        """How many of its jobs wait for a slot to go on."""
+        return len(self._parts.slots._requests)
+
+    @property
     def sessions(self):
         """How many are attached."""
         return len(self._parts.roster)
@@ -101,6 +106,9 @@ class NodeProbe:
 
     def look_for_freed_jobs(self):
         self._parts.agenda.add(Chore.DUE)
+
+    def begin_drain(self):
+        self._node.take_no_new_work()
 
     # Faults
 

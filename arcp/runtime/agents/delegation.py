@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import ExitStack, aclosing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, overload
@@ -18,6 +18,7 @@ from arcp.client.results import is_quick_to_read
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
 from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
+from arcp.events import Event
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.patience import patiently
 from arcp.runtime.calls.attempt import Attempt
@@ -34,6 +35,7 @@ from arcp.store.rows import JobRow
 from arcp.store.store import Store
 from arcp.transport.link import Link
 from arcp.units import parse_time
+from arcp.values import TERMINAL, JobInfo
 from arcp.wire import messages as m
 
 T = TypeVar("T")
@@ -52,6 +54,7 @@ class Child(Handle):
         super().__init__(handle._exchange, handle._feed, handle._max_result_size)
         self._settled = settled
         self._calls = calls
+        self._followed = False
 
     @overload
     async def result(self, type: None = None) -> Any: ...
@@ -77,6 +80,39 @@ class Child(Handle):
             return await super()._read_result(type)
         with self._calls.makers.scope().holding():
             return await super()._read_result(type)
+
+    def events(self) -> AsyncIterator[Event]:
+        """As `arcp.Job.events`."""
+        return _ChildEvents(self, super().events())
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        """As `arcp.Job.stream`."""
+        self._follow()
+        async with aclosing(super().stream()) as pieces:
+            async for piece in pieces:
+                yield piece
+        await self._rejoin()
+
+    async def info(self) -> JobInfo:
+        """As `arcp.Job.info`."""
+        self._follow()
+        info = await super().info()
+        if info.status in TERMINAL:
+            await self._rejoin()
+        return info
+
+    def _follow(self) -> None:
+        """A parent under a cap that looks at its child is taken to wait for it, until its end."""
+        activity = self._calls.activity
+        if activity.is_capped and not self._followed and not self._settled.done():
+            self._followed = True
+            activity.awaits_child(self._settled)
+            self._settled.add_done_callback(activity.stops_awaiting)
+
+    async def _rejoin(self) -> None:
+        if self._followed:
+            await asyncio.wait([self._settled])
+            await self._calls.activity.slot()
 
     def _ended_at(self) -> float:
         stamp = getattr(self._feed.outcome, "completed_at", None)
@@ -108,6 +144,23 @@ class Child(Handle):
         saved = await super().save(path)
         await asyncio.wait([self._settled])
         return saved
+
+
+class _ChildEvents:
+    def __init__(self, child: Child, events: AsyncIterator[Event]) -> None:
+        self._child = child
+        self._events = events
+
+    def __aiter__(self) -> "_ChildEvents":
+        return self
+
+    async def __anext__(self) -> Event:
+        self._child._follow()
+        try:
+            return await anext(self._events)
+        except StopAsyncIteration:
+            await self._child._rejoin()
+            raise
 
 
 class Children:

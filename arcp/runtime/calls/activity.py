@@ -20,7 +20,7 @@ from arcp.runtime.calls.sight import Sight
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
 from arcp.runtime.jobs.slots import Slots
-from arcp.runtime.rules.recording import WAITS, Entry
+from arcp.runtime.rules.recording import JOIN, WAITS, Entry
 
 _FIRST_LOOK = 0.001
 _SLOWEST_LOOK = 0.25
@@ -59,6 +59,7 @@ class Activity:
         self._unload_after = basics.settings.unload_after
         spec = job.row.spec
         self._durable = spec.durable
+        self.is_capped = slots.is_capped(job)
         # A parent that is not durable can end in a drain only if its children do.
         self._hands_over = (
             spec.durable and basics.store.durable and (not spec.parent_id or spec.wakes_parent)
@@ -68,6 +69,7 @@ class Activity:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._threads: set[Thread] = set()
         self._children = 0
+        self._awaited: set[object] = set()  # These are its waits for children that have not ended.
         self._held_up_by: Entry | None = None
         self._sleeping_until = 0.0
         self._slot_waiters: list[asyncio.Future[None]] = []
@@ -99,17 +101,21 @@ class Activity:
 
     def blocked(self, call: Call) -> None:
         self._blocked.add(call)
+        if call.kind == JOIN:
+            self.awaits_child(call)
         self._look_soon()
 
     def unblocked(self, call: Call) -> None:
         if call in self._blocked:
             self._blocked.remove(call)
+            self._awaited.discard(call)
             self.stir()
 
     def closed(self, call: Call) -> None:
         del self.open[call]
         call.task = None
         self._blocked.discard(call)
+        self._awaited.discard(call)
         self.stir()
 
     def skipped(self, start: Entry) -> None:
@@ -119,9 +125,29 @@ class Activity:
 
     def has_slot(self) -> bool:
         """A parent needs none while it has children, or they might never get one."""
-        if self._children or self._job.over:
+        if self._job.over or (self._children and self._yields_to_children()):
             return True
         return self._slots.request(self._job, self._granted)
+
+    def _yields_to_children(self) -> bool:
+        """Under a cap it must wait for one, or a child would be a way to work uncounted."""
+        return bool(self._awaited) or not self.is_capped
+
+    def awaits_child(self, wait: object) -> None:
+        """It lasts until the call closes, or until `stops_awaiting`."""
+        if self.is_capped:
+            self._awaited.add(wait)
+            if len(self._awaited) == 1 and self._children:
+                self._yield_slot()
+
+    def stops_awaiting(self, wait: object) -> None:
+        self._awaited.discard(wait)
+        if not self.idle:
+            self.has_slot()
+
+    def _yield_slot(self) -> None:
+        self._slots.give_back(self._job)
+        self._granted()
 
     async def slot(self) -> None:
         while not self.has_slot():
@@ -139,9 +165,8 @@ class Activity:
 
     def child_began(self) -> None:
         self._children += 1
-        if self._children == 1:
-            self._slots.give_back(self._job)
-            self._granted()
+        if self._children == 1 and self._yields_to_children():
+            self._yield_slot()
 
     def child_ended(self) -> None:
         self._children -= 1

@@ -25,6 +25,9 @@ class Agenda:
         self._alarm = Alarm(clock)
         self._chores: set[Chore] = set()
 
+    def __bool__(self) -> bool:
+        return bool(self._chores)
+
     def add(self, chore: Chore) -> None:
         self._chores.add(chore)
         self._alarm.ring()

@@ -9,6 +9,7 @@ def accepts_while_draining(*, shared_store: bool, is_child: bool) -> bool:
 def starts_here(
     *,
     has_agent: bool,
+    is_capped: bool,
     free_slots: int,
     jobs_queued: bool,
     draining: bool,
@@ -16,12 +17,7 @@ def starts_here(
     is_child: bool,
 ) -> bool:
     """Whether a job that was just accepted starts on this node, and not from the queue."""
-    if not has_agent or free_slots <= 0 or (draining and shared_store):
+    if not has_agent or is_capped or free_slots <= 0 or (draining and shared_store):
         return False
-    # A child goes ahead of the queue, since its parent has had its turn and waits for it.
-    return is_child or not jobs_queued
-
-
-def room_for_queued(*, free_slots: int, draining: bool) -> int:
-    """How many jobs this node may take from the queue now."""
-    return 0 if draining else max(0, free_slots)
+    # A drain takes nothing from the queue, and its running jobs need their children.
+    return not jobs_queued or (draining and is_child)

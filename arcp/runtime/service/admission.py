@@ -99,8 +99,11 @@ class Admission:
     def _create(self, submission: Submission, create: Create, resubmit: Resubmit) -> Reply:
         row, parent = create.row, submission.caller.parent
         agent = self._registry.local.get(row.agent)
+        offer = None if agent is None else agent.offer
+        is_capped = bool(row.spec.max_running or (offer and (offer.concurrency or offer.rate)))
         here = placement.starts_here(
             has_agent=agent is not None,
+            is_capped=is_capped,
             free_slots=self._slots.free,
             jobs_queued=self._slots.jobs_queued,
             draining=self._slots.draining,
@@ -125,7 +128,7 @@ class Admission:
                 launch()
         else:
             row.due_at = lifecycle.deadline_of(row.spec)
-            if agent is not None:
+            if agent is not None and not is_capped:
                 self._slots.expect_queued(True)
         new = _new_row(create, job, submission.input)
         self._journal.include(new)

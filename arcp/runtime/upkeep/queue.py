@@ -1,6 +1,9 @@
 """Starting jobs from the store: queued ones, and durable ones whose wait is over."""
 
+import asyncio
 import math
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec import json
 
@@ -19,15 +22,19 @@ from arcp.runtime.jobs.job import RUNTIME_LOST, Job
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.jobs.vault import Vault
-from arcp.runtime.rules import lifecycle, placement
+from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.offers import Offer
+from arcp.runtime.upkeep.claims.claimer import Claimer
+from arcp.runtime.upkeep.claims.deal import MOST_BYTES, Pick, Start
 from arcp.runtime.upkeep.trials import Trials
-from arcp.store.database import StoreError
+from arcp.store import lanes
+from arcp.store.database import Row, StoreError
 from arcp.store.rows import JobRow
-from arcp.store.writes import UpdateSpec
+from arcp.store.writes import DateStart, UpdateSpec
 
 _BATCH = 128
 _SOON = 1.0  # A later wake-up needs no timer yet, since a poll comes first.
+_CONTENDED = 0.01  # Another node's claim takes about this long.
 
 
 class Queue:
@@ -55,96 +62,116 @@ class Queue:
         self._registry = registry
         self._executor = executor
         self._vault = vault
+        self._claimer = Claimer(basics, slots, jobs, registry)
         self._trials = Trials(agenda)
-        self._wakes_need_room = False
-        self._wake_timer: Timer | None = None
+        self._timer: Timer | None = None
 
     def can_run(self, row: JobRow) -> bool:
         return not self._slots.draining and row.agent in self._registry.local
 
     async def take(self) -> None:
+        """Give free slots to the jobs whose turn it is, and be back when there may be more."""
         await self.try_suspects()  # A job that has begun goes ahead of one that has not.
-        if self._wakes_need_room:
-            await self.take_woken()
-        if self._slots.draining or not self._registry.local:
+        slots = self._slots
+        if not self._registry.local:
             return
-        limit = min(self._room(), _BATCH)
-        if not limit or self._wakes_need_room:
-            self._slots.expect_queued(True)
+        if slots.free <= 0:
+            slots.expect_queued(True)
             return
-        rows = await self._store.jobs.claim_queued(self._node_id, list(self._registry.local), limit)
-        self._slots.expect_queued(len(rows) == limit)
-        if rows:
-            await self._start_all(rows)
-            if self._slots.jobs_queued:
-                self._agenda.add(Chore.QUEUED)
+        claim = await self._claimer.claim(min(slots.free, _BATCH))
+        slots.expect_queued(claim.is_full)
+        if claim.contended:
+            self._tasks.loop.call_later(_CONTENDED, self._agenda.add, Chore.QUEUED)
+        self._look_again_in(claim.again_at - self._clock.now())
+        picks = {}
+        for pick in claim.picks:
+            if pick.job is None:
+                picks[pick.id] = pick
+            else:
+                slots.grant(pick.job, pick.place_number)
+        if picks:
+            rows = {row.id: row for row in claim.rows}
+            await self._start_all([rows[id] for id in picks], picks)
+        if claim.picks and claim.leaves_jobs:
+            self._jobs.announce_queued()
+        elif claim.picks or claim.is_full:
+            self._agenda.add(Chore.QUEUED)
 
-    async def take_woken(self) -> None:
-        """Start the jobs that were set aside until now, and be back when the next one is due."""
-        self._wakes_need_room = False
-        if self._slots.draining or not self._registry.local:
-            return
-        wakes = await self._store.jobs.next_wakes(list(self._registry.local))
-        agent = min(wakes, key=wakes.__getitem__, default="")
-        now = self._clock.now()
-        if (left := wakes.get(agent, math.inf) - now) > 0:
-            self._wake_in(left)
-        elif limit := min(self._room(), _BATCH):
-            if rows := await self._store.jobs.claim_woken(self._node_id, agent, now, limit):
-                await self._start_all(rows)
-                self._agenda.add(Chore.WOKEN)
-        else:
-            self._wakes_need_room = True
-            self._slots.expect_queued(True)
-
-    def _wake_in(self, delay: float) -> None:
-        if self._wake_timer is not None:
-            self._wake_timer.cancel()
-            self._wake_timer = None
+    def _look_again_in(self, delay: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
         if delay < _SOON:
-            self._wake_timer = self._clock.call_later(delay, lambda: self._agenda.add(Chore.WOKEN))
+            look = partial(self._agenda.add, Chore.QUEUED)
+            self._timer = self._clock.call_later(max(0, delay), look)
 
     async def wake(self, ids: list[str]) -> None:
         """Start these jobs with or without a slot, since a caller waits for their reply."""
-        await self._start_all(await self._store.jobs.claim(self._node_id, ids), needs_room=False)
+        for start in range(0, len(ids), _BATCH):
+            sizes = await lanes.sizes(self._store.database, ids[start : start + _BATCH])
+            for piece in _pieces(sizes):
+                await self._start_all(await self._store.jobs.claim(self._node_id, piece), {})
+                await asyncio.sleep(0)
 
     async def try_suspects(self) -> None:
-        if self._slots.draining or not (jobs := self._trials.next_up()) or not self._room():
+        slots = self._slots
+        if slots.draining or not (jobs := self._trials.next_up()):
+            return
+        again = partial(self._agenda.add, Chore.TRIALS)
+        if not (jobs := [job for job in jobs if slots.request(job, again)]):
             return
         await self._journal.confirm()  # A message may have come for one of them.
         pasts = await past.load(self._store.jobs, [job.row for job in jobs])
-        for job in jobs[: self._room()]:
+        for job in jobs:
             self._trials.begun(job)
-            self._start(job, pasts[job.id], needs_room=True)
+            self._start(job, pasts[job.id], None)
+
+    async def free_unknown_places(self) -> None:
+        await self._slots.places.free_unknown()
 
     def stop(self) -> None:
-        self._wake_in(math.inf)
+        self._look_again_in(math.inf)
         self._trials.stop()
 
-    def _room(self) -> int:
-        return placement.room_for_queued(free_slots=self._slots.free, draining=self._slots.draining)
+    async def _start_all(self, rows: list[JobRow], picks: dict[str, Pick]) -> None:
+        """It takes from `picks` the slot of each job that has one, and releases the rest."""
+        try:
+            # Every read comes before the adoption, so that a failed one leaves no job half started.
+            ready = [row for row in rows if not lifecycle.is_suspect(row)]
+            pasts = await past.load(self._store.jobs, ready)
+            locked = [row.id for row in rows if row.state.credentials]
+            sealed = {id: await self._vault.sealed(id) for id in locked}
+            parents = await self._parents_of(rows)
+            for job in await self._jobs.adopt(rows):
+                self._prepare(job, parents, sealed.get(job.id))
+                if job.id not in pasts:
+                    job.on_stop(partial(self._withdraw, job))
+                    self._trials.hold(job)
+                    continue
+                if (pick := picks.pop(job.id, None)) is not None:
+                    self._slots.assign(job, pick.place_number)
+                self._start(job, pasts.pop(job.id), pick and pick.start)
+        finally:
+            for pick in picks.values():
+                self._slots.release(pick.place_number)
 
-    async def _start_all(self, rows: list[JobRow], *, needs_room: bool = True) -> None:
-        # Every read comes before the adoption, so that a failed one leaves no job half started.
-        ready = [row for row in rows if not lifecycle.is_suspect(row)]
-        pasts = await past.load(self._store.jobs, ready)
-        sealed = {row.id: await self._vault.sealed(row.id) for row in rows if row.state.credentials}
-        parents = await self._parents_of(rows)
-        for job in await self._jobs.adopt(rows):
-            # The signal from a parent's end may come after its child is taken from the queue.
-            parent_id = job.row.spec.parent_id
-            if parent_id is not None and (parent_id not in parents or parents[parent_id].ended):
-                job.fail(Cancelled(family.ORPHANED))
-                continue
+    def _withdraw(self, job: Job) -> None:
+        """A suspect may end with a slot, or a request for one, and no attempt to give that back."""
+        if self._trials.is_held(job):
+            self._slots.give_back(job)
+
+    def _prepare(self, job: Job, parents: dict[str, JobRow], sealed: Sequence[Row] | None) -> None:
+        spec = job.row.spec
+        if spec.max_running or self._registry.local[job.row.agent].offer.concurrency:
+            self._slots.note_capped(job)
+        # The signal from a parent's end may come after its child is taken from the queue.
+        if spec.parent_id and (spec.parent_id not in parents or parents[spec.parent_id].ended):
+            job.fail(Cancelled(family.ORPHANED))
+        elif sealed is not None:
             try:
-                if job.id in sealed:
-                    job.hold(self._vault.unseal(sealed[job.id]))
+                job.hold(self._vault.unseal(sealed))
             except Exception as error:
                 job.fail(as_refusal(error))
-            if job.id in pasts:
-                self._start(job, pasts[job.id], needs_room=needs_room)
-            else:
-                self._trials.hold(job)
 
     async def _parents_of(self, children: list[JobRow]) -> dict[str, JobRow]:
         """A parent on this node is given as its own row, which stays current."""
@@ -155,11 +182,18 @@ class Queue:
                 parents[id] = stored
         return parents
 
-    def _start(self, job: Job, before: Past, *, needs_room: bool) -> None:
+    def _start(self, job: Job, before: Past, start: Start | None) -> None:
+        self._begin(job, before, start)
+        if job.attempt is None:
+            self._slots.give_back(job)
+
+    def _begin(self, job: Job, before: Past, start: Start | None) -> None:
         job.expire_if_due()
         if job.over:
             return
-        if needs_room and not self._room():  # The room has gone since the claim began.
+        # A drain may have begun during the claim. It starts only children that nobody else can.
+        needed = (job.row.spec.parent_id or "") in self._jobs and not self._store.shared
+        if self._slots.draining and job.row.status == "pending" and not needed:
             job.interrupt(RUNTIME_LOST)
             return
         agent, state = self._registry.local[job.row.agent], job.row.state
@@ -171,6 +205,8 @@ class Queue:
             return
         self._make_durable(job, agent.offer, before)
         launch = self._executor.begin(job, agent, input, before)
+        if start is not None:
+            launch = partial(self._launch_and_date, launch, start)
         if state.questions:  # An answer may have come while it was away.
             self._agenda.add(Chore.SIGNALLED)
         lost_before = state.attempt > 1 and not state.resuming
@@ -178,6 +214,13 @@ class Queue:
             self._tasks.spawn(self._launch_with_new_credentials(job, launch))
         else:
             self._journal.after(launch)
+
+    def _launch_and_date(self, launch: Launch, start: Start) -> None:
+        """A rate's period runs from when the agent really began, and not from the claim."""
+        launch()
+        self._tasks.loop.call_soon(
+            lambda: self._journal.write(DateStart(self._clock.now(), *start))
+        )
 
     def _make_durable(self, job: Job, offer: Offer, before: Past) -> None:
         """Its agent has become durable. A log of calls under `retries` would not replay as that."""
@@ -198,3 +241,14 @@ class Queue:
         except Exception as error:
             job.fail(as_refusal(error))
         launch()
+
+
+def _pieces(sizes: dict[str, int]) -> Iterator[list[str]]:
+    piece, total = [], 0
+    for id, size in sizes.items():
+        piece.append(id)
+        if (total := total + size) >= MOST_BYTES:
+            yield piece
+            piece, total = [], 0
+    if piece:
+        yield piece

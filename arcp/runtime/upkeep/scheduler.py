@@ -3,6 +3,7 @@
 Every claim is made by this one loop, so that no job is ever adopted twice.
 """
 
+import asyncio
 import logging
 import math
 
@@ -63,7 +64,6 @@ class Scheduler:
         await self._journal.confirm()
         self._agenda.add(Chore.STRANDED)
         await self._signals.take()
-        await self._queue.take_woken()
         await self._queue.take()
 
     async def run(self) -> None:
@@ -88,6 +88,8 @@ class Scheduler:
             except StoreError as error:
                 logger.debug("cannot claim jobs: %s", error)
                 self._unknown_claims_until = math.inf
+            if self._agenda:  # Neither the wait nor SQLite would let anything else run.
+                await asyncio.sleep(0)
             await self._agenda.wait(_POLL)
 
     async def _pass(self, chores: set[Chore], *, polling: bool) -> None:
@@ -95,6 +97,7 @@ class Scheduler:
             return
         if polling and (now := self._loop.time()) < self._unknown_claims_until:
             await self._return_unknown()
+            await self._queue.free_unknown_places()
             self._unknown_claims_until = min(self._unknown_claims_until, now + _LATE_COMMIT)
         if Chore.DUE in chores and await self._take_due():
             self._agenda.add(Chore.DUE)
@@ -102,9 +105,7 @@ class Scheduler:
             self._agenda.add(Chore.UNOFFERED)
         if Chore.SIGNALLED in chores:
             await self._signals.take()
-        if Chore.WOKEN in chores:
-            await self._queue.take_woken()
-        if Chore.QUEUED in chores:
+        if Chore.QUEUED in chores or Chore.WOKEN in chores:
             await self._queue.take()
         if Chore.TRIALS in chores:
             await self._queue.try_suspects()
@@ -133,7 +134,7 @@ class Scheduler:
                 job.interrupt(RUNTIME_LOST, crashed=True)
             else:
                 job.fail(AgentNotAvailable(f"the runtime no longer has {job.row.agent}"))
-        return len(rows) == _BATCH
+        return any(row.agent not in offered for row in rows)
 
     async def _tell_stranded(self) -> bool:
         """Have the waiting jobs whose agent no node has say so. Returns whether there are more."""

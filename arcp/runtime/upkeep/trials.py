@@ -35,6 +35,9 @@ class Trials:
         self._most_held = max(self._most_held, len(self._held))
         self._look_again()
 
+    def is_held(self, job: Job) -> bool:
+        return job in self._held
+
     def next_up(self) -> list[Job]:
         """The jobs to start now. Call `begun` for each."""
         self._judge()
