@@ -1,3 +1,4 @@
+import asyncio
 import dataclasses
 import inspect
 import re
@@ -12,6 +13,7 @@ from arcp.cli.exits import Failure
 from arcp.cli.hosting import config, overrides
 from arcp.testing import sample_runtime
 from tests.support.serving import ROOT
+from tests.support.waiting import soon
 
 
 def load(toml, **flags):
@@ -155,3 +157,16 @@ def test_a_durable_agent_s_settings_take_durations_and_sizes():
     assert settings.unload_after == 120
     assert settings.limits == arcp.Limits(step_size=2**20, inbox_size=2000, inbox_messages=3)
     assert configured("unload_after = 0")._host.settings.unload_after == 0
+
+
+async def test_a_policy_s_max_running_queues_the_rest(serve):
+    async def waits(input):
+        await asyncio.Event().wait()
+
+    runtime = configured("policy.max_running = 1")
+    runtime.agent(waits)
+    session = await (await serve(runtime)).connect()
+    running, queued = await session.submit("waits"), await session.submit("echo", 1)
+    assert (await queued.info()).status == "pending"
+    await running.cancel()
+    assert await soon(queued.result()) == 1

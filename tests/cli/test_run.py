@@ -13,6 +13,7 @@ import trustme
 
 import arcp
 from arcp.testing import sample_runtime
+from tests.support.waiting import soon
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\r\x9b1m\u202e[bold]x[/]"
 
@@ -232,3 +233,26 @@ async def test_a_private_authority_can_be_trusted(stack, cli):
     server = await stack.enter_async_context(sample_runtime().serve("127.0.0.1", 0, context))
     (await cli("run", "echo", "--url", server.url)).refused("certificate", status=3)
     assert (await cli("run", "echo", "1", "--url", server.url, "--ca", "ca.pem")).json == 1
+
+
+async def test_a_higher_priority_starts_first(start, cli):
+    release, order = asyncio.Event(), []
+
+    async def work(input):
+        await release.wait()
+        order.append(input)
+
+    session = await (await start(work, max_running=1)).connect()
+    await session.submit("work", "running")
+    ids = [
+        (await cli("run", "work", "--text", name, "--detach", *flags)).out.strip()
+        for name, flags in {
+            "low": ("--priority", "-1"),
+            "plain": (),
+            "high": ("--priority=5",),
+        }.items()
+    ]
+    release.set()
+    await soon((await session.subscribe(ids[0])).result())
+    assert order == ["running", "high", "plain", "low"]
+    (await cli("run", "work", "--priority", "high")).refused("--priority", "whole number")
