@@ -1,7 +1,7 @@
 """Stored artifacts, in pieces."""
 
 from arcp.errors import InvalidRequest
-from arcp.store.batch import charge
+from arcp.store.charges import ARTIFACT_ROW, ROW, charge
 from arcp.store.database import Database, Sql
 from arcp.store.rows import ArtifactRow
 
@@ -42,26 +42,29 @@ class Artifacts:
         async with self._database.transaction() as sql:
             if start == 0:
                 await sql.rows(
-                    "INSERT INTO arcp_artifacts VALUES (?, ?, NULL, NULL, 0, NULL, ?) "
+                    "INSERT INTO arcp_artifacts VALUES (?, ?, NULL, NULL, 0, NULL, ?, 0, NULL) "
                     "ON CONFLICT DO NOTHING",
                     id,
                     principal,
                     abandon_at,
                 )
+            overhead = (ARTIFACT_ROW if start == 0 else 0) + (ROW if data else 0)
             extended = await sql.rows(
-                "UPDATE arcp_artifacts SET size = ?, expires_at = ? "
+                "UPDATE arcp_artifacts SET size = ?, expires_at = ?, charged = charged + ? "
                 "WHERE id = ? AND principal = ? AND size = ? AND sha256 IS NULL RETURNING id",
                 start + len(data),
                 abandon_at,
+                overhead,
                 id,
                 principal,
                 start,
             )
             if not extended:
                 await self._require_stored(sql, id, principal, start + len(data))
-            elif data:
+                return
+            if data:
                 await sql.rows("INSERT INTO arcp_pieces VALUES (?, ?, ?)", id, start, data)
-                await charge(sql, {principal: len(data)}, self._shard)
+            await charge(sql, {principal: len(data) + overhead}, self._shard)
 
     async def _require_stored(self, sql: Sql, id: str, principal: str, size: int) -> None:
         if not await sql.rows(
@@ -82,16 +85,20 @@ class Artifacts:
                     "SELECT retain_until FROM arcp_jobs WHERE id = ? {for_share}", row.job_id
                 )
                 expires_at = job[0][0] if job else 0.0
-            await sql.rows(
+            size = len(row.content_type or "")
+            if await sql.rows(
                 "UPDATE arcp_artifacts SET job_id = ?, content_type = ?, sha256 = ?, "
-                "expires_at = ? WHERE id = ? AND principal = ? AND sha256 IS NULL",
+                "expires_at = ?, charged = charged + ? "
+                "WHERE id = ? AND principal = ? AND sha256 IS NULL AND size >= 0 RETURNING id",
                 row.job_id,
                 row.content_type,
                 row.sha256,
                 expires_at,
+                size,
                 row.id,
                 row.principal,
-            )
+            ):
+                await charge(sql, {row.principal: size}, self._shard)
 
     async def read(self, id: str, offset: int) -> bytes:
         """From `offset` to the end of the piece that holds it."""

@@ -2,28 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 from msgspec.structs import astuple
 
-from arcp.store import rows
+from arcp.store import charges, rows
 from arcp.store.database import Sql
 from arcp.store.rows import JobRow
-from arcp.store.writes import ORDER, AppendLog, UpdateJob, Write
+from arcp.store.writes import (
+    ORDER,
+    AddWatcher,
+    AppendLog,
+    ExtendLedger,
+    OpenSession,
+    TrimLedger,
+    UpdateJob,
+    Write,
+)
 
 _SEGMENT_SIZE = 128 * 1024
 
 _RANK = {kind: index for index, kind in enumerate(ORDER)}
 _INSERT_JOB = (
-    "INSERT INTO arcp_jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?, ?) "
-    "ON CONFLICT DO NOTHING"
+    "INSERT INTO arcp_jobs (id, principal, agent, idempotency_key, fingerprint, session_id, "
+    "created_at, spec, status, node, due_at, state, finished_at, retain_until, sweep_at, rank, "
+    "max_running, charged) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 )
 _INSERTED = (
     "SELECT id, (SELECT 1 FROM arcp_tombstones swept WHERE swept.principal = arcp_jobs.principal "
     "AND swept.idempotency_key = arcp_jobs.idempotency_key LIMIT 1) FROM arcp_jobs WHERE id {in}"
-)
-_CHARGE = (
-    "INSERT INTO arcp_usage VALUES (?, ?, ?) ON CONFLICT (principal, shard) "
-    "DO UPDATE SET bytes = arcp_usage.bytes + excluded.bytes"
 )
 
 
@@ -36,7 +44,11 @@ class NewJob:
         self.principal = job.principal
         self.key = job.idempotency_key
         self.extra = extra
-        self.size = size
+        spec, state = rows.encode(job.spec), rows.encode(job.state)
+        charged = charges.size_of_job(job, len(spec) + len(state))
+        if extra:
+            charged += sum(map(charges.size_beside_job, extra))
+        self.size = size + charged
         self.values = (
             job.id,
             job.principal,
@@ -45,16 +57,17 @@ class NewJob:
             job.fingerprint,
             job.session_id,
             job.created_at,
-            rows.encode(job.spec),
+            spec,
             job.status,
             job.node,
             job.due_at,
-            rows.encode(job.state),
+            state,
             job.finished_at,
             job.retain_until,
             job.retain_until,  # The sweeper first looks at the job then.
             job.spec.rank,
             job.spec.max_running,
+            charged,
         )
 
 
@@ -64,6 +77,7 @@ class Batch:
         self.writes: defaultdict[type[Write], list[Write]] = defaultdict(list)
         # These are keyed by session id and epoch, and dropped if the session was resumed elsewhere.
         self.session_writes: dict[tuple[str, int], list[Write]] = {}
+        self._session_principals: dict[str, str] = {}
         self.usage: defaultdict[str, int] = defaultdict(int)
         self.log_bytes = 0
 
@@ -72,6 +86,7 @@ class Batch:
 
     def absorb(self, later: "Batch") -> None:
         self.new_jobs |= later.new_jobs
+        self._session_principals |= later._session_principals
         self.log_bytes += later.log_bytes
         for kind, added in later.writes.items():
             self.writes[kind] += added
@@ -82,6 +97,10 @@ class Batch:
 
     def add(self, write: Write) -> None:
         self.writes[type(write)].append(write)
+
+    def add_for_session(self, id: str, epoch: int, principal: str, writes: list[Write]) -> None:
+        self.session_writes[id, epoch] = writes
+        self._session_principals[id] = principal
 
     def update_job(self, job: JobRow) -> None:
         update = UpdateJob(
@@ -125,11 +144,13 @@ class Batch:
         duplicates = await self._take_out_duplicates(sql) if shared else set()
         usage = self.usage.copy()
         writes = dict(self.writes)
+        await charges.add_to_tabs(sql, writes, usage)
         more = [own for (id, _), own in self.session_writes.items() if id not in fenced]
         for id, job in self.new_jobs.items():
-            if job.extra and id not in duplicates:
-                more.append(job.extra)
+            if id not in duplicates:
                 usage[job.principal] += job.size
+                if job.extra:
+                    more.append(job.extra)
         added: defaultdict[type[Write], list[Write]] = defaultdict(list)
         for own in more:
             for write in own:
@@ -137,9 +158,23 @@ class Batch:
         for kind, found in added.items():
             writes[kind] = [*writes.get(kind, ()), *found]
         for kind in sorted(writes, key=_RANK.__getitem__):
-            await sql.many(kind.statement, list(map(astuple, writes[kind])))
-        await charge(sql, usage, shard)
+            if kind is TrimLedger:
+                await charges.trim_ledgers(sql, cast(list[TrimLedger], writes[kind]), usage)
+            else:
+                await sql.many(kind.statement, list(map(astuple, writes[kind])))
+        await self._charge_sessions(sql, writes, usage)
+        await charges.charge(sql, usage, shard)
         return duplicates
+
+    async def _charge_sessions(
+        self, sql: Sql, writes: charges.Writes, usage: dict[str, int]
+    ) -> None:
+        for opened in cast(Sequence[OpenSession], writes.get(OpenSession, ())):
+            usage[opened.principal] += charges.SESSION_ROW + len(opened.terms)
+        for row in cast(Sequence[ExtendLedger], writes.get(ExtendLedger, ())):
+            usage[self._session_principals[row.session_id]] += charges.ROW + len(row.entries)
+        if watchers := cast(Sequence[AddWatcher], writes.get(AddWatcher)):
+            await charges.charge_watchers(sql, list({one.session_id for one in watchers}), usage)
 
     async def _take_out_duplicates(self, sql: Sql) -> set[str]:
         """The unique index has kept out a job whose key a stored job has, but not a swept one's."""
@@ -155,9 +190,3 @@ class Batch:
         ids = list(self.new_jobs)
         found = await sql.rows("SELECT id FROM arcp_jobs WHERE id {in}", ids) if ids else ()
         return set(ids).difference(row[0] for row in found)
-
-
-async def charge(sql: Sql, usage: dict[str, int], shard: int) -> None:
-    # This comes last in its transaction and is sorted, so that two nodes cannot deadlock here.
-    if usage:
-        await sql.many(_CHARGE, [(name, shard, size) for name, size in sorted(usage.items())])

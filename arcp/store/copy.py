@@ -27,6 +27,7 @@ class _Table(NamedTuple):
 _SINCE_2 = range(2, sys.maxsize)
 # The target numbers them itself, so that its counter goes on from there.
 _TOMBSTONE = "job_id, principal, idempotency_key, fingerprint, finished_at, expired_at"
+_TOMBSTONE_2 = f"{_TOMBSTONE}, store_version, chosen, charged"
 _TABLES = (
     _Table("arcp_jobs", "id", "length(spec) + length(state)"),
     _Table("arcp_log", "job_id, last", "length(data)"),
@@ -36,8 +37,12 @@ _TABLES = (
     _Table("arcp_signals", "job_id, id", "length(body)"),
     _Table("arcp_watchers", "job_id, session_id"),
     _Table("arcp_tombstones", "number", columns=_TOMBSTONE, versions=range(1, 2)),
-    _Table("arcp_tombstones", "number", columns=f"{_TOMBSTONE}, store_version", versions=_SINCE_2),
-    _Table("arcp_sessions", "id"),
+    _Table("arcp_tombstones", "number", columns=_TOMBSTONE_2, versions=_SINCE_2),
+    _Table("arcp_tombstone_counts", "principal, chosen", versions=_SINCE_2),
+    _Table("arcp_tabs", "job_id", versions=_SINCE_2),
+    _Table("arcp_debris", "principal, kind, id", versions=_SINCE_2),
+    _Table("arcp_holders", "id", versions=_SINCE_2),
+    _Table("arcp_sessions", "id", "length(terms)"),
     _Table("arcp_ledger", "session_id, number", "length(data)"),
     _Table("arcp_artifacts", "id"),
     _Table("arcp_pieces", "artifact_id, start", "length(data)"),

@@ -44,6 +44,12 @@ class Credentials:
                 id,
             )
 
+    async def count_unrevoked(self) -> int:
+        ((count,),) = await self._database.rows(
+            "SELECT count(*) FROM arcp_credentials WHERE failures > 0"
+        )
+        return int(count)
+
     async def unrevoked(self) -> Sequence[Row]:
         """The id, job, failure count and last error of each whose revocation has failed."""
         return await self._database.rows(

@@ -83,6 +83,8 @@ class Histories:
         count = segments[-1][0] - after
         records: list[bytes] = b"\n".join([row[1] for row in segments]).split(b"\n")
         if len(records) < count:
+            if not await self._database.rows("SELECT 1 FROM arcp_jobs WHERE id = ?", id):
+                return []  # The job has gone, and its log is being deleted from the start.
             raise StoreError(f"the log of {id} has a hole after position {after}")
         first = len(records) - count
         return records[first : first + limit]

@@ -1,47 +1,95 @@
-"""Deleting what has expired, a small batch at a time."""
+"""Deleting what has expired. Each transaction is bounded in rows and in bytes."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
-from arcp.store import rows
-from arcp.store.artifacts import PINNED
-from arcp.store.batch import charge
-from arcp.store.database import Database, Sql
-from arcp.store.schema import MIGRATIONS
+import msgspec
 
-# Deleting frees pages one by one, so a batch is bounded in bytes as well as in jobs.
-_LARGE_ROWS = 128
+from arcp.store.charges import SESSION_ROW
+from arcp.store.database import Database, Sql
+from arcp.store.debris import (
+    ARTIFACT,
+    JOB,
+    NOBODY,
+    OWNERS,
+    PIECE_ROWS,
+    SESSION,
+    Debris,
+    Piece,
+    within_a_piece,
+)
+from arcp.store.holds import Holds, note_holders
+from arcp.store.tombstones import Tombstones, entomb
+
+_NEVER = 1e18
+_PINNED_BY = (
+    "SELECT id, principal, (SELECT job_id FROM arcp_pins WHERE artifact_id = arcp_artifacts.id "
+    "AND EXISTS (SELECT 1 FROM arcp_jobs WHERE arcp_jobs.id = arcp_pins.job_id "
+    "AND retain_until IS NULL) LIMIT 1) FROM arcp_artifacts"
+)
 
 
 class Expired(NamedTuple):
     id: str
     parent_id: str | None
-    sessions: list[str]  # that have followed it
-    parent_is_durable: bool
+    session_id: str | None
+    due_at: float
+
+
+class _Lineage(msgspec.Struct):
+    """The part of a spec that the sweeper needs."""
+
+    parent_id: str | None = None
+
+
+_decode_lineage = msgspec.json.Decoder(_Lineage).decode
 
 
 class Retention:
     def __init__(self, database: Database, shard: int) -> None:
         self._database = database
         self._shard = shard
+        self.debris = Debris(database, shard)
+        self.holds = Holds(database)
+        self.tombstones = Tombstones(database, shard)
 
-    async def expired_jobs(self, now: float, limit: int) -> list[Expired]:
-        found = await self._database.rows(
-            "SELECT id, spec, session_id FROM arcp_jobs WHERE sweep_at <= ? "
-            "ORDER BY sweep_at LIMIT ?",
+    # Jobs
+
+    async def expired_jobs(self, after: float, now: float) -> list[Expired]:
+        """As many as one transaction may delete, the oldest first."""
+        sizes = await self._database.rows(
+            "SELECT id, sweep_at, length(spec) + length(state) FROM arcp_jobs "
+            "WHERE sweep_at > ? AND sweep_at <= ? ORDER BY sweep_at LIMIT ?",
+            after,
             now,
-            limit,
+            OWNERS,
         )
-        jobs = {}
-        for id, stored, session in found:
-            spec = rows.decode_spec(stored)
-            jobs[id] = Expired(id, spec.parent_id, [session] if session else [], spec.wakes_parent)
-        if jobs:
-            for id, session in await self._database.rows(
-                "SELECT job_id, session_id FROM arcp_watchers WHERE job_id {in}", list(jobs)
-            ):
-                jobs[id].sessions.append(session)
-        return list(jobs.values())
+        if not (due := {id: at for id, at, _ in within_a_piece(sizes)}):
+            return []
+        found = await self._database.rows(
+            "SELECT id, spec, session_id FROM arcp_jobs WHERE id {in}", list(due)
+        )
+        return [
+            Expired(id, _decode_lineage(spec).parent_id, session, due[id])
+            for id, spec, session in found
+        ]
+
+    async def watchers(self, ids: list[str]) -> AsyncIterator[dict[str, list[str]]]:
+        """Page by page, the sessions that have watched these jobs, and which each has watched."""
+        ordered = "ORDER BY job_id, session_id LIMIT ?"
+        select = "SELECT job_id, session_id FROM arcp_watchers WHERE job_id"
+        while ids:
+            found = await self._database.rows(f"{select} {{in}} {ordered}", ids, PIECE_ROWS)
+            yield _by_session(found)
+            if len(found) < PIECE_ROWS:
+                return
+            last = found[-1][0]
+            ids = [id for id in ids if id > last]
+            while len(found) == PIECE_ROWS:
+                rest = f"{select} = ? AND session_id > ? {ordered}"
+                found = await self._database.rows(rest, last, found[-1][1], PIECE_ROWS)
+                yield _by_session(found)
 
     async def live_among(self, ids: list[str]) -> set[str]:
         found = await self._database.rows(
@@ -49,88 +97,97 @@ class Retention:
         )
         return {id for id, finished_at in found if finished_at is None}
 
-    async def sweep_jobs(self, ids: list[str], held: list[str], again_at: float) -> None:
-        """Turn `ids` into tombstones, and look at `held` again at `again_at`."""
+    async def sweep_jobs(self, ids: list[str], held: Sequence[tuple[str, str]], now: float) -> int:
+        """Turn `ids` into tombstones, and file each job of `held` under the holder beside it.
+
+        Returns how many it got to: another node may be at the rest.
+        """
+        # Filing needs room, and so must not stand in the way of deleting on a full disk.
+        deleted = await self._delete_jobs(ids) if ids else 0
+        return deleted + (await self._file_jobs(dict(held), now) if held else 0)
+
+    async def _delete_jobs(self, ids: list[str]) -> int:
         async with self._database.transaction() as sql:
-            locked = "SELECT id FROM arcp_jobs WHERE id {in} {skip_locked}"
-            if held:
-                await sql.rows(
-                    f"UPDATE arcp_jobs SET sweep_at = ? WHERE id IN ({locked})", again_at, held
-                )
-            ids = [row[0] for row in await sql.rows(locked, ids)]
-            await sql.rows(
-                "INSERT INTO arcp_tombstones (job_id, principal, idempotency_key, fingerprint, "
-                "finished_at, expired_at, store_version) "
-                "SELECT id, principal, idempotency_key, fingerprint, finished_at, retain_until, "
-                f"{len(MIGRATIONS)} FROM arcp_jobs WHERE id {{in}} ORDER BY retain_until",
+            deleted = await sql.rows(
+                "DELETE FROM arcp_jobs WHERE id IN (SELECT id FROM arcp_jobs WHERE id {in} "
+                "{skip_locked}) RETURNING id, principal, idempotency_key, fingerprint, "
+                "finished_at, retain_until, charged",
                 ids,
             )
-            await self._erase(sql, ids)
-
-    async def _erase(self, sql: Sql, ids: list[str]) -> None:
-        freed: Counter[str] = Counter()
-        for table in ("arcp_log", "arcp_memos", "arcp_calls"):
-            for principal, size in await sql.rows(
-                f"SELECT principal, sum(length(data)) FROM arcp_jobs CROSS JOIN {table} "
-                "WHERE id {in} AND job_id = id GROUP BY principal",
-                ids,
+            if not deleted:
+                return 0
+            piece, owners = Piece(sql, JOB), {row[0]: row[1] for row in deleted}
+            for row in deleted:
+                piece.usage[row[1]] -= row[6]
+            for id, size in await sql.rows(
+                "DELETE FROM arcp_tabs WHERE job_id {in} RETURNING job_id, bytes", list(owners)
             ):
-                freed[principal] -= int(size)
-        for table in ("log", "memos", "calls", "marks", "signals", "watchers", "pins"):
-            await sql.rows(f"DELETE FROM arcp_{table} WHERE job_id {{in}}", ids)
-        await sql.rows("DELETE FROM arcp_jobs WHERE id {in}", ids)
-        await charge(sql, freed, self._shard)
+                piece.usage[owners[id]] -= size
+            await piece.clear_or_note(owners)
+            await entomb(sql, [row[:6] for row in deleted], piece.usage)
+            await piece.settle(self._shard)
+        return len(deleted)
 
-    async def sweep_tombstones(self, expired_before: float, cap: int, limit: int) -> bool:
-        """Each `sweep_` method that returns a flag says whether there may be more to do."""
-        oldest = await self._database.rows(
-            "SELECT number, expired_at, (SELECT max(number) FROM arcp_tombstones) "
-            "FROM arcp_tombstones ORDER BY number LIMIT ?",
-            limit,
-        )
-        doomed = [n for n, at, newest in oldest if at <= expired_before or n <= newest - cap]
-        if doomed:
-            async with self._database.transaction() as sql:
-                await sql.many(
-                    "DELETE FROM arcp_tombstones WHERE number = ?", [(n,) for n in doomed]
-                )
-        return len(doomed) == limit
+    async def _file_jobs(self, holders: dict[str, str], now: float) -> int:
+        async with self._database.transaction() as sql:
+            locked = await sql.rows(
+                "SELECT id FROM arcp_jobs WHERE id {in} {skip_locked}", list(holders)
+            )
+            filed = [(holders[id], id) for (id,) in locked]
+            await sql.many("UPDATE arcp_jobs SET held_by = ?, sweep_at = NULL WHERE id = ?", filed)
+            await note_holders(sql, {holder for holder, _ in filed}, now)
+        return len(filed)
 
-    async def sweep_sessions(self, now: float, limit: int) -> bool:
-        due = "SELECT id FROM arcp_sessions WHERE expires_at <= ? LIMIT ?"
-        if not await self._database.rows(due, now, limit):
+    # Sessions and artifacts
+
+    async def sweep_sessions(self, now: float) -> list[str]:
+        """Returns those that it deleted."""
+        due = "SELECT id, length(terms) FROM arcp_sessions WHERE expires_at <= ? LIMIT ?"
+        if not await self._database.rows(due, now, 1):
+            return []
+        async with self._database.transaction() as sql:
+            found = await sql.rows(due + " {skip_locked}", now, OWNERS)
+            sizes = {row[0]: row[1] for row in within_a_piece(found)}
+            deleted = await sql.rows(
+                "DELETE FROM arcp_sessions WHERE id {in} RETURNING id, principal", list(sizes)
+            )
+            piece, owners = Piece(sql, SESSION), {id: name or NOBODY for id, name in deleted}
+            for id, principal in owners.items():
+                piece.usage[principal] -= SESSION_ROW + sizes[id]
+            await piece.clear_or_note(owners)
+            await piece.settle(self._shard)
+        return list(owners)
+
+    async def sweep_artifacts(self, now: float) -> bool:
+        """Delete expired ones, and file the pinned ones. Returns whether there were any."""
+        due = "WHERE expires_at <= ? AND held_by IS NULL ORDER BY expires_at LIMIT ?"
+        if not await self._database.rows(f"SELECT id FROM arcp_artifacts {due}", now, 1):
             return False
         async with self._database.transaction() as sql:
-            ids = [row[0] for row in await sql.rows(due + " {skip_locked}", now, limit)]
-            await sql.rows("DELETE FROM arcp_ledger WHERE session_id {in}", ids)
-            await sql.rows("DELETE FROM arcp_sessions WHERE id {in}", ids)
-        return len(ids) == limit
-
-    async def sweep_artifact(self, now: float) -> bool:
-        due = (
-            f"SELECT id, principal FROM arcp_artifacts WHERE expires_at <= ? AND NOT {PINNED} "
-            "LIMIT 1"
-        )
-        if not await self._database.rows(due, now):
-            return False
-        async with self._database.transaction() as sql:
-            found = await sql.rows(due + " {skip_locked}", now)
-            for id, principal in found:
-                pieces = await sql.rows(
-                    "SELECT start, length(data) FROM arcp_pieces WHERE artifact_id = ? "
-                    "ORDER BY start LIMIT ?",
-                    id,
-                    _LARGE_ROWS,
-                )
-                await sql.many(
-                    "DELETE FROM arcp_pieces WHERE artifact_id = ? AND start = ?",
-                    [(id, start) for start, _ in pieces],
-                )
-                if len(pieces) < _LARGE_ROWS:
-                    await sql.rows("DELETE FROM arcp_artifacts WHERE id = ?", id)
-                else:  # no longer whole, so no later pin may bring it back
-                    await sql.rows(
-                        "UPDATE arcp_artifacts SET sha256 = NULL, size = -1 WHERE id = ?", id
-                    )
-                await charge(sql, {principal: -sum(size for _, size in pieces)}, self._shard)
+            found = await sql.rows(f"{_PINNED_BY} {due} {{skip_locked}}", now, OWNERS)
+            # The pinned ones are filed once they are all that is left, since that needs room.
+            if owners := {id: principal for id, principal, holder in found if holder is None}:
+                await self._delete_artifacts(sql, owners)
+            else:
+                filed = [(holder, id) for id, _, holder in found]
+                await sql.many("UPDATE arcp_artifacts SET held_by = ? WHERE id = ?", filed)
+                await note_holders(sql, {holder for holder, _ in filed}, now)
         return bool(found)
+
+    async def _delete_artifacts(self, sql: Sql, owners: dict[str, str]) -> None:
+        piece = Piece(sql, ARTIFACT)
+        if not await piece.clear_or_note(owners):
+            # They are no longer whole, so no later pin or piece may bring one back.
+            await sql.rows(
+                "UPDATE arcp_artifacts SET sha256 = NULL, size = -1, expires_at = ? WHERE id {in}",
+                _NEVER,
+                list(owners),
+            )
+        await piece.settle(self._shard)
+
+
+def _by_session(watchers: Sequence[Sequence[str]]) -> dict[str, list[str]]:
+    jobs = defaultdict(list)
+    for job_id, session_id in watchers:
+        jobs[session_id].append(job_id)
+    return jobs

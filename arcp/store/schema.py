@@ -127,6 +127,62 @@ MIGRATIONS = [
     ALTER TABLE arcp_tombstones ADD COLUMN store_version BIGINT NOT NULL DEFAULT 1;
     {no_default_version};
 
+    -- Tombstones are capped for each principal. Those with a key that it chose count apart.
+    ALTER TABLE arcp_tombstones ADD COLUMN chosen BIGINT NOT NULL DEFAULT 0;
+    UPDATE arcp_tombstones SET chosen = 1
+    WHERE NOT (length(idempotency_key) = 30 AND substr(idempotency_key, 1, 5) = 'key_0')
+        AND NOT (substr(idempotency_key, 1, 4) = 'job_' AND substr(idempotency_key, 31, 1) = '/');
+    CREATE INDEX arcp_tombstones_own ON arcp_tombstones (principal, chosen, number);
+    CREATE TABLE arcp_tombstone_counts (
+        principal {text} NOT NULL, chosen BIGINT NOT NULL, kept BIGINT NOT NULL,
+        PRIMARY KEY (principal, chosen)
+    ) {compact};
+    CREATE INDEX arcp_tombstone_counts_kept ON arcp_tombstone_counts (chosen, kept);
+    INSERT INTO arcp_tombstone_counts
+    SELECT principal, chosen, count(*) FROM arcp_tombstones GROUP BY principal, chosen;
+    -- What was charged for a row, or to whom, so that its deletion gives back the same. A tab has
+    -- the `bytes` that a job has gained since its acceptance, of which `state` are its state's.
+    ALTER TABLE arcp_tombstones ADD COLUMN charged BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE arcp_jobs ADD COLUMN charged BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE arcp_artifacts ADD COLUMN charged BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE arcp_sessions ADD COLUMN principal {text};
+    ALTER TABLE arcp_watchers ADD COLUMN principal {text};
+    CREATE INDEX arcp_watchers_session ON arcp_watchers (session_id, principal);
+    CREATE TABLE arcp_tabs (
+        job_id {text} PRIMARY KEY, bytes BIGINT NOT NULL, state BIGINT NOT NULL
+    ) {compact};
+    -- Version 1 charged only for data. Its sessions soon lapse, or are charged when they resume.
+    UPDATE arcp_tombstones
+    SET charged = 150 + 3 * length(principal) + 2 * coalesce(length(idempotency_key), 0);
+    UPDATE arcp_jobs SET charged = 600 + length(spec) + length(state) + 2 * length(agent)
+        + 3 * length(principal) + 2 * coalesce(length(idempotency_key), 0)
+        + (SELECT coalesce(sum(200 + length(body) + coalesce(length(reply), 0)), 0)
+            FROM arcp_signals WHERE job_id = arcp_jobs.id)
+        + (SELECT coalesce(sum(100 + 2 * length(name)), 0) FROM arcp_memos
+            WHERE job_id = arcp_jobs.id);
+    UPDATE arcp_artifacts SET charged = 200 + coalesce(length(content_type), 0)
+        + 100 * (SELECT count(*) FROM arcp_pieces WHERE artifact_id = arcp_artifacts.id);
+    INSERT INTO arcp_usage SELECT principal, 0, sum(charged) FROM (
+        SELECT principal, charged FROM arcp_tombstones
+        UNION ALL SELECT principal, charged FROM arcp_jobs
+        UNION ALL SELECT principal, charged FROM arcp_artifacts
+    ) kept WHERE true GROUP BY principal
+    ON CONFLICT (principal, shard) DO UPDATE SET bytes = arcp_usage.bytes + excluded.bytes;
+    -- A job, session or artifact that is gone, and whose other rows are still being deleted.
+    CREATE TABLE arcp_debris (
+        principal {text} NOT NULL, kind {text} NOT NULL, id {text} NOT NULL,
+        PRIMARY KEY (principal, kind, id)
+    ) {compact};
+    -- What has expired and is still needed names one session or live job that needs it.
+    CREATE TABLE arcp_holders (id {text} PRIMARY KEY, version {time} NOT NULL) {compact};
+    ALTER TABLE arcp_jobs ADD COLUMN held_by {text};
+    CREATE INDEX arcp_jobs_held ON arcp_jobs (held_by, id) WHERE held_by IS NOT NULL;
+    ALTER TABLE arcp_artifacts ADD COLUMN held_by {text};
+    CREATE INDEX arcp_artifacts_held ON arcp_artifacts (held_by) WHERE held_by IS NOT NULL;
+    DROP INDEX arcp_artifacts_expiry;
+    CREATE INDEX arcp_artifacts_expiry ON arcp_artifacts (expires_at) WHERE held_by IS NULL;
+    CREATE INDEX arcp_credentials_failed ON arcp_credentials (failures) WHERE failures > 0;
+
     -- Its jobs are freed. Only a node knows the `resume_window`, so its sessions go to a node
     -- that is dead, and whoever removes that gives them their expiry.
     UPDATE arcp_jobs SET node = NULL, due_at = 0 WHERE finished_at IS NULL AND node IS NOT NULL;

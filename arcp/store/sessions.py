@@ -3,12 +3,23 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+import msgspec
+
 from arcp.errors import ResumeWindowExpired
+from arcp.store.charges import ROW, SESSION_ROW, charge, size_of_ledger
 from arcp.store.database import Database, Row, Sql
 from arcp.store.nodes import require_member
 from arcp.store.rows import SessionRow
 
 T = TypeVar("T")
+
+_SHORT_LEDGER = 512 * 1024  # Restoring this many bytes takes about ten milliseconds.
+
+
+class _Owner(msgspec.Struct):
+    """The part of a session's terms that says whom to charge."""
+
+    principal: str
 
 
 class Sessions:
@@ -36,26 +47,43 @@ class Sessions:
         """
         async with self._database.transaction() as sql:
             await require_member(sql, node)
+            principal = msgspec.json.decode(terms, type=_Owner).principal
+            before = await sql.rows(
+                "SELECT principal, length(terms) FROM arcp_sessions WHERE token_hash = ?",
+                token_hash,
+            )
             taken = await sql.rows(
-                "UPDATE arcp_sessions SET token_hash = ?, terms = ?, node = ?, epoch = epoch + 1, "
-                "expires_at = NULL WHERE token_hash = ? RETURNING id, epoch",
+                "UPDATE arcp_sessions SET token_hash = ?, terms = ?, principal = ?, node = ?, "
+                "epoch = epoch + 1, expires_at = NULL WHERE token_hash = ? RETURNING id, epoch",
                 new_hash,
                 terms,
+                principal,
                 node,
                 token_hash,
             )
             if not taken:
                 raise ResumeWindowExpired("the resume token has just been used")
-            return await restore(sql, taken[0][1])
+            id, epoch = taken[0]
+            restored = await restore(sql, epoch)
+            if before[0][0] is None:  # Version 1 stored it, and charged nothing.
+                size = SESSION_ROW + len(terms) + await size_of_ledger(sql, id)
+            else:
+                size = len(terms) - before[0][1]
+            if size:
+                await charge(sql, {principal: size}, shard=0)
+            return restored
 
-    async def ledger(self, id: str, now: float) -> Sequence[Row]:
-        """Empty once the session can no longer be resumed."""
-        return await self._database.rows(
-            "SELECT number, data FROM arcp_ledger JOIN arcp_sessions ON id = session_id "
-            "WHERE id = ? AND (expires_at IS NULL OR expires_at > ?) ORDER BY number",
-            id,
-            now,
+    async def short_ledger(self, id: str, now: float) -> Sequence[Row] | None:
+        """`None` if it is long. It is empty once the session can no longer be resumed."""
+        rest = (
+            "FROM arcp_ledger JOIN arcp_sessions ON id = session_id "
+            "WHERE id = ? AND (expires_at IS NULL OR expires_at > ?) ORDER BY number"
         )
+        most = _SHORT_LEDGER // ROW + 1
+        sizes = await self._database.rows(f"SELECT length(data) {rest} LIMIT ?", id, now, most)
+        if sum(ROW + size for (size,) in sizes) > _SHORT_LEDGER:
+            return None
+        return await self._database.rows(f"SELECT number, data {rest}", id, now) if sizes else []
 
     async def fenced(self, sql: Sql, sessions: list[tuple[str, int]]) -> set[str]:
         """Those that are no longer at the given epoch. The rest stay so until `sql` ends."""

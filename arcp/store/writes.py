@@ -66,7 +66,7 @@ class AddCall(Write):
 
 
 class AddWatcher(Write):
-    statement = "INSERT INTO arcp_watchers VALUES (?, ?) ON CONFLICT DO NOTHING"
+    statement = "INSERT INTO arcp_watchers VALUES (?, ?, NULL) ON CONFLICT DO NOTHING"
     job_id: str
     session_id: str
 
@@ -179,11 +179,12 @@ class RetireJobsCredentials(Write):
 
 
 class OpenSession(Write):
-    statement = "INSERT INTO arcp_sessions VALUES (?, ?, 0, ?, NULL, ?)"
+    statement = "INSERT INTO arcp_sessions VALUES (?, ?, 0, ?, NULL, ?, ?)"
     session_id: str
     token_hash: bytes
     node: str
     terms: bytes
+    principal: str
 
 
 class ExtendLedger(Write):

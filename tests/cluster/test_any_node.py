@@ -169,8 +169,16 @@ async def test_a_job_expires_on_every_node_and_is_swept_once(fleet, postgres):
     for session in sessions:
         with pytest.raises(arcp.JobExpired):
             await session.subscribe(jobs[0].id)
-    totals = "SELECT (SELECT count(*) FROM arcp_tombstones), sum(bytes) FROM arcp_usage"
-    assert postgres.sql(totals, fleet.store) == "30|0"
+    assert postgres.sql("SELECT count(*) FROM arcp_tombstones", fleet.store) == "30"
+    for session in sessions:
+        await session.close()
+
+    async def only_tombstones_are_charged():
+        await swept()
+        rest = "SELECT sum(bytes) - (SELECT sum(charged) FROM arcp_tombstones) FROM arcp_usage"
+        return postgres.sql(rest, fleet.store) == "0"
+
+    await until(only_tombstones_are_charged)
 
 
 async def test_a_follower_is_told_when_its_job_vanishes(fleet, postgres):

@@ -256,6 +256,9 @@ async def test_only_capped_tombstones_remain_with_no_request_to_prompt_it(serve,
         return [await count(served, name) for name in ("tombstones", *tables)] == [100] + [0] * 8
 
     await until(only_tombstones)
+    ((charged,),) = await node.store.database.rows("SELECT sum(charged) FROM arcp_tombstones")
+    assert await node.store.jobs.usage("local") == (charged, 0)
+    await pass_time(served, 7 * 86400)
     assert await node.store.jobs.usage("local") == (0, 0)
     assert not node.open_logs and not node.links and not node.keys_in_use
 

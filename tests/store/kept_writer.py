@@ -15,10 +15,12 @@ from unittest import mock
 import msgspec
 
 import arcp
+from arcp.store.debris import PIECE_BYTES, Debris
 from arcp.store.jobs import Jobs
 from arcp.store.retention import Retention
 from arcp.testing import ManualClock
 from tests.store.kept_agents import LARGE, Keys, make_runtime
+from tests.support.probe import probe
 from tests.support.raw import Raw
 from tests.support.waiting import collect, first, soon, until
 
@@ -81,6 +83,7 @@ class Writer:
         runtime = self._runtime()
         async with runtime.serve("127.0.0.1", 0) as server:
             await self._leave_tombstone(runtime)
+            await self._leave_debris_and_a_held_job(runtime, server.url)
             async with runtime.connect("bob") as session:
                 await session.put_artifact(bytes(1000))
             async with runtime.connect("alice") as session:
@@ -115,6 +118,18 @@ class Writer:
                 self._clock.advance(100)
                 await asyncio.sleep(0.005)
         self._notes["swept"] = job.id
+
+    async def _leave_debris_and_a_held_job(self, runtime, url):
+        mock.patch.object(Debris, "clear_a_piece", mock.AsyncMock(return_value=False)).start()
+        async with runtime.connect("carol") as session:
+            await session.put_artifact(bytes(PIECE_BYTES + 1), ttl=1)
+        raw = await Raw.open(url)
+        await raw.hello("alice-token")
+        await raw.submit("echo", "held", ttl_sec=1)
+        await raw.expect("job.result")
+        await raw.close()
+        self._clock.advance(1)
+        await probe(runtime).sweep()
 
     async def _end_jobs(self, session):
         lease = {"tool.call": ["add"], "agent.delegate": ["echo"]}

@@ -2,13 +2,13 @@
 
 import hashlib
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
 
 import arcp
-from arcp.store import schema
+from arcp.store import charges, schema
 from arcp.testing import ManualClock
 from tests.store import kept
 from tests.store.kept_agents import LARGE, NAP, TTL, Keys, make_runtime
@@ -18,7 +18,7 @@ from tests.support.waiting import collect, soon, until
 # By store version: the release that first had it, and the SHA-256 of its migration.
 RELEASED = {
     1: ("0.1.0", "c363e6bf5e76817d8b8c12dd01559bb62479b593a836e637c030907bfd7e49af"),
-    2: ("0.2.0", "9a38ae1aca9a5e7ffd02143b432207df35c4dcccab23132f1394957d4be6afb7"),
+    2: ("0.2.0", "b746a290238fdb3f5d5e4e3f8d8768cd82144161f6d2919cdd6b7ccbecebe53c"),
 }
 DOWNTIME = 60
 
@@ -188,12 +188,15 @@ async def test_retention_goes_on_from_where_it_was(old):
 
 
 async def test_a_principal_keeps_its_usage_and_sees_only_its_own(restored):
-    await restored.open(limits=arcp.Limits(stored_bytes=1500))
+    await restored.open(limits=arcp.Limits(stored_bytes=10_000))
+    usage = restored.served.node.store.jobs.usage
+    assert 1000 <= (await usage("bob"))[0] < 2000
     bob = await restored.served.connect(token="bob-token")
     assert await collect(bob.jobs()) == []
+    room = 10_000 - (await usage("bob"))[0] - charges.ROW
     with pytest.raises(arcp.InvalidRequest, match="stored_bytes"):
-        await bob.put_artifact(bytes(501))
-    await bob.put_artifact(bytes(500))
+        await bob.put_artifact(bytes(room + 1))
+    await bob.put_artifact(bytes(room))
 
 
 # Jobs that were live
@@ -315,12 +318,10 @@ async def test_a_detached_session_resumes_and_replays(old):
 
 async def test_a_sweep_frees_usage_and_spares_what_a_session_has_yet_to_read(restored):
     restored.clock.advance(TTL)
-    await restored.open(limits=arcp.Limits(stored_bytes=1500))
-    bob = await restored.served.connect(token="bob-token")
+    await restored.open()
 
     async def has_all_his_room():
-        with suppress(arcp.InvalidRequest):
-            return await bob.put_artifact(bytes(1500))
+        return (await restored.served.node.store.jobs.usage("bob"))[0] == 0
 
     await until(has_all_his_room)
     await resume(restored, "detached", last_event_seq=0)

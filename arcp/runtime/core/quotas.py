@@ -1,12 +1,14 @@
 """Each principal's stored bytes and queued jobs, against their limits."""
 
 import asyncio
+import math
 from dataclasses import dataclass
 
 from arcp.errors import InvalidRequest
 from arcp.runtime.core.holdings import Holdings
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.rules.limits import Limits
+from arcp.store.charges import ROW
 from arcp.store.jobs import Jobs
 
 _FRESH_FOR = 1.0
@@ -67,9 +69,12 @@ class Quotas:
             usage.queued += queued
             usage.last_commit = self._journal.commits + 1
             return
+        usage.read_at = -math.inf  # The figures may overstate, so the next try reads the store.
         raise InvalidRequest(f"{usage.principal} has reached the {reached}", retryable=True)
 
     async def take(self, principal: str, *, size: int) -> None:
+        """For one row with `size` bytes of data."""
+        size += ROW
         self.charge(await self.usage(principal, size, 0), size, queued=False)
 
     def forget_old(self) -> None:

@@ -23,6 +23,7 @@ from arcp.runtime.service.decisions import Create, Decision, Repeat
 from arcp.runtime.service.keys import Keys
 from arcp.runtime.service.new_row import NewRow
 from arcp.runtime.service.submission import Submission
+from arcp.store.charges import size_of_job
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.store.writes import AddMemo, PinArtifact, Write
@@ -112,7 +113,7 @@ class Admission:
         )
         weight = holdings.weight(submission.input)
         self._holdings.require_room(row.principal, weight)
-        self._quotas.charge(create.usage, len(submission.input), queued=not here)
+        self._quotas.charge(create.usage, len(submission.input) + size_of_job(row), queued=not here)
         if parent is not None:
             if (parent_job := self._jobs.of_row(parent)) is None:
                 raise Cancelled(f"job {parent.id} has ended")

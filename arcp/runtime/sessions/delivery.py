@@ -55,6 +55,7 @@ class Delivery(Participant):
         "_live",
         "_pacer",
         "_peer",
+        "_principal",
         "_reads",
         "_skipped",
         "_sources",
@@ -76,6 +77,7 @@ class Delivery(Participant):
         epoch: int,
         ledger: Ledger,
         *,
+        principal: str,
         peer: Peer,
         agreed: frozenset[str],
         basics: Basics,
@@ -86,6 +88,7 @@ class Delivery(Participant):
         self.epoch = epoch
         self.ledger = ledger
         self.follows: dict[str, Follow] = {}
+        self._principal = principal
         self._peer = peer
         self._agreed = agreed
         self._basics = basics
@@ -181,6 +184,10 @@ class Delivery(Participant):
         self._trim(self._basics.clock.now())
         return self.ledger.jobs() | self.follows.keys() | self._unrestored.keys()
 
+    def standing(self) -> tuple[int, int, int]:
+        self._trim(self._basics.clock.now())
+        return self.ledger.seq, len(self.ledger.spans), len(self.follows)
+
     def is_submitter_of(self, job_id: str) -> bool:
         return (follow := self.follows.get(job_id)) is not None and follow.route.submitted
 
@@ -250,7 +257,7 @@ class Delivery(Participant):
         if self._expires_at is not None:
             writes.append(DetachSession(self._expires_at, id))
         if writes:
-            batch.session_writes[id, self.epoch] = writes
+            batch.add_for_session(id, self.epoch, self._principal, writes)
 
     def left_out(self, left_out: LeftOut) -> None:
         if self.session_id in left_out.fenced_sessions:

@@ -73,7 +73,8 @@ class Handshake:
         if not peer.origin.internal:
             self._roster.require_room(agreement.principal.name)
         id, terms = new_id("sess"), msgspec.json.encode(agreement.terms)
-        self._journal.write(OpenSession(id, digest(token), self._basics.node_id, terms))
+        name = agreement.principal.name
+        self._journal.write(OpenSession(id, digest(token), self._basics.node_id, terms, name))
         session = self._attach(peer, agreement, id, 0, Ledger())
         await self._journal.confirm(about=id)
         return session
@@ -127,6 +128,7 @@ class Handshake:
             id,
             epoch,
             ledger,
+            principal=terms.principal,
             peer=peer,
             agreed=agreed,
             basics=self._basics,

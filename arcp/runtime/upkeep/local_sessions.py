@@ -1,5 +1,6 @@
 """What the upkeep needs of the sessions on this node, which are in a higher layer."""
 
+from collections.abc import Hashable
 from typing import Protocol
 
 
@@ -10,6 +11,9 @@ class LocalSession(Protocol):
 
     def held_jobs(self) -> set[str]:
         """Those whose logs it still needs."""
+
+    def standing(self) -> Hashable:
+        """It costs next to nothing, and changes whenever `held_jobs` may have lost one."""
 
     def resumed_elsewhere(self) -> None: ...
 

@@ -1,23 +1,26 @@
 """Retention: deleting what is past its deadline. Only a finish gives a job one."""
 
 import asyncio
+import itertools
 import logging
+import math
 
 from arcp.runtime.core.alarm import Alarm
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.core.stats import Stats
-from arcp.runtime.rules.ledger import Ledger
+from arcp.runtime.upkeep.holders import Holders
 from arcp.runtime.upkeep.local_sessions import LocalSessions
 from arcp.store.database import StoreError
 
 logger = logging.getLogger("arcp.runtime")
 
 _INTERVAL = 1.0
-_BATCH = 256
-_HELD_FOR = 2.0  # A job that is still needed is looked at again after this long.
-_HELD_BY_DURABLE_PARENT = 3600.0  # Such a parent may wait for weeks.
+_ROUNDS_BETWEEN_LOOKS = 64  # A sweep that goes on for long does its periodic chores this often.
 _TOMBSTONE_LIFE = 7 * 86400.0
+# Tombstones outlast their jobs by days. With one for this many bytes of `stored_bytes`, those that
+# keep no chosen key take about a tenth of it, and so cannot lock their principal out.
+_BYTES_FOR_A_TOMBSTONE = 2500
 
 
 class Sweeper:
@@ -28,13 +31,14 @@ class Sweeper:
     ) -> None:
         self._settings = basics.settings
         self._clock = basics.clock
-        self._journal = basics.journal
         self._store = basics.store
         self._retention = basics.store.retention
-        self._sessions = sessions
+        self._holders = Holders(basics, sessions)
         self._quotas = quotas
         self._stats = stats
         self._turn = asyncio.Lock()
+        self._look_due = False
+        self._jobs_after = -math.inf
 
     async def run(self) -> None:
         alarm = Alarm(self._clock)
@@ -51,54 +55,69 @@ class Sweeper:
             await self._sweep()
 
     async def _sweep(self) -> None:
-        retention = self._retention
-        now, cap = self._clock.now(), self._settings.limits.tombstones
-        # Each session's jobs are read once. It cannot begin to hold a job that has expired.
-        held: dict[str, set[str]] = {}
-        more = True
-        while more:  # The steps are small, so that commits get their turn.
-            more = await retention.sweep_sessions(now, _BATCH)
-            more |= await self._sweep_jobs(now, held)
-            more |= await retention.sweep_artifact(now)
-            more |= await retention.sweep_tombstones(now - _TOMBSTONE_LIFE, cap, 2 * _BATCH)
-            await asyncio.sleep(0)
+        """Each step is small, and returns whether there may be more. Commits run in between."""
+        steps = (
+            self._retention.debris.clear_a_piece,
+            self._sweep_sessions,
+            self._look_around,
+            self._sweep_jobs,
+            self._sweep_artifacts,
+            self._sweep_tombstones,
+        )
+        self._jobs_after, failure = -math.inf, None
+        for round in itertools.count():
+            self._look_due |= round % _ROUNDS_BETWEEN_LOOKS == 0
+            more = False
+            for step in steps:
+                try:
+                    if await step():
+                        more = True
+                        await asyncio.sleep(0)
+                except StoreError as error:  # On a full disk, another step may make room.
+                    failure = error
+            if not more:
+                break
+        if failure is not None:
+            raise failure
+
+    async def _look_around(self) -> bool:
+        if not self._look_due:
+            return False
+        self._look_due = False
         self._quotas.forget_old()
         if self._settings.credentials is not None:
-            self._stats.unrevoked = len(await self._store.credentials.unrevoked())
+            self._stats.unrevoked = await self._store.credentials.count_unrevoked()
+        self._look_due = await self._holders.look_at_next()
+        return self._look_due
 
-    async def _sweep_jobs(self, now: float, held: dict[str, set[str]]) -> bool:
-        jobs = await self._retention.expired_jobs(now, _BATCH)
-        if not jobs:
+    async def _sweep_sessions(self) -> bool:
+        if lapsed := await self._retention.sweep_sessions(self._clock.now()):
+            await self._holders.look_at(lapsed)
+        return bool(lapsed)
+
+    async def _sweep_jobs(self) -> bool:
+        now = self._clock.now()
+        if not (jobs := await self._retention.expired_jobs(self._jobs_after, now)):
             return False
-        for session_id in {id for job in jobs for id in job.sessions} - held.keys():
-            held[session_id] = await self._held_by(session_id, now)
-        parents = await self._retention.live_among([job.parent_id for job in jobs if job.parent_id])
-        kept = {
-            job.id
-            for job in jobs
-            if job.parent_id in parents or any(job.id in held[id] for id in job.sessions)
-        }
-        swept = [job.id for job in jobs if job.id not in kept]
-        resting = [job.id for job in jobs if job.parent_is_durable and job.parent_id in parents]
-        if resting:
-            await self._retention.sweep_jobs([], resting, now + _HELD_BY_DURABLE_PARENT)
-        await self._retention.sweep_jobs(swept, list(kept.difference(resting)), now + _HELD_FOR)
-        return len(jobs) == _BATCH
+        held = await self._holders.of(jobs)
+        free = [job.id for job in jobs if job.id not in held]
+        try:
+            done = await self._retention.sweep_jobs(free, list(held.items()), now)
+        except StoreError:
+            if not held:
+                raise
+            done = 0
+        if not done:  # There is no room to file them, or another node has them. Go past.
+            self._jobs_after = max(job.due_at for job in jobs)
+        return True
 
-    async def _held_by(self, session_id: str, now: float) -> set[str]:
-        """A short `ttl` never takes a result from a slow or reconnecting caller."""
-        if self._sessions.get(session_id) is None and not self._store.durable:
-            await self._journal.confirm()  # In memory, a ledger is stored only at the detach.
-        if (session := self._sessions.get(session_id)) is not None:
-            if not await self._moved(session_id, session.epoch):
-                return session.held_jobs()
-            session.resumed_elsewhere()
-        ledger, follows = Ledger.restore(await self._store.sessions.ledger(session_id, now))
-        return ledger.jobs() | follows.keys()
+    async def _sweep_artifacts(self) -> bool:
+        return await self._retention.sweep_artifacts(self._clock.now())
 
-    async def _moved(self, session_id: str, epoch: int) -> bool:
-        """Whether it was resumed on another node, whose hint may never arrive."""
-        store = self._store
-        return store.shared and bool(
-            await store.sessions.fenced(store.database, [(session_id, epoch)])
-        )
+    async def _sweep_tombstones(self) -> bool:
+        tombstones, limits = self._retention.tombstones, self._settings.limits
+        cap = int(min(limits.tombstones, 2**62))
+        others = int(min(cap, limits.stored_bytes / _BYTES_FOR_A_TOMBSTONE))
+        more = await tombstones.forget_old(self._clock.now() - _TOMBSTONE_LIFE)
+        more |= await tombstones.keep_at_most(cap, chosen=True)
+        return more | await tombstones.keep_at_most(others, chosen=False)

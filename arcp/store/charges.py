@@ -1,0 +1,144 @@
+"""What counts against a principal's `stored_bytes`. Each charge comes back when its row goes.
+
+| Charged | Given back by |
+|---|---|
+| The data of logs, memos, calls and artifacts' pieces | Its length, as each row is deleted |
+| The rest of a new job, of an artifact and of a tombstone | The row's `charged` column |
+| What a job gains later: signals, pins, memos' names, a large state | Its row in `arcp_tabs` |
+| A session, its ledger and its watchers' rows | Their size, if the row names a principal |
+
+A session that version 1 stored names no principal until it is resumed.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from arcp.store import rows
+from arcp.store import writes as w
+from arcp.store.database import Sql
+from arcp.store.rows import JobRow
+
+Writes = dict[type[w.Write], list[w.Write]]
+
+# These stand for a row's ids, numbers and index entries. The first two are a stored format.
+ROW = 100
+SESSION_ROW = 200
+ARTIFACT_ROW = 200
+_JOB_ROW = 600
+_TOMBSTONE_ROW = 150
+_SMALL_STATE = 512  # A state up to this size needs no entry on the job's tab.
+
+_CHARGE = (
+    "INSERT INTO arcp_usage VALUES (?, ?, ?) ON CONFLICT (principal, shard) "
+    "DO UPDATE SET bytes = arcp_usage.bytes + excluded.bytes"
+)
+# The lock keeps the sweeper from deleting a job before its tab is written.
+_TABS = (
+    "SELECT id, principal, coalesce((SELECT state FROM arcp_tabs WHERE job_id = arcp_jobs.id), 0) "
+    "FROM arcp_jobs WHERE id {in} {for_key_share}"
+)
+_ADD_TO_TAB = (
+    "INSERT INTO arcp_tabs VALUES (?, ?, ?) ON CONFLICT (job_id) DO UPDATE "
+    "SET bytes = arcp_tabs.bytes + excluded.bytes, state = arcp_tabs.state + excluded.state"
+)
+_LEDGERS = (
+    f"SELECT principal, (SELECT coalesce(sum(length(data) + {ROW}), 0) FROM arcp_ledger "
+    "WHERE session_id = arcp_sessions.id) FROM arcp_sessions "
+    "WHERE id {in} AND principal IS NOT NULL"
+)
+_NAME_WATCHERS = (
+    "UPDATE arcp_watchers SET principal = (SELECT principal FROM arcp_sessions "
+    "WHERE id = session_id) WHERE session_id {in} AND principal IS NULL RETURNING principal"
+)
+_ON_TABS = (w.PostSignal, w.PostToLiveJob, w.ReplyToSignal, w.PinArtifact, w.AddMemo)
+_OnTab = w.PostSignal | w.PostToLiveJob | w.ReplyToSignal | w.PinArtifact | w.AddMemo
+
+
+async def charge(sql: Sql, usage: Mapping[str, int], shard: int) -> None:
+    # This comes last in its transaction and is sorted, so that two nodes cannot deadlock here.
+    if usage:
+        await sql.many(_CHARGE, [(name, shard, size) for name, size in sorted(usage.items())])
+
+
+def size_of_job(job: JobRow, encoded: int | None = None) -> int:
+    """Of its row. `encoded` is the size of its spec and state, for a caller that has them."""
+    if encoded is None:
+        encoded = len(rows.encode(job.spec)) + len(rows.encode(job.state))
+    names = _size_of_names(job.principal, job.idempotency_key)
+    return _JOB_ROW + encoded + names + 2 * len(job.agent)
+
+
+def size_of_tombstone(principal: str, key: str | None) -> int:
+    return _TOMBSTONE_ROW + _size_of_names(principal, key)
+
+
+def _size_of_names(principal: str, key: str | None) -> int:
+    """Each is in its row and in indexes."""
+    return 3 * len(principal.encode()) + (2 * len(key.encode()) if key else 0)
+
+
+def size_beside_job(write: w.Write) -> int:
+    """Of a row that belongs to a job, without the data of a memo."""
+    match write:
+        case w.AddMemo():
+            return ROW + 2 * len(write.name)
+        case w.PostSignal() | w.PostToLiveJob():
+            return 2 * ROW + len(write.body)
+        case w.ReplyToSignal():
+            return len(write.reply)
+        case w.KeepCredential():
+            return 2 * ROW + len(write.sealed)
+    return 2 * ROW
+
+
+async def add_to_tabs(sql: Sql, writes: Writes, usage: dict[str, int]) -> None:
+    """Charge for what `writes` add to stored jobs, and take out those whose job is gone.
+
+    A state is charged at the largest size that it has had.
+    """
+    added: Counter[str] = Counter()
+    kinds = [kind for kind in _ON_TABS if kind in writes]
+    for kind in kinds:
+        for write in cast(list[_OnTab], writes[kind]):
+            added[write.job_id] += size_beside_job(write)
+    states = {
+        update.job_id: len(update.state) - _SMALL_STATE
+        for update in cast(Sequence[w.UpdateJob], writes.get(w.UpdateJob, ()))
+        if len(update.state) > _SMALL_STATE
+    }
+    if not added and not states:
+        return
+    found = await sql.rows(_TABS, list(added.keys() | states.keys()))
+    tabs = []
+    for id, principal, largest_state in found:
+        growth = max(0, states.get(id, 0) - largest_state)
+        if size := added.pop(id, 0) + growth:
+            tabs.append((id, size, growth))
+            usage[principal] += size
+    if tabs:
+        await sql.many(_ADD_TO_TAB, sorted(tabs))
+    for kind in kinds if added else ():
+        # Nothing would ever delete such a row.
+        writes[kind] = [one for one in writes[kind] if cast(_OnTab, one).job_id not in added]
+
+
+async def size_of_ledger(sql: Sql, session: str) -> int:
+    return sum(int(size) for _, size in await sql.rows(_LEDGERS, [session]))
+
+
+async def trim_ledgers(sql: Sql, trims: list[w.TrimLedger], usage: dict[str, int]) -> None:
+    """Make these writes, and give back what the ledgers have lost by them."""
+    sessions = list({trim.session_id for trim in trims})
+    for principal, size in await sql.rows(_LEDGERS, sessions):
+        usage[principal] -= int(size)
+    await sql.many(w.TrimLedger.statement, [(one.session_id, one.first_kept) for one in trims])
+    for principal, size in await sql.rows(_LEDGERS, sessions):
+        usage[principal] += int(size)
+
+
+async def charge_watchers(sql: Sql, sessions: list[str], usage: dict[str, int]) -> None:
+    """For the rows that these sessions have just added. A row that was there costs no more."""
+    for (principal,) in await sql.rows(_NAME_WATCHERS, sessions):
+        if principal is not None:
+            usage[principal] += ROW
