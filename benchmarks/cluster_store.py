@@ -96,7 +96,7 @@ async def _medians(operations: list[Callable[[], Awaitable[float]]]) -> list[flo
 async def _list(store: Store, filters: dict[str, Any]) -> float:
     began = time.perf_counter()
     page = await store.jobs.page("local", Listing(now=time.time(), limit=_PAGE, **filters))
-    await store.jobs.last_seqs(page)
+    await store.jobs.last_seqs(await store.jobs.at(page))
     assert len(page) == _PAGE
     return time.perf_counter() - began
 

@@ -1,7 +1,7 @@
 """Reading jobs and their logs, and taking unowned ones."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -58,6 +58,15 @@ class Listing(Struct, kw_only=True):
     before: tuple[float, str] | None = None
 
 
+class Place(NamedTuple):
+    """Where a job comes in a listing, and how many bytes its row has."""
+
+    created_at: float
+    id: str
+    size: int
+    wanted: bool
+
+
 class Jobs(Histories):
     async def get(self, id: str) -> JobRow | Tombstone | None:
         if found := await self._database.rows(f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id = ?", id):
@@ -82,12 +91,14 @@ class Jobs(Histories):
         )
         return {row[0]: row[1] for row in found}
 
-    async def page(self, principal: str, query: Listing) -> list[JobRow]:
-        tests = ["principal = ?", "(retain_until IS NULL OR retain_until > ?)"]
-        values: list[Any] = [principal, query.now]
+    async def page(self, principal: str, query: Listing) -> list[Place]:
+        """SQLite reads on the loop, so the jobs that it passes over count too, as not `wanted`."""
+        tests, checks = ["principal = ?"], ["(retain_until IS NULL OR retain_until > ?)"]
+        values: list[Any] = [principal]
+        checked: list[Any] = [query.now]
         if query.statuses is not None:
-            tests.append("status {in}")
-            values.append(query.statuses)
+            checks.append("status {in}")
+            checked.append(query.statuses)
             if query.statuses == ["pending"]:
                 tests.append("status = 'pending'")  # This selects the index of pending jobs.
             elif set(query.statuses).issubset(LIVE):
@@ -100,21 +111,31 @@ class Jobs(Histories):
             tests.append("{agent_name} = ?")
             values.append(name)
             if pinned:
-                tests.append("agent = ?")
-                values.append(query.agent)
+                checks.append("agent = ?")
+                checked.append(query.agent)
         if query.created_after is not None:
             tests.append("created_at > ?")
             values.append(query.created_after)
         if query.before is not None:
             tests.append("created_at <= ? AND (created_at < ? OR id < ?)")
             values += query.before[0], *query.before
+        if self._database.shared:
+            tests, values, checks, checked = tests + checks, values + checked, ["TRUE"], []
         found = await self._database.rows(
-            f"SELECT {_COLUMNS} FROM arcp_jobs WHERE {' AND '.join(tests)} "
-            "ORDER BY created_at DESC, id DESC LIMIT ?",
+            f"SELECT created_at, id, length(spec) + length(state), {' AND '.join(checks)} "
+            f"FROM arcp_jobs WHERE {' AND '.join(tests)} ORDER BY created_at DESC, id DESC LIMIT ?",
+            *checked,
             *values,
             query.limit,
         )
-        return [_job(row) for row in found]
+        return [Place(*row) for row in found]
+
+    async def at(self, places: Sequence[Place]) -> list[JobRow]:
+        """Those of these jobs that are still stored, in the same order."""
+        ids = [place.id for place in places]
+        found = await self._database.rows(f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id {{in}}", ids)
+        by_id = {row[0]: row for row in found}
+        return [_job(by_id[id]) for id in ids if id in by_id]
 
     async def principals(self) -> list[str]:
         # Hops from one name to the next along the index; DISTINCT would read every job.

@@ -7,7 +7,6 @@ import msgspec
 import pytest
 
 import arcp
-from arcp.runtime.service.directory import cursor_after
 from arcp.store.rows import AnswerSignal, CancelSignal
 from arcp.testing import ManualClock, sample_runtime
 from arcp.wire import records
@@ -132,7 +131,7 @@ async def test_every_part_checks_its_caller(start):
             await soon(refused)
     with pytest.raises(arcp.ArtifactNotFound):
         await service.transfers.find(BOB, artifact.uri.rpartition("/")[2])
-    assert await service.directory.search(BOB, JobFilter(), limit=10) == []
+    assert await service.directory.search(BOB, JobFilter(), limit=10) == ([], None)
 
 
 async def test_jobs_are_listed_by_page(start):
@@ -140,8 +139,8 @@ async def test_jobs_are_listed_by_page(start):
     ids = [(await submit(node, "echo")).id for _ in range(3)]
     search = node.service.directory.search
     first = await search(ALICE, JobFilter(), limit=2)
-    second = await search(ALICE, JobFilter(), limit=2, cursor=cursor_after(first[-1]))
-    assert [job.id for job in first + second] == ids[::-1]
+    second = await search(ALICE, JobFilter(), limit=2, cursor=first.next_cursor)
+    assert [job.id for job in first.jobs + second.jobs] == ids[::-1]
 
 
 async def test_a_reader_hears_that_its_job_was_swept(start):

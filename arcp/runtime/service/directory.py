@@ -3,12 +3,20 @@
 import logging
 import math
 import re
+from bisect import bisect_right
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Container
+from contextlib import aclosing
+from itertools import accumulate
+from typing import NamedTuple
+
+import msgspec
 
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest, PermissionDenied
+from arcp.piecewise import pacing
 from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
-from arcp.store.jobs import Jobs, Listing
+from arcp.store.jobs import Jobs, Listing, Place
 from arcp.store.rows import JobRow
 from arcp.units import parse_time
 from arcp.values import LIVE, TERMINAL
@@ -18,7 +26,16 @@ from arcp.wire import messages as m
 audit = logging.getLogger("arcp.audit")
 
 _JOB_ID = re.compile(r"job_[0-9A-Z]{26}")
-_OWN_PAGE = 500
+_PAGE_BYTES = 2 * 1024 * 1024
+_SCANNED = 64  # One statement passes over this many rows, each of which may take a megabyte.
+# The work of a statement and of a row, as if they were bytes.
+_QUERY_COST = 16 * 1024
+_ROW_COST = 512
+
+
+class Page(NamedTuple):
+    jobs: list[JobRow]
+    next_cursor: str | None
 
 
 class Directory:
@@ -50,11 +67,12 @@ class Directory:
 
     async def search(
         self, caller: Caller, wanted: m.JobFilter, *, limit: int, cursor: str | None = None
-    ) -> list[JobRow]:
-        """The newest `limit` jobs that match. `cursor_after` one of them gives the next page."""
+    ) -> Page:
+        """The newest jobs that match: at most `limit`, and fewer if their rows are large."""
+        await take_turn(caller)
         if wanted.job_id is not None:
-            return [await self.find(caller, wanted.job_id)]
-        query = Listing(now=self._clock.now(), limit=limit, agent=wanted.agent)
+            return Page([await self.find(caller, wanted.job_id)], None)
+        query = Listing(now=self._clock.now(), limit=limit + 1, agent=wanted.agent)
         if wanted.status:
             query.statuses = _statuses(caller, wanted.status)
         if wanted.created_after is not None:
@@ -62,10 +80,21 @@ class Directory:
         if cursor:
             query.before = _place(cursor)
         everyone = await self._stored.principals() if caller.permissions.watch else ()
-        found: list[JobRow] = []
+        scan, newest = _Scan(self._stored, caller), list[Place]()
         for principal in access.listed_principals(caller, everyone):
-            found += await self._stored.page(principal, query)
-        return sorted(found, key=lambda job: (job.created_at, job.id), reverse=True)[:limit]
+            theirs: list[Place] = []
+            async with aclosing(scan.places(principal, query)) as batches:
+                async for batch in batches:
+                    theirs += batch
+                    if len(theirs) > _fitting(theirs, limit):
+                        break
+            newest = sorted(newest + theirs, reverse=True)
+            del newest[_fitting(newest, limit) + 1 :]  # One more tells that there is a next page.
+        page = newest[: _fitting(newest, limit)]
+        jobs = await self._stored.at(page) if page else []
+        if query.statuses is not None:  # A job may have moved on since it was found.
+            jobs = [job for job in jobs if job.status in query.statuses]
+        return Page(jobs, cursor_after(page[-1]) if len(page) < len(newest) else None)
 
     async def own_jobs(
         self,
@@ -73,21 +102,56 @@ class Directory:
         *,
         statuses: list[str] | None = None,
         created_after: float | None = None,
-    ) -> list[JobRow]:
-        """All of the caller's own that match, newest first."""
+        known: Container[str] = (),
+    ) -> AsyncIterator[list[JobRow]]:
+        """All of the caller's own that match and are not `known`, newest first, a few at a time."""
+        await take_turn(caller)
         query = Listing(
-            now=self._clock.now(), limit=_OWN_PAGE, statuses=statuses, created_after=created_after
+            now=self._clock.now(), limit=_SCANNED, statuses=statuses, created_after=created_after
         )
-        jobs: list[JobRow] = []
+        async for batch in _Scan(self._stored, caller).places(caller.principal.name, query):
+            places = [place for place in batch if place.id not in known]
+            while places:
+                count = _fitting(places, _SCANNED)
+                yield await self._stored.at(places[:count])
+                del places[:count]
+                await take_turn(caller)
+
+
+class _Scan:
+    """One request's way through the store, which leaves the loop to others as it goes."""
+
+    def __init__(self, stored: Jobs, caller: Caller) -> None:
+        self._stored = stored
+        self._caller = caller
+        self._read = 0  # This many bytes were passed over in this turn.
+
+    async def places(self, principal: str, query: Listing) -> AsyncGenerator[list[Place], None]:
+        query = msgspec.structs.replace(query, limit=min(query.limit, _SCANNED))
         while True:
-            page = await self._stored.page(caller.principal.name, query)
-            jobs += page
-            if len(page) < _OWN_PAGE:
-                return jobs
-            query.before = page[-1].created_at, page[-1].id
+            if self._read > _PAGE_BYTES:
+                self._read = 0
+                await take_turn(self._caller)
+            found = await self._stored.page(principal, query)
+            self._read += _QUERY_COST + sum(place.size + _ROW_COST for place in found)
+            yield [place for place in found if place.wanted]
+            if len(found) < query.limit:
+                return
+            query.before, query.limit = (found[-1].created_at, found[-1].id), _SCANNED
 
 
-def cursor_after(job: JobRow) -> str:
+def take_turn(caller: Caller) -> Awaitable[None]:
+    """However many sessions a principal has, one of its reads goes on in each turn of the loop."""
+    return pacing.turn((Directory, caller.principal.name))
+
+
+def _fitting(places: list[Place], limit: int) -> int:
+    """How many of them make a page. The first always does."""
+    totals = list(accumulate(place.size for place in places[:limit]))
+    return bisect_right(totals, _PAGE_BYTES, lo=min(1, len(totals)))
+
+
+def cursor_after(job: JobRow | Place) -> str:
     return f"{job.created_at!r}:{job.id}"
 
 
@@ -105,7 +169,8 @@ def _statuses(caller: Caller, asked: list[str]) -> list[str]:
     if unknown := set(asked).difference(LIVE, TERMINAL):
         known = ", ".join(LIVE + TERMINAL)
         raise InvalidRequest(f"unknown status {min(unknown)[:80]!r}; use one of {known}")
+    statuses = set(asked)
     # A caller that cannot answer questions sees a job that asks one as running.
-    if "running" in asked and features.INPUT not in caller.features:
-        return [*asked, "input_required"]
-    return list(asked)
+    if "running" in statuses and features.INPUT not in caller.features:
+        statuses.add("input_required")
+    return sorted(statuses)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from arcp.errors import ARCPError
+from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id
 from arcp.wire.codec import Observe, Route
 from arcp.wire.rfc1 import reports, shapes
@@ -11,6 +11,7 @@ from arcp.wire.rfc1.envelope import Envelope, Received
 from arcp.wire.rfc1.requests import unimplemented
 
 _MOST = 64  # for one link
+_MOST_VALUES = 1000  # for one filter
 
 
 class _Subscription(NamedTuple):
@@ -37,6 +38,9 @@ class Subscriptions:
         if len(self._requested) + len(self._open) >= _MOST:
             raise ARCPError(f"a link has at most {_MOST} subscriptions", code="RESOURCE_EXHAUSTED")
         by = asked.filter
+        sets = by.session_id, by.trace_id, by.job_id, by.stream_id, by.types
+        if sum(map(len, sets)) > _MOST_VALUES:
+            raise InvalidRequest(f"the filter is over the fixed limit of {_MOST_VALUES} values")
         scope = Observe(by.job_id, by.session_id, by.trace_id)
         self._requested[frame.id] = _Subscription(by, scope, set())
         return scope

@@ -13,6 +13,7 @@ from arcp.wire import messages as m
 
 _DEFAULT_PAGE = 100
 _LARGEST_PAGE = 1000
+_LARGEST_REPLY = 2 * 1024 * 1024
 _ENVELOPE_SIZE = 4096
 
 
@@ -31,22 +32,20 @@ class Listings:
         caller = session.caller
         caller.require(features.LIST_JOBS, "session.list_jobs")
         limit = min(request.limit or _DEFAULT_PAGE, _LARGEST_PAGE)
-        # One job more than the page holds tells whether there is a next page.
-        found = await self._directory.search(
-            caller, request.filter or m.JobFilter(), limit=limit + 1, cursor=request.cursor
+        page, cursor = await self._directory.search(
+            caller, request.filter or m.JobFilter(), limit=limit, cursor=request.cursor
         )
-        page = found[:limit]
-        seqs = await self._stored.last_seqs(page)
-        entries = [
-            views.summary(job, caller.features, seq) for job, seq in zip(page, seqs, strict=True)
-        ]
-        for job, entry in zip(page, entries, strict=True):
+        room = min(session.max_frame_size, _LARGEST_REPLY) - _ENVELOPE_SIZE
+        entries: list[m.JobSummary] = []
+        for job, seq in zip(page, await self._stored.last_seqs(page), strict=True):
+            entry = views.summary(job, caller.features, seq)
             if job.state.child_pages and features.DETAILS in caller.features:
                 entry.children = list(await self._stored.children(job))
-        room = session.max_frame_size - _ENVELOPE_SIZE
-        while len(entries) > 1 and len(msgspec.json.encode(entries)) > room:
-            del entries[len(entries) // 2 :]
-        cursor = cursor_after(found[len(entries) - 1]) if len(entries) < len(found) else None
+            room -= len(msgspec.json.encode(entry)) + len(",")
+            if room < 0 and entries:
+                cursor = cursor_after(page[len(entries) - 1])
+                break
+            entries.append(entry)
         session.peer.send(m.Jobs(entries, cursor, frame.id))
 
     async def nodes(self, session: Session, frame: m.Frame, request: m.ListNodes) -> None:

@@ -1,11 +1,13 @@
 """Following every job of a principal that matches a filter, as it appears on any node."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from arcp.clock import Clock
 from arcp.runtime.core.tasks import Tasks
-from arcp.runtime.service.directory import Directory
+from arcp.runtime.rules.caller import Caller
+from arcp.runtime.service.directory import Directory, take_turn
 from arcp.runtime.sessions.session import Session
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
@@ -26,32 +28,47 @@ class Observations:
         self._tasks = tasks
 
     async def observe(self, session: Session, frame: m.Frame, scope: Observe) -> None:
-        directory, caller = self._directory, session.caller
+        """Each job is taken as it is read. The codec drops its frames until the reply."""
         since = self._clock.now() - _OVERLAP
-        if scope.job_ids:
-            jobs = [await directory.find(caller, id) for id in scope.job_ids]
-        else:
-            jobs = await directory.own_jobs(caller, created_after=since)
-            jobs += await directory.own_jobs(caller, statuses=list(LIVE))
-        session.peer.send(m.Done(frame.id))
-        for job in jobs:
+        seen: dict[str, float] = {}  # Each job that is newer than `since` has its creation time.
+        async for job in self._present(session.caller, scope, since):
+            if session.delivery.detached:
+                return
+            if job.created_at > since:
+                seen[job.id] = job.created_at
             if not job.ended:
                 _take(session, scope, job, job.log_length)
+        session.peer.send(m.Done(frame.id))
         if not scope.job_ids:
-            self._tasks.spawn(self._take_new(session, scope, since, {job.id for job in jobs}))
+            self._tasks.spawn(self._take_new(session, scope, since, seen))
+
+    async def _present(self, caller: Caller, scope: Observe, since: float) -> AsyncIterator[JobRow]:
+        own_jobs = self._directory.own_jobs
+        if scope.job_ids:
+            for id in scope.job_ids:
+                await take_turn(caller)
+                yield await self._directory.find(caller, id)
+            return
+        for pages in (own_jobs(caller, created_after=since), own_jobs(caller, statuses=list(LIVE))):
+            async for page in pages:
+                for job in page:
+                    yield job
 
     async def _take_new(
-        self, session: Session, scope: Observe, since: float, seen: set[str]
+        self, session: Session, scope: Observe, since: float, seen: dict[str, float]
     ) -> None:
+        own_jobs = self._directory.own_jobs
         while not session.delivery.detached and not scope.ended:
             with suppress(StoreError):  # The next round looks as far back.
                 now = self._clock.now()
-                jobs = await self._directory.own_jobs(session.caller, created_after=since)
-                for job in reversed(jobs):
-                    # The session's own are followed already, and taken at their acceptance.
-                    if job.id not in seen and job.session_id != session.id:
-                        _take(session, scope, job, 0)
-                since, seen = max(since, now - _OVERLAP), {job.id for job in jobs}
+                async for page in own_jobs(session.caller, created_after=since, known=seen):
+                    for job in reversed(page):
+                        seen[job.id] = job.created_at
+                        # The session's own are followed already, and taken at their acceptance.
+                        if job.session_id != session.id:
+                            _take(session, scope, job, 0)
+                since = max(since, now - _OVERLAP)
+                seen = {id: created_at for id, created_at in seen.items() if created_at > since}
             await asyncio.sleep(_POLL)
 
 
