@@ -14,8 +14,7 @@ from arcp.errors import InvalidRequest
 _Segment = tuple[str, ...]  # the literals between a segment's stars
 _Run = tuple[_Segment, ...]  # the segments between two `**`
 
-MAX_STEPS = 50_000
-
+_MOST_STEPS = 50_000
 _LONGEST_CACHED = 128  # So the cache holds at most about 10 MB.
 _CHARACTERS_A_STEP = 256
 
@@ -25,7 +24,7 @@ class Effort:
 
     __slots__ = ("_most", "spent")
 
-    def __init__(self, most: float = MAX_STEPS) -> None:
+    def __init__(self, most: float = _MOST_STEPS) -> None:
         self._most = most
         self.spent = 0
 
@@ -47,12 +46,8 @@ def any_matches(patterns: Iterable[str], target: str, effort: Effort) -> bool:
     return _any_fits(patterns, target, effort, is_pattern=False)
 
 
-def covers(outer: str, inner: str) -> bool:
-    """Whether everything that `inner` matches provably matches `outer` (v1.0 §9.4)."""
-    return any_covers((outer,), inner, Effort(math.inf))
-
-
 def any_covers(outers: Iterable[str], inner: str, effort: Effort) -> bool:
+    """Whether everything that `inner` matches provably matches one of `outers` (v1.0 §9.4)."""
     return _any_fits(outers, inner, effort, is_pattern=True)
 
 

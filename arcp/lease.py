@@ -32,6 +32,9 @@ NAMESPACES = (
 MAX_PATTERN_LENGTH = 4096
 MAX_PATTERNS = 1000
 _MAX_OVERLAP = 256 * 1024  # characters
+# Many jobs with a small lease start in one turn, so each check of theirs must be short.
+_STEPS_A_CHECK = 5000
+_STEPS_A_PATTERN = 45
 
 # Wide enough that no sum of accepted amounts is ever rounded.
 EXACT = Context(prec=1000)
@@ -86,15 +89,12 @@ def request(lease: LeaseLike | None, budget: BudgetLike | None) -> Lease:
 def allows(lease: Lease, namespace: str, target: str) -> bool:
     """Raises `InvalidRequest` if that takes too many steps to tell."""
     patterns = lease.get(namespace, ())
-    return namespace != BUDGET and globs.any_matches(patterns, target, globs.Effort())
-
-
-def require_subset(child: Lease, parent: Lease) -> None:
-    """Raise unless each of the child's patterns is within one of the parent's. Budgets apart."""
-    finish(subset_steps(child, parent))
+    effort = globs.Effort(_STEPS_A_CHECK + _STEPS_A_PATTERN * len(patterns))
+    return namespace != BUDGET and globs.any_matches(patterns, target, effort)
 
 
 def subset_steps(child: Lease, parent: Lease) -> Steps[None]:
+    """Raise unless each of the child's patterns is within one of the parent's. Budgets apart."""
     for namespace, patterns in child.items():
         outers = parent.get(namespace, ())
         for pattern in patterns if namespace != BUDGET else ():
@@ -107,18 +107,13 @@ def subset_steps(child: Lease, parent: Lease) -> Steps[None]:
             yield effort.spent + len(outers) // 16
 
 
-def overlap(asked: Iterable[str], allowed: Sequence[str]) -> list[str]:
-    """Patterns provably within both lists."""
-    return finish(overlap_steps(asked, allowed))
-
-
 def overlap_steps(
     asked: Iterable[str],
     allowed: Sequence[str],
     *,
     whole: Callable[[str, globs.Effort], bool] | None = None,
 ) -> Steps[list[str]]:
-    """A pattern for which `whole` is true is kept as it is."""
+    """Patterns provably within both lists. One for which `whole` is true is kept as it is."""
     kept: dict[str, None] = {}
     for pattern in asked:
         effort = globs.Effort()

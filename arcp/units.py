@@ -1,6 +1,7 @@
 """Durations and times, between what callers pass and what the wire carries."""
 
 import math
+import sys
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
@@ -32,9 +33,14 @@ def seconds(duration: Duration, name: str, *, zero: bool = False) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or is_nan:
         raise InvalidRequest(f"{name} must be seconds or a timedelta, not {duration!r}")
     if value < 0 or (value == 0 and not zero):
-        shown = max(value, -_LONGEST)  # An integer may have too many digits to print.
+        shown = max(value, -sys.float_info.max)  # An integer may have too many digits to print.
         raise InvalidRequest(f"{name} must be {'zero or more' if zero else 'positive'}: {shown}")
     return float(min(value, _LONGEST))
+
+
+def nearest_float(number: float) -> float:
+    """`float` raises for an integer of over 308 digits, which JSON allows."""
+    return float(min(max(number, -sys.float_info.max), sys.float_info.max))
 
 
 def moment(epoch: float) -> datetime:

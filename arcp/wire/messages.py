@@ -140,7 +140,7 @@ class Submit(Message):
     lease_request: dict[str, list[str]] | None = None
     lease_constraints: Constraints | None = None
     idempotency_key: Name | None = None
-    max_runtime_sec: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | float | None = None
+    max_runtime_sec: int | float | None = None
     ttl_sec: float | None = None  # TTL
     minted: bool = False  # DURABLE_KEYS: the key was made for this submit
     resent: bool = False  # DURABLE_KEYS

@@ -171,6 +171,7 @@ class RuntimeSide:
         fields, value, has_long_text = self.bounds.split(data, _VALUE_NAMES)
         frame = _decode(fields, _CLIENT_PAYLOADS)
         if has_long_text:
+            self.bounds.check_id(frame)
             self.bounds.check_lengths(frame, frame.message)
         if value is not None:
             put_back(frame, value)

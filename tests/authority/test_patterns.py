@@ -83,7 +83,7 @@ def test_whatever_a_delegated_lease_allows_its_parent_allows(parent):
     allowed = matched(*parent)
     for pattern in near(parent[0]):
         try:
-            leases.require_subset({"tool.call": [pattern]}, {"tool.call": parent})
+            leases.finish(leases.subset_steps({"tool.call": [pattern]}, {"tool.call": parent}))
         except arcp.LeaseSubsetViolation:
             assert pattern not in parent
         else:
@@ -92,13 +92,15 @@ def test_whatever_a_delegated_lease_allows_its_parent_allows(parent):
 
 @given(pattern_lists, pattern_lists)
 def test_a_granted_lease_is_within_both_the_request_and_the_policy(asked, allowed):
-    assert matched(*leases.overlap(asked, allowed)) <= matched(*asked) & matched(*allowed)
+    both = leases.finish(leases.overlap_steps(asked, allowed))
+    assert matched(*both) <= matched(*asked) & matched(*allowed)
 
 
 @given(patterns, st.lists(st.sampled_from(NAMES), min_size=1, max_size=3))
 def test_a_policy_of_one_tree_withholds_nothing_inside_it(asked, directory):
     tree = "/".join([*directory, "**"])
-    assert matched(*leases.overlap([asked], [tree])) == matched(asked) & matched(tree)
+    both = leases.finish(leases.overlap_steps([asked], [tree]))
+    assert matched(*both) == matched(asked) & matched(tree)
 
 
 @given(patterns, st.sampled_from(TARGETS[:84]))

@@ -36,7 +36,7 @@ def check_globs(data):
         in_one, in_other = globs.matches(one, target), globs.matches(other, target)
         if one.count("*") <= _MOST_STARS and len(target) < 40:
             assert in_one == _matches_by_regex(one, target)
-        if in_other and globs.covers(one, other):
+        if in_other and globs.any_covers([one], other, globs.Effort()):
             assert in_one
         if any(globs.matches(shared, target) for shared in globs.common(one, other)):
             assert in_one and in_other

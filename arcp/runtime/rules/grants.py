@@ -4,14 +4,12 @@ That resolves paths and compares each pattern with each of a policy's or a paren
 in steps, which a small lease takes at once and a large one over many turns of the loop.
 """
 
-import math
-
 import msgspec
 
 from arcp import lease as leases
 from arcp.errors import InvalidRequest
 from arcp.lease import BUDGET, Lease, Steps
-from arcp.piecewise.pacing import Work
+from arcp.piecewise.pacing import STEP, Work
 from arcp.runtime.rules import targets
 from arcp.runtime.rules.caller import Caller
 from arcp.wire import features
@@ -20,17 +18,17 @@ _MAX_ASKED = 256 * 1024
 _MAX_GRANTED = 768 * 1024  # An acceptance with such a lease still fits any peer's frame.
 _MAX_CURRENCIES = 100  # A job's row has them all, and is written at each cost.
 _FEW_PATTERNS = 64
-_STEPS_A_TURN = 5000
+_BYTES_A_STEP = 8  # Decoding this much JSON takes as long as one of a glob's steps.
 
 
-def cost(caller: Caller, request: Lease) -> float:
-    """About how many of a glob's steps `request` takes, told at a glance."""
+def weight(caller: Caller, request: Lease) -> int:
+    """The work that `request` takes, told at a glance, as if it were bytes of JSON."""
     if len(request) + sum(map(len, request.values())) > _FEW_PATTERNS:
-        return math.inf
+        return 2 * STEP
     parent = caller.parent
     bounds = caller.permissions.size if parent is None else leases.size(parent.spec.lease or {})
     own = sum(targets.cost_of(pattern) for patterns in request.values() for pattern in patterns)
-    return own + leases.size(request) * bounds // 32
+    return _BYTES_A_STEP * (own + leases.size(request) * bounds // 32)
 
 
 def at_once(caller: Caller, request: Lease) -> Lease:
@@ -45,7 +43,7 @@ def in_turns(caller: Caller, request: Lease) -> Work[Lease]:
         except StopIteration as end:
             granted: Lease = end.value
             return granted
-        if spent >= _STEPS_A_TURN:
+        if spent * _BYTES_A_STEP >= STEP:
             spent = 0
             yield
 

@@ -11,6 +11,7 @@ from arcp.piecewise import canonical, decoding, pacing
 from arcp.piecewise.outline import Outline, TooDeep
 from arcp.piecewise.pacing import Work
 from arcp.runtime.rules.limits import Limits
+from arcp.units import nearest_float
 from arcp.wire import messages as m
 
 _MAX_KEY = 1024
@@ -91,7 +92,7 @@ def _asked(submit: m.Submit, input: Any) -> bytes:
         input,
         submit.lease_request or None,
         submit.lease_constraints,
-        submit.max_runtime_sec and float(submit.max_runtime_sec),
+        submit.max_runtime_sec and nearest_float(submit.max_runtime_sec),
         submit.ttl_sec,
     )
     return canonical.encode(asked)

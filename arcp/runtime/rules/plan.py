@@ -3,7 +3,7 @@
 import re
 
 from arcp import lease as leases
-from arcp.errors import InvalidRequest
+from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id, new_trace_id
 from arcp.runtime.rules import access, grants, inheritance
 from arcp.runtime.rules.caller import Caller
@@ -34,7 +34,7 @@ class Planner:
         trace: str | None,
         now: float,
         created_at: float,
-        lease: leases.Lease | None = None,
+        lease: leases.Lease | ARCPError | None = None,
     ) -> JobRow:
         """The pending job that `submit` asks for. `trace` is a trace id or a `traceparent`.
 
@@ -65,6 +65,8 @@ class Planner:
             _set_expiry(caller, spec, submit.lease_constraints, now)
         if lease is None:
             lease = grants.at_once(caller, submit.lease_request) if submit.lease_request else {}
+        elif isinstance(lease, ARCPError):
+            raise lease
         if caller.parent is None:
             spec.lease = caller.permissions.cap_budget(lease) or None
         else:

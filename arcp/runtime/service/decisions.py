@@ -82,7 +82,8 @@ class Decider:
             if self._slots.draining:
                 self._check_drain(caller)
             created_at = self._timestamps.next_creation_time()
-            row = self._planner.plan(caller, request, submission.trace, now, created_at)
+            lease = found.lease if found else None
+            row = self._planner.plan(caller, request, submission.trace, now, created_at, lease)
             row.idempotency_key, row.fingerprint = key, fingerprint
             if found is None:
                 agent = self._registry.local.get(row.agent)

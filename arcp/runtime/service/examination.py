@@ -1,4 +1,4 @@
-"""Checking an input that is too large to decode at once, before its submit is decided."""
+"""Checking an input or a lease that is too large to take at once, before its submit is decided."""
 
 from contextlib import suppress
 from typing import Any
@@ -12,7 +12,7 @@ from arcp.runtime.agents.registry import Agent, Registry
 from arcp.runtime.core import artifacts
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
-from arcp.runtime.rules import access, inputs
+from arcp.runtime.rules import access, grants, inputs
 from arcp.runtime.service.submission import Findings, Submission
 
 
@@ -53,6 +53,11 @@ class Examiner:
             yield from hold.let_go()
         if found.misfit is None:
             found.referred = yield from artifacts.referred_to_in_steps(outline.data)
+        if asked := submission.request.lease_request:
+            try:
+                found.lease = yield from grants.in_turns(submission.caller, asked)
+            except ARCPError as error:
+                found.lease = error
         return found
 
     def _agent_for(self, submission: Submission) -> Agent | None:

@@ -16,7 +16,7 @@ _LARGEST_ROUND = 256
 
 
 def _is_ready(submission: Submission) -> bool:
-    return submission.findings is not None or pacing.fits(len(submission.input))
+    return submission.findings is not None or pacing.fits(submission.weight)
 
 
 class Intake:

@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from arcp.errors import ARCPError
+from arcp.lease import Lease
+from arcp.runtime.rules import grants
 from arcp.runtime.rules.caller import Caller
 from arcp.store.rows import JobRow
 from arcp.values import Credential
@@ -40,12 +42,13 @@ class Submitter:
 
 
 class Findings(Struct):
-    """What is known of a large input. Each refusal comes where it would for a small one."""
+    """What is known of a large submit. Each refusal comes where it would for a small one."""
 
     fingerprint: bytes = b""
     unreadable: ARCPError | None = None
     misfit: ARCPError | None = None  # It is not of the agent's type.
     referred: set[str] = set()  # It names these artifacts.
+    lease: Lease | ARCPError | None = None  # This is what the submit is granted.
 
 
 class Submission:
@@ -58,6 +61,7 @@ class Submission:
         "request",
         "submitter",
         "trace",
+        "weight",
     )
 
     def __init__(
@@ -68,6 +72,9 @@ class Submission:
         self.trace = trace
         self.submitter = submitter
         self.input = bytes(request.input) or b"null"
+        self.weight = len(self.input)  # Deciding it is as much work as decoding this many bytes.
+        if request.lease_request:
+            self.weight += grants.weight(caller, request.lease_request)
         self.findings: Findings | None = None
         key = request.idempotency_key
         self.key: Key | None = None if key is None else (caller.principal.name, key)
