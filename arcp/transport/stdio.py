@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from itertools import takewhile
 from typing import BinaryIO, cast
 
 from arcp.errors import InvalidRequest, Unavailable
@@ -65,10 +66,11 @@ class _LineLink(Link):
         if newline:
             lines = (bytes(self._unread) + whole).split(b"\n")
             self._unread.clear()
-            if max(map(len, lines)) > self._max_frame_size:
+            fitting = list(takewhile(lambda line: len(line) <= self._max_frame_size, lines))
+            self._deliver(self._frames(fitting))
+            if len(fitting) < len(lines):
                 self._too_big()
                 return
-            self._deliver(self._frames(lines))
         self._unread += rest
         if len(self._unread) > self._max_frame_size:
             self._too_big()
