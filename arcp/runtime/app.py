@@ -260,12 +260,8 @@ class Runtime:
         settings, exposed = self._host.settings, not is_loopback(host)
         if exposed and not settings.authenticator.required:
             raise InvalidRequest(f"serving on {host or 'every address'} needs tokens or auth")
-        listener = Listener(
-            RuntimeSite(self._host),
-            exposed=exposed,
-            max_frame_size=settings.limits.frame_size,
-            handshake_timeout=settings.limits.handshake_timeout,
-        )
+        site, frame_size = RuntimeSite(self._host), settings.limits.frame_size
+        listener = Listener(site, site.new_lobby(), exposed=exposed, max_frame_size=frame_size)
         async with self._host.entered():
             try:
                 port = await listener.start(host, port, ssl)

@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any
 
-from arcp.transport.link import CLOSE_TIMEOUT, DROPPED, NORMAL, TOO_BIG, Closure, Link
+from arcp.transport.link import CLOSE_TIMEOUT, DROPPED, NORMAL, NOT_UTF8, TOO_BIG, Closure, Link
+from arcp.transport.lobby import Lobby
+from arcp.transport.share import work_of
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -18,12 +20,12 @@ _UNEXPECTED = 1011  # ASGI cannot drop a link without a close code; this one let
 
 
 class AsgiLink(Link):
-    """An accepted WebSocket. It carries frames for as long as `run` is awaited."""
+    """A WebSocket. It is accepted, and carries frames, for as long as `run` is awaited."""
 
     frame_limit = 16 * 1024 * 1024  # the default of uvicorn and of hypercorn
 
-    def __init__(self, receive: Receive, send: Send, max_frame_size: int) -> None:
-        super().__init__()
+    def __init__(self, receive: Receive, send: Send, max_frame_size: int, lobby: Lobby) -> None:
+        super().__init__(lobby)
         self._receive = receive
         self._send = send
         self._max_frame_size = max_frame_size
@@ -62,10 +64,15 @@ class AsgiLink(Link):
         else:
             self._reading.clear()
 
+    @property
+    def held_back(self) -> bool:
+        return self.closure is None and not self._reading.is_set()
+
     async def run(self) -> None:
-        work = (self._read(), self._write(), self._overdue())
-        tasks = [asyncio.create_task(one) for one in work]
+        tasks: list[asyncio.Task[None]] = []
         try:
+            await self._send({"type": "websocket.accept"})
+            tasks += map(asyncio.create_task, (self._read(), self._write(), self._overdue()))
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 task.result()
@@ -73,7 +80,7 @@ class AsgiLink(Link):
             self._closed(Closure(DROPPED))
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks)
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _read(self) -> None:
         while await self._reading.wait():
@@ -84,14 +91,22 @@ class AsgiLink(Link):
                 self._closing(Closure(DROPPED if code == _NO_STATUS else code, reason))
                 return
             self.reads += 1
-            text = message.get("text")
-            frame = (message.get("bytes") or b"") if text is None else text.encode()
-            if (size := len(frame)) > (limit := self._max_frame_size):
-                self.close(
-                    TOO_BIG, f"a frame of {size} bytes exceeds the frame_size limit of {limit}"
-                )
-            elif self.closure is None:
-                self._deliver([frame])
+            await self._take(message)
+            del message  # An idle link keeps no frame.
+
+    async def _take(self, message: Message) -> None:
+        text, data = message.get("text"), message.get("bytes") or b""
+        # A server that has messages at hand returns them without a turn of the loop.
+        await self.share.take(work_of(len(text or data)))
+        try:
+            frame = data if text is None else text.encode()
+        except UnicodeEncodeError:
+            self.close(NOT_UTF8, "a text frame is not UTF-8")
+            return
+        if refusal := self._size_refusal(len(frame), self._max_frame_size):
+            self.close(TOO_BIG, refusal)
+        elif self.closure is None:
+            self._deliver([frame])
 
     async def _write(self) -> None:
         while self._outbox or self.closure is None:

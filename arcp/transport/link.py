@@ -6,10 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from arcp.transport.lobby import Lobby
+from arcp.transport.share import Share
+
 # WebSocket close codes, which the other transports borrow.
 NORMAL = 1000
 GOING_AWAY = 1001
+PROTOCOL_ERROR = 1002
 DROPPED = 1006
+NOT_UTF8 = 1007
 REFUSED = 1008
 TOO_BIG = 1009
 RESTART = 1012
@@ -39,11 +44,19 @@ class Receiver(Protocol):
 
 
 class Link(ABC):
-    """An ordered stream of frames, both ways. Sending on a closed link does nothing."""
+    """An ordered stream of frames, both ways. Sending on a closed link does nothing.
+
+    It delivers frames as fast as its `share` allows, unless it is a pipe. One from the network
+    starts in a `lobby`, where it takes only short frames and delivers them singly.
+    """
 
     frame_limit: int | None = None  # where the server that carries it takes less than the runtime
 
-    def __init__(self) -> None:
+    def __init__(self, lobby: Lobby | None = None) -> None:
+        self.lobby = lobby
+        self.share = Share() if lobby is None else lobby.share
+        if lobby is not None:
+            lobby.enter(self)
         self.writable = True
         self.closure: Closure | None = None
         # Counters of activity, for heartbeats: any change is a sign of life.
@@ -83,6 +96,32 @@ class Link(ABC):
     @abstractmethod
     def set_reading(self, reading: bool) -> None: ...
 
+    def admit(self, share: Share) -> None:
+        """The caller is known, and counts towards `share` from here on."""
+        self._leave()
+        self.lobby, self.share = None, share
+
+    @property
+    def held_back(self) -> bool:
+        """The peer's silence may be our doing."""
+        return False
+
+    def turn_away(self, reason: str) -> None:
+        self.close(RESTART, reason)
+        self.abort(reason)
+
+    def _leave(self) -> None:
+        if self.lobby is not None:
+            self.lobby.leave(self)
+
+    def _size_refusal(self, size: int, frame_size: int) -> str | None:
+        name, limit = "frame_size", frame_size
+        if self.lobby is not None and self.lobby.hello_size < limit:
+            name, limit = "hello_size", self.lobby.hello_size
+        if size <= limit:
+            return None
+        return f"a frame of {size} bytes exceeds the {name} limit of {limit}"
+
     async def wait_closed(self) -> None:
         await asyncio.shield(self._gone)
 
@@ -107,5 +146,6 @@ class Link(ABC):
             return
         self._closing(closure)
         self._gone.set_result(None)
+        self._leave()
         if self._receiver is not None and self.closure is not None:
             self._receiver.link_closed(self.closure)

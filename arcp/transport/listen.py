@@ -1,6 +1,7 @@
 """Accepting WebSockets, and plain HTTP requests on the same port."""
 
 import asyncio
+import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,9 @@ from websockets.http11 import Request, Response
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
-from arcp.transport.link import GOING_AWAY, Link
+from arcp.transport.accepting import Acceptor
+from arcp.transport.link import DROPPED, GOING_AWAY, NORMAL, Closure, Link
+from arcp.transport.lobby import Lobby
 from arcp.transport.websocket import WebSocketLink, protocol_logger
 
 
@@ -44,38 +47,23 @@ class Site(Protocol):
 
 
 class Listener:
-    def __init__(
-        self, site: Site, *, exposed: bool, max_frame_size: int, handshake_timeout: float
-    ) -> None:
+    def __init__(self, site: Site, lobby: Lobby, *, exposed: bool, max_frame_size: int) -> None:
         self.site = site
+        self.lobby = lobby
         self.exposed = exposed
         self.max_frame_size = max_frame_size
-        self.handshake_timeout = handshake_timeout
         self.links: set[Link] = set()
-        self._server: asyncio.Server
+        self._acceptor: Acceptor
 
     async def start(self, host: str, port: int, ssl: SSLContext | None) -> int:
         """Listen, and return the port."""
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: _ServerLink(self),
-            host,
-            port,
-            ssl=ssl,
-            backlog=4096,
-            ssl_handshake_timeout=self.handshake_timeout if ssl else None,
-        )
-        return int(self._server.sockets[0].getsockname()[1])
+        if ssl is not None and not isinstance(ssl, SSLContext):
+            raise TypeError("ssl must be an SSLContext or None")
+        self._acceptor = Acceptor(self.lobby, lambda accepted: _ServerLink(self, accepted, ssl))
+        return await self._acceptor.start(host, port)
 
     async def close(self, code: int = GOING_AWAY) -> None:
-        # asyncio leaks a socket that it accepts in the turn before its server closes.
-        for socket in self._server.sockets:
-            with suppress(NotImplementedError, RuntimeError):  # Other loops accept in other ways.
-                asyncio.get_running_loop().remove_reader(socket.fileno())
-        try:
-            await asyncio.sleep(0)
-        finally:
-            self._server.close()
-        await asyncio.sleep(0)  # a socket accepted just now gets its link
+        self._acceptor.close()
         while self.links:
             links = list(self.links)
             for link in links:
@@ -88,15 +76,43 @@ class _ServerLink(WebSocketLink):
     _protocol: ServerProtocol
     _answering: asyncio.Task[None] | None = None
 
-    def __init__(self, listener: Listener) -> None:
-        size = listener.max_frame_size
-        super().__init__(ServerProtocol(max_size=size, logger=protocol_logger), size)
+    def __init__(self, listener: Listener, accepted: socket.socket, ssl: SSLContext | None) -> None:
+        protocol = ServerProtocol(logger=protocol_logger)
+        super().__init__(protocol, listener.max_frame_size, listener.lobby)
         self._listener = listener
+        listener.links.add(self)
+        self._bare: socket.socket | None = accepted  # It has no transport yet.
+        self._opening: asyncio.Task[None] | None = asyncio.create_task(self._open(accepted, ssl))
+
+    async def _open(self, accepted: socket.socket, ssl: SSLContext | None) -> None:
+        timeout = self._listener.lobby.timeout if ssl else None
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: self, accepted, ssl=ssl, ssl_handshake_timeout=timeout
+            )
+        except OSError as error:
+            self.connection_lost(error)
+        finally:
+            self._opening = None
+
+    def close(self, code: int = NORMAL, reason: str = "") -> None:
+        if self._bare is None:
+            super().close(code, reason)
+        else:
+            self.abort(reason)
+
+    def abort(self, reason: str = "") -> None:
+        if self._bare is None:
+            super().abort(reason)
+            return
+        self._closing(Closure(DROPPED, reason))
+        with suppress(OSError):  # The event loop finds it ended, and closes it.
+            self._bare.shutdown(socket.SHUT_RDWR)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._listener.links.add(self)
-        self._abort_in(self._listener.handshake_timeout)
+        self._bare = None
+        self._abort_in(self._listener.lobby.timeout if self.closure is None else 0)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._listener.links.discard(self)
@@ -117,6 +133,7 @@ class _ServerLink(WebSocketLink):
         )
         if "upgrade" not in headers:
             self.set_reading(False)
+            self._transport.pause_reading()  # A client may end its half, and still be answered.
             with_body = getattr(message, "method", "GET") != "HEAD"
             self._answering = asyncio.create_task(self._answer(request, with_body))
             return
@@ -125,6 +142,8 @@ class _ServerLink(WebSocketLink):
         if self._protocol.state is State.OPEN:
             self._cancel_deadline()
             self._flush_protocol()
+            message.headers.clear()  # The library keeps the request for as long as the link.
+            self._listener.lobby.advanced(self)
             site.link_opened(self, request)
 
     async def _answer(self, request: HttpRequest, with_body: bool) -> None:

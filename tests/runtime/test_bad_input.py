@@ -52,11 +52,12 @@ async def test_a_bad_frame_is_refused_by_its_cause(serve, frame, cause):
     assert (await raw.read())["type"] == "job.cancelled"
 
 
-async def test_a_frame_before_the_handshake_is_refused_and_a_hello_may_follow(serve):
+async def test_a_frame_before_the_handshake_is_refused_and_closes_the_link(serve):
     raw = await (await serve()).raw(hello=False)
     refusal = (await raw.submit("echo"))["payload"]
     assert refusal["code"] == "INVALID_REQUEST" and "handshake" in refusal["message"]
-    assert (await raw.hello())["type"] == "session.welcome"
+    await soon(raw.socket.wait_closed())
+    assert raw.socket.close_code == 1008
 
 
 async def test_frames_sent_right_behind_the_hello_are_answered(serve, store):

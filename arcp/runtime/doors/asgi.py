@@ -14,6 +14,7 @@ from arcp.runtime.rules.targets import is_loopback
 from arcp.transport.asgi import AsgiLink, Receive, Scope, Send
 from arcp.transport.link import RESTART
 from arcp.transport.listen import HttpRequest, HttpResponse
+from arcp.transport.lobby import Lobby
 
 
 class Application:
@@ -28,6 +29,7 @@ class Application:
         self._grace = grace
         self._site = RuntimeSite(host)
         self._links: set[AsgiLink] = set()
+        self._lobby: Lobby  # Each run has its own, since it may be on another event loop.
         self._lifespans = 0
         self._own_lifespan: SignalLifespan | None = None
 
@@ -65,6 +67,7 @@ class Application:
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
+        self._lobby = self._site.new_lobby()
         async with self._host.entered():
             try:
                 yield
@@ -124,8 +127,8 @@ class Application:
             else:
                 await send({"type": "websocket.close"})
             return
-        await send({"type": "websocket.accept"})
-        link = AsgiLink(receive, send, self._host.settings.limits.frame_size)
+        await self._lobby.wait_for_seat()
+        link = AsgiLink(receive, send, self._host.settings.limits.frame_size, self._lobby)
         self._links.add(link)
         try:
             self._site.link_opened(link, request)

@@ -12,6 +12,7 @@ from arcp.runtime.rules import identity
 from arcp.runtime.rules.targets import is_loopback
 from arcp.transport.link import Link
 from arcp.transport.listen import HttpRequest, HttpResponse
+from arcp.transport.lobby import Lobby
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -27,6 +28,14 @@ class RuntimeSite:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._warned_of_clear_text = False
+
+    def new_lobby(self) -> Lobby:
+        limits = self._host.settings.limits
+        return Lobby(
+            handshakes=limits.handshakes,
+            hello_size=limits.hello_size,
+            timeout=limits.handshake_timeout,
+        )
 
     async def respond(self, request: HttpRequest) -> HttpResponse:
         if request.path == "/healthz":

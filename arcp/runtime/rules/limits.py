@@ -16,6 +16,7 @@ class Limits:
     """
 
     frame_size: int = 64 * _MIB
+    hello_size: int = 128 * 1024  # This caps a frame from a caller who is not known yet.
     input_size: int = 32 * _MIB
     depth: int = 200  # An input's arrays and objects may nest this deep.
     id_size: int = 256  # An envelope's id may take this much, as JSON.
@@ -36,6 +37,8 @@ class Limits:
     unacknowledged_spans: int = 50_000  # A session can replay this many runs of events.
     unsent_size: int = 32 * _MIB  # A principal's links may hold this much of jobs' frames.
     tombstones: int = 100_000
+    buffered_bytes: int = 32 * _MIB  # A principal's links may hold this in requests and replies.
+    handshakes: int = 1024  # Each door may have this many links of callers not known yet.
     handshake_timeout: float = 10.0
     credential_timeout: float = 15.0
     cancel_grace: float = 5.0  # A cancelled agent may take this long to stop.

@@ -1,8 +1,9 @@
 """One link of one client: its frames are decoded here, and its handshake and heartbeat timed."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 
-from arcp.errors import HeartbeatLost, InvalidRequest
+from arcp.errors import ARCPError, HeartbeatLost, InvalidRequest
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.sessions.handshake import Handshake
@@ -37,6 +38,7 @@ class Connection:
         self._handshake = handshake
         self._serve = serve
         self._early: list[bytes] | None = None  # These frames came during the handshake.
+        self._greeting: asyncio.Task[None] | None = None
         self._requests: Requests | None = None
         self._heartbeat: Heartbeat | None = None
         self._deadline = loop.call_later(basics.settings.limits.handshake_timeout, self._too_slow)
@@ -77,26 +79,39 @@ class Connection:
                     requests.dispatch(frame)
             except BadFrame as bad:
                 if requests is None:
-                    peer.refuse(bad.envelope, bad.error)
+                    self._refuse_opening(bad.envelope, bad.error)
                 else:
                     requests.refuse_unreadable(bad)
             except Exception as error:
-                peer.refuse(frame, as_refusal(error))
+                refuse = self._refuse_opening if requests is None else peer.refuse
+                refuse(frame, as_refusal(error))
 
     def link_writable(self) -> None:
         self._peer.link_writable()
 
     def link_closed(self, closure: Closure) -> None:
+        if self._greeting is not None and self._peer.link.lobby is not None:
+            self._greeting.cancel()  # Strangers who have left keep no authenticator busy.
         self._roster.disconnected(self._peer)
         self._peer.gone()
 
     # The handshake
 
+    def _refuse_opening(self, frame: m.Frame | None, error: ARCPError) -> None:
+        """A stranger on the network gets one try."""
+        if self._peer.link.lobby is None:
+            self._peer.refuse(frame, error)
+        else:
+            self._peer.fail(error, REFUSED, frame)
+
     def _greet(self, frame: m.Frame) -> None:
         if not isinstance(frame.message, m.Hello | m.Resume):
             raise InvalidRequest(f"{frame.type[:80]} came before the handshake; send a hello first")
         self._early = []
-        self._basics.tasks.spawn(self._shake_hands(frame, frame.message))
+        if (lobby := self._peer.link.lobby) is not None:
+            lobby.advanced(self._peer.link)
+            self._peer.hold_until_welcomed()
+        self._greeting = self._basics.tasks.spawn(self._shake_hands(frame, frame.message))
 
     async def _shake_hands(self, frame: m.Frame, greeting: m.Hello | m.Resume) -> None:
         peer = self._peer
@@ -112,7 +127,7 @@ class Connection:
         self._deadline.cancel()
         if interval := welcome.heartbeat_interval_sec:
             self._start_heartbeat(interval)
-        early, self._early = self._early, None
+        early, self._early, self._greeting = self._early, None, None
         self._requests = self._serve(session)
         peer.welcome(welcome)
         self.frames_received(early or ())

@@ -17,6 +17,7 @@ from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.sessions import restoring
 from arcp.runtime.sessions.delivery import Delivery, Sources
 from arcp.runtime.sessions.pacer import Pacers
+from arcp.runtime.sessions.parties import Parties
 from arcp.runtime.sessions.peer import Peer
 from arcp.runtime.sessions.roster import Roster
 from arcp.runtime.sessions.session import Session
@@ -53,6 +54,7 @@ class Handshake:
         self._sources = sources
         self._hints = hints
         self._pacers = Pacers(basics)
+        self._parties = Parties(basics.settings.limits.buffered_bytes)
 
     async def perform(
         self, peer: Peer, message_id: str | None, greeting: m.Hello | m.Resume
@@ -63,6 +65,7 @@ class Handshake:
             session = await self._resume(peer, greeting, None, token)
         else:
             agreement = await self._negotiator.agree(peer, message_id, greeting, token)
+            peer.join(self._parties.share_of(agreement.principal.name))
             if greeting.resume is None:
                 session = await self._open(peer, agreement, token)
             else:
@@ -94,6 +97,7 @@ class Handshake:
             raise InvalidRequest(f"the session speaks the {stored.dialect} dialect")
         if agreement is None:
             agreement = await self._negotiator.renew(peer, stored, resume.resume_token, token)
+            peer.join(self._parties.share_of(stored.principal))
         elif agreement.terms.principal != stored.principal:
             raise Unauthenticated("the session belongs to another principal")
         if (older := self._roster.get(row.id)) is not None:

@@ -10,13 +10,14 @@ from arcp.runtime.rules.identity import Principal
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.transport.link import Link
+from arcp.transport.room import Room
+from arcp.transport.share import Share
 from arcp.wire import failures
 from arcp.wire import messages as m
 from arcp.wire.codec import RuntimeCodec
 
-# A client that asks faster than it is answered, or never reads, is no longer read from.
-_MAX_UNANSWERED = 16 * 1024 * 1024
 _REQUEST_OVERHEAD = 2048
+_QUERY_WORK = 16  # A request that reads the store costs as much as this many frames.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,7 +35,11 @@ class Origin:
 
 
 class Peer:
-    """It gathers frames into few writes, and tells whoever holds something for it of its end."""
+    """It gathers frames into few writes, and tells whoever holds something for it of its end.
+
+    A client that asks faster than it is answered, or never reads, is no longer read from: once it
+    holds half of its principal's room, or holds any of a room that is full.
+    """
 
     codec: RuntimeCodec  # The first frame decides the dialect.
 
@@ -48,12 +53,18 @@ class Peer:
         self._waiters: list[asyncio.Future[None]] = []
         self._cleanups: tuple[Callable[[], object], ...] = ()
         self._request_bytes = 0  # These requests are under way.
-        self._unread_bytes = 0  # These replies went to a full link.
+        self._unread_bytes = 0  # These replies may still wait in the link.
+        self._room: Room | None = None  # It has one once its principal is known.
         self._held = False
         self._reading = True
 
     def speak(self, codec: RuntimeCodec) -> None:
         self.codec = codec
+
+    def join(self, share: Share) -> None:
+        """Its principal is known, and pays for it from here on."""
+        self.link.admit(share)
+        self._room = share.room
 
     # Sending
 
@@ -64,15 +75,15 @@ class Peer:
             self._outbox.append(frame)
             if len(self._outbox) == 1:
                 self._loop.call_soon(self.flush)
-            if not self.link.writable:
-                self._unread_bytes += len(frame)
-                self._regulate()
 
     def flush(self, more: Sequence[bytes] = ()) -> None:
         frames, self._outbox = self._outbox, []
+        replies = sum(map(len, frames))
         frames += more
         if frames:
             self.link.send(frames)
+            if self._unread_bytes or (replies and (self.link.unsent or not self.link.writable)):
+                self._count_unread(replies)
 
     def refuse(self, request: m.Frame | None, error: ARCPError) -> None:
         failure = failures.to_failure(error, request.id if request else None)
@@ -95,9 +106,20 @@ class Peer:
         if not self.link.writable and self.link.closure is None:
             await self._change()
 
+    async def turn(self) -> None:
+        """Wait until the link, the principal's room and its share can take one more reply."""
+        await self.drained()
+        room = self._room
+        assert room is not None
+        while True:
+            await self.link.share.take(_QUERY_WORK)
+            if room.unread <= room.size or self.link.closure is not None:
+                return
+            room.wait(self._wake)
+            await self._change()
+
     def link_writable(self) -> None:
-        self._unread_bytes = 0
-        self._regulate()
+        self._count_unread()
         self._wake()
 
     def _change(self) -> asyncio.Future[None]:
@@ -118,7 +140,7 @@ class Peer:
     @property
     def silenced_by_us(self) -> bool:
         """It reads what we send, and we have stopped reading from it."""
-        return self._request_bytes > _MAX_UNANSWERED and self.link.writable
+        return (self.link.held_back or not self._reading) and self.link.writable
 
     def hold_until_welcomed(self) -> None:
         self._held = True
@@ -126,19 +148,46 @@ class Peer:
 
     def request_begun(self, request: m.Frame) -> None:
         self._request_bytes += len(request.payload) + _REQUEST_OVERHEAD
-        if self._request_bytes > _MAX_UNANSWERED or not self._reading:
-            self._regulate()
+        self._regulate()
 
     def request_ended(self, request: m.Frame) -> None:
         self._request_bytes -= len(request.payload) + _REQUEST_OVERHEAD
-        if not self._reading:
-            self._regulate()
+        self._regulate()
+
+    def _count_unread(self, more: int = 0) -> None:
+        link, unread = self.link, self._unread_bytes + more
+        if link.closure is not None:
+            unread = 0
+        elif link.writable:
+            unread = min(unread, link.unsent)
+        if self._room is not None:
+            self._room.unread += unread - self._unread_bytes
+            self._unread_bytes = unread
+        self._regulate()
 
     def _regulate(self) -> None:
-        reading = self._request_bytes + self._unread_bytes <= _MAX_UNANSWERED and not self._held
+        reading = not self._held
+        if (room := self._room) is not None:
+            own = self._request_bytes + self._unread_bytes
+            room.charge(self, own)
+            if own > room.size // 2:
+                reading = False
+            elif own and room.is_full:
+                reading = False
+                room.wait(self._regulate)
         if reading != self._reading:
             self._reading = reading
             self.link.set_reading(reading)
+
+    # The room's side
+
+    def progress(self) -> int | None:
+        self._count_unread()
+        return None if self.link.closure is not None else self.link.unsent or None
+
+    def turn_away(self, reason: str) -> None:
+        self.link.turn_away(reason)
+        self.gone()
 
     # Ending
 
@@ -166,4 +215,5 @@ class Peer:
         cleanups, self._cleanups = self._cleanups, ()
         for cleanup in cleanups:
             cleanup()
+        self._count_unread()
         self._wake()

@@ -82,7 +82,7 @@ class Requests:
     async def _work(self, queue: RequestQueue) -> None:
         peer = self.session.peer
         while waiting := self._queues[queue]:
-            await peer.drained()
+            await peer.turn()
             await self._handle(*waiting.popleft())
             peer.flush()
             await asyncio.sleep(0)
