@@ -16,6 +16,7 @@ from arcp.client.pending import Feed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.events import Event
 from arcp.ids import new_id
+from arcp.piecewise import decoding
 from arcp.values import Credential, JobInfo
 from arcp.wire import bodies, features
 from arcp.wire import messages as m
@@ -57,14 +58,17 @@ class Job:
         Many tasks may wait, and cancelling a wait leaves the job running. A handle keeps its
         result: the job's `ttl` only limits who may ask for it later.
         """
-        return await results.value(self._feed, self.id, type, self._max_result_size)
+        return await results.value(self._feed, self.id, type, self._max_result_size, self._decode)
 
     async def _wait_for_end(self) -> None:
         while self._feed.outcome is None:
             await self._feed.change()
 
     async def _read_result(self, type: Any) -> Any:
-        return await results.value(self._feed, self.id, type, self._max_result_size)
+        return await results.value(self._feed, self.id, type, self._max_result_size, self._decode)
+
+    async def _decode(self, data: bytes, kind: Any, what: str) -> Any:
+        return await decoding.decode(data, kind, what)
 
     def events(self) -> AsyncIterator[Event]:
         """The job's events from the first, until it ends, however it ends.

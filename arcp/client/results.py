@@ -3,16 +3,18 @@
 import asyncio
 import copy
 import io
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 from arcp import events, typed
 from arcp.client.compat.spellings import inline_result
 from arcp.client.pending import Feed
 from arcp.errors import ARCPError, Cancelled, InternalError, Timeout
-from arcp.piecewise import decoding, pacing
+from arcp.piecewise import pacing
 from arcp.wire import bodies, failures
 from arcp.wire.messages import JobEnd, JobEvent
+
+Decode = Callable[[bytes, Any, str], Awaitable[Any]]
 
 _JSON = "application/json"
 _AT_A_STRETCH = 512 * 1024
@@ -121,7 +123,7 @@ def is_quick_to_read(feed: Feed) -> bool:
     )
 
 
-async def value(feed: Feed, job_id: str, kind: Any, max_size: int) -> Any:
+async def value(feed: Feed, job_id: str, kind: Any, max_size: int, decode: Decode) -> Any:
     # A result that may be too large is counted as it comes, so that it cannot fill the disk first.
     while feed.outcome is None and feed.chunk_bytes <= max_size:
         await feed.change()
@@ -129,20 +131,22 @@ async def value(feed: Feed, job_id: str, kind: Any, max_size: int) -> Any:
     try:
         if end is not None and end.result_id is None and is_quick_to_read(feed):
             return typed.decode(inline_result(end), Any if kind is None else kind, "the result")
-        return await _assemble(feed, job_id, (end and end.result_size) or 0, kind, max_size)
+        return await _assemble(feed, job_id, (end and end.result_size) or 0, kind, max_size, decode)
     except ARCPError as error:
         error.job_id = job_id
         raise
 
 
-async def _decode(json: bytes, kind: Any) -> Any:
+async def _decode(json: bytes, kind: Any, decode: Decode) -> Any:
     kind = Any if kind is None else kind
     if len(json) <= pacing.STEP:
         return typed.decode(json, kind, "the result")
-    return await decoding.decode(json, kind, "the result")
+    return await decode(json, kind, "the result")
 
 
-async def _assemble(feed: Feed, job_id: str, said_size: int, kind: Any, max_size: int) -> Any:
+async def _assemble(
+    feed: Feed, job_id: str, said_size: int, kind: Any, max_size: int, decode: Decode
+) -> Any:
     assembly, gathered = _Assembly(feed, job_id), io.BytesIO()
     pieces = assembly.pieces()
     try:
@@ -158,12 +162,12 @@ async def _assemble(feed: Feed, job_id: str, said_size: int, kind: Any, max_size
         await pieces.aclose()
     end, data = _success(feed, job_id), gathered.getvalue()
     if assembly.count == 0 or end.content_type == _JSON:
-        return await _decode(data if assembly.count else bytes(inline_result(end)), kind)
+        return await _decode(data if assembly.count else bytes(inline_result(end)), kind, decode)
     text = end.content_type.startswith("text/") if end.content_type else assembly.all_text
     if kind is bytes or (kind is None and not text):
         return data
     if kind not in (None, str):
-        return await _decode(data, kind)
+        return await _decode(data, kind, decode)
     try:
         return data.decode()
     except UnicodeDecodeError as error:

@@ -8,8 +8,11 @@
   each piece, and lets go of one at a time. The value itself is never changed.
 """
 
+import asyncio
 import gc
+import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, thread_time
 from typing import Any
@@ -18,7 +21,9 @@ from arcp.piecewise import pacing
 from arcp.piecewise.pacing import Work
 
 _HEAVY = 250_000  # A collection of this many objects takes about 15 ms.
+_LIGHT = _HEAVY // 100
 _LONGEST_FREEZE = 600.0
+_FIRST_LOOK, _SLOWEST_LOOK = 0.005, 0.5
 _LONG_COLLECTION = 0.015
 
 
@@ -73,13 +78,29 @@ class Hold:
 
     def add(self, piece: Any) -> None:
         self._pieces.append([*piece, *piece.values()] if type(piece) is dict else piece)
-        if self._weight > _HEAVY // 100:
+        if self._weight > _LIGHT:
             _collector.hide()
 
     def release(self) -> None:
         if self._pieces:
             with suppress(RuntimeError):  # With no loop left, there is nobody to hold up.
                 pacing.run(self.let_go(), Hold)
+
+    def release_after(self, value: Any, has_ended: Callable[[], bool]) -> None:
+        """Release it once nothing else refers to `value`, or its user `has_ended`."""
+        if self._pieces:
+            self._look_later([value], has_ended, _FIRST_LOOK)
+
+    def _look_later(self, box: list[Any], has_ended: Callable[[], bool], delay: float) -> None:
+        asyncio.get_running_loop().call_later(delay, self._look, box, has_ended, delay)
+
+    def _look(self, box: list[Any], has_ended: Callable[[], bool], delay: float) -> None:
+        unused = [object()]
+        if sys.getrefcount(box[0]) > sys.getrefcount(unused[0]) and not has_ended():
+            self._look_later(box, has_ended, min(2 * delay, _SLOWEST_LOOK))
+        else:
+            box.clear()
+            self.release()
 
     def let_go(self) -> Work[None]:
         if self._weight >= _HEAVY:

@@ -149,7 +149,7 @@ class ModelReader:
         keep = keep or "post_init" in model or any(_looks_at_others(fields))
         members: dict[str, Any] = {}
         for part in self._outline.parts(node):
-            found = {part.key: part} if isinstance(part, Large) else _members(part)
+            found: dict[str, Any] = {part.key: part} if isinstance(part, Large) else _members(part)
             if extra == "ignore" or (
                 extra == "forbid" and len(members) > len(keys) + SHOWN_PROBLEMS
             ):

@@ -42,7 +42,7 @@ class Large(NamedTuple):
 
     def alone(self, value: bytes | memoryview = b"null") -> bytes:
         """An object in which its key has `value`."""
-        return b"{%b%b}" % (self.lead, value)
+        return b"{%b%b}" % (self.lead, bytes(value))
 
     @property
     def key(self) -> str:

@@ -4,6 +4,7 @@ A thread would not do, since msgspec and pydantic hold the GIL for a whole call.
 """
 
 import asyncio
+import gc
 from collections import deque
 from collections.abc import Generator, Hashable
 from contextvars import Context, copy_context
@@ -57,11 +58,14 @@ class _Pacer:
 
     def _step(self) -> None:
         party, line = next(iter(self._lines.items()))
-        began = thread_time()
+        began, (threshold, *_) = thread_time(), gc.get_threshold()
+        gc.set_threshold(0)  # Most of what a step makes is gone at its end, and needs no visit.
         try:
             if not line[0].context.run(_advance, line[0]):
                 line.popleft()
         finally:
+            if threshold:  # Otherwise another thread's step may be under way.
+                gc.set_threshold(threshold)
             del self._lines[party]
             if line:
                 self._lines[party] = line

@@ -12,7 +12,7 @@ import arcp
 from arcp import typed
 from arcp.piecewise import heap, pacing
 from arcp.store.artifacts import Artifacts
-from tests.sharing.tally import COUNT, FEW, Item, items, short_steps, tally  # noqa: F401
+from tests.sharing.tally import COUNT, FEW, Item, items
 from tests.support.waiting import soon, until
 
 pytestmark = pytest.mark.usefixtures("short_steps")

@@ -148,6 +148,7 @@ class Context:
         cost = leases.cost(value) if is_cost else None
         body = _present(name=name, value=_number(value, "a metric"), unit=unit)
         if dimensions:
+            events.require_room_for(dimensions)
             body["dimensions"] = dict(dimensions)
         pause = self._emit(records.EVENT, b"metric", body)
         if cost is not None and unit is not None and self._charge(unit, cost):

@@ -21,6 +21,7 @@ from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
 from arcp.events import Event
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.patience import patiently
+from arcp.runtime.calls import values
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.waits import Wait
@@ -55,6 +56,7 @@ class Child(Handle):
         self._settled = settled
         self._calls = calls
         self._followed = False
+        self._sending = asyncio.Lock()  # A small message must not overtake a large one.
 
     @overload
     async def result(self, type: None = None) -> Any: ...
@@ -114,6 +116,12 @@ class Child(Handle):
             await asyncio.wait([self._settled])
             await self._calls.activity.slot()
 
+    async def _decode(self, data: bytes, kind: Any, what: str) -> Any:
+        calls, parent = self._calls, self._calls.recorder.job
+        if parent.over or not calls.recorder.enabled:
+            return await values.decode(parent, data, kind, what)
+        return await values.decode_recorded(parent, calls.makers.scope(), data, kind, what)
+
     def _ended_at(self) -> float:
         stamp = getattr(self._feed.outcome, "completed_at", None)
         return parse_time(stamp, "completed_at").timestamp() if stamp else 0.0
@@ -128,9 +136,13 @@ class Child(Handle):
 
     async def send(self, value: Any) -> None:
         """As `arcp.Job.send`. A replay of the parent does not send it again."""
-        calls, data = self._calls, typed.encode(value, "the message")
-        calls.recorder.job.require_live()
-        _require_no_credential(calls.recorder.job, data)
+        calls, parent = self._calls, self._calls.recorder.job
+        async with self._sending:
+            data = await values.encode_in_order(parent, calls.makers.scope, value, "the message")
+            if calls.recorder.enabled:
+                value = await values.canonical(parent, calls.makers.scope, value)
+        parent.require_live()
+        _require_no_credential(parent, data)
         scope, call = calls.makers.make(EFFECT, f"a message to {self.id}", hint=value)
 
         async def deliver() -> bytes:
@@ -190,16 +202,20 @@ class Children:
         self, agent: str, input: Any, key: Any, **options: Unpack[SubmitOptions]
     ) -> Child:
         parent, calls = self._parent, self._calls
-        request = typed.encode([agent, input], "the input")
-        scope, call = calls.makers.make(CHILD, agent, input, key=key)
+        name, arguments = typed.encode(agent, "the input"), input
+        data = await values.encode_in_order(parent, calls.makers.scope, input, "the input")
+        if calls.recorder.enabled and key is None:
+            arguments = await values.canonical(parent, calls.makers.scope, input)
+        scope, call = calls.makers.make(CHILD, agent, arguments, key=key)
         calls.makers.name_as_released(scope, call, [agent, input])
+        input = Raw(data)
         # A replay asks under the same key, and so finds the child that it has paid for.
         options["idempotency_key"] = f"{parent.id}/{call.legacy or call.id}"
         options["trace_id"] = tracing.traceparent(parent.row)
         begun: list[Child] = []
 
         async def begin() -> bytes:
-            begun.append(await self._check_and_submit(agent, input, request, options))
+            begun.append(await self._check_and_submit(agent, input, name + data, options))
             return b""
 
         await calls.effects.perform(scope, call, begin)

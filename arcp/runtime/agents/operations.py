@@ -16,6 +16,7 @@ from arcp.errors import (
     PermissionDenied,
 )
 from arcp.ids import new_id
+from arcp.piecewise import weighing
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import funds, targets
 from arcp.wire import failures, records
@@ -119,6 +120,8 @@ def _printable(text: str) -> str:
 
 def _shown(value: Any) -> Any:
     """The log records that a large or unencodable value passed, not the value."""
+    if weighing.is_large(value):
+        return {"omitted": f"a large {type(value).__name__}"}
     try:
         encoded = typed.encode(value, "it")
     except ARCPError:

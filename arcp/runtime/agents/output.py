@@ -9,6 +9,9 @@ from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.ids import new_id
 from arcp.pieces import PIECE
+from arcp.piecewise import pacing, weighing
+from arcp.piecewise.heap import Hold
+from arcp.piecewise.writer import Writer
 from arcp.runtime.core.timestamps import Timestamps
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import streams
@@ -25,6 +28,13 @@ _DEFAULT_TYPES = {True: "text/plain; charset=utf-8", False: "application/octet-s
 
 _Binary = bytes | bytearray | memoryview
 Piece = str | _Binary
+
+
+def _encode(value: Any) -> bytes:
+    encoded = typed.encode(value, "the result")
+    # A `Raw` in it can hold anything.
+    typed.decode(encoded, msgspec.Raw, "the result cannot be encoded")
+    return encoded
 
 
 class Output:
@@ -202,9 +212,7 @@ class Output:
     async def _finish_with(self, value: Any) -> None:
         job = self._job
         try:
-            encoded = typed.encode(value, "the result")
-            # A `Raw` in it can hold anything.
-            typed.decode(encoded, msgspec.Raw, "the result cannot be encoded")
+            encoded = _encode(value) if weighing.fits(value) else await self._in_steps(value)
         except InvalidRequest as error:
             raise self._break(error.message) from error
         if job.credentials is not None:
@@ -222,6 +230,13 @@ class Output:
             text = decoder.decode(encoded[start : start + _TEXT_PIECE])
             await self.write(text, "application/json", more=True)
         self._finish_stream()
+
+    async def _in_steps(self, value: Any) -> bytes:
+        job, hold = self._job, Hold()
+        try:
+            return await pacing.run(Writer(_encode, hold).text_of(value), job.row.principal)
+        finally:
+            hold.release_after(value, lambda: job.over)
 
     def _finish_stream(self) -> None:
         assert self._result_id is not None

@@ -15,6 +15,7 @@ from arcp.runtime.agents.files import Files, PathLike
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.output import Piece
 from arcp.runtime.agents.patience import patiently
+from arcp.runtime.calls import values
 from arcp.runtime.calls.authors import NotingAuthor
 from arcp.runtime.calls.call import runner
 from arcp.runtime.calls.calls import Calls
@@ -122,12 +123,16 @@ class DurableContext(RecordedContext):
         await self._admit()
         calls, call_now, what = self._attempt.calls, super().call_tool, f"the value of {name}"
 
-        async def body() -> bytes:
-            return typed.encode(await call_now(name, args), what)
+        job = self._job
+        returned = values.Returned(job, self._facilities.tools.return_type(name), what)
 
-        scope, call = calls.makers.make(TOOL, str(name), dict(args or {}))
-        data = await calls.effects.perform(scope, call, body)
-        return typed.decode(data, self._facilities.tools.return_type(name), what)
+        async def body() -> bytes:
+            data = await values.encode(job, await call_now(name, args), what)
+            return await returned.read_ahead(data)
+
+        arguments = await values.canonical(job, calls.makers.scope, dict(args or {}))
+        scope, call = calls.makers.make(TOOL, str(name), arguments)
+        return await returned.value(scope, await calls.effects.perform(scope, call, body))
 
     async def rotate_credential(self, id: str) -> Credential:
         await self._live()

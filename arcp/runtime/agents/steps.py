@@ -10,8 +10,10 @@ from typing import Any
 from arcp import typed
 from arcp.errors import InvalidRequest
 from arcp.runtime.agents import signatures
+from arcp.runtime.calls import values
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.calls import Calls
+from arcp.runtime.calls.effects import Body
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.calls.waits import Wait
 from arcp.runtime.jobs.job import Job
@@ -37,16 +39,20 @@ async def run(
     what = f"the value of step {name!r}"
     _check(name, fn, type, retry)
     bound = signatures.bound_arguments(fn) if calls.recorder.enabled else None
-    scope, call = calls.makers.make(STEP, name, [bound, args] if bound else args, key=key)
+    job, arguments = calls.recorder.job, [bound, args] if bound else args
+    if calls.recorder.enabled and key is None:
+        arguments = await values.canonical(job, calls.makers.scope, arguments)
+    scope, call = calls.makers.make(STEP, name, arguments, key=key)
     calls.makers.name_as_released(scope, call, name)
-    body = partial(_call, calls.recorder.job, fn, args, what)
+    returned = values.Returned(job, signatures.return_type(fn) if type is None else type, what)
+    body: Body = partial(_call_and_read, returned, partial(_call, job, fn, args, what))
     if calls.recorder.durable and not _IMMUTABLE.issuperset(map(builtins.type, args)):
         body = partial(_watching_arguments, calls, call, args, body)
     if retry is None:
         data = await calls.effects.perform(scope, call, body)
     else:
         data = await _with_tries(calls, scope, call, body, retry)
-    return typed.decode(data, signatures.return_type(fn) if type is None else type, what)
+    return await returned.value(scope, data)
 
 
 def _check(name: str, fn: object, kind: Any, retry: object) -> None:
@@ -64,23 +70,32 @@ def _check(name: str, fn: object, kind: Any, retry: object) -> None:
         signatures.require_readable(kind, f"the type of step {name!r}")
 
 
+async def _call_and_read(returned: values.Returned, call: Body) -> bytes:
+    """The step's own value has been dropped before its copy is built."""
+    return await returned.read_ahead(await call())
+
+
 async def _call(job: Job, fn: Callable[..., Any], args: tuple[Any, ...], what: str) -> bytes:
     value = fn(*args) if inspect.iscoroutinefunction(fn) else await job.in_thread(fn, *args)
     if inspect.isawaitable(value):
         value = await value
     try:
-        return typed.encode(value, what)
+        return await values.encode(job, value, what)
     except InvalidRequest as error:
         error.details["cause"] = _UNENCODABLE
         raise
 
 
-async def _watching_arguments(
-    calls: Calls, call: Call, args: tuple[Any, ...], body: Callable[[], Any]
-) -> bytes:
-    before = fingerprints.canonical(args)
-    data: bytes = await body()
-    if call.own and fingerprints.canonical(args) != before:
+async def _watching_arguments(calls: Calls, call: Call, args: tuple[Any, ...], body: Body) -> bytes:
+    async def form() -> bytes:
+        job = calls.recorder.job
+        return fingerprints.canonical(await values.canonical(job, calls.makers.scope, args))
+
+    if not call.own:
+        return await body()
+    before = await form()
+    data = await body()
+    if await form() != before:
         calls.recorder.warn(
             f"an argument of {call} changed while it ran, and a replay skips what a step does to "
             "its arguments; return the new value from the step"

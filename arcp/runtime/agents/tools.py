@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from arcp import typed
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.signatures import annotation, form_of, name_of, return_type
+from arcp.runtime.calls import values
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs.job import Job
 
@@ -53,7 +53,7 @@ class Toolbox:
 
     async def _call(self, job: Job, name: str, args: dict[str, Any], ctx: object) -> Any:
         if (function := self._functions.get(name)) is not None:
-            arguments = _bind(function, name, args, ctx)
+            arguments = await _bind(job, function, name, args, ctx)
             if form_of(function) == "coroutine":
                 return await function(**arguments)
             return await job.in_thread(function, **arguments)
@@ -74,8 +74,8 @@ class Toolbox:
         await asyncio.gather(*(server.close() for server in self.servers))
 
 
-def _bind(
-    function: Callable[..., Any], name: str, args: dict[str, Any], ctx: object
+async def _bind(
+    job: Job, function: Callable[..., Any], name: str, args: dict[str, Any], ctx: object
 ) -> dict[str, Any]:
     """`args` as keyword arguments, each checked against its annotation."""
     signature = inspect.signature(function)
@@ -88,5 +88,6 @@ def _bind(
     for key in args.keys() & signature.parameters.keys():
         kind, what = annotation(function, signature.parameters[key].annotation), f"{name}({key}=)"
         if kind is not Any:
-            bound[key] = typed.decode(typed.encode(args[key], what), kind, what)
+            data = await values.encode(job, args[key], what)
+            bound[key] = await values.decode(job, data, kind, what)
     return bound

@@ -70,6 +70,9 @@ class Attempt:
     def take_message(self, message: MessageSignal) -> bool:
         return self.calls.receiving.take(message)
 
+    def reading(self) -> asyncio.Future[None] | None:
+        return None if self._calls is None else self._calls.readings.changed
+
     def unload_if_idle(self, found: Mapping[object, Found]) -> None:
         if self._calls is not None:
             self._calls.activity.unload_if_idle(found.get(self._calls.activity) or Found())

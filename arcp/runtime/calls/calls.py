@@ -8,6 +8,7 @@ from arcp.runtime.calls.effects import Effects
 from arcp.runtime.calls.makers import Makers
 from arcp.runtime.calls.past import Past
 from arcp.runtime.calls.questions import Questions
+from arcp.runtime.calls.readings import Readings
 from arcp.runtime.calls.receiving import Receiving
 from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.calls.scope import Scope
@@ -37,9 +38,10 @@ class Calls:
         self.echo = Echo(job, recording.length)
         self.effects = Effects(recorder, activity, self.makers, self.speech, self.echo)
         self.waits = Waits(recorder, activity, self.echo, basics)
-        self.questions = Questions(self.waits, recorder, basics, past.memos)
+        self.readings = readings = Readings(job)
+        self.questions = Questions(self.waits, readings, recorder, basics, past.memos)
         messages = inbox.Inbox(job, basics, inbox.read(past.memos), recording.taken_messages())
-        self.receiving = Receiving(self.waits, messages, recorder)
+        self.receiving = Receiving(self.waits, readings, messages, recorder)
 
     def changed(self, name: str) -> bool:
         if not isinstance(name, str) or not name:
@@ -76,7 +78,7 @@ class Calls:
             self.effects.caught_up()
 
     def has_due(self) -> bool:
-        return self.waits.has_due
+        return self.waits.has_due or self.readings.changed is not None
 
     def wake_at(self) -> float | None:
         ended = self._job.children

@@ -4,8 +4,9 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from arcp import typed
+from arcp.runtime.calls import values
 from arcp.runtime.calls.call import Call
+from arcp.runtime.calls.readings import Readings, TooEarly
 from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.calls.waits import Wait, Waits, timed_out
@@ -25,8 +26,14 @@ class Questions:
     """While any is open, the job is `input_required`."""
 
     def __init__(
-        self, waits: Waits, recorder: Recorder, basics: Basics, stored: dict[str, bytes]
+        self,
+        waits: Waits,
+        readings: Readings,
+        recorder: Recorder,
+        basics: Basics,
+        stored: dict[str, bytes],
     ) -> None:
+        self._readings = readings
         self._waits = waits
         self._recorder = recorder
         self._job = recorder.job
@@ -57,7 +64,10 @@ class Questions:
             raise timed_out("answer", timeout, request_id=id)
         if not self._recorder.enabled:  # Its sender must hear that it is taken before it acts.
             await self._journal.committed()
-        return typed.decode(outcome.data, type, "the recorded answer")
+        if wait.reading is not None:
+            return wait.reading.result()
+        what = "the recorded answer"
+        return await values.decode_recorded(self._job, scope, outcome.data, type, what)
 
     def _begin(self, id: str, body: bytes, wait: Wait) -> None:
         job = self._job
@@ -81,7 +91,11 @@ class Questions:
             return self._answers.get(id) == answer.value
         if wait.scope.overdue:  # A deadline that has passed may yet cancel the question.
             return False
-        typed.decode(answer.value, wait.type, "the answer")
+        try:
+            with self._readings.deciding(answer.value):
+                wait.reading = self._readings.check(answer.value, wait.type, "the answer")
+        except TooEarly:
+            return False
         self._answers[id] = answer.value
         memos.store(self._job, self._journal, memos.ANSWER + id, answer.value)
         self._waits.settle(wait, answer.value)

@@ -29,6 +29,8 @@ class Wait:
     deadline: float | None = None
     timer: Timer | None = None
     on_close: Callable[["Wait"], object] | None = None
+    reading: asyncio.Future[Any] | None = None  # It has the value of a large answer or message.
+    put_off: asyncio.Future[None] | None = None  # A message that came in time is being read.
 
 
 class Waits:
@@ -103,7 +105,10 @@ class Waits:
             scope.proceed()
 
     def _expire(self, wait: Wait) -> None:
-        self.settle(wait, b"", what=VALUE if wait.call.kind == SLEEP else ERROR)
+        if wait.put_off is not None:
+            wait.put_off.add_done_callback(lambda _: self._expire(wait))
+        elif not self._job.over:
+            self.settle(wait, b"", what=VALUE if wait.call.kind == SLEEP else ERROR)
 
     def settle(self, wait: Wait, data: bytes, *, what: str = VALUE, **fields: Any) -> None:
         if wait in self.open:

@@ -58,6 +58,9 @@ class Running(Protocol):
 
     def take_message(self, message: MessageSignal) -> bool: ...
 
+    def reading(self) -> asyncio.Future[None] | None:
+        """A large value is being checked. Offer an answer or a message again once this is done."""
+
     def unload_if_idle(self, found: Mapping[object, Any]) -> None: ...
 
     def stop(self) -> None: ...

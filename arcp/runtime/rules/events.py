@@ -6,6 +6,7 @@ from typing import Any
 
 from arcp import typed
 from arcp.errors import InvalidRequest
+from arcp.piecewise import weighing
 from arcp.wire.messages import ASSUMED_FRAME_SIZE
 
 MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # With its envelope, it fits any peer's frame.
@@ -30,6 +31,12 @@ def encode(fields: dict[str, Any]) -> bytes:
     if len(body) > MAX_RECORD:
         raise too_large(body)
     return body
+
+
+def require_room_for(value: Any) -> None:
+    """Refuse millions of values without encoding them. Each takes two bytes at least."""
+    if weighing.weigh([value], most := MAX_RECORD // 2) > most:
+        raise InvalidRequest(f"an event takes at most {MAX_RECORD} bytes; use an artifact")
 
 
 def too_large(body: bytes) -> InvalidRequest:

@@ -8,6 +8,11 @@ from typing import Any
 
 import msgspec
 
+from arcp.piecewise.dumps import Part
+from arcp.piecewise.heap import Hold
+from arcp.piecewise.pacing import Work
+from arcp.piecewise.writer import SortedWriter
+
 _encode = msgspec.json.Encoder(order="sorted").encode
 _NO_FORM = (TypeError, ValueError, OverflowError, RuntimeError, msgspec.EncodeError)
 
@@ -22,6 +27,33 @@ def canonical(value: Any) -> bytes:
         return _encode(_plain(value))
     except Exception:  # It may contain itself, or a thread may be changing it.
         return b"null"
+
+
+def canonical_in_steps(value: Any) -> Work[bytes | None]:
+    """As `canonical`, for a large value. `None` if that would give up on it."""
+    try:
+        return (yield from SortedWriter(_encode, Hold(), _sortable).text_of(value))
+    except _NO_FORM:
+        pass
+    try:
+        writer = _PlainWriter(lambda piece: _encode(_plain(piece)), Hold(), _key)
+        return (yield from writer.text_of(value))
+    except Exception:
+        return None
+
+
+def _sortable(key: Any) -> Any:
+    if type(key) is not str:
+        _encode({key: None})
+    return key
+
+
+class _PlainWriter(SortedWriter):
+    def other(self, part: Part, depth: int) -> Work[None]:
+        if (fields := _fields(part.value)) is None:
+            self.whole(part)
+        else:
+            yield self.write(Part(fields), depth + 1)
 
 
 def digest(data: bytes) -> str:

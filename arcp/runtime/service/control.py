@@ -1,5 +1,7 @@
 """Cancelling a job (§7.4), answering its questions and sending it messages, wherever it runs."""
 
+import asyncio
+
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs import signals
 from arcp.runtime.jobs.mailbox import Mailbox
@@ -47,7 +49,12 @@ class Control:
         if row.ended:
             await signals.refuse_unless_repeat(self._stored, row, signal)
             return True
-        return job is not None and signals.apply(job, signal)
+        while job is not None and not signals.apply(job, signal):
+            if job.attempt is None or (reading := job.attempt.reading()) is None:
+                return False
+            await asyncio.wait([reading])
+            self._journal.require_store()
+        return job is not None
 
     async def forward(self, job_id: str, signal: Signal) -> None:
         """Have the job's node act on a signal that `apply_here` has allowed."""

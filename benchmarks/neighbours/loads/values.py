@@ -56,6 +56,36 @@ def agents(runtime: arcp.Runtime) -> None:
         await asyncio.sleep(1)
         return len(input)
 
+    @runtime.agent
+    async def same(input: Any) -> Any:
+        return input
+
+    @runtime.agent
+    async def same_items(input: Order) -> Order:
+        return input
+
+    @runtime.tool
+    async def relay(values: list[Any]) -> list[Any]:
+        return values
+
+    @runtime.agent(durable=True)
+    async def through_a_step(input: Any, ctx: arcp.Context) -> int:
+        values = await ctx.step("relay", relay, input)
+        await ctx.ask("Go on?")
+        return len(values)
+
+    @runtime.agent(durable=True)
+    async def through_a_tool(input: Any, ctx: arcp.Context) -> int:
+        return len(await ctx.call_tool("relay", {"values": input}))
+
+    @runtime.agent(durable=True)
+    async def through_a_child(input: Any, ctx: arcp.Context) -> int:
+        return len(await (await ctx.delegate("same", input)))
+
+    @runtime.agent(durable=True)
+    async def talks(input: Any, ctx: arcp.Context) -> int:
+        return len(await ctx.ask("Which?", list)) + len(await ctx.receive(list))
+
 
 def repeated(item: bytes, count: int) -> bytes:
     return b"[" + (item + b",") * (count - 1) + item + b"]"
@@ -74,6 +104,12 @@ async def ten_million_numbers(scene: Scene) -> None:
     """An input of ten million numbers, as a field of a Struct, for a plain function."""
     data = b'{"values":%b}' % repeated(b"12", 10 * MILLION)
     await expect(scene, "count_series", data, 10 * MILLION, each=32)
+
+
+@load(agents=agents)
+async def two_million_lists(scene: Scene) -> None:
+    """An input of two million empty lists."""
+    await expect(scene, "count", repeated(b"[]", 2 * MILLION), 2 * MILLION, each=72)
 
 
 @load(agents=agents)
@@ -99,7 +135,7 @@ async def one_long_string(scene: Scene) -> None:
 @load(agents=agents)
 async def million_dataclasses(scene: Scene) -> None:
     """An input of a million dataclasses."""
-    await expect(scene, "count_points", repeated(b'{"x":1,"y":2}', MILLION), MILLION, each=100)
+    await expect(scene, "count_points", repeated(b'{"x":1,"y":2}', MILLION), MILLION, each=400)
 
 
 @load(agents=agents)
@@ -149,3 +185,88 @@ async def many_middling_inputs(scene: Scene) -> None:
             scene.accepted += times * len(data)
             counts = await asyncio.gather(*(session.invoke("count", data) for _ in range(times)))
             assert counts == [length] * times
+
+
+async def expect_back(scene: Scene, agent: str, data: bytes, decoded: int) -> None:
+    scene.accepted, scene.decoded = len(data), decoded
+    async with scene.connect() as session:
+        job = await session.submit(agent, Raw(data))
+        assert b"".join([piece async for piece in job.stream()]) == data
+        await asyncio.sleep(1.5)
+
+
+@load(agents=agents)
+async def result_of_numbers(scene: Scene) -> None:
+    """An agent returns its input of six million numbers and a null."""
+    data = repeated(b"0.25", 6 * MILLION)[:-1] + b",null]"
+    await expect_back(scene, "same", data, 32 * 6 * MILLION)
+
+
+@load(agents=agents)
+async def result_of_models(scene: Scene) -> None:
+    """An agent returns its input of half a million pydantic models within another."""
+    data = b'{"items":%b}' % repeated(b'{"x":1,"y":2}', MILLION // 2)
+    await expect_back(scene, "same_items", data, 490 * MILLION // 2)
+
+
+LISTS = 2 * MILLION
+LEASE = {"tool.call": ["*"], "agent.delegate": ["*"]}
+
+
+async def pass_lists(scene: Scene, agent: str, copies: int) -> None:
+    """The agent's work makes `copies` of its input, each of which it holds decoded."""
+    data = repeated(b"[]", LISTS)
+    scene.accepted, scene.decoded = 2 * len(data), (1 + copies) * 72 * LISTS
+    async with scene.connect() as session:
+        job = await session.submit(agent, Raw(data), lease=LEASE)
+        async for event in job.events():
+            if isinstance(event, arcp.events.InputRequired):
+                await asyncio.sleep(1)  # It is unloaded meanwhile, and so has to replay.
+                await job.answer(event.request_id, "yes")
+        assert await job == LISTS
+        await asyncio.sleep(1.5)
+
+
+@load(agents=agents, unload_after=0)
+async def large_step(scene: Scene) -> None:
+    """Two million empty lists are a step's argument and its value, and are then replayed."""
+    await pass_lists(scene, "through_a_step", 1)
+
+
+@load(agents=agents)
+async def large_tool_call(scene: Scene) -> None:
+    """Two million empty lists are a tool's argument and its value."""
+    await pass_lists(scene, "through_a_tool", 2)
+
+
+@load(agents=agents)
+async def large_child(scene: Scene) -> None:
+    """Two million empty lists are a child's input and its result."""
+    await pass_lists(scene, "through_a_child", 2)
+
+
+async def talk(scene: Scene) -> None:
+    data = Raw(repeated(b"[]", 5 * MILLION))
+    scene.accepted, scene.decoded = 2 * len(data), 72 * 5 * MILLION
+    async with scene.connect() as session:
+        job = await session.submit("talks")
+        async for event in job.events():
+            if isinstance(event, arcp.events.InputRequired):
+                await asyncio.sleep(0.5)
+                await job.answer(event.request_id, data)
+                await asyncio.sleep(1.5)
+                await job.send(data)
+        assert await job == 10 * MILLION
+        await asyncio.sleep(1.5)
+
+
+@load(agents=agents)
+async def large_answer_and_message(scene: Scene) -> None:
+    """An answer of five million empty lists, and then such a message."""
+    await talk(scene)
+
+
+@load(agents=agents, unload_after=0)
+async def large_answer_when_unloaded(scene: Scene) -> None:
+    """The same, for a job that each of them has to wake."""
+    await talk(scene)

@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
-from arcp import pieces, typed
+from arcp import pieces
 from arcp.errors import InternalError, InvalidRequest
 from arcp.runtime.agents import signatures
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.programs.environment import Environment
 from arcp.runtime.agents.programs.process import STDERR, STDOUT, Process, running
+from arcp.runtime.calls import values
 from arcp.values import ArtifactRef
 
 Argv = Sequence[str | os.PathLike[str] | int | float]
@@ -109,7 +110,7 @@ async def _stdin(input: Any, ctx: Context) -> pieces.Source:
         return await ctx._artifact(input)
     if isinstance(input, str | bytes):
         return input
-    return b"" if input is None else typed.encode(input, "the input") + b"\n"
+    return b"" if input is None else await values.encode(ctx._job, input, "the input") + b"\n"
 
 
 async def _feed(process: Process, source: pieces.Source) -> None:

@@ -1,0 +1,140 @@
+"""An agent's values to JSON and back. A large one takes many turns of the loop.
+
+A replay must go as the first run did, however long a value takes. So a call's value is decoded
+before its outcome is recorded, while a cancel still counts as the call's own. Where that cannot
+be, the scope is held, and a cancel waits as it would for code that never suspends.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec import Raw
+
+from arcp import typed
+from arcp.piecewise import decoding, pacing, weighing
+from arcp.piecewise.heap import Hold
+from arcp.piecewise.pacing import Work
+from arcp.piecewise.writer import Writer
+from arcp.runtime.calls.scope import Scope
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules import fingerprints
+
+
+async def encode(job: Job, value: Any, what: str) -> bytes:
+    """As `typed.encode`."""
+    if weighing.fits(value):
+        return typed.encode(value, what)
+    hold = Hold()
+    try:
+        writer = Writer(partial(typed.encode, what=what), hold)
+        return await pacing.run(writer.text_of(value), job.row.principal)
+    finally:
+        hold.release()
+
+
+async def encode_in_order(job: Job, scope: Callable[[], Scope], value: Any, what: str) -> bytes:
+    """As `encode`, for a call that is yet to be made."""
+    if not _may_pause_for(job, value):
+        return typed.encode(value, what)
+    with scope().holding():
+        return await encode(job, value, what)
+
+
+async def canonical(job: Job, scope: Callable[[], Scope], value: Any) -> Any:
+    """What has the fingerprint of `value`, and takes no time to find it."""
+    if not _may_pause_for(job, value):
+        return value
+    with scope().holding():
+        text = await pacing.run(fingerprints.canonical_in_steps(value), job.row.principal)
+    return value if text is None else Raw(text)
+
+
+def _may_pause_for(job: Job, value: Any) -> bool:
+    """Release 0.1.0 knew a job's calls by their order, which a pause would change."""
+    return weighing.is_large(value) and (job.row.spec.ordered or not job.row.spec.recorded)
+
+
+def read(job: Job, data: bytes, kind: Any, what: str) -> asyncio.Future[Any]:
+    """Begin to decode. The value is freed in steps, once the agent has dropped it."""
+
+    def work() -> Work[Any]:
+        hold = Hold()
+        try:
+            value = yield from decoding.decoded(data, kind, what, hold)
+        except BaseException:
+            hold.release()
+            raise
+        hold.release_after(value, lambda: job.over)
+        return value
+
+    reading = pacing.run(work(), job.row.principal)
+    reading.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return reading
+
+
+async def decode(job: Job, data: bytes, kind: Any, what: str) -> Any:
+    """As `typed.decode`."""
+    if pacing.fits(len(data)):
+        return typed.decode(data, kind, what)
+    return await read(job, data, kind, what)
+
+
+async def decode_recorded(job: Job, scope: Scope, data: bytes, kind: Any, what: str) -> Any:
+    """As `decode`, for an outcome that the log says the agent has had."""
+    if len(data) <= pacing.STEP:
+        return typed.decode(data, kind, what)
+    reading = read(job, data, kind, what)
+    with scope.holding():
+        await _outlast_cancels(job, reading)
+    return reading.result()
+
+
+async def _outlast_cancels(job: Job, reading: asyncio.Future[Any]) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    while not reading.done():
+        try:
+            await asyncio.wait([reading])
+        except asyncio.CancelledError:
+            if job.over:
+                reading.cancel()
+                raise
+
+    def cancel_again() -> None:
+        if task.cancelling() > before:  # A timeout that has been left has taken its own back.
+            task.uncancel()
+            task.cancel()
+
+    if task.cancelling() > before:
+        task.get_loop().call_soon(cancel_again)
+
+
+class Returned:
+    """The value of a step or a tool, which comes back from JSON in every attempt."""
+
+    _reading: asyncio.Future[Any] | None = None
+
+    def __init__(self, job: Job, kind: Any, what: str) -> None:
+        self._job = job
+        self._kind = kind
+        self._what = what
+
+    async def read_ahead(self, data: bytes) -> bytes:
+        """Call it within the call's body. A value of the wrong type is recorded all the same."""
+        self._reading = None
+        if not pacing.fits(len(data)):
+            self._reading = reading = read(self._job, data, self._kind, self._what)
+            try:
+                await asyncio.wait([reading])
+            finally:
+                reading.cancel()
+        return data
+
+    async def value(self, scope: Scope, data: bytes) -> Any:
+        reading, self._reading = self._reading, None
+        if reading is None:
+            return await decode_recorded(self._job, scope, data, self._kind, self._what)
+        return reading.result()
