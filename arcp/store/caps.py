@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from arcp.store.database import Sql
 
+_FORGOTTEN_AT_ONCE = 1024  # A rate that is lowered may leave millions of starts behind.
+
 
 class Turn(NamedTuple):
     principal: str = ""  # This one was served last.
@@ -91,8 +93,14 @@ async def starts_after(sql: Sql, agent: str, number: int, limit: int) -> dict[in
 
 async def add_starts(sql: Sql, agent: str, numbers: range, now: float, *, kept: int) -> None:
     await sql.many("INSERT INTO arcp_starts VALUES (?, ?, ?)", [(agent, n, now) for n in numbers])
-    forget = "DELETE FROM arcp_starts WHERE agent = ? AND number <= ?"
-    await sql.rows(forget, agent, numbers[-1] - kept)
+    await sql.rows(
+        "DELETE FROM arcp_starts WHERE agent = ? AND number IN (SELECT number FROM arcp_starts "
+        "WHERE agent = ? AND number <= ? ORDER BY number LIMIT ?)",
+        agent,
+        agent,
+        numbers[-1] - kept,
+        _FORGOTTEN_AT_ONCE,
+    )
 
 
 # Turns

@@ -128,6 +128,18 @@ async def woken_heads(sql: Sql, agent: str, principal: str, now: float, limit: i
     return [Head(*row) for row in found]
 
 
+async def queued_among(sql: Sql, ids: list[str]) -> list[tuple[str, str, Head]]:
+    """Those of `ids` that are queued, in order, with their agent and principal. It locks none."""
+    found = await sql.rows(
+        f"SELECT agent, principal, id, rank, created_at, max_running, {_SIZE} FROM arcp_jobs "
+        # No index has this test, so the ids select the rows.
+        "WHERE id {in} AND coalesce(node, status) = 'pending' AND coalesce(wake_at, 0) = 0 "
+        "ORDER BY rank, created_at",
+        ids,
+    )
+    return [(row[0], row[1], Head(*row[2:])) for row in found]
+
+
 async def sizes(sql: Sql, ids: list[str]) -> dict[str, int]:
     found = await sql.rows(f"SELECT id, {_SIZE} FROM arcp_jobs WHERE id {{in}}", ids)
     return {row[0]: row[1] for row in found}

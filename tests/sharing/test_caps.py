@@ -276,3 +276,40 @@ async def test_a_lane_with_capped_and_uncapped_jobs_moves(serve, gate):
     await soon(free.submit("hold", "now"))
     assert gate.started[3:5] == ["f3", "b0"]
     assert "b1" not in gate.started
+
+
+@pytest.mark.parametrize(("kind", "cap"), [("concurrency", 1), ("max_running", 1), ("rate", "1/h")])
+async def test_a_queue_that_a_cap_holds_costs_no_write(
+    serve, sqlite_store, gate, monkeypatch, kind, cap
+):
+    served = await serve(capped(kind, cap, gate.hold, store=sqlite_store))
+    await submit_all(await served.connect(token="alice"), "hold", numbered("a", 5))
+    await gate.has_started(1)
+    await served.node.committed()
+    with monkeypatch.context() as patch:
+        patch.setattr(served.node.store.database, "transaction", None)
+        await served.node.look_at_the_queue()
+    assert gate.started == ["a0"]
+
+
+async def test_a_suspect_keeps_no_slot_from_one_that_goes_before_it(
+    serve, sqlite_store, gate, monkeypatch
+):
+    monkeypatch.setattr("arcp.runtime.upkeep.trials._SHORTEST", 0.01)
+
+    async def node(**settings):
+        runtime = runtime_for_all(store=sqlite_store, **settings)
+        runtime.agent(name="hardy", retries=5)(gate.hold)
+        runtime.agent(name="frail", retries=3)(gate.hold)
+        return await serve(runtime)
+
+    served = await node()
+    await (await served.connect(token="alice", reconnect=False)).submit("hardy", "a")
+    await (await served.connect(token="bob", reconnect=False)).submit("frail", "b")
+    await gate.has_started(2)
+    served.node.crash_and_restart()
+    await gate.has_started(4)
+    await served.node.crash()
+    gate.open()
+    await node(max_running=1)
+    await gate.has_started(6)

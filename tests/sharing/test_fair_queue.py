@@ -17,6 +17,13 @@ from tests.sharing.turnstile import (
 )
 from tests.support.waiting import soon, until
 
+COPIES = """
+WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)
+INSERT INTO arcp_jobs (id, principal, agent, created_at, spec, state, status)
+SELECT id || n, principal, agent, created_at + n, spec, state, status
+FROM numbers, arcp_jobs WHERE id = ?
+"""
+
 
 @pytest.fixture
 def gate():
@@ -183,6 +190,35 @@ async def test_jobs_that_answers_wake_take_no_slot_out_of_turn(start, gate):
     assert "b1" in await gate.turn(2)
 
 
+async def test_jobs_in_memory_take_turns_on_a_cluster(start, gate, postgres_store):
+    async def listens(name: str, ctx):
+        await ctx.receive()
+        await gate.hold(name)
+
+    served, alice, bob, carol = await start(listens, store=postgres_store)
+    jobs = await submit_all(alice, "listens", numbered("a", 3))
+    jobs += await submit_all(bob, "listens", numbered("b", 3))
+    for job in jobs:
+        await until(lambda job=job: _waits(job))
+    await carol.submit("hold", "c")
+    await gate.has_started(1)
+    await soon(asyncio.gather(*(job.send("go") for job in jobs)))
+    await until(lambda: served.node.returning == len(jobs))
+    assert owners(await gate.turn(4)) in ("abab", "baba")
+
+
+async def test_a_claim_does_not_read_the_queue(start, gate, sqlite_store):
+    served, alice, bob, _ = await start(store=sqlite_store)
+    *_, queued = await submit_all(alice, "hold", numbered("a", 4))
+    await submit_all(bob, "hold", numbered("b", 2))
+    length, database, steps = 30_000, served.node.store.database, []
+    async with database.transaction() as sql:
+        await sql.rows(COPIES, length, queued.id)
+    database.rows.__self__.raw.set_progress_handler(lambda: steps.append(100), 100)
+    assert owners(await gate.turn(3)) in ("aba", "bab")
+    assert 0 < sum(steps) < length
+
+
 async def test_a_drain_starts_the_queued_children_of_its_jobs(serve, gate, sqlite_store):
     runtime = runtime_for_all(store=sqlite_store, policy=arcp.Policy(max_running=1))
     runtime.agent(gate.hold)
@@ -195,8 +231,8 @@ async def test_a_drain_starts_the_queued_children_of_its_jobs(serve, gate, sqlit
     served = await serve(runtime)
     alice = await served.connect(token="alice")
     job = await alice.submit("parent", lease={"agent.delegate": ["hold"]})
-    await alice.submit("hold", "queued")
     await gate.has_started(1)
+    await submit_all(alice, "hold", numbered("ahead", 3), priority=1)
     served.node.begin_drain()
     gate.open()
     assert await soon(job.result()) == "child"

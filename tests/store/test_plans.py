@@ -36,6 +36,7 @@ READS = {
     "few due": lambda _, sql: lanes.few_due(sql, "chat@1", 2e12),
     "queued heads": lambda _, sql: lanes.queued_heads(sql, "chat@1", "alice", 10),
     "woken heads": lambda _, sql: lanes.woken_heads(sql, "chat@1", "alice", 1e12 + 13, 10),
+    "queued among": lambda _, sql: lanes.queued_among(sql, ["job_1", "job_11"]),
     "claim_stranded": lambda jobs, _: jobs.claim_stranded("node", ["chat@1"], 10),
     "claim_due": lambda jobs, _: jobs.claim_due("node", 5, 10),
     "claim_unoffered": lambda jobs, _: jobs.claim_unoffered("node", ["chat@1"], 10),

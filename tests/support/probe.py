@@ -107,6 +107,9 @@ class NodeProbe:
     def look_for_freed_jobs(self):
         self._parts.agenda.add(Chore.DUE)
 
+    async def look_at_the_queue(self):
+        await self._parts.scheduler._queue.take()
+
     def begin_drain(self):
         self._node.take_no_new_work()
 

@@ -64,6 +64,7 @@ class Queue:
         self._vault = vault
         self._claimer = Claimer(basics, slots, jobs, registry)
         self._trials = Trials(agenda)
+        self._next_suspects: set[Job] = set()
         self._timer: Timer | None = None
 
     def can_run(self, row: JobRow) -> bool:
@@ -115,8 +116,10 @@ class Queue:
 
     async def try_suspects(self) -> None:
         slots = self._slots
-        if slots.draining or not (jobs := self._trials.next_up()):
-            return
+        jobs = [] if slots.draining else self._trials.next_up()
+        for job in self._next_suspects.difference(jobs):  # It would sit on the others' slot.
+            self._withdraw(job)
+        self._next_suspects = set(jobs)
         again = partial(self._agenda.add, Chore.TRIALS)
         if not (jobs := [job for job in jobs if slots.request(job, again)]):
             return
@@ -156,7 +159,7 @@ class Queue:
                 self._slots.release(pick.place_number)
 
     def _withdraw(self, job: Job) -> None:
-        """A suspect may end with a slot, or a request for one, and no attempt to give that back."""
+        """A suspect may have a slot, or a request for one, and no attempt to give that back."""
         if self._trials.is_held(job):
             self._slots.give_back(job)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import islice
 
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core.basics import Basics
@@ -17,6 +18,8 @@ from arcp.store.caps import Locks, Turn
 from arcp.store.database import Sql
 from arcp.store.nodes import require_member
 from arcp.store.rows import JobRow
+
+_CHILDREN_IN_DRAIN = 512  # One claim looks at so many.
 
 
 @dataclass(slots=True)
@@ -39,7 +42,7 @@ class Claimer:
         self._jobs = jobs
         self._registry = registry
         self._last_served = ""
-        self._only: set[str] | None = None  # In a drain, it takes only these from the store.
+        self._pool_turn = ""  # The store had this when it last read or wrote it.
 
     async def claim(self, most: int) -> Claim:
         """Each pick holds a slot, which the caller must assign, grant or release."""
@@ -60,33 +63,47 @@ class Claimer:
     async def _survey(self, claim: Claim, most: int) -> list[Lane]:
         sql, now, local = self._database, self._clock.now(), self._registry.local
         sources = [(local[agent].offer, Kind.RETURNING) for agent in self._slots.returning]
-        self._only = self._needed_in_drain() if self._slots.draining else None
-        for one in () if self._only == set() else await lanes.glance(sql, list(local), now):
-            if one.has_due and self._only is None:
+        draining = self._slots.draining
+        for one in () if draining else await lanes.glance(sql, list(local), now):
+            if one.has_due:
                 sources.append((local[one.agent].offer, Kind.WOKEN))
             if one.has_queued:
                 sources.append((local[one.agent].offer, Kind.QUEUED))
             claim.again_at = min(claim.again_at, one.next_wake or math.inf)
+        needed = await self._needed_in_drain() if draining else []
         if not sources:
-            return []
+            return needed
         if self._store.shared:
-            (turn,) = (await caps.turns(sql, [self._pool()])).values()
-            self._last_served = turn.principal or self._last_served
+            await self._read_pool_turn()
         room = Room(sql, now, most + 1)
         await room.read_agents({offer.id: offer for offer, _ in sources}.values())
         claim.again_at = min(claim.again_at, room.opens_at)
         survey = Survey(sql, room, now=now, slots=most, last_served=self._last_served)
         for offer, kind in sources:
             await survey.add(offer, kind, self._slots.returning.get(offer.id, {}))
-        return survey.lanes
+        return survey.lanes + needed
 
-    def _needed_in_drain(self) -> set[str]:
+    async def _needed_in_drain(self) -> list[Lane]:
         """Where no other node can start them, the queued children that its jobs may wait for."""
         if self._store.shared:
-            return set()
-        parents = [job for job in self._jobs.all() if not job.over]
+            return []
+        parents = (job for job in self._jobs.all() if not job.over)
         live = (id for job in parents for id, settled in job.children.items() if not settled)
-        return {id for id in live if id not in self._jobs}
+        ids = list(islice((id for id in live if id not in self._jobs), _CHILDREN_IN_DRAIN))
+        local, found = self._registry.local, dict[tuple[str, str], Lane]()
+        for agent, principal, head in await lanes.queued_among(self._database, ids):
+            if agent in local:
+                new = Lane(local[agent].offer, principal, Kind.QUEUED, head.max_running)
+                lane = found.setdefault((agent, principal), new)
+                lane.heads.append(head)
+                lane.has_more = False
+        return list(found.values())
+
+    async def _read_pool_turn(self) -> None:
+        """Unless another node has moved it, this one's is newer: not every deal writes."""
+        (turn,) = (await caps.turns(self._database, [self._pool()])).values()
+        if turn.principal != self._pool_turn:
+            self._last_served = self._pool_turn = turn.principal
 
     def _pool(self) -> str:
         """Nodes with the same agents share whose turn it is. No agent can have this name."""
@@ -114,6 +131,7 @@ class Claimer:
         moved = self._store.shared and deal.last_served != before
         if moved and await locks.take({pool := self._pool()}):
             await caps.set_turn(sql, pool, Turn(deal.last_served))
+            self._pool_turn = deal.last_served
 
     async def _deal(
         self, sql: Sql, locks: Locks | None, claim: Claim, found: list[Lane], most: int
@@ -123,7 +141,7 @@ class Claimer:
         await room.read_agents({lane.offer.id: lane.offer for lane in found if lane.locks}.values())
         await room.read_principals(lane.principal for lane in found if lane.max_running)
         deal = Deal(sql, found, room=room, slots=slots, locks=locks, now=now, last_served=last)
-        claim.is_full = await deal.run(most, claim.picks, only=self._only)
+        claim.is_full = await deal.run(most, claim.picks)
         claim.leaves_jobs = deal.leaves_jobs
         self._last_served = deal.last_served
         return room, deal

@@ -63,7 +63,6 @@ class Deal:
         for lane in found:
             self._lanes.setdefault(lane.principal, []).append(lane)
         self._left = 0
-        self._only: set[str] | None = None
 
     @property
     def leaves_jobs(self) -> bool:
@@ -71,9 +70,9 @@ class Deal:
         every = (lane for own in self._lanes.values() for lane in own)
         return any(lane.heads and lane.kind is not Kind.RETURNING for lane in every)
 
-    async def run(self, most: int, picks: list[Pick], *, only: set[str] | None) -> bool:
+    async def run(self, most: int, picks: list[Pick]) -> bool:
         """Add to `picks`, which the caller must see to after a failure. True if it has no room."""
-        size, self._only = 0, only
+        size = 0
         while size < MOST_BYTES and (left := min(most - len(picks), self._slots.free)) > 0:
             self._left = left
             if not self._lanes:
@@ -128,7 +127,6 @@ class Deal:
         agent, principal = lane.offer.id, lane.principal
         if lane.kind is Kind.QUEUED:
             heads = await lanes.queued_heads(self._sql, agent, principal, limit)
-            heads = [head for head in heads if self._only is None or head.id in self._only]
         elif lane.kind is Kind.WOKEN:
             heads = await lanes.woken_heads(self._sql, agent, principal, self._now, limit)
         else:

@@ -1,0 +1,94 @@
+"""Long queues: as they are filled, refused, listed, worked off, held by caps and timed out."""
+
+import asyncio
+import time
+from typing import Any
+
+import arcp
+from benchmarks.neighbours.load import TOKEN, Scene, load
+
+_JOB = 300  # A submit has about this many bytes.
+_IN_FLIGHT = 500
+_IN_A_SESSION = 5_000
+
+
+def agents(runtime: arcp.Runtime) -> None:
+    @runtime.agent
+    async def nap(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    runtime.agent(name="alone", concurrency=1)(nap)
+    runtime.agent(name="few", concurrency=50)(nap)
+    runtime.agent(name="paced", rate="2000/s")(nap)
+
+    @runtime.agent(durable=True)
+    async def alarm(at: float, ctx: arcp.Context) -> None:
+        await ctx.sleep(max(0, at - await ctx.step("now", time.time)))
+
+
+async def submit(scene: Scene, count: int, agent: str, input: Any, **options: Any) -> None:
+    for done in range(0, count, _IN_A_SESSION):
+        async with scene.connect() as session:
+            for first in range(done, min(count, done + _IN_A_SESSION), _IN_FLIGHT):
+                wave = range(min(count - first, _IN_FLIGHT))
+                await asyncio.gather(*(session.submit(agent, input, **options) for _ in wave))
+    scene.accepted += count * _JOB
+
+
+async def none_left(scene: Scene, status: arcp.values.Status = "pending") -> None:
+    async with scene.connect() as session:
+        while await anext(aiter(session.jobs(status=status)), None):
+            await asyncio.sleep(0.5)
+
+
+@load(agents=agents, stores=("memory", "sqlite", "postgresql"), max_running=2)
+async def long_queue(scene: Scene) -> None:
+    """2,000 jobs of 10 ms on two slots, which the echoes need too."""
+    await submit(scene, 2_000, "nap", 0.01)
+    await none_left(scene)
+
+
+@load(agents=agents)
+async def full_queue(scene: Scene) -> None:
+    """100,000 jobs behind a cap; then 200 sessions submit more at once, and list the running."""
+    await submit(scene, 1 + arcp.Limits().queued_jobs, "alone", 3600)
+
+    async def insist() -> None:
+        async with scene.connect() as session:
+            for _ in range(5):
+                try:
+                    await session.submit("alone", 0)
+                except arcp.InvalidRequest as error:
+                    assert "queued_jobs" in error.message
+                else:
+                    raise AssertionError("a job was accepted beyond the limit")
+            assert len([job async for job in session.jobs(status="running")]) == 1
+
+    await asyncio.gather(*(insist() for _ in range(200)))
+
+
+def _policy(principal: arcp.Principal) -> arcp.Policy:
+    return arcp.Policy(max_running=100 if principal.name == TOKEN else None)
+
+
+@load(agents=agents, stores=("sqlite", "postgresql"), policy=_policy)
+async def capped_queues(scene: Scene) -> None:
+    """5,000 jobs each under a concurrency and a rate, and all under their principal's cap."""
+    await asyncio.gather(submit(scene, 5_000, "few", 0.01), submit(scene, 5_000, "paced", 0.01))
+    await none_left(scene)
+
+
+@load(agents=agents)
+async def queue_times_out(scene: Scene) -> None:
+    """20,000 queued jobs pass their deadline."""
+    await submit(scene, 1, "alone", 3600)
+    await submit(scene, 20_000, "alone", 0, max_runtime=5)
+    await none_left(scene)
+
+
+@load(agents=agents, unload_after=0)
+async def alarms_ring_together(scene: Scene) -> None:
+    """5,000 unloaded jobs wake at the same moment."""
+    await submit(scene, 5_000, "alarm", time.time() + 12)
+    await none_left(scene)
+    await none_left(scene, "running")
