@@ -33,7 +33,7 @@ MAX_PATTERN_LENGTH = 4096
 MAX_PATTERNS = 1000
 _MAX_OVERLAP = 256 * 1024  # characters
 # Many jobs with a small lease start in one turn, so each check of theirs must be short.
-_STEPS_A_CHECK = 5000
+STEPS_A_CHECK = 5000
 _STEPS_A_PATTERN = 45
 
 # Wide enough that no sum of accepted amounts is ever rounded.
@@ -89,7 +89,7 @@ def request(lease: LeaseLike | None, budget: BudgetLike | None) -> Lease:
 def allows(lease: Lease, namespace: str, target: str) -> bool:
     """Raises `InvalidRequest` if that takes too many steps to tell."""
     patterns = lease.get(namespace, ())
-    effort = globs.Effort(_STEPS_A_CHECK + _STEPS_A_PATTERN * len(patterns))
+    effort = globs.Effort(STEPS_A_CHECK + _STEPS_A_PATTERN * len(patterns))
     return namespace != BUDGET and globs.any_matches(patterns, target, effort)
 
 

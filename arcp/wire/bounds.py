@@ -23,7 +23,10 @@ LONG_FIELDS = frozenset(
 )
 
 _OWN_DEPTH = 8  # An envelope and its message nest at most this deep.
-_PLACES_TRIED = 64
+_UNLIMITED = 2**60  # A setting may be a float, even an infinite one.
+_PLACES_TRIED = 8
+_MOST_SPACES = 1024  # Any more after a value stay with it.
+_STAND_IN = b'"theValue"'  # It is base64 too, as an artifact's data must be.
 _LONGEST_ESCAPE = len(r"\u0000")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _UP_OR_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -39,16 +42,18 @@ class _Values(Struct, gc=False):
 
 
 class _Outline(Struct, gc=False):
-    type: Raw = ABSENT
+    type: str | None = None
     payload: _Values | None = None
 
 
 _outline = msgspec.json.Decoder(_Outline).decode
-_KEYS = {name: re.compile(rb'"%b"\s*:\s*' % name.encode()) for name in _Values.__struct_fields__}
+_skip = msgspec.json.Decoder(Raw).decode
+_KEY = re.compile(rb'"(?:%b)"\s*+:\s*+' % "|".join(_Values.__struct_fields__).encode())
+_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 
 
 class Parts(NamedTuple):
-    fields: bytes  # This is the frame with an empty text in the place of the value.
+    fields: bytes  # This is the frame with a short text in the place of the value.
     value: Raw | None = None
     has_long_text: bool = False
 
@@ -69,8 +74,8 @@ class Bounds:
     ) -> None:
         self._id_size = id_size
         self._field_length = field_length
-        self._field_items = field_items
-        self._fields_size = fields_size
+        self._field_items = int(min(field_items, _UNLIMITED))
+        self._fields_size = int(min(fields_size, _UNLIMITED))
         self._depth = depth
         # In a frame of this size, only the id can be too large to keep.
         self.small = min(field_length, field_items, fields_size)
@@ -78,27 +83,21 @@ class Bounds:
     def split(self, data: bytes, value_names: Mapping[str, str]) -> Parts:
         """`value_names` says where each type has its value. Raises msgspec's errors too."""
         try:
-            outline = _outline(data)
+            for start, end in islice(_candidates(data, self._fields_size), _PLACES_TRIED):
+                if len(data) - (end - start) <= self._fields_size:
+                    fields = data[:start] + _STAND_IN + data[end:]
+                    if _value_in(fields, value_names) == _STAND_IN:
+                        return Parts(fields, Raw(memoryview(data)[start:end]), self._check(fields))
         except RecursionError:
             raise InvalidRequest(
                 f"the frame is nested too deeply; the depth limit is {self._depth}"
             ) from None
-        name = value_names.get(_short_text(outline.type))
-        value: Raw = getattr(outline.payload, name) if name and outline.payload else ABSENT
-        self._require_size(len(data) - len(value))
-        start = _place(data, name, value) if name and value else None
-        if start is None:
-            self._require_size(len(data))
-            return Parts(data, None, self._check(data))
-        fields = b'%b""%b' % (data[:start], data[start + len(value) :])
-        return Parts(fields, value, self._check(fields))
-
-    def _require_size(self, size: int) -> None:
-        if size > self._fields_size:
+        if len(data) > self._fields_size:
             raise InvalidRequest(
-                f"the frame's fields take {size} bytes, over the fields_size limit of "
-                f"{self._fields_size}; only an input, an answer, a message or data may be larger"
+                f"the frame's fields are over the fields_size limit of {self._fields_size} bytes; "
+                "only an input, an answer, a message or data may be larger"
             )
+        return Parts(data, None, self._check(data))
 
     def _check(self, fields: bytes) -> bool:
         """Returns whether some text may be over `field_length`."""
@@ -155,19 +154,34 @@ def depth_of(structure: bytes) -> int:
     return max(accumulate(array("b", structure.translate(_UP_OR_DOWN, _NOT_BRACKETS))), default=0)
 
 
-def _short_text(raw: Raw) -> str:
-    text = msgspec.json.decode(raw) if 0 < len(raw) <= 256 else None
-    return text if isinstance(text, str) else ""
+def _candidates(data: bytes, reach: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each value within `reach` whose key is named as a user's value is.
+
+    None lies inside another, so all of them together take one pass.
+    """
+    end = 0
+    while key := _KEY.search(data, end, reach):
+        end = _end_of_value(data, key.end())
+        yield key.end(), end
 
 
-def _place(data: bytes, name: str, value: Raw) -> int | None:
-    """Where `value` starts. Another field with the same name and value would do as well."""
-    view = memoryview(value)
-    if view[0] not in b'[{"':  # A number could be the start of a longer one.
-        return None
-    keys = _KEYS[name].finditer(data, 0, len(data) - len(value))
-    places = (key.end() for key in islice(keys, _PLACES_TRIED))
-    return next((place for place in places if data.startswith(view, place)), None)
+def _end_of_value(data: bytes, start: int) -> int:
+    """Only its error tells where msgspec's fast way of skipping a value has stopped."""
+    try:
+        _skip(memoryview(data)[start:])
+    except msgspec.DecodeError as error:
+        if (trailing := _TRAILING.search(str(error))) is None:
+            raise ValueError(f"{error}, in the value that starts at byte {start}") from None
+        end = start + int(trailing[1]) - 1
+        last = data[max(start, end - _MOST_SPACES) : end]
+        return end - len(last) + len(last.rstrip())
+    return len(data)
+
+
+def _value_in(fields: bytes, value_names: Mapping[str, str]) -> bytes | None:
+    outline = _outline(fields)
+    name = value_names.get(outline.type or "")
+    return bytes(getattr(outline.payload, name)) if name and outline.payload else None
 
 
 def _texts(decoded: tuple[object, ...]) -> Iterator[tuple[str, str]]:

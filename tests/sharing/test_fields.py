@@ -83,7 +83,7 @@ def test_no_field_of_any_message_escapes(dialect, limit, value):
     for frame, path in fields_of(dialect):
         with pytest.raises(BadFrame) as bad:
             decode(dialect, specimens.replaced(frame, path, value))
-        if path != ("payload",):  # Anything but an object is wrong there at its first byte.
+        if path not in (("type",), ("payload",)):  # These are read to find the user's value.
             assert f"{limit} limit of {SMALL[limit]}" in bad.value.error.message, (frame, path)
 
 
@@ -156,7 +156,7 @@ def test_a_large_bad_frame_builds_no_objects(dialect, flaw):
     assert peak < 5 * MIB
 
 
-def test_a_large_bad_frame_is_read_once(monkeypatch):
+def test_a_large_bad_frame_is_not_searched_for_its_id(monkeypatch):
     read, pick = [], decoding._pick
     monkeypatch.setattr(decoding, "_pick", lambda *it: read.append(len(it[0])) or pick(*it))
     with pytest.raises(BadFrame):
@@ -166,7 +166,7 @@ def test_a_large_bad_frame_is_read_once(monkeypatch):
 
 @each_dialect
 async def test_no_field_limit_touches_a_users_value(serve, dialect):
-    limits = arcp.Limits(field_length=64, field_items=100, fields_size=2000)
+    limits = arcp.Limits(field_length=64, field_items=1e2, fields_size=2e3)
     session = await (await serve(limits=limits)).connect(dialect=dialect)
     deep = {"input": {"arguments": nested(198)}}
     for input in ("a" * 5000, list(range(5000)), dict.fromkeys(map(str, range(5000))), deep):
@@ -177,11 +177,21 @@ async def test_no_field_limit_touches_a_users_value(serve, dialect):
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_a_value_is_found_wherever_it_stands(order):
-    value = ['"input": \\', {"input": "a" * 3000}]
+    value = ['"input": \\', {"input": [0] * 30_000}]
     parts = [("type", "job.submit"), ("x", {"input": [1]}), ("payload", {"input": value})]
     frame = dict(parts[at] for at in order)
     frame["payload"]["agent"] = "echo"
-    assert json.loads(bytes(decode("v1", frame).message.input)) == value
+    for indent in (None, 2):
+        read = v1.RuntimeSide().decode(json.dumps(frame, indent=indent).encode())
+        assert json.loads(bytes(read.message.input)) == value
+        assert bytes(read.message.input).endswith(b"]")
+
+
+def test_a_large_field_elsewhere_is_not_taken_for_the_value():
+    payload = {"agent": "echo", "input": 1}
+    frame = {"type": "job.submit", "x": {"input": "a" * 3000}, "payload": payload}
+    with pytest.raises(BadFrame, match="fields_size"):
+        decode("v1", frame)
 
 
 @each_dialect

@@ -65,10 +65,8 @@ async def test_a_long_host_is_refused_before_idna_sees_it(serve, monkeypatch, di
     await soon(session.invoke("authorize", ["net.fetch", url], lease={"net.fetch": url}))
 
 
-@pytest.mark.parametrize(("submits", "patterns", "segments"), [(1, 6, 2000), (40, 1, 250)])
-async def test_few_segments_are_resolved_in_a_turn(
-    serve, monkeypatch, tmp_path, submits, patterns, segments
-):
+@pytest.mark.parametrize(("submits", "patterns"), [(1, 50), (50, 1)])
+async def test_few_segments_are_resolved_in_a_turn(serve, monkeypatch, tmp_path, submits, patterns):
     session, turns, resolve = await (await serve()).connect(), Turns(), os.path.realpath
     (tmp_path / "link").symlink_to(tmp_path.parent)
 
@@ -77,7 +75,7 @@ async def test_few_segments_are_resolved_in_a_turn(
         return resolve(path)
 
     monkeypatch.setattr(os.path, "realpath", counted)
-    tails = [f"/{number}{'/a' * segments}"[:3800] for number in range(patterns)]
+    tails = [f"/{number}{'/a' * 220}" for number in range(patterns)]
     lease = {"fs.read": [f"{tmp_path}/link{tail}" for tail in tails]}
     jobs = await soon(
         asyncio.gather(*(session.submit("echo", lease=lease) for _ in range(submits)))
@@ -85,6 +83,8 @@ async def test_few_segments_are_resolved_in_a_turn(
     assert jobs[-1].lease == {"fs.read": [f"{tmp_path.parent}{tail}" for tail in tails]}
     assert turns.work.total() > 10_000
     assert max(turns.work.values()) < 2500
+    with pytest.raises(arcp.InvalidRequest, match="256 segments"):
+        await soon(session.submit("echo", lease={"fs.read": ["/a" * 2040] * 60}))
 
 
 async def test_a_large_lease_is_refused_as_a_small_one_is(serve):

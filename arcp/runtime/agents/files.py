@@ -62,8 +62,7 @@ class Files:
     async def glob(self, pattern: PathLike) -> list[str]:
         """The regular files that match and that the lease lets it read, sorted. Follows no link."""
         await self._job.keep_pace()
-        targets.check_path(pattern := os.fspath(pattern))
-        wanted = targets.path_pattern(pattern)
+        wanted = targets.path_pattern(os.fspath(pattern))
         with _Search(self._job, wanted, self._budget()) as operation:
             found = await self._job.in_thread(lambda: sorted(self._walk(wanted)))
             operation.result = {"files": len(found)}

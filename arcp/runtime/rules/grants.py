@@ -27,7 +27,11 @@ def weight(caller: Caller, request: Lease) -> int:
         return 2 * STEP
     parent = caller.parent
     bounds = caller.permissions.size if parent is None else leases.size(parent.spec.lease or {})
-    own = sum(targets.cost_of(pattern) for patterns in request.values() for pattern in patterns)
+    patterns = [pattern for listed in request.values() for pattern in listed]
+    own = sum(map(targets.cost_of, patterns))
+    # What lies between two `**` is tried at each segment, so the job's first check may be long.
+    if any(pattern.count("**") > 1 for pattern in patterns):
+        own += leases.STEPS_A_CHECK
     return _BYTES_A_STEP * (own + leases.size(request) * bounds // 32)
 
 

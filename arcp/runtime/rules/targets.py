@@ -28,12 +28,12 @@ _SEPARATOR = re.compile(r"/|\\|%2F|%5C|;")
 
 def canonical(namespace: str, target: str) -> str:
     if namespace in FILES:
-        check_path(target)
+        _check_path(target)
         return real_path(target)
     return _url(_before_query(target)) if namespace == NETWORK else target
 
 
-def check_path(path: str) -> None:
+def _check_path(path: str) -> None:
     """Resolving it takes a call to the file system for each segment."""
     if len(path) > _LONGEST_PATH or path.replace(os.sep, "/").count("/") > _DEEPEST_PATH:
         raise InvalidRequest(
@@ -69,7 +69,7 @@ def canonical_steps(lease: Lease) -> Steps[Lease]:
 
 def cost_of(pattern: str) -> int:
     """About how many of a glob's steps its canonical form takes."""
-    return 16 + 8 * pattern.count("/") + len(pattern) * (1 if pattern.isascii() else 32)
+    return 16 + 16 * pattern.count("/") + len(pattern) * (1 if pattern.isascii() else 32)
 
 
 def real_path(path: str) -> str:
@@ -81,6 +81,7 @@ def real_path(path: str) -> str:
 
 def path_pattern(pattern: str) -> str:
     """The pattern with the part before its first wildcard resolved like any path."""
+    _check_path(pattern)
     parts = pattern.replace(os.sep, "/").split("/")
     wild = next((i for i, part in enumerate(parts) if "*" in part), len(parts))
     rest = [part for part in parts[wild:] if part not in ("", ".")]

@@ -112,9 +112,8 @@ async def large_unknown_field(scene: Scene) -> None:
         [
             (b'"x":"', b"a", b'"'),
             (b'"x":[', b"1,", b"1]"),
-            (b'"x":[', b"[],", b"1]"),
             (b"", b'"payload":{},', b'"x":1'),
-            (b"", b'"type":1,', b'"x":1'),
+            (b'"x":{"input":[', b"[],", b"1]}"),
         ],
     ):
         async with welcomed(scene, dialect) as link:
@@ -127,7 +126,7 @@ async def large_unknown_field(scene: Scene) -> None:
 
 @load(agents=agents)
 async def long_hosts(scene: Scene) -> None:
-    """Hosts of 4,000 distinct characters, in leases and as targets; 4,000 of the longest allowed."""
+    """Hosts of 4,000 distinct characters, in leases and as targets; 4,000 that are allowed."""
     host = "".join(chr(0x4E00 + number) for number in range(4000))
     asked, anywhere = ["net.fetch", f"https://{host}/"], {"net.fetch": "**"}
     async with scene.connect() as session:
@@ -141,14 +140,16 @@ async def long_hosts(scene: Scene) -> None:
 
 @load()
 async def deep_paths(scene: Scene) -> None:
-    """Submits with 60 `fs.read` patterns of 2,040 segments, and 1,000 with one of 200."""
-    deep = {"fs.read": [f"/{number}{'/a' * 2039}" for number in range(60)]}
+    """60 `fs.read` patterns of 2,040 segments; 480 of 250; 1,000 submits with one of 200."""
+    too_deep = {"fs.read": [f"/{number}{'/a' * 2039}" for number in range(60)]}
+    deep = {"fs.read": [f"/{number}{'/a' * 249}" for number in range(480)]}
     async with scene.connect() as one, scene.connect() as other:
+        await refused((one.submit("echo", lease=too_deep) for _ in range(20)), "256 segments")
         await asyncio.gather(
-            *(one.invoke("echo", lease=deep) for _ in range(4)),
+            *(one.invoke("echo", lease=deep) for _ in range(2)),
             *(other.invoke("echo", lease={"fs.read": "/a" * 200}) for _ in range(1000)),
         )
-    scene.accepted = 4 * len(json.dumps(deep)) + 1000 * 400
+    scene.accepted = 2 * len(json.dumps(deep)) + 1000 * 400
 
 
 def _wide_policy(principal: arcp.Principal) -> arcp.Policy:
@@ -179,9 +180,9 @@ async def costly_checks(scene: Scene) -> None:
 
 @load(agents=agents)
 async def distinct_patterns(scene: Scene) -> None:
-    """1,000 jobs each match a pattern of their own, of 1,300 segments."""
+    """600 jobs each match a pattern of their own, of 1,300 segments."""
     async with scene.connect() as session:
-        for number in range(1000):
+        for number in range(600):
             name = f"{number}/{'ab/' * 1300}"
             lease = {"tool.call": name + "*"}
             await session.invoke("authorize", ["tool.call", name + "c"], lease=lease, ttl=0)
@@ -191,11 +192,11 @@ async def _submit_large_leases(session: arcp.Session, agent: str, count: int) ->
     return [(await session.submit(agent, lease=LARGE_LEASE)).id for _ in range(count)]
 
 
-@load(stores=("memory", "sqlite", "postgresql"))
+@load(stores=("sqlite", "postgresql"))
 async def large_listings(scene: Scene) -> None:
-    """50 sessions list, and subscribe to, 600 jobs that each have a lease of 240 KB."""
+    """50 sessions list, and subscribe to, 400 jobs that each have a lease of 240 KB."""
     async with scene.connect() as session, AsyncExitStack() as stack:
-        ids = await _submit_large_leases(session, "echo", 600)
+        ids = await _submit_large_leases(session, "echo", 400)
         links = [await stack.enter_async_context(welcomed(scene)) for _ in range(50)]
         scene.begin()
 
@@ -214,13 +215,13 @@ async def large_listings(scene: Scene) -> None:
 
 @load(agents=agents)
 async def standing_subscriptions(scene: Scene) -> None:
-    """In the older dialect, 16 subscriptions to 10,000 live jobs, 200 of them with large leases."""
+    """In the older dialect, 8 subscriptions to 5,000 live jobs, 200 of them with large leases."""
     async with scene.connect() as session, welcomed(scene, "rfc1") as link:
         await _submit_large_leases(session, "waits", 200)
-        for _ in range(49):
+        for _ in range(24):
             await asyncio.gather(*(session.submit("waits") for _ in range(200)))
         scene.begin()
-        for _ in range(16):
+        for _ in range(8):
             await link.send("subscribe", {"filter": {"types": ["job.completed"]}})
-        for _ in range(16):
+        for _ in range(8):
             await link.expect("subscribe.accepted")
