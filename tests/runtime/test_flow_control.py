@@ -36,7 +36,7 @@ async def test_a_stalled_subscriber_delays_nobody_and_misses_nothing(serve, stor
     proxy.stall()
     go.set()
     assert await soon(job.result(), 60) == 3000
-    (follow,) = served.node.open_logs[job.id].followers
+    (follow,) = [one.delivery.follows[job.id] for one in served.node.links if one.follows(job.id)]
     assert follow.cursor < 3000 and not follow.log.committing and buffered(served) < BOUND
     proxy.flow()
     seen = await collect(slow.events(), 60)

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
+from arcp.piecewise.heap import Crowd
 from arcp.values import Credential
 
 _FEW = 8  # This many followers of a log are told at once that they are behind.
 _WOKEN_IN_A_TURN = 1024
+_CROWD = 10_000  # This many followers make a full collection of garbage long.
 
 
 class Follower(Protocol):
@@ -22,30 +24,44 @@ class Follower(Protocol):
     def fall_behind(self) -> None:
         """The store may have records after its cursor, or the log is `deleted`.
 
-        It hears no more of the log's growth until it calls `Log.wait`.
+        It hears no more of the log's growth until it calls `Log.wait`. One that has just
+        left may still hear this.
         """
 
 
-class _Crowds:
-    """It tells a log's many followers that they are behind, some in each turn of the loop."""
+class _Audience:
+    """The followers of all of a node's logs."""
 
     def __init__(self) -> None:
-        self._crowds: deque[tuple[Log, Iterator[Follower]]] = deque()
+        self._count = 0
+        self._crowd: Crowd | None = None
+        self._behind: deque[Iterator[Follower]] = deque()
 
-    def add(self, log: "Log", followers: dict[Follower, None]) -> None:
-        self._crowds.append((log, iter(followers)))
-        if len(self._crowds) == 1:
+    def join(self) -> None:
+        self._count += 1
+        if self._count > _CROWD and self._crowd is None:
+            self._crowd = Crowd()
+
+    def leave(self) -> None:
+        self._count -= 1
+        if self._crowd is not None and self._count < _CROWD // 4:
+            self._crowd.leave()
+            self._crowd = None
+
+    def wake(self, followers: Iterable[Follower]) -> None:
+        """Tell them that they are behind, some in each turn of the loop."""
+        self._behind.append(iter(followers))
+        if len(self._behind) == 1:
             asyncio.get_running_loop().call_soon(self._wake_some)
 
     def _wake_some(self) -> None:
         for _ in range(_WOKEN_IN_A_TURN):
-            log, followers = self._crowds[0]
-            if (follower := next(followers, None)) is None:
-                self._crowds.popleft()
-                if not self._crowds:
-                    return
-            elif follower in log.followers:
+            if (follower := next(self._behind[0], None)) is not None:
                 follower.fall_behind()
+                continue
+            self._behind.popleft()
+            if not self._behind:
+                return
         asyncio.get_running_loop().call_soon(self._wake_some)
 
 
@@ -53,7 +69,7 @@ class Log:
     """Positions count from 1. Memory holds only the records that the store does not have yet."""
 
     __slots__ = (
-        "_crowds",
+        "_audience",
         "_waiting",
         "committing",
         "committing_size",
@@ -67,10 +83,10 @@ class Log:
         "seen_in_store",
     )
 
-    def __init__(self, id: str, crowds: _Crowds) -> None:
+    def __init__(self, id: str, audience: _Audience) -> None:
         self.id = id
         self.length = 0  # Only committed records count.
-        self.committing: list[bytes] = []
+        self.committing: Sequence[bytes] = ()
         self.committing_size = 0
         # The submitter gets more than is stored of some records, such as a new credential's value.
         self.needs_completing = False
@@ -78,10 +94,10 @@ class Log:
         # A submitter follows its job before that is stored, when its absence means nothing.
         self.seen_in_store = False
         self.deleted = False
-        self.followers: dict[Follower, None] = {}
-        # A follower that is behind is not among these, and so costs a commit nothing.
+        self.followers = 0
+        # A follower that is behind is not among the waiting, and so costs a commit nothing.
         self._waiting: dict[Follower, None] = {}
-        self._crowds = crowds
+        self._audience = audience
         # The store erases a job's credentials at its finish, which its submitter may not have read.
         self.secrets: dict[str, list[Credential]] | None = None
 
@@ -89,11 +105,14 @@ class Log:
         self.seen_in_store = True
 
     def add(self, follower: Follower) -> None:
-        self.followers[follower] = self._waiting[follower] = None
+        self.followers += 1
+        self._waiting[follower] = None
+        self._audience.join()
 
     def remove(self, follower: Follower) -> None:
-        del self.followers[follower]
+        self.followers -= 1
         self._waiting.pop(follower, None)
+        self._audience.leave()
 
     def wait(self, follower: Follower) -> None:
         """The follower has caught up."""
@@ -110,7 +129,7 @@ class Log:
 
     def end_commit(self) -> int:
         """Returns how many records the commit has added."""
-        count, self.committing = len(self.committing), []
+        count, self.committing = len(self.committing), ()
         self.grew(self.length + count)
         return count
 
@@ -122,8 +141,8 @@ class Log:
     def wake(self) -> None:
         """Tell the waiting followers that are behind, or all of them if the log is deleted."""
         if len(self._waiting) > _FEW:
-            crowd, self._waiting = self._waiting, {}
-            self._crowds.add(self, crowd)
+            waiting, self._waiting = self._waiting, {}
+            self._audience.wake(waiting)
             return
         for follower in [*self._waiting]:
             if follower.cursor < self.length or self.deleted:
@@ -141,13 +160,13 @@ class Logs:
 
     def __init__(self) -> None:
         self._open: dict[str, Log] = {}
-        self._crowds = _Crowds()
+        self._audience = _Audience()
 
     def open(self, id: str, length: int = 0) -> Log:
         """`length` is what a read of the store has shown."""
         log = self._open.get(id)
         if log is None:
-            log = self._open[id] = Log(id, self._crowds)
+            log = self._open[id] = Log(id, self._audience)
         if length and not log.owned:
             log.grew(length)
         return log

@@ -7,7 +7,7 @@ costs only its cursor, and `Backlog` reads for it from the store.
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Participant, Stage
@@ -29,6 +29,7 @@ from arcp.wire.codec import Route
 
 logger = logging.getLogger("arcp.runtime")
 
+_LEFT_IN_A_TURN = 2048
 _NOT_STORED = "the store could not take what was about to be sent"
 _NEEDS_FEATURE = {records.PROGRESS: features.PROGRESS, records.CHUNK: features.RESULT_CHUNK}
 
@@ -54,13 +55,13 @@ class Delivery(Participant):
         "_journal",
         "_live",
         "_pacer",
+        "_parked",
         "_peer",
         "_principal",
         "_reads",
         "_skipped",
         "_sources",
         "_spans",
-        "_unrestored",
         "_unsendable",
         "_writes",
         "epoch",
@@ -97,7 +98,8 @@ class Delivery(Participant):
         self._pacer = pacer
         pacer.sessions += 1
         self._spans = 0  # The pacer has counted this many of the ledger's.
-        self._unrestored: dict[str, Followed] = {}
+        # These follows have no open log: they are yet to be reopened, or the link is gone.
+        self._parked: dict[str, Followed] = {}
         self._skipped = bytes(tag for tag, needed in _NEEDS_FEATURE.items() if needed not in agreed)
         self._live: list[Follow] = []
         self._reads: list[Read] = []
@@ -143,13 +145,13 @@ class Delivery(Participant):
 
     def restore(self, follows: dict[str, Followed], replay: list[Span]) -> None:
         """Each of the `follows` takes effect with `reopen`."""
-        self._unrestored = follows
+        self._parked = follows
         self._backlog = self._new_backlog(replay)
 
     def reopen(self, job_ids: list[str]) -> None:
         """Follow these logs again. Their lengths are read next, so that no growth is missed."""
         for job_id in job_ids:
-            if not self.detached and (stored := self._unrestored.pop(job_id, None)) is not None:
+            if not self.detached and (stored := self._parked.pop(job_id, None)) is not None:
                 log = self._sources.logs.open(job_id)
                 self.follows[job_id] = Follow.restored(self, log, stored)
 
@@ -182,7 +184,7 @@ class Delivery(Participant):
     def held_jobs(self) -> set[str]:
         """Those whose logs it still needs."""
         self._trim(self._basics.clock.now())
-        return self.ledger.jobs() | self.follows.keys() | self._unrestored.keys()
+        return self.ledger.jobs() | self.follows.keys() | self._parked.keys()
 
     def standing(self) -> tuple[int, int, int]:
         self._trim(self._basics.clock.now())
@@ -199,6 +201,8 @@ class Delivery(Participant):
 
     def offer(self, follow: Follow, *, first: bool) -> bool:
         """Returns whether its principal can afford to take the log's records from this commit."""
+        if self._expires_at is not None:
+            return True
         if not (first or self._affords(follow)):
             return False
         self._live.append(follow)
@@ -211,7 +215,7 @@ class Delivery(Participant):
         return self._pacer.admits_live(work)
 
     def fall_behind(self, follow: Follow) -> None:
-        if follow.pauses:
+        if follow.pauses or self._expires_at is not None:
             return
         if follow.cursor >= follow.log.length and not follow.log.deleted:
             follow.log.wait(follow)
@@ -245,10 +249,10 @@ class Delivery(Participant):
         durable = self._basics.store.durable
         if self._expires_at == 0:  # Nobody can resume it.
             ledger.discard_changes()
-        elif ledger.outgrew(len(self.follows) + len(self._unrestored)) or (
+        elif ledger.outgrew(len(self.follows) + len(self._parked)) or (
             self.detached and not durable
         ):
-            follows = chain(map(Follow.entry, self.follows.values()), self._unrestored.values())
+            follows = chain(map(Follow.entry, self.follows.values()), self._parked.values())
             writes += ledger.snapshot(id, follows)
         elif durable:
             writes += ledger.changes(id)
@@ -349,11 +353,20 @@ class Delivery(Participant):
         self._expires_at = 0.0
         if self._peer.may_resume:
             self._expires_at = self._basics.clock.now() + self._basics.settings.resume_window
-        for follow in self.follows.values():
-            self._leave(follow)
+        self._live, self._reads = [], []
+        self._park_some()
         if self._backlog is not None:
             self._backlog.stop()
+            self._backlog = None
         self._journal.include(self)
+
+    def _park_some(self) -> None:
+        for job_id in [*islice(self.follows, _LEFT_IN_A_TURN)]:
+            follow = self.follows.pop(job_id)
+            self._parked[job_id] = follow.entry()
+            self._leave(follow)
+        if self.follows:
+            self._basics.tasks.loop.call_soon(self._park_some)
 
     @property
     def detached(self) -> bool:

@@ -15,7 +15,7 @@ from arcp.store.store import Store
 from arcp.wire import messages as m
 
 _SHORT_LEDGER = 8192  # These are bytes. Any number of such ledgers may be read side by side.
-_IDS_AT_ONCE = 1024
+_IDS_AT_ONCE = 256
 
 
 class Restored(NamedTuple):

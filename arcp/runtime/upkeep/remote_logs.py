@@ -12,6 +12,7 @@ from arcp.store.database import SharedDatabase, StoreError
 from arcp.store.store import Store
 
 _POLL = 1.0
+_POLL_FOR_A_LOG = 50e-6  # This keeps the polls of many logs to about a tenth of a core.
 _POLL_WITHOUT_HINTS = 0.1
 _IDS_AT_ONCE = 1024
 
@@ -46,13 +47,16 @@ class RemoteLogs:
     async def run(self) -> None:
         """Only a node with a shared store needs this loop."""
         database, loop = cast(SharedDatabase, self._store.database), self._tasks.loop
-        polled_at = 0.0
+        polled, polled_at = 0, 0.0
         while True:
-            interval = _POLL if database.listening else _POLL_WITHOUT_HINTS
+            interval = (
+                _POLL + _POLL_FOR_A_LOG * polled if database.listening else _POLL_WITHOUT_HINTS
+            )
             await self._alarm.wait(interval)
             ids, self._new = list(self._new), set()
             if not ids or loop.time() - polled_at > interval:
                 ids, polled_at = self._logs.written_elsewhere(), loop.time()
+                polled = len(ids)
             with suppress(StoreError):
                 for start in range(0, len(ids), _IDS_AT_ONCE):
                     await self._measure(ids[start : start + _IDS_AT_ONCE])
