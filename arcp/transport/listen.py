@@ -16,7 +16,7 @@ from websockets.server import ServerProtocol
 
 from arcp.transport.accepting import Acceptor
 from arcp.transport.link import DROPPED, GOING_AWAY, NORMAL, Closure, Link
-from arcp.transport.lobby import Lobby
+from arcp.transport.lobby import Lobby, Step
 from arcp.transport.websocket import WebSocketLink, protocol_logger
 
 
@@ -143,7 +143,7 @@ class _ServerLink(WebSocketLink):
             self._cancel_deadline()
             self._flush_protocol()
             message.headers.clear()  # The library keeps the request for as long as the link.
-            self._listener.lobby.advanced(self)
+            self._listener.lobby.advanced(self, Step.UPGRADE)
             site.link_opened(self, request)
 
     async def _answer(self, request: HttpRequest, with_body: bool) -> None:

@@ -2,13 +2,15 @@
 
 While it is full, newcomers wait outside, where they cost us nothing. The guest that has dawdled
 longest is turned away for them, but only after a grace, so that a crowd of honest clients does not
-push itself out.
+push itself out. It is taken from the step of the handshake where most are stuck, so a flood at one
+step does not hurry a slow caller at another.
 """
 
 import asyncio
 import sys
 import time
 from collections import OrderedDict
+from enum import IntEnum
 from typing import Protocol
 
 from arcp.transport.room import Room
@@ -21,6 +23,14 @@ _SLICE = 8
 _ROOM = 16 * 1024 * 1024
 _ROOM_PATIENCE = 0.25
 _MOST_EXCUSED = 64  # A search for a seat passes over this many guests.
+
+
+class Step(IntEnum):
+    """What a guest has sent so far."""
+
+    NOTHING = 0
+    UPGRADE = 1
+    HELLO = 2
 
 
 class Guest(Protocol):
@@ -41,27 +51,30 @@ class Lobby:
         # The other half of the descriptors is for sessions, the store and agents.
         self._count = max(1, min(handshakes, _most_open_files() // 2))
         self._excused_for = timeout / 2
-        # When each guest entered and when it last took a step, in the order of the latter.
-        self._guests: OrderedDict[Guest, tuple[float, float]] = OrderedDict()
+        # Each step has when its guests entered and when their grace began, ordered by the latter.
+        self._steps = [OrderedDict[Guest, tuple[float, float]]() for _ in Step]
         self._queue = asyncio.Lock()
 
     def __len__(self) -> int:
-        return len(self._guests)
+        return sum(map(len, self._steps))
 
     def enter(self, guest: Guest) -> None:
         now = time.monotonic()
-        self._guests[guest] = now, now
+        self._steps[Step.NOTHING][guest] = now, now
 
-    def advanced(self, guest: Guest) -> None:
-        """The guest has taken one of the few steps of a handshake, and its grace begins anew."""
-        if guest in self._guests:
-            self._guests[guest] = self._guests.pop(guest)[0], time.monotonic()
+    def advanced(self, guest: Guest, step: Step) -> None:
+        """Its grace begins anew."""
+        for guests in self._steps:
+            if guest in guests:
+                self._steps[step][guest] = guests.pop(guest)[0], time.monotonic()
+                return
 
     def leave(self, guest: Guest) -> None:
-        self._guests.pop(guest, None)
+        for guests in self._steps:
+            guests.pop(guest, None)
 
     def find_seat(self) -> bool:
-        return len(self._guests) < self._count or self.turn_one_away()
+        return len(self) < self._count or self.turn_one_away()
 
     async def wait_for_seat(self) -> None:
         """Callers get one in order, and in a turn each. They must `enter` at once."""
@@ -71,13 +84,14 @@ class Lobby:
                 await asyncio.sleep(POLL)
 
     def turn_one_away(self) -> bool:
-        now = time.monotonic()
-        for _ in range(min(len(self._guests), _MOST_EXCUSED)):
-            guest, (entered, advanced) = next(iter(self._guests.items()))
-            if now - advanced < GRACE:
+        now, guests = time.monotonic(), max(self._steps, key=len)
+        for _ in range(min(len(guests), _MOST_EXCUSED)):
+            guest, (entered, graced) = next(iter(guests.items()))
+            if now - graced < GRACE:
                 break
             if guest.held_back and now - entered < self._excused_for:
-                self.advanced(guest)
+                guests[guest] = entered, now
+                guests.move_to_end(guest)
                 continue
             self.leave(guest)
             guest.turn_away(f"the runtime is at its handshakes limit of {self._count}; try again")

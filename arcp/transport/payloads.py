@@ -65,6 +65,9 @@ class Message:
         self._payload: io.BytesIO | None = io.BytesIO()
 
     def begin_fragment(self, size: int, key: bytes, *, is_last: bool) -> None:
+        if not self.size and self._payload is not None:
+            # Growing would copy. The pages of this buffer take memory only as they are written.
+            self._payload = io.BytesIO(bytes(size))
         self.size += size
         self.due, self.key, self.is_last = size, key, is_last
 

@@ -10,11 +10,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from arcp.errors import ARCPError, InternalError, InvalidRequest, PermissionDenied, Unauthenticated
 from arcp.runtime.rules.identity import LOCAL, Principal
 from arcp.runtime.rules.policy import Permissions, Policy, PolicySource
+from arcp.throttle import Throttle, Turnstile
 
 logger = logging.getLogger("arcp.runtime")
 
 
 _BY_CALLABLE = "auth"
+_FAILURES_LOGGED = 10  # Any stranger can cause one, so a minute has only this many.
 
 Auth = Callable[[str], Principal | Awaitable[Principal | None] | None]
 
@@ -33,6 +35,8 @@ class Authenticator:
     def __init__(self, tokens: Mapping[str, str | Principal] | None, auth: Auth | None) -> None:
         self.required = tokens is not None or auth is not None
         self._auth = auth
+        self._turnstile = Turnstile()
+        self._failures = Throttle(_FAILURES_LOGGED)
         self._tokens: list[tuple[bytes, Principal]] = []
         for token, owner in (tokens or {}).items():
             principal = owner if isinstance(owner, Principal) else Principal(owner)
@@ -77,17 +81,21 @@ class Authenticator:
         raise Unauthenticated("the token that opened this session is no longer valid")
 
     async def _ask(self, token: str) -> Principal | None:
+        if self._auth is None:
+            return None
         try:
-            answer = self._auth(token) if self._auth else None
+            async with self._turnstile.passing():  # A plain function may block.
+                answer = self._auth(token)
             principal = await answer if inspect.isawaitable(answer) else answer
             if not isinstance(principal, Principal | None):
                 raise TypeError(f"auth must return a Principal or None, not {type(principal)}")
         except ARCPError:
             raise
         except Exception:
-            # An exception may quote the token, as a KeyError does.
-            trace = traceback.format_exc().replace(token, "[token]")
-            logger.error("the auth callable failed\n%s", trace)
+            if self._failures.allows():
+                # An exception may quote the token, as a KeyError does.
+                trace = traceback.format_exc().replace(token, "[token]")
+                logger.error("the auth callable failed\n%s", trace)
             raise InternalError("the runtime could not check the token") from None
         return principal
 

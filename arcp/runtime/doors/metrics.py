@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
-from prometheus_client import REGISTRY, CollectorRegistry, make_wsgi_app
+from prometheus_client import REGISTRY, CollectorRegistry
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -14,6 +14,7 @@ from prometheus_client.core import (
     InfoMetricFamily,
     Metric,
 )
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from arcp.runtime.core.stats import DURATION_BOUNDS
@@ -32,8 +33,12 @@ class _Waiting(NamedTuple):
     unloaded: int
 
 
-async def scrape(node: Node, accept: str) -> tuple[bytes, str]:
-    """The page and its content type, with all that the program's default registry holds."""
+def content_type(accept: str) -> str:
+    return choose_encoder(accept)[1]
+
+
+async def scrape(node: Node, accept: str) -> bytes:
+    """The page, with all that the program's default registry holds."""
     jobs, waiting = node.parts.basics.store.jobs, None
     with suppress(StoreError, TimeoutError):
         async with asyncio.timeout(_STORE_PATIENCE):
@@ -41,11 +46,8 @@ async def scrape(node: Node, accept: str) -> tuple[bytes, str]:
     registry = CollectorRegistry()
     registry.register(_NodeCollector(node, waiting))
     registry.register(REGISTRY)
-    # The library's WSGI application is its documented way to choose a format.
-    request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/metrics", "HTTP_ACCEPT": accept}
-    headers: dict[str, str] = {}
-    body = make_wsgi_app(registry)(request, lambda status, given: headers.update(given))
-    return b"".join(body), headers["Content-Type"]
+    encode, _ = choose_encoder(accept)
+    return encode(registry)
 
 
 class _NodeCollector(Collector):

@@ -10,6 +10,7 @@ from arcp.errors import ARCPError, Unauthenticated
 from arcp.runtime.host import Host
 from arcp.runtime.rules import identity
 from arcp.runtime.rules.targets import is_loopback
+from arcp.throttle import Turnstile
 from arcp.transport.link import Link
 from arcp.transport.listen import HttpRequest, HttpResponse
 from arcp.transport.lobby import Lobby
@@ -28,6 +29,9 @@ class RuntimeSite:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._warned_of_clear_text = False
+        self._scraping = Turnstile()
+        self._scrapes = 0  # This many have begun.
+        self._pages: dict[str, tuple[int, bytes]] = {}  # Each format has its latest, by number.
 
     def new_lobby(self) -> Lobby:
         limits = self._host.settings.limits
@@ -67,7 +71,15 @@ class RuntimeSite:
             from arcp.runtime.doors import metrics
         except ImportError:
             return HttpResponse(501, b"metrics need prometheus-client: the extra 'prometheus'\n")
-        page, content_type = await metrics.scrape(node, request.headers.get("accept", ""))
+        accept, begun = request.headers.get("accept", ""), self._scrapes
+        content_type = metrics.content_type(accept)
+        async with self._scraping.passing():
+            # Those who wait together share a scrape, but none that began before they asked.
+            number, page = self._pages.get(content_type, (0, b""))
+            if number <= begun:
+                self._scrapes += 1
+                page = await metrics.scrape(node, accept)
+                self._pages[content_type] = self._scrapes, page
         return HttpResponse(200, page, content_type)
 
     async def _authenticate(self, request: HttpRequest, now: float) -> None:

@@ -13,6 +13,7 @@ from arcp.runtime.sessions.roster import Roster
 from arcp.runtime.sessions.session import Session
 from arcp.transport.heartbeat import Heartbeat
 from arcp.transport.link import REFUSED, RESTART, Closure, Link
+from arcp.transport.lobby import Step
 from arcp.wire import dialects
 from arcp.wire import messages as m
 from arcp.wire.codec import BadFrame
@@ -109,7 +110,7 @@ class Connection:
             raise InvalidRequest(f"{frame.type[:80]} came before the handshake; send a hello first")
         self._early = []
         if (lobby := self._peer.link.lobby) is not None:
-            lobby.advanced(self._peer.link)
+            lobby.advanced(self._peer.link, Step.HELLO)
             self._peer.hold_until_welcomed()
         self._greeting = self._basics.tasks.spawn(self._shake_hands(frame, frame.message))
 
