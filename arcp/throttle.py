@@ -30,15 +30,16 @@ class Turnstile:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = asyncio.Lock()
-        self._paused_until = 0.0
+        self._paused_until: float | None = None
 
     @asynccontextmanager
     async def passing(self) -> AsyncIterator[None]:
         if (loop := asyncio.get_running_loop()) is not self._loop:  # A runtime can outlive one.
             self._loop, self._lock = loop, asyncio.Lock()
         async with self._lock:
-            if (pause := self._paused_until - time.monotonic()) > 0:
-                await asyncio.sleep(pause)
+            if self._paused_until is not None:
+                await asyncio.sleep(self._paused_until - time.monotonic())
+                self._paused_until = None
             began = time.monotonic()
             try:
                 yield

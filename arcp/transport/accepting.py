@@ -92,7 +92,7 @@ class Acceptor:
 
     def _accept(self, listening: socket.socket) -> None:
         for _ in range(_ACCEPTS_A_TURN):
-            if not self._lobby.find_seat():
+            if not self._lobby.has_seat():
                 self._rest(listening)
                 return
             try:

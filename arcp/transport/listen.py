@@ -14,9 +14,11 @@ from websockets.http11 import Request, Response
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
+from arcp.transport import tls
 from arcp.transport.accepting import Acceptor
 from arcp.transport.link import DROPPED, GOING_AWAY, NORMAL, Closure, Link
 from arcp.transport.lobby import Lobby, Step
+from arcp.transport.share import Share
 from arcp.transport.websocket import WebSocketLink, protocol_logger
 
 
@@ -85,15 +87,19 @@ class _ServerLink(WebSocketLink):
         self._opening: asyncio.Task[None] | None = asyncio.create_task(self._open(accepted, ssl))
 
     async def _open(self, accepted: socket.socket, ssl: SSLContext | None) -> None:
-        timeout = self._listener.lobby.timeout if ssl else None
         try:
-            await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: self, accepted, ssl=ssl, ssl_handshake_timeout=timeout
-            )
+            if ssl is None:
+                await asyncio.get_running_loop().connect_accepted_socket(lambda: self, accepted)
+            else:
+                await tls.accept(self, accepted, ssl, self._listener.lobby.timeout)
         except OSError as error:
             self.connection_lost(error)
         finally:
             self._opening = None
+
+    def admit(self, share: Share) -> None:
+        super().admit(share)
+        tls.set_frugal(self._transport, False)
 
     def close(self, code: int = NORMAL, reason: str = "") -> None:
         if self._bare is None:
@@ -111,6 +117,7 @@ class _ServerLink(WebSocketLink):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        tls.set_frugal(transport, True)
         self._bare = None
         self._abort_in(self._listener.lobby.timeout if self.closure is None else 0)
 

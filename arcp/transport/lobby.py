@@ -59,6 +59,8 @@ class Lobby:
         return sum(map(len, self._steps))
 
     def enter(self, guest: Guest) -> None:
+        if len(self) >= self._count:
+            self.turn_one_away()
         now = time.monotonic()
         self._steps[Step.NOTHING][guest] = now, now
 
@@ -73,30 +75,34 @@ class Lobby:
         for guests in self._steps:
             guests.pop(guest, None)
 
-    def find_seat(self) -> bool:
-        return len(self) < self._count or self.turn_one_away()
+    def has_seat(self) -> bool:
+        """One is free, or its guest will have to make way."""
+        return len(self) < self._count or self._dawdler() is not None
 
     async def wait_for_seat(self) -> None:
         """Callers get one in order, and in a turn each. They must `enter` at once."""
         async with self._queue:
             await asyncio.sleep(0)
-            while not self.find_seat():
+            while not self.has_seat():
                 await asyncio.sleep(POLL)
 
     def turn_one_away(self) -> bool:
+        if (guest := self._dawdler()) is not None:
+            self.leave(guest)
+            guest.turn_away(f"the runtime is at its handshakes limit of {self._count}; try again")
+        return guest is not None
+
+    def _dawdler(self) -> Guest | None:
         now, guests = time.monotonic(), max(self._steps, key=len)
         for _ in range(min(len(guests), _MOST_EXCUSED)):
             guest, (entered, graced) = next(iter(guests.items()))
             if now - graced < GRACE:
                 break
-            if guest.held_back and now - entered < self._excused_for:
-                guests[guest] = entered, now
-                guests.move_to_end(guest)
-                continue
-            self.leave(guest)
-            guest.turn_away(f"the runtime is at its handshakes limit of {self._count}; try again")
-            return True
-        return False
+            if not guest.held_back or now - entered >= self._excused_for:
+                return guest
+            guests[guest] = entered, now
+            guests.move_to_end(guest)
+        return None
 
 
 def _most_open_files() -> int:

@@ -157,6 +157,10 @@ class LinkProbe:
         return self.attached and job_id in self.delivery.follows
 
     @property
+    def link(self):
+        return self._peer.link
+
+    @property
     def reading(self):
         return self._peer._reading
 

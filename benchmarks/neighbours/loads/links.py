@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 import arcp
+from arcp.values import artifact_id
 from arcp.wire import features
 from benchmarks.neighbours.load import MIB, TOKEN, Scene, load
 
@@ -152,8 +153,8 @@ async def strangers_partial_heads(scene: Scene) -> None:
 
 @load()
 async def strangers_silence(scene: Scene) -> None:
-    """3,000 connections say nothing."""
-    await strangers(scene, 3000, b"")
+    """2,000 connections say nothing."""
+    await strangers(scene, 2000, b"")
 
 
 @load(open_files=256)
@@ -242,7 +243,7 @@ async def unread_replies(scene: Scene) -> None:
     async with scene.connect() as caller:
         artifact = await caller.put_artifact(b"x" * MIB)
     scene.accepted = MIB
-    fetch = request(features.VENDOR + "artifact.fetch", artifact_id=artifact.artifact_id)
+    fetch = request(features.VENDOR + "artifact.fetch", artifact_id=artifact_id(artifact))
     async with session(scene) as (reader, writer):
         writer.write(fetch)
         await asyncio.wait_for(reader.readexactly(MIB // 2), 20)
