@@ -45,6 +45,10 @@ class Database(Sql, Protocol):
     @property
     def largest_value(self) -> int: ...
 
+    @property
+    def capacity(self) -> int:
+        """It could take this many bytes if all that it holds had expired."""
+
     def transaction(self) -> AbstractAsyncContextManager[Sql]: ...
 
     async def close(self) -> None: ...

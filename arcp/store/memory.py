@@ -36,6 +36,10 @@ class WriteBehind:
     def largest_value(self) -> int:
         return self._database.largest_value
 
+    @property
+    def capacity(self) -> int:
+        return self._database.capacity
+
     def may_defer(self, batch: Batch, size: int) -> bool:
         """One that the tables might refuse is written at once, so that its owner hears of that."""
         small = size < _MOST_BYTES and size - batch.log_bytes < _MOST_VALUES
@@ -110,6 +114,7 @@ class Kept:
         self.rows = database.rows
         self.many = database.many
         self.largest_value = database.largest_value
+        self.capacity = database.capacity
 
     @classmethod
     async def open(cls) -> Self:

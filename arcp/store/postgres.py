@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import re
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
@@ -155,6 +156,7 @@ class _Pool:
     durable = True
     shared = True
     largest_value = 1_000_000_000  # A message to the server takes under 1 GiB.
+    capacity = sys.maxsize  # It does not tell.
 
     def __init__(self, server: _Server, size: int) -> None:
         self._server = server

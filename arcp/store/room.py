@@ -22,6 +22,7 @@ _BALLAST = 6 * _MIB  # The WAL gathers 4 MiB before the file has to take them.
 _SHARE = 8  # On a small disk, each reserve is at most this fraction of it.
 _SMALL_GROWTH = 32 * _KIB  # Such as a job's end, without which that job would never expire.
 _TIGHT = 64 * _MIB
+_LEAST_SLACK, _MOST_SLACK = 3 * _MIB, 512 * _MIB
 
 
 class Room:
@@ -34,11 +35,29 @@ class Room:
         self._ballast: BinaryIO | None = None
         self._ballast_size = 0
 
-    @property
-    def largest_value(self) -> int:
-        """A larger value would not fit even on an empty disk."""
-        disk = self._disk()[0] // (1 if self._path is None else 2)  # It is in the WAL too.
-        return min(disk, _largest_file())
+    def capacity(self, size: int) -> int:
+        """The bytes that a database of `size` could take once it has deleted all that it holds."""
+        return self._usable(min(self._within_reach(size), _largest_file()))
+
+    def largest_value(self, size: int) -> int:
+        copies = 1 if self._path is None else 2  # It is in the WAL too.
+        return self._usable(min(self._within_reach(size) // copies, _largest_file()))
+
+    def _within_reach(self, size: int) -> int:
+        """Where others have left no room at all, no write is to blame, and each one waits."""
+        total, free = self._disk()
+        if free < self._reserve(_MIB):
+            return total
+        if self._path is None:
+            own = max(0, size - CACHE)
+        else:
+            own = self._length("") + self._length("-wal")
+        reserves = self._reserve(WAL_KEPT) + self._reserve(_BALLAST) - self._ballast_size
+        return own + free - reserves
+
+    def _usable(self, room: int) -> int:
+        """The rest is for the rows around the values, a commit under way, and the other jobs."""
+        return max(0, room - min(max(room // _SHARE, _LEAST_SLACK), _MOST_SLACK))
 
     @property
     def free(self) -> int:
@@ -50,10 +69,18 @@ class Room:
 
     def require(self, size: int, growth: int) -> None:
         """Raises unless the database may take `size` bytes, with a commit that adds `growth`."""
+        if self.measure(size, growth) < self._reserve(_MIB) // (1 if growth > _SMALL_GROWTH else 2):
+            raise StoreError("the store failed: its disk is full, but for the room to delete")
+        if self._path is not None or size > CACHE:
+            self.keep_ballast()
+
+    def measure(self, size: int, growth: int = 0) -> int:
+        """Set `tight`, and return the bytes that are left beside the reserves."""
         reserve = self._reserve(WAL_KEPT)
         if self._path is None:
             if size <= CACHE:
-                return
+                self.tight = False
+                return sys.maxsize
             unwritten, wal, wal_needed = CACHE, 0, reserve
         else:
             unwritten = max(0, size - self._length(""))
@@ -61,9 +88,7 @@ class Room:
         free = self.free - unwritten - max(0, wal_needed - wal)
         spare = min(free - (self._reserve(_BALLAST) - self._ballast_size), _largest_file() - size)
         self.tight = spare < _TIGHT
-        if spare < self._reserve(_MIB) // (2 if growth <= _SMALL_GROWTH else 1):
-            raise StoreError("the store failed: its disk is full, but for the room to delete")
-        self.keep_ballast()
+        return spare
 
     def keep_ballast(self) -> None:
         if self._ballast_size:

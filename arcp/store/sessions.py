@@ -73,6 +73,13 @@ class Sessions:
                 await charge(sql, {principal: size}, shard=0)
             return restored
 
+    async def attached_epoch(self, id: str) -> int | None:
+        """`None` unless the store takes it to be on a node."""
+        found = await self._database.rows(
+            "SELECT epoch FROM arcp_sessions WHERE id = ? AND node IS NOT NULL", id
+        )
+        return found[0][0] if found else None
+
     async def short_ledger(self, id: str, now: float) -> Sequence[Row] | None:
         """`None` if it is long. It is empty once the session can no longer be resumed."""
         rest = (

@@ -182,6 +182,11 @@ class _Transaction:
         self._pages = connection.pragma("page_count")
         self.turn = asyncio.Lock()
 
+    @property
+    def size(self) -> int:
+        """The database's bytes, as of the last commit."""
+        return self._pages * self._page_size
+
     async def __aenter__(self) -> Sql:
         await self.turn.acquire()
         try:
@@ -238,6 +243,7 @@ class _Transaction:
         self._pages = pages
         if room is not None and room.tight:
             self._empty_wal(room)
+            room.measure(self.size)
         if time.monotonic() - start >= _QUICK_COMMIT:
             self._quickness = max(-_QUICK_RUN, self._quickness - _QUICK_RUN // 2)
         elif self._quickness < _QUICK_RUN:
@@ -282,7 +288,7 @@ class _Transaction:
         connection = self._connection
         with suppress(sqlite3.Error):
             unused = connection.pragma("freelist_count") * self._page_size
-            used = self._pages * self._page_size - unused
+            used = self.size - unused
             if self._committer is not None and used < min(unused, _SMALL_STORE, room.free):
                 connection.raw.execute("VACUUM")
                 self._pages = connection.pragma("page_count")
@@ -305,10 +311,15 @@ class Sqlite:
         resources.callback(room.close)
         writer.thread = resources.enter_context(ThreadPoolExecutor(1, "arcp-commit"))
         self._transaction = _Transaction(writer, writer.thread if self.durable else None, room)
+        room.measure(self._transaction.size)
 
     @property
     def largest_value(self) -> int:
-        return min(self._largest_row, self.room.largest_value)
+        return min(self._largest_row, self.room.largest_value(self._transaction.size))
+
+    @property
+    def capacity(self) -> int:
+        return self.room.capacity(self._transaction.size)
 
     async def _rows_between_large_writes(self, statement: str, /, *values: Any) -> Sequence[Row]:
         while self._writer.is_large:

@@ -21,6 +21,8 @@ from arcp.store.sessions import Sessions
 
 _USAGE_SHARDS = 64
 _LARGE_BATCH = 4 * 1024 * 1024
+# A thread waits for the GIL at each row, so a batch that was paced is quicker on the loop.
+_BATCH_FOR_A_THREAD = 8 * 1024 * 1024
 
 
 class LeftOut(NamedTuple):
@@ -46,6 +48,10 @@ class _WithReserve:
     @property
     def largest_value(self) -> int:
         return self._database.largest_value
+
+    @property
+    def capacity(self) -> int:
+        return self._database.capacity
 
     async def rows(self, statement: str, /, *parameters: Any) -> Sequence[Row]:
         return await self._database.rows(statement, *parameters)
@@ -91,7 +97,7 @@ class Store:
         if size >= _LARGE_BATCH:
             isolation.require_fit(batch, self.database.largest_value)
         try:
-            return await self._commit(batch, node, number, large=size >= _LARGE_BATCH)
+            return await self._commit(batch, node, number, large=size >= _BATCH_FOR_A_THREAD)
         except InvalidRequest as error:
             raise Unstorable(error.message) from error
 

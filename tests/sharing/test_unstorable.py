@@ -12,7 +12,7 @@ from arcp.store import store as stores
 from arcp.store.batch import Batch
 from arcp.store.database import Unstorable
 from arcp.store.store import open_store
-from arcp.store.writes import AddCall, AddMemo
+from arcp.store.writes import AddCall
 from arcp.testing import sample_runtime
 from tests.support.waiting import collect, soon, until
 
@@ -156,9 +156,9 @@ async def test_a_state_with_no_json_form_fails_only_its_job(serve):
 
 
 BAD_WRITES = {
-    "a lone surrogate": [AddMemo("job", "\ud800", b"")],
+    "a lone surrogate": [AddCall("\ud800", 1, b"")],
     "an integer out of range": [AddCall("job", 2**70, b"")],
-    "a value of the wrong type": [AddMemo("job", object(), b"")],
+    "a value of the wrong type": [AddCall("job", object(), b"")],
     "a key twice": [AddCall("job", 1, b""), AddCall("job", 1, b"")],
 }
 
@@ -167,23 +167,23 @@ async def test_each_kind_of_bad_value_is_told_from_a_store_that_fails(durable_st
     store = await open_store(durable_store)
     stack.push_async_callback(store.close)
     await store.nodes.join("node", 0, b"")
-    only_shared = [[AddMemo("job", "\0", b"")], [AddMemo("job", str(3**8000), b"")]]
+    only_shared = [[AddCall("\0", 1, b"")], [AddCall(str(3**8000), 1, b"")]]
     for writes in [*BAD_WRITES.values(), *(only_shared if store.shared else [])]:
         batch = Batch()
-        for write in [AddMemo("other", "name", b""), *writes]:
+        for write in [AddCall("other", 1, b""), *writes]:
             batch.add(write)
         with pytest.raises(Unstorable):
             await store.commit(batch, "node", 1)
         culprits = await stores.isolation.find_culprits(store.database, batch)
         assert [culprit.part for culprit in culprits] == writes[-1:]
-    assert list(await store.database.rows("SELECT name FROM arcp_memos")) == []
+    assert list(await store.database.rows("SELECT job_id FROM arcp_calls")) == []
 
 
 async def test_a_bad_write_that_was_gathered_in_memory_does_not_fail_the_reads(stack):
     store = await open_store(None)
     stack.push_async_callback(store.close)
     batch = Batch()
-    batch.add(AddMemo("job", "\ud800", b""))
-    batch.add(AddMemo("other", "name", b""))
+    batch.add(AddCall("\ud800", 1, b""))
+    batch.add(AddCall("other", 1, b""))
     await store.commit(batch, "node", 1)
-    assert await store.database.rows("SELECT job_id FROM arcp_memos") == [("other",)]
+    assert await store.database.rows("SELECT job_id FROM arcp_calls") == [("other",)]

@@ -61,11 +61,12 @@ class Effects:
                         raise failure
                     return value
             self._job.note_resumed()
-            data, error, cancels = call.recalled, None, _cancels()
+            data, error, cancels, in_pieces = call.recalled, None, _cancels(), False
             if data is None:
                 await self._prepare(scope, call)
                 inner = scope.inner(call, runner())
                 data, error = await self._run(inner, body)
+                in_pieces = await self._recorder.prepare(call, data)
             self._job.require_live()
             if not scope.id and scope.is_lone(call):
                 self.caught_up()
@@ -75,6 +76,7 @@ class Effects:
                 VALUE if error is None else ERROR,
                 data,
                 outlasted_cancel=_cancels() > cancels,
+                in_pieces=in_pieces,
                 **self._output_of(inner),
             )
             await scope.outcome(call)

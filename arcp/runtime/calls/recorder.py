@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from arcp.errors import ARCPError, InternalError
+from arcp.runtime.calls.call import Call
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import recording
@@ -12,6 +13,9 @@ from arcp.runtime.rules.recording import Entry, Recording
 from arcp.store.writes import AddCall
 
 logger = logging.getLogger("arcp.runtime")
+
+_SMALL = 16 * 1024  # An outcome of this size never waits for room in a commit.
+_PIECE = 1024 * 1024
 
 _REMEDIES = (
     "Give a call whose arguments vary a key=, put the clock or a random value in a step, guard an "
@@ -40,16 +44,46 @@ class Recorder:
         if job.over or not self.enabled:
             return
         data = job.redact(recording.encode(entry))
-        self._size += len(data)
+        if self._admit(entry, len(data)):
+            self._add(entry, data, then)
+            job.note_progress()
+
+    async def prepare(self, call: Call, outcome: bytes) -> bool:
+        """Wait until a commit has room for it. Returns whether it has been stored in pieces.
+
+        Everybody on the node waits for the same commit, so none takes a large outcome whole.
+        """
+        job = self.job
+        if len(outcome) <= _SMALL or job.over or not self.enabled:
+            return False
+        if len(outcome) <= _PIECE:
+            await self._journal.make_room(job.row.principal, len(outcome))
+            return False
+        if self._admit(Entry(recording.VALUE, call.id, name=call.name, data=outcome), len(outcome)):
+            outcome = job.redact(outcome)
+            for nth, start in enumerate(range(0, len(outcome), _PIECE)):
+                await self._journal.make_room(job.row.principal, _PIECE)
+                job.require_live()
+                piece = Entry(recording.PIECE, call.id, nth=nth)
+                piece.data = outcome[start : start + _PIECE]
+                self._add(piece, recording.encode(piece), None)
+        return True
+
+    def _admit(self, entry: Entry, size: int) -> bool:
+        """Count `size` more bytes for the entry, or else fail the job."""
+        self._size += size
         if len(entry.data) > self._limits.step_size or self._size > self._limits.stored_bytes:
             self._refuse(entry)
-            return
+        else:
+            self.job.expect_to_store(size)
+        return not self.job.over
+
+    def _add(self, entry: Entry, data: bytes, then: Callable[[], object] | None) -> None:
         self._written += 1
         entry.number = self._written
-        self._journal.write(AddCall(job.id, entry.number, data))
-        self._journal.charge(job.row.principal, len(data))
+        self._journal.write(AddCall(self.job.id, entry.number, data))
+        self._journal.charge(self.job.row.principal, len(data))
         self._journal.after(partial(self._landed, entry.number, then))
-        job.note_progress()
 
     def _landed(self, number: int, then: Callable[[], object] | None) -> None:
         self.committed = number

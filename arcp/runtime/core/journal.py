@@ -159,6 +159,12 @@ class Journal:
             self._wake()
             await self._pacing.hold(principal, size)
 
+    async def make_room(self, principal: str, size: int) -> None:
+        """Wait for a turn to write `size` bytes, if the next commit is crowded."""
+        if self._pacing.count or isolation.size_of(self._batch) + size > COMMIT_SIZE:
+            self._wake()
+            await self._pacing.hold(principal, size)
+
     async def confirm(self, about: str | None = None) -> None:
         """Like `committed`, but raises `StoreError` and does not wait for the store's return."""
         self.require_store()
@@ -173,6 +179,10 @@ class Journal:
 
     def require_storable(self, value: bytes) -> None:
         self._store.require_storable(value)
+
+    @property
+    def capacity(self) -> int:
+        return self._store.database.capacity
 
     def note_stall(self) -> None:
         """The loop was blocked, for which the database may have ended the commit under way."""

@@ -5,7 +5,7 @@ from collections import deque
 
 from arcp.futures import resolve
 
-COMMIT_SIZE = 4 * 1024 * 1024
+COMMIT_SIZE = 2 * 1024 * 1024
 
 _Held = tuple[int, asyncio.Future[None]]
 

@@ -29,6 +29,7 @@ from arcp.lease import Budget
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Log
+from arcp.runtime.core.pacing import COMMIT_SIZE
 from arcp.runtime.jobs.credentials import HeldCredentials
 from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.lifecycle import AfterLoss
@@ -47,6 +48,7 @@ RUNTIME_LOST = "the runtime was lost while the job ran"
 
 _AHEAD = 64 * 1024  # A job may run this many bytes of events ahead of the store.
 _LITTLE = 1024  # It may run this far ahead however many others do.
+_WEIGHED_FROM = 4 * 1024 * 1024  # A job that stores less is never blamed for a full disk.
 
 
 class Running(Protocol):
@@ -87,6 +89,9 @@ class Job(Participant):
     stage = Stage.JOBS
     # The ids of the signals that wait for its attempt to be ready, and so keep it in memory.
     deferred: frozenset[str] = frozenset()
+    _written = 0  # It has sent this many bytes to the store from this node.
+    _weigh_at = _WEIGHED_FROM
+    _passed_over = False  # The last commit had no room for its records.
 
     def __init__(self, row: JobRow, log: Log, basics: Basics, owner: Owner) -> None:
         self.id = row.id
@@ -207,9 +212,25 @@ class Job(Participant):
 
     async def keep_pace(self, ahead: int = _AHEAD) -> None:
         """Let the rest of the node work, and wait for the store if the job is far ahead of it."""
+        self._require_capacity(self._written + self._tail_size)
         if self._tail_size > _LITTLE and not self.over:
             await self._journal.pace(self.row.principal, self._tail_size, ahead)
+            while self._passed_over and not self.over:
+                await self._journal.committed()
         await self.commons.yield_loop(self.row.principal)
+
+    def expect_to_store(self, size: int) -> None:
+        """It is for bytes that are not records. The job fails if they can never fit."""
+        self._written += size
+        self._require_capacity(self._written)
+
+    def _require_capacity(self, size: int) -> None:
+        """A job that filled the disk alone could never end, and so would never expire."""
+        if size >= self._weigh_at and not self.over:
+            self._weigh_at = size + _AHEAD
+            if size > (capacity := self._journal.capacity):
+                problem = f"the store cannot hold a job of {size} bytes, but at most {capacity}"
+                self.fail(lifecycle.unstorable(problem + "; give it a larger disk"))
 
     def redact(self, text: bytes) -> bytes:
         return text if self.credentials is None else self.credentials.redact(text)
@@ -491,12 +512,21 @@ class Job(Participant):
         if self._row_changed:
             self._row_changed = False
             batch.update_job(self.row)
-        if self._tail:
+        self._passed_over = batch.log_bytes >= COMMIT_SIZE and self._records_may_wait()
+        if self._passed_over:
+            self._journal.include(self)
+        elif self._tail:
             tail, size = self._tail, self._tail_size
+            self._written += size
             batch.append(self.row, tail, self.log.length + len(tail), size)
             self.log.begin_commit(tail, size, self._tail_needs_completing)
             self._tail, self._tail_size, self._tail_needs_completing = [], 0, False
         self._last_write_begun = self.over
+
+    def _records_may_wait(self) -> bool:
+        """Whether it is a heavy writer, and nothing else in this commit relies on its records."""
+        relied_on = self.over or self.row.spec.recorded or self._tail_needs_completing
+        return self._tail_size > _LITTLE and not relied_on
 
     def committed(self) -> None:
         if self.log.committing:

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from arcp.errors import ARCPError, Cancelled, JobExpired, LeaseExpired, Timeout
+from arcp.errors import ARCPError, Cancelled, InternalError, JobExpired, LeaseExpired, Timeout
 from arcp.store.rows import JobRow, JobSpec, Tombstone
 from arcp.units import timestamp
 from arcp.values import TERMINAL, Status
@@ -30,6 +30,10 @@ def deadline_of(spec: JobSpec) -> float | None:
     if lease is None or runtime is None:
         return runtime if lease is None else lease
     return min(lease, runtime)
+
+
+def unstorable(problem: str) -> InternalError:
+    return InternalError(problem, retryable=False, details={"cause": "unstorable"})
 
 
 def deadline_error(spec: JobSpec) -> ARCPError:

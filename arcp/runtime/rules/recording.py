@@ -13,6 +13,7 @@ not happen again. Where that cannot hold, the replay has diverged.
 Entries are a stored format: only add to them.
 """
 
+import io
 from bisect import insort
 from collections.abc import Iterable
 from decimal import Decimal
@@ -40,6 +41,7 @@ CANCEL: Final = "cancel"
 FORGET: Final = "forget"  # The call's earlier entries no longer count.
 CHANGED: Final = "changed"  # It holds the answer of `ctx.changed`.
 DROPPED: Final = "dropped"  # A message was of the wrong type.
+PIECE: Final = "piece"  # It is the `nth` piece of a large outcome, whose own entry follows.
 
 _DESCRIPTIONS = {
     STEP: "step {!r}",
@@ -71,6 +73,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     budget: dict[str, Decimal] | None = None
     wrote: list[tuple[int, int]] | None = None  # The step streamed these bytes of the result.
     held: bytes | None = None  # It streamed these, for a submitter that takes no chunks.
+    in_pieces: bool = False  # Its data is stored in the call's latest pieces.
     # These three are not in the entry's JSON.
     data: bytes = b""
     number: int = 0
@@ -90,7 +93,7 @@ def encode(entry: Entry) -> bytes:
     data, entry.data = entry.data, b""
     head = _encode(entry)
     entry.data = data
-    return b"%b\n%b" % (head, data)
+    return b"%b\n%b" % (head, b"" if entry.in_pieces else data)
 
 
 def decode(stored: Iterable[bytes], after: int = 0) -> list[Entry]:
@@ -162,6 +165,7 @@ class Recording:
         self.ends: dict[str, Entry] = {}
         self.changes: dict[str, bool] = {}
         self._dropped: set[str] = set()
+        self._pieces: dict[str, io.BytesIO] = {}
         self.extend(entries)
 
     def extend(self, entries: list[Entry]) -> None:
@@ -171,7 +175,13 @@ class Recording:
             self._add(entry)
 
     def _add(self, entry: Entry) -> None:
-        if entry.what == CHANGED:
+        if entry.in_pieces:
+            entry.data = self._pieces.pop(entry.call).getvalue()
+        if entry.what == PIECE:
+            if entry.nth == 0:  # An attempt may have been lost between two pieces.
+                self._pieces[entry.call] = io.BytesIO()
+            self._pieces[entry.call].write(entry.data)
+        elif entry.what == CHANGED:
             self.changes[entry.name] = entry.data == b"true"
         elif entry.what == DROPPED:
             self._dropped.add(entry.message or "")

@@ -14,11 +14,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from arcp.errors import InternalError
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Mending, Participant
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.table import JobTable
+from arcp.runtime.rules.lifecycle import unstorable
 from arcp.store import isolation, rows, writes
 from arcp.store.batch import Batch
 from arcp.store.database import Unstorable
@@ -56,7 +56,7 @@ class Culprits:
         if not isinstance(participant, Job):
             return False
         _make_state_plain(participant)
-        participant.fail(_failure(Unstorable(f"the store cannot hold its state: {error!s:.200}")))
+        participant.fail(unstorable(f"the store cannot hold its state: {error!s:.200}"))
         batch.update_job(participant.row)
         participant.write_to(batch)
         return True
@@ -100,7 +100,7 @@ class Culprits:
         if isinstance(write, writes.UpdateJob) and mending.first_time(id):
             _make_state_plain(job)
             mending.batch.add(msgspec.structs.replace(write, state=rows.encode(job.row.state)))
-        job.fail(_failure(error))
+        job.fail(unstorable(error.message))
 
     def _replace_records(
         self, mending: Mending, job: Job, lost: writes.AppendLog, error: Unstorable
@@ -112,7 +112,7 @@ class Culprits:
             notes = b"\n".join([note] * (lost.records.count(b"\n") + 1))
             batch.add(writes.AppendLog(job.id, lost.last_position, notes))
             batch.usage[job.row.principal] += len(notes)
-        if (end := job.overrule(_failure(error))) is None:
+        if (end := job.overrule(unstorable(error.message))) is None:
             return
         # The job's end is in this very batch.
         last = job.log.length + len(job.log.committing)
@@ -135,10 +135,6 @@ class Culprits:
                     else:
                         kept.append(write)
                 batch.writes[kind] = kept
-
-
-def _failure(error: Unstorable) -> InternalError:
-    return InternalError(error.message, retryable=False, details={"cause": "unstorable"})
 
 
 def _uncharge(batch: Batch, job: Job, write: Write) -> None:

@@ -35,6 +35,8 @@ class Holders:
         self._retention = basics.store.retention
         self._holds = basics.store.retention.holds
         self._sessions = sessions
+        self._resume_window = basics.settings.resume_window
+        self._missed_at: dict[tuple[str, int], float] = {}  # This is by session id and epoch.
         self._after = ""
         self._work = 0
         # These say how each holder stood when its jobs were last read, in this round and the last.
@@ -63,7 +65,13 @@ class Holders:
         await asyncio.sleep(0)
 
     async def _held_by(self, session_id: str) -> Container[str]:
-        if self._sessions.get(session_id) is None and not self._store.durable:
+        if self._is_away_in_an_outage(session_id):
+            if (epoch := await self._store.sessions.attached_epoch(session_id)) is not None:
+                if self._has_lapsed(session_id, epoch):
+                    return ()
+                if not self._store.durable:
+                    return _Everything()
+        elif self._sessions.get(session_id) is None and not self._store.durable:
             await self._journal.confirm()  # In memory, a ledger is stored only at the detach.
         if (session := self._sessions.get(session_id)) is not None:
             if not await self._moved(session_id, session.epoch):
@@ -78,6 +86,17 @@ class Holders:
         ledger, follows = Ledger.restore(stored)
         await self._pause(sum(len(data) for _, data in stored) // _BYTES_LIKE_A_JOB)
         return ledger.jobs() | follows.keys()
+
+    def _is_away_in_an_outage(self, session_id: str) -> bool:
+        """On a full disk its detach may wait for the very room that its jobs take."""
+        if self._journal.failure is None:
+            self._missed_at.clear()
+            return False
+        return not self._store.shared and self._sessions.get(session_id) is None
+
+    def _has_lapsed(self, session_id: str, epoch: int) -> bool:
+        now = self._clock.now()
+        return now >= self._missed_at.setdefault((session_id, epoch), now) + self._resume_window
 
     async def _pause(self, work: int) -> None:
         """Count a session that cost as much as `work` jobs, and give up the loop now and then."""
@@ -115,6 +134,8 @@ class Holders:
                 continue
             session = self._sessions.get(holder.id)
             standing: Hashable = (holder, None if session is None else session.standing())
+            if holder.epoch is not None and self._is_away_in_an_outage(holder.id):
+                standing = (holder, self._has_lapsed(holder.id, holder.epoch))
             last = self._seen.get(holder.id) or self._seen_before.get(holder.id)
             if standing == last or await self._release(holder):
                 self._seen[holder.id] = standing

@@ -20,8 +20,17 @@ def writers(runtime: arcp.Runtime) -> None:
     async def step(size: int, ctx: arcp.Context) -> int:
         return len(await ctx.step("make", lambda: "x" * size))
 
+    @runtime.agent(durable=True)
+    async def pages(count: int, ctx: arcp.Context) -> int:
+        return len(await ctx.step("make", lambda: ["x" * 65536] * count))
+
+    @runtime.agent(durable=True)
+    async def measure(text: str) -> int:
+        return len(text)
+
     @runtime.agent
     async def shout(count: int, ctx: arcp.Context) -> None:
+        await ctx.log("begun")
         for _ in range(count):
             await ctx.log("x" * (MIB // 2))
 
@@ -55,6 +64,19 @@ async def unstorable_steps(scene: Scene) -> None:
         assert await session.invoke("step", 1) == 1
 
 
+@load(agents=writers_with_files_of_12_mib, stores=("memory", "sqlite"), fills_disk=True, ttl=1)
+async def result_larger_than_the_disk(scene: Scene) -> None:
+    """A job streams 100 MiB into a store of 12 MiB, and then another does."""
+    async with scene.connect() as session:
+        for _ in range(2):
+            try:
+                await session.invoke("stream", 400)
+            except arcp.InternalError as error:
+                assert "cannot hold" in error.message and not error.retryable, error
+            else:
+                raise AssertionError("the result was stored")
+
+
 @load(agents=writers, stores=("postgresql",))
 async def steps_against_a_constraint(scene: Scene) -> None:
     """The database refuses the steps of 50 jobs, in commits with those of 950 others."""
@@ -74,8 +96,28 @@ async def large_steps(scene: Scene) -> None:
     """Four steps of 32 MiB at once, and then one of 256 MiB."""
     scene.accepted = (4 * 32 + 256) * MIB
     async with scene.connect() as session:
-        await asyncio.gather(*(session.invoke("step", 32 * MIB) for _ in range(4)))
-        assert await session.invoke("step", 256 * MIB) == 256 * MIB
+        await asyncio.gather(*(session.invoke("pages", 512) for _ in range(4)))
+        assert await session.invoke("pages", 4096) == 4096
+
+
+@load(agents=writers, stores=_EVERY_STORE)
+async def many_large_steps(scene: Scene) -> None:
+    """200 jobs at once each record a step of 896 KiB."""
+    scene.accepted = 175 * MIB
+    async with scene.connect() as session:
+        await asyncio.gather(*(session.invoke("pages", 14) for _ in range(200)))
+
+
+@load(agents=writers, stores=_EVERY_STORE)
+async def large_stored_inputs(scene: Scene) -> None:
+    """Four sessions at once each submit a durable job with an input of 30 MiB."""
+    text, scene.accepted = "x" * 30 * MIB, 120 * MIB
+
+    async def submit() -> None:
+        async with scene.connect() as session:
+            assert await session.invoke("measure", text) == len(text)
+
+    await asyncio.gather(*(submit() for _ in range(4)))
 
 
 @load(agents=writers, stores=_EVERY_STORE)

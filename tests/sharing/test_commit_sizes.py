@@ -1,0 +1,100 @@
+"""Everybody on a node waits for the same commit, so no principal's jobs make one large."""
+
+import asyncio
+
+import pytest
+
+from arcp.runtime.calls import recorder
+from arcp.runtime.core import journal, pacing
+from arcp.runtime.jobs import job as jobs
+from arcp.store import isolation
+from arcp.store.store import Store
+from arcp.testing import sample_runtime
+from tests.support.waiting import collect, soon
+
+COMMIT, PIECE = 80_000, 20_000
+VALUE = "".join(f"{number}é" for number in range(50_000))
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """The bytes of each commit, where one should take about `COMMIT`."""
+    found, commit = [], Store.commit
+
+    async def measured(self, batch, *arguments):
+        found.append(isolation.size_of(batch))
+        return await commit(self, batch, *arguments)
+
+    monkeypatch.setattr(Store, "commit", measured)
+    monkeypatch.setattr(recorder, "_PIECE", PIECE)
+    for module in (journal, pacing, jobs):
+        monkeypatch.setattr(module, "COMMIT_SIZE", COMMIT)
+    return found
+
+
+async def test_jobs_that_emit_at_once_take_turns_and_lose_nothing(serve, sizes):
+    together = asyncio.Barrier(30)
+
+    async def work(input, ctx):
+        await together.wait()
+        for letter in "ab":
+            await ctx.log(letter * PIECE)
+        await together.wait()
+
+    session = await (await serve(work)).connect()
+    for job in [await session.submit("work") for _ in range(30)]:
+        assert [event.message for event in await collect(job.events())] == [
+            "a" * PIECE,
+            "b" * PIECE,
+        ]
+    assert max(sizes) < 2 * COMMIT
+
+
+@pytest.mark.parametrize(
+    ("count", "value"), [(2, VALUE), (30, "x" * 18_000)], ids=["large", "many"]
+)
+async def test_steps_share_out_their_values_among_commits(serve, sizes, count, value):
+    together = asyncio.Barrier(count)
+
+    async def make():
+        await together.wait()
+        return value
+
+    async def work(input, ctx):
+        return await ctx.step("make", make) == value
+
+    runtime = sample_runtime()
+    runtime.agent(durable=True)(work)
+    session = await (await serve(runtime)).connect()
+    assert all(await soon(asyncio.gather(*(session.invoke("work") for _ in range(count)))))
+    assert max(sizes) < 3 * COMMIT < sum(sizes)
+
+
+async def test_a_step_is_replayed_from_its_pieces_and_not_from_those_of_a_lost_attempt(
+    serve, sqlite_store, sizes, monkeypatch
+):
+    runs, commit = [], Store.commit
+
+    async def make():
+        runs.append(None)
+        return f"{len(runs)}{VALUE}"
+
+    async def work(input, ctx):
+        value = await ctx.step("make", make)
+        if ctx.attempt == 2:
+            served.node.crash_and_restart()
+            await asyncio.Event().wait()
+        return value == f"2{VALUE}"
+
+    async def crash_between_pieces(self, batch, *arguments):
+        if len(runs) == 1 and sum(sizes) > COMMIT and not served.node.lost:
+            sizes.clear()
+            served.node.crash_and_restart()
+        return await commit(self, batch, *arguments)
+
+    monkeypatch.setattr(Store, "commit", crash_between_pieces)
+    runtime = sample_runtime(store=sqlite_store)
+    runtime.agent(durable=True)(work)
+    served = await serve(runtime)
+    assert await soon((await served.connect()).invoke("work")) is True
+    assert len(runs) == 2
