@@ -123,12 +123,12 @@ def schema(kind: Any) -> dict[str, Any] | None:
 
 def pydantic_adapter(kind: Any) -> Any:
     pydantic = sys.modules.get("pydantic")
-    return pydantic.TypeAdapter(kind) if pydantic and _mentions_pydantic(kind) else None
+    return pydantic.TypeAdapter(kind) if pydantic and mentions_pydantic(kind) else None
 
 
-def _mentions_pydantic(kind: Any) -> bool:
+def mentions_pydantic(kind: Any) -> bool:
     return hasattr(kind, "__pydantic_validator__") or any(
-        map(_mentions_pydantic, typing.get_args(kind))
+        map(mentions_pydantic, typing.get_args(kind))
     )
 
 
@@ -147,9 +147,10 @@ def _describe(error: Exception) -> str:
 
 
 def first_errors(error: Any) -> list[dict[str, Any]]:
-    """Those of a pydantic error that are shown."""
-    found: list[dict[str, Any]] = error.errors(include_url=False, include_context=False)
-    return found[:SHOWN_PROBLEMS]
+    """Those of a pydantic error that are shown. Its `errors()` would build every one."""
+    text = error.json(include_url=False, include_context=False, include_input=False)
+    shown = msgspec.json.decode(text, type=list[msgspec.Raw])[:SHOWN_PROBLEMS]
+    return [msgspec.json.decode(one) for one in shown]
 
 
 def describe_problems(problems: list[Problem]) -> str:

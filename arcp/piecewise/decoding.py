@@ -15,25 +15,61 @@ from arcp.piecewise.outline import Malformed, Outline
 from arcp.piecewise.pacing import Work
 from arcp.piecewise.reader import Reader
 
+# Pydantic makes an error for each field that each object lacks, however short the object's text.
+_BYTES_IN_AN_OBJECT = 128
+_FINER = 16
+_MANY_ERRORS = 500
+
+
+def cost(data: bytes, kind: Any) -> int:
+    """Decoding it may take as long as this many bytes usually do."""
+    if len(data) > pacing.STEP or not typed.mentions_pydantic(kind):
+        return len(data)
+    return max(len(data), data.count(b"{") * _BYTES_IN_AN_OBJECT)
+
 
 async def decode(data: bytes, kind: Any, what: str) -> Any:
     """As `typed.decode`, while the loop goes on. The value is then the caller's like any other."""
-    if pacing.fits(len(data)):
+    if pacing.fits(cost(data, kind)):
         return typed.decode(data, kind, what)
     return await pacing.run(decoded(data, kind, what, Hold()))
 
 
-def decoded(data: bytes, kind: Any, what: str, hold: Hold) -> Work[Any]:
-    """The value stays out of the collector's way until `hold` is released."""
-    outline = Outline(data)
+def at_once(data: bytes, kind: Any, what: str) -> Any:
+    """As `typed.decode`, for a peer's text that `pacing.fits`."""
+    try:
+        return typed.decode(data, kind, what)
+    except InvalidRequest as error:
+        problem = error.message
+        if getattr(error.__cause__, "error_count", int)() > _MANY_ERRORS:
+            pacing.rest()
+    raise InvalidRequest(problem)  # It has no cause, since pydantic's may hold megabytes.
+
+
+def decoded(data: bytes, kind: Any, what: str, hold: Hold, *, keep: bool = True) -> Work[Any]:
+    """The value stays out of the collector's way until `hold` is released.
+
+    Without `keep` it only checks, and what it returns is of no use.
+    """
+    window = yield from _window(data, kind)
+    if len(data) <= window:
+        return at_once(data, kind, what)
+    outline = Outline(data, window)
     with refusing(data, what):
-        if len(data) > pacing.STEP:
-            yield from outline.scan()
-        return (yield from pacing.steps(read(outline, kind, hold, keep=True)))
+        yield from outline.scan()
+        return (yield from pacing.steps(_read(outline, kind, hold, keep)))
 
 
-def read(outline: Outline, kind: Any, hold: Hold, *, keep: bool) -> Work[Any]:
-    """Without `keep` it only checks, and what it returns is of no use."""
+def _window(data: bytes, kind: Any) -> Work[int]:
+    step = pacing.STEP
+    for start in range(0, len(data) if typed.mentions_pydantic(kind) else 0, step):
+        if cost(data[start : start + step], kind) > step:
+            return -(-step // _FINER)
+        yield
+    return step
+
+
+def _read(outline: Outline, kind: Any, hold: Hold, keep: bool) -> Work[Any]:
     if outline.root is None:
         return typed.decoder(kind)(outline.data)
     hold.expect(outline.weight)

@@ -51,11 +51,11 @@ class Large(NamedTuple):
 
 
 class Outline:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, window: int | None = None) -> None:
         self.data = data
         self.root: Large | None = None  # A text without one is quick to decode whole.
         self.weight = 0  # The collector would visit about this many objects of its value.
-        self._window = pacing.STEP
+        self._window = window or pacing.STEP
         self._bare = bytearray()  # This is the text with blank strings and square brackets.
         self._open_at: list[tuple[int, ...]] = []  # These brackets are open after each window.
         self._ends: dict[int, int] = {}

@@ -7,6 +7,7 @@ import asyncio
 import gc
 from collections import deque
 from collections.abc import Generator, Hashable
+from contextlib import suppress
 from contextvars import Context, copy_context
 from time import thread_time
 from typing import Any, NamedTuple, TypeVar
@@ -21,7 +22,8 @@ Work = Generator[Any, Any, T]
 STEP = 64 * 1024  # One step takes about this many bytes of JSON.
 
 _TRIFLE = 1024
-_LONG_STEP = 0.025
+_LONG_STEP = 0.01
+_REST = 0.025
 
 
 class _Begun(NamedTuple):
@@ -37,9 +39,10 @@ class _Pacer:
         self._loop = loop
         self._lines: dict[Hashable, deque[_Begun]] = {}  # The first has the next step.
         self._spent = 0
+        self._rest: asyncio.TimerHandle | None = None
 
     def spend(self, size: int) -> bool:
-        if self._spent > 2 * STEP:
+        if self._spent > 2 * STEP or self._rest is not None:
             return False
         if not self._spent:
             self._loop.call_soon(self._end_turn)
@@ -48,6 +51,14 @@ class _Pacer:
 
     def _end_turn(self) -> None:
         self._spent = 0
+
+    def rest(self) -> None:
+        if self._rest is not None:
+            self._rest.cancel()
+        self._rest = self._loop.call_later(2 * _REST, self._end_rest)
+
+    def _end_rest(self) -> None:
+        self._rest = None
 
     def add(self, work: Work[T], party: Hashable) -> asyncio.Future[T]:
         if not self._lines:
@@ -71,7 +82,7 @@ class _Pacer:
                 self._lines[party] = line
             # A request takes several turns, and must not meet a long step in each.
             if self._lines and thread_time() - began > _LONG_STEP:
-                self._loop.call_later(_LONG_STEP, self._step)
+                self._loop.call_later(_REST, self._step)
             elif self._lines:
                 self._loop.call_soon(self._step)
 
@@ -101,6 +112,12 @@ def _pacer() -> _Pacer:
 def fits(size: int) -> bool:
     """Whether `size` bytes may be handled at once. If so, they count against this turn."""
     return size <= _TRIFLE or (size <= STEP and _pacer().spend(size))
+
+
+def rest() -> None:
+    """Something took far longer than its size said. For a moment, only trifles fit."""
+    with suppress(RuntimeError):  # With no loop, there is nobody to hold up.
+        _pacer().rest()
 
 
 def run(work: Work[T], party: Hashable = None) -> asyncio.Future[T]:

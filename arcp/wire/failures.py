@@ -6,6 +6,7 @@ import msgspec
 
 from arcp import errors, typed
 from arcp.errors import ARCPError, JobExpired
+from arcp.piecewise import weighing
 from arcp.wire.messages import Failure, JobEnd
 
 _MAX_MESSAGE = 8192
@@ -79,6 +80,8 @@ def _printable(text: str) -> str:
 def _encodable(details: dict[str, Any]) -> dict[str, Any]:
     if not details:
         return {}
+    if weighing.weigh([details], _MAX_DETAILS) > _MAX_DETAILS:
+        return {"omitted": f"the details took over {_MAX_DETAILS} bytes"}
     try:
         encoded = typed.encode(details, "details")
     except ARCPError as error:

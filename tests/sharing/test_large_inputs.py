@@ -5,6 +5,7 @@ import gc
 from typing import Any
 
 import msgspec
+import pydantic
 import pytest
 from msgspec import Raw
 
@@ -42,6 +43,24 @@ async def test_a_misfit_is_refused_as_it_would_be_whole(serve):
     with pytest.raises(arcp.InvalidRequest) as refusal:
         await soon(session.submit("total", input))
     assert refusal.value.message == whole.value.message
+
+
+async def test_pydantic_finds_few_errors_at_once_in_many_empty_objects(serve, monkeypatch):
+    counts, first_errors = [], typed.first_errors
+    wide = pydantic.create_model("Wide", **{f"f{number}": (int, ...) for number in range(20)})
+
+    def counting(error):
+        counts.append(error.error_count())
+        return first_errors(error)
+
+    async def takes(input: list[wide]):
+        pass
+
+    monkeypatch.setattr(typed, "first_errors", counting)
+    session = await (await serve(takes)).connect()
+    with pytest.raises(arcp.InvalidRequest, match=r"Field required - at `\$.0.f9`$"):
+        await soon(session.submit("takes", [{}] * 600))
+    assert max(counts) < 20 * 600 / 10
 
 
 @pytest.mark.parametrize(

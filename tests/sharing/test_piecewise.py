@@ -209,8 +209,7 @@ def scanned(data, *depth):
 
 
 def in_pieces(data, kind, keep=True):
-    with decoding.refusing(data, "it"):
-        return finish(decoding.read(scanned(data), kind, Hold(), keep=keep))
+    return finish(decoding.decoded(data, kind, "it", Hold(), keep=keep))
 
 
 def sorted_in_pieces(data):

@@ -20,7 +20,7 @@ from arcp.runtime.calls.authors import NotingAuthor
 from arcp.runtime.calls.call import runner
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.jobs.job import Job
-from arcp.runtime.rules import events, fingerprints
+from arcp.runtime.rules import events
 from arcp.runtime.rules.recording import EFFECT, TOOL
 from arcp.units import Duration
 from arcp.values import ArtifactRef, Credential
@@ -151,8 +151,7 @@ class DurableContext(RecordedContext):
         put = partial(super().put_artifact, data, content_type=content_type, ttl=ttl)
         calls = self._attempt.calls
         if isinstance(data, str | bytes | PurePath):
-            content = data if isinstance(data, bytes) else fingerprints.canonical(data)
-            hint = fingerprints.digest(content)
+            hint = await values.digest(self._job, calls.makers.scope, data)
             stored = await _once(calls, "put_artifact", partial(patiently, put), hint=hint)
         else:  # It can be read only once.
             stored = await _once(calls, "put_artifact", put)

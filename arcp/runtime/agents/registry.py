@@ -11,7 +11,7 @@ from msgspec import structs
 
 from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
-from arcp.piecewise import pacing
+from arcp.piecewise import decoding, pacing
 from arcp.runtime.agents import signatures, threaded
 from arcp.runtime.agents.context import Context
 from arcp.runtime.rules import offers, rates
@@ -39,12 +39,13 @@ class Agent:
 
     def read_input(self, data: bytes) -> Any:
         """The value, or `Unread` if decoding it now would hold the loop up."""
-        return self.decode_input(data) if pacing.fits(len(data)) else Unread(data)
+        fits = pacing.fits(decoding.cost(data, self.input_type))
+        return self.decode_input(data) if fits else Unread(data)
 
     def decode_input(self, data: bytes) -> Any:
         what = self.input_name
         try:
-            return typed.decode(data, self.input_type, what)
+            return decoding.at_once(data, self.input_type, what)
         except InvalidRequest:
             if data != b"null":
                 raise

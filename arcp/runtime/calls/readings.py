@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from arcp import typed
-from arcp.piecewise import pacing
+from arcp.piecewise import decoding, pacing
 from arcp.runtime.calls import values
 from arcp.runtime.jobs.job import Job
 
@@ -31,8 +30,8 @@ class Readings:
 
     def check(self, data: bytes, kind: Any, what: str) -> asyncio.Future[Any] | None:
         """Raises `InvalidRequest` unless `data` is a `kind`. It returns a large one's reading."""
-        if len(data) <= pacing.STEP:
-            typed.decode(data, kind, what)
+        if data != self._data and pacing.fits(decoding.cost(data, kind)):
+            decoding.at_once(data, kind, what)
             return None
         if self._data is None or (self._stale and data != self._data):
             self._forget()

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from arcp import typed
+from arcp import threads, typed
 from arcp.piecewise import decoding, pacing, weighing
 from arcp.piecewise.heap import Hold
 from arcp.piecewise.pacing import Work
@@ -49,6 +49,16 @@ async def canonical(job: Job, scope: Callable[[], Scope], value: Any) -> Any:
     with scope().holding():
         text = await pacing.run(fingerprints.canonical_in_steps(value), job.row.principal)
     return value if text is None else Raw(text)
+
+
+async def digest(job: Job, scope: Callable[[], Scope], content: Any) -> str:
+    """Of bytes as they are, and of anything else in its canonical form."""
+    if not isinstance(content, bytes):
+        content = fingerprints.canonical(await canonical(job, scope, content))
+    if not _may_pause_for(job, content):
+        return fingerprints.digest(content)
+    with scope().holding():
+        return await threads.run(fingerprints.digest, content)  # Hashing lets go of the GIL.
 
 
 def _may_pause_for(job: Job, value: Any) -> bool:

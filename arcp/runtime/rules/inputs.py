@@ -30,16 +30,17 @@ def read(data: bytes, limits: Limits) -> Any:
     return value
 
 
-def examine(outline: Outline, submit: m.Submit, limits: Limits) -> Work[bytes]:
+def examine(data: bytes, submit: m.Submit, limits: Limits) -> Work[bytes]:
     """It refuses what `read` does, and returns the fingerprint, without ever holding the value."""
-    _check_size(outline.data, limits)
-    with decoding.refusing(outline.data, _WHAT):
+    _check_size(data, limits)
+    outline = Outline(data)
+    with decoding.refusing(data, _WHAT):
         try:
             yield from outline.scan(limits.depth)
         except TooDeep:
             raise _too_deep(limits) from None
         if outline.root is None:
-            value = typed.decoder(Any)(outline.data)
+            value = typed.decoder(Any)(data)
             yield
             written = [canonical.encode(value)]
         else:

@@ -58,8 +58,11 @@ class Decider:
         self._vault = vault
         self._examiner = Examiner(basics, registry)
 
+    def is_ready(self, submission: Submission) -> bool:
+        """If not, its input needs `examine` before `decide`."""
+        return self._examiner.may_skip(submission)
+
     async def examine(self, submission: Submission) -> None:
-        """An input that is too large to decode at once needs this before `decide`."""
         submission.findings = await self._examiner.examine(submission)
 
     def decide(

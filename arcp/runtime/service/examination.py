@@ -6,7 +6,6 @@ from typing import Any
 from arcp.errors import ARCPError
 from arcp.piecewise import decoding, pacing
 from arcp.piecewise.heap import Hold
-from arcp.piecewise.outline import Outline
 from arcp.piecewise.pacing import Work
 from arcp.runtime.agents.registry import Agent, Registry
 from arcp.runtime.core import artifacts
@@ -14,6 +13,9 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.rules import access, grants, inputs
 from arcp.runtime.service.submission import Findings, Submission
+
+_TINY = 64  # Whatever its type, an input of so few bytes is quick to decode.
+_FEW = 8  # With so few objects in it, its length tells all.
 
 
 class Examiner:
@@ -23,6 +25,16 @@ class Examiner:
         self._limits = basics.settings.limits
         self._holdings = basics.holdings
         self._registry = registry
+
+    def may_skip(self, submission: Submission) -> bool:
+        """Whether the input can be decoded in this turn, or has been examined."""
+        if submission.findings is not None:
+            return True
+        data, weight = submission.input, submission.weight
+        has_objects = _TINY < len(data) <= pacing.STEP and data.count(b"{") > _FEW
+        if has_objects and (agent := self._agent_for(submission)) is not None:
+            weight += decoding.cost(data, agent.input_type) - len(data)
+        return pacing.fits(weight)
 
     async def examine(self, submission: Submission) -> Findings:
         """A principal's inputs go one at a time, and those that wait count as memory held."""
@@ -38,21 +50,19 @@ class Examiner:
             return Findings(unreadable=as_refusal(error))
 
     def _examine(self, submission: Submission) -> Work[Findings]:
-        outline = Outline(submission.input)
-        found = Findings((yield from inputs.examine(outline, submission.request, self._limits)))
+        data = submission.input
+        found = Findings((yield from inputs.examine(data, submission.request, self._limits)))
         if (agent := self._agent_for(submission)) is not None and agent.input_type is not Any:
             hold = Hold()
             try:
                 yield
-                with decoding.refusing(outline.data, agent.input_name):
-                    yield from pacing.steps(
-                        decoding.read(outline, agent.input_type, hold, keep=False)
-                    )
+                kind, what = agent.input_type, agent.input_name
+                yield from decoding.decoded(data, kind, what, hold, keep=False)
             except Exception as error:
                 found.misfit = as_refusal(error)
             yield from hold.let_go()
         if found.misfit is None:
-            found.referred = yield from artifacts.referred_to_in_steps(outline.data)
+            found.referred = yield from artifacts.referred_to_in_steps(data)
         if asked := submission.request.lease_request:
             try:
                 found.lease = yield from grants.in_turns(submission.caller, asked)

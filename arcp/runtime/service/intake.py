@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 
-from arcp.piecewise import pacing
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.core.refusals import as_refusal
@@ -13,10 +12,6 @@ from arcp.runtime.service.keys import Keys
 from arcp.runtime.service.submission import Submission
 
 _LARGEST_ROUND = 256
-
-
-def _is_ready(submission: Submission) -> bool:
-    return submission.findings is not None or pacing.fits(submission.weight)
 
 
 class Intake:
@@ -49,7 +44,7 @@ class Intake:
         keys = self._keys
         if (
             usage is None
-            or not _is_ready(submission)
+            or not self._decider.is_ready(submission)
             or keys.needs_lookup(submission)
             or not keys.lock(submission.key)
         ):
@@ -81,7 +76,7 @@ class Intake:
         """It ends before an input to examine, or a key that is being admitted here or elsewhere."""
         waiting, taken = self._waiting, list[Submission]()
         while waiting and len(taken) < _LARGEST_ROUND:
-            if not _is_ready(waiting[0]):
+            if not self._decider.is_ready(waiting[0]):
                 if taken:
                     break
                 await self._decider.examine(waiting[0])

@@ -33,6 +33,10 @@ class Order(pydantic.BaseModel):
     items: list[Item]
 
 
+FIELDS: dict[str, Any] = {f"f{number}": (int, ...) for number in range(40)}
+Wide: Any = pydantic.create_model("Wide", **FIELDS)
+
+
 def agents(runtime: arcp.Runtime) -> None:
     @runtime.agent
     async def count(input: Any) -> int:
@@ -50,6 +54,10 @@ def agents(runtime: arcp.Runtime) -> None:
     @runtime.agent
     async def count_items(input: Order) -> int:
         return len(input.items)
+
+    @runtime.agent
+    async def count_wide(input: list[Wide]) -> int:
+        return len(input)
 
     @runtime.agent(concurrency=1)
     async def count_alone(input: Any) -> int:
@@ -154,6 +162,17 @@ async def million_misfits(scene: Scene) -> None:
         except arcp.InvalidRequest as error:
             problem = error.message
     assert "$.items.9" in problem
+
+
+@load(agents=agents)
+async def empty_objects(scene: Scene) -> None:
+    """Inputs of 1 to 60 KiB of empty objects, each of which lacks 40 fields. They are refused."""
+    async with scene.connect() as session:
+        for count, times in ((20_000, 5), (300, 100)):
+            data = Raw(repeated(b"{}", count))
+            submits = (session.submit("count_wide", data) for _ in range(times))
+            for refusal in await asyncio.gather(*submits, return_exceptions=True):
+                assert "Field required" in str(refusal)
 
 
 @load(agents=agents, stores=("sqlite", "postgresql"))
