@@ -38,7 +38,9 @@ async def decode(data: bytes, kind: Any, what: str) -> Any:
 def at_once(data: bytes, kind: Any, what: str) -> Any:
     """As `typed.decode`, for a peer's text that `pacing.fits`."""
     try:
-        return typed.decode(data, kind, what)
+        if len(data) <= pacing.TRIFLE:
+            return typed.decode(data, kind, what)
+        return pacing.uncollected(typed.decode, data, kind, what)
     except InvalidRequest as error:
         problem = error.message
         if getattr(error.__cause__, "error_count", int)() > _MANY_ERRORS:

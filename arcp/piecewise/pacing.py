@@ -6,7 +6,7 @@ A thread would not do, since msgspec and pydantic hold the GIL for a whole call.
 import asyncio
 import gc
 from collections import deque
-from collections.abc import Generator, Hashable
+from collections.abc import Callable, Generator, Hashable
 from contextlib import suppress
 from contextvars import Context, copy_context
 from time import thread_time
@@ -21,7 +21,7 @@ Work = Generator[Any, Any, T]
 
 STEP = 64 * 1024  # One step takes about this many bytes of JSON.
 
-_TRIFLE = 1024
+TRIFLE = 1024  # So few bytes may always be handled at once.
 _LONG_STEP = 0.01
 _REST = 0.025
 
@@ -42,7 +42,7 @@ class _Pacer:
         self._rest: asyncio.TimerHandle | None = None
 
     def spend(self, size: int) -> bool:
-        if self._spent > 2 * STEP or self._rest is not None:
+        if self._spent + size > STEP or self._rest is not None:
             return False
         if not self._spent:
             self._loop.call_soon(self._end_turn)
@@ -69,14 +69,11 @@ class _Pacer:
 
     def _step(self) -> None:
         party, line = next(iter(self._lines.items()))
-        began, (threshold, *_) = thread_time(), gc.get_threshold()
-        gc.set_threshold(0)  # Most of what a step makes is gone at its end, and needs no visit.
+        began = thread_time()
         try:
-            if not line[0].context.run(_advance, line[0]):
+            if not line[0].context.run(uncollected, _advance, line[0]):
                 line.popleft()
         finally:
-            if threshold:  # Otherwise another thread's step may be under way.
-                gc.set_threshold(threshold)
             del self._lines[party]
             if line:
                 self._lines[party] = line
@@ -85,6 +82,17 @@ class _Pacer:
                 self._loop.call_later(_REST, self._step)
             elif self._lines:
                 self._loop.call_soon(self._step)
+
+
+def uncollected(function: Callable[..., T], *arguments: Any) -> T:
+    """The collector visits what the call has made once at most, and not dozens of times."""
+    threshold = gc.get_threshold()[0]
+    gc.set_threshold(0)
+    try:
+        return function(*arguments)
+    finally:
+        if threshold:  # Otherwise the call of another thread may be under way.
+            gc.set_threshold(threshold)
 
 
 def _advance(begun: _Begun) -> bool:
@@ -111,7 +119,7 @@ def _pacer() -> _Pacer:
 
 def fits(size: int) -> bool:
     """Whether `size` bytes may be handled at once. If so, they count against this turn."""
-    return size <= _TRIFLE or (size <= STEP and _pacer().spend(size))
+    return size <= TRIFLE or (size <= STEP and _pacer().spend(size))
 
 
 def rest() -> None:

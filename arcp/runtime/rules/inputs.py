@@ -1,5 +1,6 @@
 """A submit's input and its idempotency key, checked before anything else is."""
 
+import gc
 import hashlib
 from typing import Any
 
@@ -23,7 +24,7 @@ _HASHED_AT_ONCE = 1024 * 1024
 def read(data: bytes, limits: Limits) -> Any:
     """For an input that is small enough to decode at once."""
     _check_size(data, limits)
-    value = typed.decode(data, Any, _WHAT)
+    value = decoding.at_once(data, Any, _WHAT)
     may_be_deep = len(data) > limits.depth and data.count(b"[") + data.count(b"{") > limits.depth
     if may_be_deep and _is_deeper(value, limits.depth):
         raise _too_deep(limits)
@@ -69,17 +70,11 @@ def _too_deep(limits: Limits) -> InvalidRequest:
 
 
 def _is_deeper(value: Any, depth: int) -> bool:
-    level = [[value]]
-    for _ in range(depth + 1):
-        level = [
-            list(inner.values()) if type(inner) is dict else inner
-            for outer in level
-            for inner in outer
-            if type(inner) in (dict, list)
-        ]
-        if not level:
+    level = [value]
+    for _ in range(depth):
+        if not (level := gc.get_referents(*level)):  # These are the members of each list and dict.
             return False
-    return True
+    return any(type(one) in (dict, list) for one in level)
 
 
 def fingerprint(submit: m.Submit, input: Any) -> bytes:

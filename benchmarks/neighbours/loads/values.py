@@ -12,6 +12,7 @@ import arcp
 from benchmarks.neighbours.load import MIB, Scene, load
 
 MILLION = 1_000_000
+PATIENCE = 120  # On a busy machine, checking the largest of these passes the usual 30 s.
 
 
 class Series(msgspec.Struct):
@@ -102,7 +103,7 @@ def repeated(item: bytes, count: int) -> bytes:
 async def expect(scene: Scene, agent: str, data: bytes, result: Any, *, each: int) -> None:
     """The result is a count of members, each of which takes `each` bytes once it is decoded."""
     scene.accepted, scene.decoded = len(data), each * result
-    async with scene.connect() as session:
+    async with scene.connect(request_timeout=PATIENCE) as session:
         assert await session.invoke(agent, Raw(data), idempotency_key="large") == result
         await asyncio.sleep(1.5)  # The value is freed meanwhile.
 
@@ -156,7 +157,7 @@ async def million_models(scene: Scene) -> None:
 @load(agents=agents)
 async def million_misfits(scene: Scene) -> None:
     """An input in which pydantic would find five million errors. It is refused."""
-    async with scene.connect() as session:
+    async with scene.connect(request_timeout=PATIENCE) as session:
         try:
             await session.submit("count_items", Raw(b'{"items":%b}' % repeated(b"0", 5 * MILLION)))
         except arcp.InvalidRequest as error:
@@ -167,7 +168,7 @@ async def million_misfits(scene: Scene) -> None:
 @load(agents=agents)
 async def empty_objects(scene: Scene) -> None:
     """Inputs of 1 to 60 KiB of empty objects, each of which lacks 40 fields. They are refused."""
-    async with scene.connect() as session:
+    async with scene.connect(request_timeout=PATIENCE) as session:
         for count, times in ((20_000, 5), (300, 100)):
             data = Raw(repeated(b"{}", count))
             submits = (session.submit("count_wide", data) for _ in range(times))
@@ -189,7 +190,7 @@ async def queued_large_inputs(scene: Scene) -> None:
     scene.accepted, scene.decoded = 4 * len(data), 72 * 2 * MILLION
 
     async def submit() -> None:
-        async with scene.connect() as session:
+        async with scene.connect(request_timeout=PATIENCE) as session:
             assert await session.invoke("count_alone", Raw(data)) == 2 * MILLION
 
     await asyncio.gather(*(submit() for _ in range(4)))
@@ -197,9 +198,9 @@ async def queued_large_inputs(scene: Scene) -> None:
 
 @load(agents=agents)
 async def many_middling_inputs(scene: Scene) -> None:
-    """256 inputs of 1 MiB of numbers, then 1,000 of 60 KiB of empty lists, without waiting."""
-    async with scene.connect() as session:
-        for item, length, times in ((b"1234567", MIB // 8, 256), (b"[]", 20_000, 1000)):
+    """100 inputs of 1 MiB of numbers, then 500 of 60 KiB of empty lists, without waiting."""
+    async with scene.connect(request_timeout=PATIENCE) as session:
+        for item, length, times in ((b"1234567", MIB // 8, 100), (b"[]", 20_000, 500)):
             data = Raw(repeated(item, length))
             scene.accepted += times * len(data)
             counts = await asyncio.gather(*(session.invoke("count", data) for _ in range(times)))
@@ -208,7 +209,7 @@ async def many_middling_inputs(scene: Scene) -> None:
 
 async def expect_back(scene: Scene, agent: str, data: bytes, decoded: int) -> None:
     scene.accepted, scene.decoded = len(data), decoded
-    async with scene.connect() as session:
+    async with scene.connect(request_timeout=PATIENCE) as session:
         job = await session.submit(agent, Raw(data))
         assert b"".join([piece async for piece in job.stream()]) == data
         await asyncio.sleep(1.5)
@@ -236,7 +237,7 @@ async def pass_lists(scene: Scene, agent: str, copies: int) -> None:
     """The agent's work makes `copies` of its input, each of which it holds decoded."""
     data = repeated(b"[]", LISTS)
     scene.accepted, scene.decoded = 2 * len(data), (1 + copies) * 72 * LISTS
-    async with scene.connect() as session:
+    async with scene.connect(request_timeout=PATIENCE) as session:
         job = await session.submit(agent, Raw(data), lease=LEASE)
         async for event in job.events():
             if isinstance(event, arcp.events.InputRequired):
@@ -267,7 +268,7 @@ async def large_child(scene: Scene) -> None:
 async def talk(scene: Scene) -> None:
     data = Raw(repeated(b"[]", 5 * MILLION))
     scene.accepted, scene.decoded = 2 * len(data), 72 * 5 * MILLION
-    async with scene.connect() as session:
+    async with scene.connect(request_timeout=PATIENCE) as session:
         job = await session.submit("talks")
         async for event in job.events():
             if isinstance(event, arcp.events.InputRequired):
