@@ -205,7 +205,13 @@ class Parts:
                 stored=store.jobs,
                 tasks=basics.tasks,
             ),
-            control=Control(basics, directory=directory, jobs=self.jobs, mailbox=self.mailbox),
+            control=Control(
+                basics,
+                directory=directory,
+                jobs=self.jobs,
+                mailbox=self.mailbox,
+                quotas=self.quotas,
+            ),
             transfers=Transfers(
                 self.artifacts, basics.clock, basics.settings.default_ttl(durable=store.durable)
             ),

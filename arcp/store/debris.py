@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from arcp.store import sqlite
 from arcp.store.charges import ROW, charge
 from arcp.store.database import Database, Row, Sql
 
@@ -118,9 +119,13 @@ class Piece:
         self._bytes -= sizes.total()
         self._rows -= len(taken)
         emptied = len(taken) == len(found) and self._rows > 0
-        if not emptied:
-            id, last, _ = taken[-1]
-            await self._sql.rows(f"DELETE FROM {name} WHERE {owner} = ? AND {key} <= ?", id, last)
+        id, last, size = taken[-1]
+        if oversized := size > PIECE_BYTES:
+            sqlite.expect_large(self._sql)
+        if oversized or not emptied:
+            await self._sql.many(
+                f"DELETE FROM {name} WHERE {owner} = ? AND {key} <= ?", [(id, last)]
+            )
             del sizes[id]
         if sizes:
             await self._sql.rows(f"DELETE FROM {name} WHERE {owner} {{in}}", list(sizes))

@@ -65,6 +65,11 @@ class NodeProbe:
     def keys_in_use(self):
         return set(self._parts.keys._locked)
 
+    @property
+    def retention_database(self):
+        """Only the sweeper uses this way to the database."""
+        return self.store.retention._database
+
     def cached_usage(self, principal):
         return self._parts.quotas._usage[principal]
 

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from arcp.errors import InvalidRequest
 from arcp.runtime.core.holdings import Holdings
@@ -12,6 +13,10 @@ from arcp.store.charges import ROW
 from arcp.store.jobs import Jobs
 
 _FRESH_FOR = 1.0
+# A read counts the principal's queue. One that is being refused waits for the next read until this
+# many times as long as the last took has passed, so that its refusals cannot occupy the node.
+_REST = 10
+_LONGEST_REST = 0.1
 
 
 @dataclass(slots=True)
@@ -22,6 +27,7 @@ class Usage:
     stored: int
     queued: int
     read_at: float
+    rested_at: float
     last_commit: int = -1  # This commit stores its latest charge.
 
 
@@ -35,6 +41,7 @@ class Quotas:
         self._journal = journal
         self._loop = asyncio.get_running_loop()
         self._usage: dict[str, Usage] = {}
+        self._reading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def known(self, principal: str, size: int, jobs: int) -> Usage | None:
         """The figures, if they are recent and leave room for `size` bytes and `jobs` more."""
@@ -51,12 +58,25 @@ class Quotas:
     async def usage(self, principal: str, size: int, jobs: int) -> Usage:
         if (usage := self.known(principal, size, jobs)) is not None:
             return usage
-        if principal in self._usage and self._is_ahead(self._usage[principal]):
-            await self._journal.confirm()  # The store must have all that was admitted.
+        seen = self._usage.get(principal)
+        async with self._reading.setdefault(principal, asyncio.Lock()):
+            usage = self._usage.get(principal)
+            if usage is None or usage is seen:  # Otherwise it was read while this call waited.
+                usage = self._usage[principal] = await self._read(principal, usage)
+        return usage
+
+    async def _read(self, principal: str, last: Usage | None) -> Usage:
+        if last is not None:
+            if (rest := last.rested_at - self._loop.time()) > 0:
+                await asyncio.sleep(rest)
+            if self._is_ahead(last):
+                await self._journal.confirm()  # The store must have all that was admitted.
+        began = self._loop.time()
         stored, queued = await self._jobs.usage(principal)
         stored += self._holdings.unstored(principal)
-        usage = self._usage[principal] = Usage(principal, stored, queued, self._loop.time())
-        return usage
+        now = self._loop.time()
+        rest = min(_REST * (now - began), _LONGEST_REST)
+        return Usage(principal, stored, queued, read_at=now, rested_at=now + rest)
 
     def charge(self, usage: Usage, size: int, *, queued: bool) -> None:
         limits = self._limits

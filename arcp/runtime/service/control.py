@@ -2,21 +2,31 @@
 
 import asyncio
 
+from arcp.errors import InvalidRequest
 from arcp.runtime.core.basics import Basics
+from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.jobs import signals
 from arcp.runtime.jobs.mailbox import Mailbox
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory
-from arcp.store.rows import Signal
+from arcp.store.rows import AnswerSignal, JobRow, MessageSignal, Signal
+
+_SHORT_ANSWER = 1024  # It is taken even past `stored_bytes`, so that its job can still end.
 
 
 class Control:
     """A session calls `apply_here` and `forward`, so that it can reply before the job's end."""
 
     def __init__(
-        self, basics: Basics, *, directory: Directory, jobs: JobTable, mailbox: Mailbox
+        self,
+        basics: Basics,
+        *,
+        directory: Directory,
+        jobs: JobTable,
+        mailbox: Mailbox,
+        quotas: Quotas,
     ) -> None:
         self._journal = basics.journal
         self._stored = basics.store.jobs
@@ -24,6 +34,7 @@ class Control:
         self._directory = directory
         self._jobs = jobs
         self._mailbox = mailbox
+        self._quotas = quotas
 
     async def signal(self, caller: Caller, job_id: str, signal: Signal) -> None:
         """Both of those, for any other caller. It returns once the signal's effect is stored."""
@@ -46,6 +57,9 @@ class Control:
         job = self._jobs.get(job_id or "")
         row = job.row if job else await self._directory.find(caller, job_id, followed=True)
         access.require_control(caller, row, submitted=submitted)
+        if not row.ended:
+            await self._require_room(row, signal)
+            job = job and self._jobs.get(row.id)  # It may have left this node meanwhile.
         if row.ended:
             await signals.refuse_unless_repeat(self._stored, row, signal)
             return True
@@ -55,6 +69,16 @@ class Control:
             await asyncio.wait([reading])
             self._journal.require_store()
         return job is not None
+
+    async def _require_room(self, row: JobRow, signal: Signal) -> None:
+        if isinstance(signal, AnswerSignal) and len(signal.value) > _SHORT_ANSWER:
+            await self._quotas.take(row.principal, size=len(signal.value))
+        elif isinstance(signal, MessageSignal):
+            try:
+                await self._quotas.take(row.principal, size=len(signal.value))
+            except InvalidRequest:
+                if not await signals.is_repeat(self._stored, row.id, signal):
+                    raise
 
     async def forward(self, job_id: str, signal: Signal) -> None:
         """Have the job's node act on a signal that `apply_here` has allowed."""
