@@ -47,6 +47,24 @@ async def test_a_page_is_cut_before_its_rows_are_read(serve, store, decoded):
     assert [job.id for job in await collect(alice.jobs())] == ids[::-1]
 
 
+async def test_a_principals_sessions_hold_one_page_at_a_time(serve, monkeypatch):
+    served, reading, together, at = await serve(), set(), [], Jobs.at
+    await ended_jobs(await served.connect(), 1)
+
+    async def slowly(jobs, places):
+        reading.add(asyncio.current_task())
+        for _ in range(20):
+            await asyncio.sleep(0)
+        together.append(len(reading))
+        reading.remove(asyncio.current_task())
+        return await at(jobs, places)
+
+    monkeypatch.setattr(Jobs, "at", slowly)
+    sessions = [await served.connect() for _ in range(4)]
+    await asyncio.gather(*(collect(session.jobs()) for session in sessions))
+    assert together == [1] * 4
+
+
 async def test_a_filter_passes_over_few_rows_in_a_statement(serve, decoded, monkeypatch):
     session = await (await serve()).connect()
     failed = await ended_jobs(session, 1, "fail")

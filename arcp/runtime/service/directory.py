@@ -26,7 +26,7 @@ from arcp.wire import messages as m
 audit = logging.getLogger("arcp.audit")
 
 _JOB_ID = re.compile(r"job_[0-9A-Z]{26}")
-_PAGE_BYTES = 2 * 1024 * 1024
+_PAGE_BYTES = 1024 * 1024
 _SCANNED = 64  # One statement passes over this many rows, each of which may take a megabyte.
 # The work of a statement and of a row, as if they were bytes.
 _QUERY_COST = 16 * 1024

@@ -1,6 +1,8 @@
 """Listing jobs (§6.6) and nodes."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -27,10 +29,19 @@ class Listings:
         self._directory = directory
         self._stored = stored
         self._describe_nodes = describe_nodes
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def jobs(self, session: Session, frame: m.Frame, request: m.ListJobs) -> None:
+        session.caller.require(features.LIST_JOBS, "session.list_jobs")
+        if request.filter is not None and request.filter.job_id is not None:
+            await self._answer(session, frame, request)
+            return
+        # However many sessions a principal has, one page of its is in memory at a time.
+        async with self._locks.setdefault(session.caller.principal.name, asyncio.Lock()):
+            await self._answer(session, frame, request)
+
+    async def _answer(self, session: Session, frame: m.Frame, request: m.ListJobs) -> None:
         caller = session.caller
-        caller.require(features.LIST_JOBS, "session.list_jobs")
         limit = min(request.limit or _DEFAULT_PAGE, _LARGEST_PAGE)
         page, cursor = await self._directory.search(
             caller, request.filter or m.JobFilter(), limit=limit, cursor=request.cursor
