@@ -32,8 +32,8 @@ NAMESPACES = (
 MAX_PATTERN_LENGTH = 4096
 MAX_PATTERNS = 1000
 _MAX_OVERLAP = 256 * 1024  # characters
-# Many jobs with a small lease start in one turn, so each check of theirs must be short.
-STEPS_A_CHECK = 5000
+_FEW_PATTERNS = 64
+_STEPS_A_CHECK = 5000
 _STEPS_A_PATTERN = 45
 
 # Wide enough that no sum of accepted amounts is ever rounded.
@@ -89,8 +89,19 @@ def request(lease: LeaseLike | None, budget: BudgetLike | None) -> Lease:
 def allows(lease: Lease, namespace: str, target: str) -> bool:
     """Raises `InvalidRequest` if that takes too many steps to tell."""
     patterns = lease.get(namespace, ())
-    effort = globs.Effort(STEPS_A_CHECK + _STEPS_A_PATTERN * len(patterns))
+    effort = globs.Effort(_STEPS_A_CHECK + _STEPS_A_PATTERN * len(patterns))
     return namespace != BUDGET and globs.any_matches(patterns, target, effort)
+
+
+def has_many_patterns(lease: Lease) -> bool:
+    return len(lease) + sum(map(len, lease.values())) > _FEW_PATTERNS
+
+
+def may_be_slow(lease: Lease) -> bool:
+    """Whether a check can be long. What lies between two `**` is tried at each segment."""
+    return has_many_patterns(lease) or any(
+        pattern.count("**") > 1 for patterns in lease.values() for pattern in patterns
+    )
 
 
 def subset_steps(child: Lease, parent: Lease) -> Steps[None]:

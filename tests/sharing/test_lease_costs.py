@@ -111,12 +111,13 @@ async def test_leases_are_compared_over_many_turns(serve, steps, within):
     assert max(steps.values()) < 10_000
 
 
-async def test_one_check_has_a_limit_of_steps(serve, steps):
+async def test_a_check_has_a_limit_of_steps_and_such_jobs_start_apart(serve, steps):
     session = await (await serve(authorize)).connect()
-    lease, target = {"tool.call": f"**/{'*/' * 200}b/**"}, f"b/{'a/' * 5000}"
-    with pytest.raises(arcp.InvalidRequest, match=r"fixed limit of \d+ steps"):
-        await soon(session.invoke("authorize", ["tool.call", target], lease=lease))
-    assert steps.total() < 6000
+    lease, target = {"tool.call": f"**/{'*/' * 200}b/**"}, f"b/{'a/' * 300}"
+    calls = (session.invoke("authorize", ["tool.call", target], lease=lease) for _ in range(5))
+    for error in await soon(asyncio.gather(*calls, return_exceptions=True)):
+        assert "fixed limit of 5045 steps" in error.message
+    assert max(steps.values()) < 6000
 
 
 def test_a_full_lease_of_ordinary_patterns_is_within_that_limit():

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from arcp import lease as leases
 from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
 from arcp.piecewise import decoding, pacing
 from arcp.piecewise.heap import Hold
@@ -55,6 +56,8 @@ class Executor:
         recorded = spec.retries or spec.durable
         hold = value = None
         try:
+            if spec.lease and leases.may_be_slow(spec.lease):
+                await pacing.turn(job.row.principal)  # `ctx.authorize` cannot wait for a turn.
             if type(input) is Unread:
                 hold = Hold()
                 input = await pacing.run(

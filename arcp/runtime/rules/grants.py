@@ -17,21 +17,16 @@ from arcp.wire import features
 _MAX_ASKED = 256 * 1024
 _MAX_GRANTED = 768 * 1024  # An acceptance with such a lease still fits any peer's frame.
 _MAX_CURRENCIES = 100  # A job's row has them all, and is written at each cost.
-_FEW_PATTERNS = 64
 _BYTES_A_STEP = 8  # Decoding this much JSON takes as long as one of a glob's steps.
 
 
 def weight(caller: Caller, request: Lease) -> int:
     """The work that `request` takes, told at a glance, as if it were bytes of JSON."""
-    if len(request) + sum(map(len, request.values())) > _FEW_PATTERNS:
+    if leases.has_many_patterns(request):
         return 2 * STEP
     parent = caller.parent
     bounds = caller.permissions.size if parent is None else leases.size(parent.spec.lease or {})
-    patterns = [pattern for listed in request.values() for pattern in listed]
-    own = sum(map(targets.cost_of, patterns))
-    # What lies between two `**` is tried at each segment, so the job's first check may be long.
-    if any(pattern.count("**") > 1 for pattern in patterns):
-        own += leases.STEPS_A_CHECK
+    own = sum(targets.cost_of(pattern) for patterns in request.values() for pattern in patterns)
     return _BYTES_A_STEP * (own + leases.size(request) * bounds // 32)
 
 
