@@ -99,11 +99,29 @@ async def test_a_standing_subscription_reads_each_row_in_a_small_page(
     ids = {(await soon(session.submit("waits", lease=LEASE))).id for _ in range(10)}
     monkeypatch.setattr(Jobs, "at", counted)
     await raw.send("session.open", {"auth": {"scheme": "none"}})
-    await raw.send("subscribe", {"filter": {"trace_id": list(map(str, range(1001)))}})
-    assert "fixed limit of 1000 values" in (await raw.expect("nack"))["payload"]["message"]
     await raw.send("subscribe", {"filter": {"types": ["job.completed"]}})
     await raw.expect("subscribe.accepted")
     go.set()
     ends = [await raw.expect("subscribe.event") for _ in ids]
     assert {end["payload"]["event"]["job_id"] for end in ends} == ids
     assert max(pages) <= PAGE < sum(pages)
+
+
+async def test_a_links_subscriptions_have_limits_of_values_and_of_overlap(serve):
+    raw = await (await serve()).raw(hello=False)
+    await raw.send("session.open", {"auth": {"scheme": "none"}})
+
+    async def refusal(**filter):
+        await raw.send("subscribe", {"filter": filter})
+        return (await raw.expect("subscribe.accepted", "nack"))["payload"].get("message")
+
+    assert "limit of 4096 values" in await refusal(trace_id=list(map(str, range(4097))))
+    for number in range(20):
+        assert await refusal(trace_id=[f"trace{number}"]) is None
+    for filter in [{}] * 3 + [{"types": ["log"]}] * 2 + [{"trace_id": ["trace0"]}] * 2:
+        assert await refusal(**filter) is None
+    for filter in ({}, {"types": ["log", "metric"]}, {"trace_id": ["trace0"]}):
+        assert "limit of 8 subscriptions" in await refusal(**filter)
+    assert await refusal(trace_id=["trace1"]) is None
+    await raw.send("unsubscribe", raw.of_type("subscribe.accepted")[0]["payload"])
+    assert await refusal() is None

@@ -38,6 +38,12 @@ def agents(runtime: arcp.Runtime) -> None:
     async def waits(input: None, ctx: arcp.Context) -> None:
         await ctx.receive()
 
+    @runtime.agent
+    async def bursts(input: None, ctx: arcp.Context) -> None:
+        await ctx.receive()
+        for size in [1] * 2000 + [1_000_000] * 4:
+            await ctx.log("a" * size)
+
 
 class Link:
     """A welcomed session that sends plain frames."""
@@ -225,3 +231,17 @@ async def standing_subscriptions(scene: Scene) -> None:
             await link.send("subscribe", {"filter": {"types": ["job.completed"]}})
         for _ in range(8):
             await link.expect("subscribe.accepted")
+
+
+@load(agents=agents)
+async def overlapping_subscriptions(scene: Scene) -> None:
+    """In the older dialect, 8 of 64 equal subscriptions get 2,000 events, and 4 of 1 MB."""
+    async with scene.connect() as session, welcomed(scene, "rfc1") as link:
+        job = await session.submit("bursts")
+        for number in range(64):
+            await link.send("subscribe", {"filter": {"job_id": [job.id]}})
+            await (link.expect("subscribe.accepted") if number < 8 else link.refusal())
+        await job.send("go")
+        ends = 0
+        while ends < 8:
+            ends += '"job.completed"' in str(await link.socket.recv())[:300]
