@@ -1,19 +1,22 @@
-"""Many sessions, a flood beside an echo, many subscribers, ten times the size, and the import."""
+"""Many sessions, a flood beside an echo, many subscribers, the import, and ten times the size."""
 
 import argparse
 import asyncio
+import functools
 import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import arcp
 from benchmarks.peers.workloads import check
 from benchmarks.processes import Runtime, official_python, program, runtime
 
 STORES = ("memory", "sqlite")
+MOST_GROWTH = 1.5  # At ten times the size, a unit of work may cost this many times as much.
 
 
 async def connect(url: str, count: int) -> list[arcp.Session]:
@@ -43,13 +46,6 @@ async def echoes(sessions: list[arcp.Session], jobs: int, in_flight: int = 100) 
 
 async def ticks(job: arcp.Job, count: int) -> None:
     check(sum([isinstance(e, arcp.events.Log) async for e in job.events()]) == count, "the events")
-
-
-async def cost(server: Runtime, work: Awaitable[object], operations: int) -> float:
-    """Microseconds of CPU, on both sides, for each operation."""
-    before = server.ask()["cpu"] + time.process_time()
-    await work
-    return (server.ask()["cpu"] + time.process_time() - before) / operations * 1e6
 
 
 async def idle() -> None:
@@ -100,45 +96,104 @@ async def subscribers() -> None:
         await close(sessions)
 
 
-async def _events(server: Runtime, size: int) -> float:
-    (session,) = await connect(server.url, 1)
-    async with session:
-        return await cost(server, _ticker(session, 50_000 * size), 50_000 * size)
+class Cost(NamedTuple):
+    """Microseconds of CPU for one unit of work."""
+
+    runtime: float
+    both_sides: float
 
 
-async def _ticker(session: arcp.Session, count: int) -> None:
+async def cost(server: Runtime, work: Awaitable[object], units: int) -> Cost:
+    theirs, ours = server.ask()["cpu"], time.process_time()
+    await work
+    theirs, ours = server.ask()["cpu"] - theirs, time.process_time() - ours
+    return Cost(theirs / units * 1e6, (theirs + ours) / units * 1e6)
+
+
+Measure = Callable[[Runtime, int], Awaitable[Cost]]
+OneJob = Callable[[arcp.Session, int], Awaitable[None]]
+
+
+def _within_a_job(one_job: OneJob, usual: int, jobs: int = 10) -> Measure:
+    """Both sizes do the same work in all, so that no fixed cost favours the larger."""
+
+    async def measure(server: Runtime, factor: int) -> Cost:
+        async def work() -> None:
+            for _ in range(jobs // factor):
+                await one_job(session, usual * factor)
+
+        async with arcp.connect(server.url, token="secret") as session:
+            await one_job(session, usual)
+            return await cost(server, work(), jobs * usual)
+
+    return measure
+
+
+@functools.cache
+def _records(count: int) -> list[dict[str, object]]:
+    """Each takes about 100 bytes of JSON."""
+    return [{"id": n, "text": f"{n:050}", "score": n / 8, "tags": ["a", "b"]} for n in range(count)]
+
+
+async def _input(session: arcp.Session, count: int) -> None:
+    check(await session.invoke("length", _records(count)) == count, "the length")
+
+
+async def _events(session: arcp.Session, count: int) -> None:
     await ticks(await session.submit("ticker", count), count)
 
 
-async def _jobs(
-    server: Runtime, *, sessions: int = 1, in_flight: int = 100, stored: int = 0
-) -> float:
+def _counting(agent: str) -> OneJob:
+    async def one_job(session: arcp.Session, count: int) -> None:
+        done = await session.invoke(agent, count, lease={"agent.delegate": ["echo"]})
+        check(done == count, f"the count of {agent}")
+
+    return one_job
+
+
+async def _jobs(server: Runtime, *, sessions: int = 1, in_flight: int = 100, kept: int = 0) -> Cost:
     opened = await connect(server.url, sessions)
-    await echoes(opened, stored or 1000)
+    await echoes(opened, kept or 1000)
     each = await cost(server, echoes(opened, 10_000, in_flight), 10_000)
     await close(opened)
     return each
 
 
-GROWTH: dict[str, Callable[[Runtime, int], Awaitable[float]]] = {
-    "50,000 events in a job": _events,
-    "100 jobs in flight": lambda server, size: _jobs(server, in_flight=100 * size),
-    "10,000 stored jobs": lambda server, size: _jobs(server, stored=10_000 * size),
-    "100 sessions": lambda server, size: _jobs(server, sessions=100 * size),
+GROWTH: dict[str, Measure] = {
+    "an input of 1,000 records (100 KB)": _within_a_job(_input, 1000, jobs=200),
+    "an input of 10,000 records (1 MB)": _within_a_job(_input, 10_000, jobs=30),
+    "50,000 events in a job": _within_a_job(_events, 50_000),
+    "400 children in a row": _within_a_job(_counting("children_in_a_row"), 400),
+    "400 children at once": _within_a_job(_counting("children_at_once"), 400),
+    "1,000 durable steps in a row": _within_a_job(_counting("steps_in_a_row"), 1000),
+    "1,000 durable steps at once": _within_a_job(_counting("steps_at_once"), 1000),
+    "10,000 jobs kept": lambda server, factor: _jobs(server, kept=10_000 * factor),
+    "100 jobs in flight": lambda server, factor: _jobs(server, in_flight=100 * factor),
+    "100 sessions": lambda server, factor: _jobs(server, sessions=100 * factor),
 }
 
 
+async def _grows_in_proportion(name: str, store: str) -> bool:
+    """Print the medians of three runs at each size."""
+    runs: dict[int, list[Cost]] = {1: [], 10: []}
+    for factor in (1, 10) * 3:
+        with runtime("plain", store) as server:
+            runs[factor].append(await GROWTH[name](server, factor))
+    usual, large = (Cost(*map(statistics.median, zip(*one, strict=True))) for one in runs.values())
+    ratios = large.runtime / usual.runtime, large.both_sides / usual.both_sides
+    within = max(ratios) <= MOST_GROWTH
+    print(
+        f"{name}, {store}: {usual.runtime:.2f} µs in the runtime; at ten times {large.runtime:.2f} "
+        f"({ratios[0]:.2f}; both sides {ratios[1]:.2f}){'' if within else '  OVER'}",
+        flush=True,
+    )
+    return within
+
+
 async def growth() -> None:
-    for name, measure in GROWTH.items():
-        for store in STORES:
-            costs: dict[int, list[float]] = {1: [], 10: []}
-            for size in (1, 10) * 3:
-                with runtime("plain", store) as server:
-                    costs[size].append(await measure(server, size))
-            small, large = map(statistics.median, costs.values())
-            print(
-                f"{name}, {store}: {small:.1f} µs; at ten times {large:.1f} ({large / small:.2f})"
-            )
+    passed = [await _grows_in_proportion(name, store) for name in GROWTH for store in STORES]
+    if missed := passed.count(False):
+        raise SystemExit(f"{missed} of {len(passed)} cost over {MOST_GROWTH} times as much a unit")
 
 
 async def imports() -> None:
@@ -171,4 +226,4 @@ def run(description: str | None, *parts: Callable[[], Awaitable[None]]) -> None:
 
 
 if __name__ == "__main__":
-    run(__doc__, idle, flood, subscribers, growth, imports)
+    run(__doc__, idle, flood, subscribers, imports, growth)
