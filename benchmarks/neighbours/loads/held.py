@@ -38,8 +38,7 @@ def agents(runtime: arcp.Runtime) -> None:
 
     @runtime.agent
     async def keeps_children(count: int, ctx: arcp.Context) -> None:
-        for _ in range(count):
-            await ctx.delegate("asks")
+        await asyncio.gather(*(ctx.delegate("asks", number) for number in range(count)))
         await ctx.ask("Go on?")
 
     @runtime.agent
