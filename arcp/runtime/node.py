@@ -159,7 +159,7 @@ class Node:
         await self.parts.vault.revoke_due()
 
     def _interrupt_all(self) -> None:
-        found = census.by_attempt()
+        found = census.by_attempt(self._tasks)
         jobs = [job for job in self.parts.jobs.all() if job.stored]
         for job in jobs:
             if job.attempt is not None:

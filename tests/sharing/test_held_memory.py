@@ -1,14 +1,17 @@
 """What a principal's live jobs keep in memory is charged to it."""
 
+import asyncio
+import gc
 import tracemalloc
 
 import msgspec
 import pytest
 
 import arcp
+from arcp.piecewise import heap
 from arcp.runtime.calls import census
 from arcp.runtime.core import holdings
-from tests.durable.deployment import answer, waiting_for
+from tests.durable.deployment import DELEGATES, answer, failure, waiting_for
 from tests.support.waiting import soon, until
 
 KIB, MIB = 1024, 1024**2
@@ -77,6 +80,73 @@ def test_an_input_is_weighed_at_about_what_it_takes(value):
         tracemalloc.stop()
     assert decoded == value
     assert 0.7 < holdings.weight(data) / taken < 2.5
+
+
+async def test_queued_jobs_start_only_while_their_principal_has_room(serve, store):
+    go = asyncio.Event()
+
+    async def works(input):
+        await go.wait()
+
+    limits = arcp.Limits(held_bytes=MIB)
+    served = await serve(works, asks, store=store, tokens=TOKENS, limits=limits, max_running=1)
+    alice, bob = await served.connect(token="a"), await served.connect(token="b")
+    await bob.submit("works")
+    jobs = [await alice.submit("asks", "x" * 400 * KIB) for _ in range(5)]
+    go.set()
+    await waiting_for(jobs[2], "answer")
+    for number in range(3):  # The free slot goes round the principals.
+        assert await soon(bob.invoke("echo", number)) == number
+    assert [(await job.info()).status for job in jobs[3:]] == ["pending"] * 2
+    await soon(jobs[0].cancel())
+    await waiting_for(jobs[3], "answer")
+
+
+async def test_a_parent_that_holds_all_the_memory_still_gets_its_queued_child(serve):
+    go, queued = asyncio.Event(), asyncio.Event()
+
+    async def alone(input):
+        await go.wait()
+
+    async def parent(input, ctx):
+        child = await ctx.delegate("alone")
+        queued.set()
+        await child
+
+    runtime = arcp.Runtime(tokens=TOKENS, limits=arcp.Limits(held_bytes=MIB))
+    runtime.agent(concurrency=1)(alone)
+    runtime.agent(parent)
+    served = await serve(runtime)
+    alice, bob = await served.connect(token="a"), await served.connect(token="b")
+    first = await bob.submit("alone")
+    await until(lambda: first.id in served.node.jobs)
+    job = await alice.submit("parent", "x" * 900 * KIB, lease=DELEGATES)
+    await soon(queued.wait())
+    await soon(job.send("x" * 80 * KIB))
+    go.set()
+    await soon(job.result())
+
+
+async def test_a_jobs_open_questions_are_bounded(serve):
+    async def asks_many(count, ctx):
+        await asyncio.gather(*(ctx.ask(f"Question {number}?") for number in range(count)))
+
+    session = await (await serve(asks_many, limits=arcp.Limits(open_questions=3))).connect()
+    await waiting_for(await session.submit("asks_many", 3), "answer")
+    error = await failure(await session.submit("asks_many", 4))
+    assert "open_questions limit of 3" in error.message
+
+
+async def test_a_crowd_of_jobs_is_out_of_the_collectors_sight_until_it_leaves(serve, monkeypatch):
+    monkeypatch.setattr(holdings, "CROWD", 2 * holdings.JOB)
+    monkeypatch.setattr(heap, "_LONG_COLLECTION", -1)
+    served = await serve(asks)
+    session, callbacks = await served.connect(), list(gc.callbacks)
+    jobs = [await session.submit("asks") for _ in range(3)]
+    gc.collect()
+    assert not any(one is served.node.jobs[jobs[0].id] for one in gc.get_objects())
+    await soon(asyncio.gather(*(job.cancel() for job in jobs)))
+    assert gc.callbacks == callbacks
 
 
 async def test_one_job_may_be_larger_than_the_limit(serve):

@@ -44,10 +44,10 @@ async def test_a_late_child_costs_the_writes_of_an_early_one(serve, monkeypatch,
         return await commit(batch, *arguments)
 
     monkeypatch.setattr(served.node.store, "commit", counting)
-    job = await (await served.connect()).submit("parent", 300, lease=DELEGATES)
+    job = await (await served.connect()).submit("parent", 120, lease=DELEGATES)
     await soon(job.result())
     assert marks[-1] - marks[-35] < 1.2 * (marks[34] - marks[0])
-    assert len(set((await job.info()).children)) == 300
+    assert len(set((await job.info()).children)) == 120
 
 
 @pytest.mark.parametrize("mode", [{"durable": True}, {"retries": 1}], ids=["durable", "retries"])

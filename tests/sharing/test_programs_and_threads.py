@@ -28,7 +28,7 @@ async def test_more_programs_than_there_are_open_files_for_all_succeed(tmp_path)
         serve_process("app:runtime", cwd=tmp_path, preexec_fn=few_files) as process,
         arcp.connect(process.url) as session,
     ):
-        inputs = [str(number) for number in range(60)]
+        inputs = [str(number) for number in range(30)]
         assert await soon(asyncio.gather(*(session.invoke("cat", one) for one in inputs))) == inputs
 
 

@@ -27,8 +27,7 @@ from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.waits import Wait
 from arcp.runtime.core import tracing
 from arcp.runtime.core.tasks import Tasks
-from arcp.runtime.jobs import family
-from arcp.runtime.jobs.family import CANCELS_IN_A_TURN
+from arcp.runtime.jobs import family, orphans
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.rules.recording import CHILD, EFFECT, JOIN
@@ -325,14 +324,14 @@ class Children:
 
     def _close(self) -> None:
         watchers = list(self._watchers)
-        for task in watchers[:CANCELS_IN_A_TURN]:
+        for task in watchers[: orphans.IN_A_TURN]:
             task.cancel()
-        if self._session is not None or len(watchers) > CANCELS_IN_A_TURN:
-            self._tasks.spawn(self._close_after(watchers[CANCELS_IN_A_TURN:]))
+        if self._session is not None or len(watchers) > orphans.IN_A_TURN:
+            self._tasks.spawn(self._close_after(watchers[orphans.IN_A_TURN :]))
 
     async def _close_after(self, watchers: list[asyncio.Task[None]]) -> None:
         for count, task in enumerate(watchers):
-            if count % CANCELS_IN_A_TURN == 0:
+            if count % orphans.IN_A_TURN == 0:
                 await asyncio.sleep(0)
             task.cancel()
         if self._session is not None:

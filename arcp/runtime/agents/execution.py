@@ -34,7 +34,7 @@ class Executor:
     def __init__(self, facilities: Facilities) -> None:
         self._facilities = facilities
         self._basics = facilities.basics
-        self._census = Census()
+        self._census = Census(self._basics.tasks)
 
     def begin(self, job: Job, agent: Agent, input: Any, past: Past | None) -> Launch:
         """Take a slot and count an attempt. Call what it returns to start the agent.

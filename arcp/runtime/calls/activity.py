@@ -15,8 +15,9 @@ from arcp.futures import resolve
 from arcp.runtime.calls import sight
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.census import Census, Found
-from arcp.runtime.calls.scope import Scope
+from arcp.runtime.calls.scope import CROWD, Scope
 from arcp.runtime.calls.sight import Sight
+from arcp.runtime.core import holdings
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
 from arcp.runtime.jobs.slots import Slots
@@ -83,6 +84,8 @@ class Activity:
 
     def opened(self, call: Call, scope: Scope) -> None:
         self.open[call] = scope
+        if len(self.open) > CROWD:
+            self._job.keep(holdings.CALL)
         if call.thread is not None:
             self._threads.add(call.thread)
         elif call.task is not self.main and call.task is not None:
@@ -112,6 +115,8 @@ class Activity:
             self.stir()
 
     def closed(self, call: Call) -> None:
+        if len(self.open) > CROWD:
+            self._job.keep(-holdings.CALL)
         del self.open[call]
         call.task = None
         self._blocked.discard(call)

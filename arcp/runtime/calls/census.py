@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 from arcp.runtime.calls import sight
 from arcp.runtime.calls.scope import current_scope
+from arcp.runtime.core.tasks import Tasks
 
 _REST = 20  # After a count, it rests this many times as long as that took.
 _LONGEST_REST = 0.1
+_LEAST_REST = 4  # Even past that time, it rests this many times as long as the count took.
 MOST_IDLE = 16 * 1024**2  # Past this many bytes of jobs that only wait, some are unloaded early.
 
 
@@ -28,10 +30,10 @@ class _Idle(NamedTuple):
     unload: Callable[[Found], object]
 
 
-def by_attempt() -> defaultdict[object, Found]:
+def by_attempt(tasks: Tasks) -> defaultdict[object, Found]:
     """The keys are the scopes' `pace`. What a finished step has left running is nobody's."""
     found: defaultdict[object, Found] = defaultdict(Found)
-    for task in asyncio.all_tasks():
+    for task in tasks.foreign():  # An attempt knows its agent's own task already.
         if (pace := _pace_of(task)) is not None:
             found[pace].tasks.append(task)
     for timer in sight.timers_of(asyncio.get_running_loop()):
@@ -58,8 +60,9 @@ def _is_ours(timer: Any) -> bool:
 class Census:
     """A count visits every task of the loop, so one count serves all who have asked."""
 
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._loop = tasks.loop
         self._asked: dict[object, Callable[[Found], object]] = {}
         self._rested_at = 0.0
         self._idle: dict[str, OrderedDict[object, _Idle]] = {}  # The keys are principals.
@@ -97,9 +100,11 @@ class Census:
 
     def _count(self) -> None:
         began = thread_time()
-        found = by_attempt()
+        found = by_attempt(self._tasks)
         took = thread_time() - began
-        self._rested_at = self._loop.time() + max(took, min(_REST * took, _LONGEST_REST))
+        self._rested_at = self._loop.time() + max(
+            _LEAST_REST * took, min(_REST * took, _LONGEST_REST)
+        )
         asked, self._asked = self._asked, {}
         for pace, then in asked.items():
             then(found[pace])

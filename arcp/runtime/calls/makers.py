@@ -14,6 +14,7 @@ from arcp.runtime.calls.authors import Latest
 from arcp.runtime.calls.call import Call, runner
 from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.calls.scope import Scope, current_scope
+from arcp.runtime.core import holdings
 from arcp.runtime.rules import fingerprints
 from arcp.runtime.rules.legacy import Legacy
 from arcp.runtime.rules.recording import ASK, CHILD, STEP, describe
@@ -50,8 +51,12 @@ class Makers:
         if scope is None or scope.pace is not self._activity:
             scope = self._root
         if scope.has_crowd:
-            with scope.queueing():
-                await job.commons.calls.pass_through(job.row.principal)
+            job.keep(holdings.CALL)
+            try:
+                with scope.queueing():
+                    await job.commons.calls.pass_through(job.row.principal)
+            finally:
+                job.keep(-holdings.CALL)
         elif (
             self._made - self._yielded_at >= _CALLS_IN_A_ROW
             and not self._recorder.enabled

@@ -36,7 +36,7 @@ _QUIET_TURNS = 8
 _MOST_PAUSES = 32  # A task that emits without end holds the next outcome up for this many pauses.
 _PATIENCE = 30.0  # A replay may take this much longer to reach an entry than the first run did.
 _YIELD_EVERY = 0.002
-_CROWD = 256  # With this many calls open, the next ones begin a few in each turn.
+CROWD = 256  # With this many calls open, the next ones begin a few in each turn.
 
 current_scope: ContextVar["Scope"] = ContextVar("arcp.scope")
 
@@ -111,7 +111,7 @@ class Scope:
 
     @property
     def has_crowd(self) -> bool:
-        return bool(self._queued) or len(self._open) >= _CROWD
+        return bool(self._queued) or len(self._open) >= CROWD
 
     @contextmanager
     def queueing(self) -> Iterator[None]:

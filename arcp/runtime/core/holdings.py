@@ -6,6 +6,7 @@ from arcp.errors import InvalidRequest
 from arcp.piecewise.heap import Crowd
 
 JOB = 24 * 1024  # A job that waits takes about this much, beside its input.
+CALL = 4 * 1024  # Each call of a crowd takes about this much, with its task.
 THREAD = 256 * 1024  # This is more than a thread touches, since the system has only so many.
 CROWD = 1200 * JOB  # With more than this held, a full collection would hold the loop up.
 
@@ -36,9 +37,9 @@ class Holdings:
         self._limit = limit
         self._held: dict[str, int] = {}
         self._unstored: dict[str, int] = {}
+        self._of_parents: dict[str, int] = {}
         self._total = 0
         self._crowd: Crowd | None = None
-        self.full: set[str] = set()  # These principals have no room for another job.
 
     def unstored(self, principal: str) -> int:
         """The bytes of its live jobs' inputs that the store does not have, and so cannot count."""
@@ -53,13 +54,19 @@ class Holdings:
                 retryable=True,
             )
 
+    def is_full(self, principal: str) -> bool:
+        """Its queued jobs must wait. Parents are left out, since they may wait for those."""
+        held = self._held.get(principal, 0) - self._of_parents.get(principal, 0)
+        return held > 0 and held + JOB > self._limit
+
+    def mark_as_parents(self, principal: str, size: int) -> None:
+        """This much of what it holds belongs to jobs that have had a child."""
+        if total := self._of_parents.pop(principal, 0) + size:
+            self._of_parents[principal] = total
+
     def change(self, principal: str, size: int, unstored: int = 0) -> None:
         if held := self._held.pop(principal, 0) + size:
             self._held[principal] = held
-        if held and held + JOB > self._limit:
-            self.full.add(principal)
-        elif self.full:
-            self.full.discard(principal)
         if unstored and (total := self._unstored.pop(principal, 0) + unstored):
             self._unstored[principal] = total
         self._total += size

@@ -58,6 +58,10 @@ class Tasks:
     def forget_agent(self, task: asyncio.Task[None] | None) -> None:
         self._agents.discard(task)
 
+    def foreign(self) -> set[asyncio.Task[Any]]:
+        """The loop's tasks that were not made here."""
+        return asyncio.all_tasks(self.loop) - self._agents - self._own
+
     async def stop_agents(self, grace: float) -> None:
         """Give the cancelled agents `grace` to end, and then cancel the rest once more."""
         if running := {task for task in self._agents if not task.done()}:

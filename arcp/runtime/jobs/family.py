@@ -1,6 +1,5 @@
 """A parent's account of its children: what it reserves for each, and what comes back (§10)."""
 
-import asyncio
 from typing import Any
 
 import msgspec
@@ -15,25 +14,7 @@ from arcp.wire import records
 
 ORPHANED = "its parent job ended"
 
-CANCELS_IN_A_TURN = 256
-
 _MAX_SHOWN_INPUT = 16 * 1024
-
-
-class Cancels:
-    """Counts the children that end at once with their parents. The rest are sent a signal."""
-
-    def __init__(self) -> None:
-        self._count = 0
-
-    def take(self) -> bool:
-        if not self._count:
-            asyncio.get_running_loop().call_soon(self._reset)
-        self._count += 1
-        return self._count <= CANCELS_IN_A_TURN
-
-    def _reset(self) -> None:
-        self._count = 0
 
 
 def reserve(parent: Job, child: JobRow) -> None:

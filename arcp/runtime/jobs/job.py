@@ -92,6 +92,7 @@ class Job(Participant):
     _written = 0  # It has sent this many bytes to the store from this node.
     _weigh_at = _WEIGHED_FROM
     _passed_over = False  # The last commit had no room for its records.
+    _held_as_parent = 0
 
     def __init__(self, row: JobRow, log: Log, basics: Basics, owner: Owner) -> None:
         self.id = row.id
@@ -153,6 +154,12 @@ class Job(Participant):
             self.held += size
             self._unstored += unstored
             self._holdings.change(self.row.principal, size, unstored)
+            if self.children or self._held_as_parent:
+                self._hold_as_parent()
+
+    def _hold_as_parent(self) -> None:
+        self._holdings.mark_as_parents(self.row.principal, self.held - self._held_as_parent)
+        self._held_as_parent = self.held
 
     async def in_thread(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call it in one of its principal's threads, so that it can block no other's."""
@@ -254,6 +261,7 @@ class Job(Participant):
             state = self.row.state
             state.children = state.children or {}
             self.children[child_id] = state.children[child_id] = settled
+            self._hold_as_parent()
             if len(state.children) > children.IN_A_ROW:
                 self._add_child_page(state.children)
                 state.children = None

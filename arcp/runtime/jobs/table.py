@@ -1,6 +1,5 @@
 """The jobs that this node owns."""
 
-from arcp.errors import Cancelled
 from arcp.lease import Budget
 from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.core.basics import Basics
@@ -8,12 +7,12 @@ from arcp.runtime.core.hints import Hints
 from arcp.runtime.core.logs import Log, Logs
 from arcp.runtime.core.stats import Stats
 from arcp.runtime.jobs import family
-from arcp.runtime.jobs.family import ORPHANED
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.mailbox import Mailbox
+from arcp.runtime.jobs.orphans import Orphans
 from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.rules import lifecycle
-from arcp.store.rows import CancelSignal, ChildEnded, JobRow
+from arcp.store.rows import ChildEnded, JobRow
 
 
 class JobTable:
@@ -38,7 +37,7 @@ class JobTable:
         self._mailbox = mailbox
         self._vault = vault
         self._jobs: dict[str, Job] = {}
-        self._cancels = family.Cancels()
+        self._orphans = Orphans(mailbox)
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -82,14 +81,7 @@ class JobTable:
     # What a job asks of its owner
 
     def cancel_child(self, child_id: str) -> Budget | None:
-        """A child that is not running here keeps its reservation, spent or not."""
-        child = self._jobs.get(child_id)
-        away = child is None or not child.stored or (child.over and not child.row.ended)
-        if child is None or away or not self._cancels.take():
-            self._mailbox.post(child_id, CancelSignal(ORPHANED))
-            return None
-        child.fail(Cancelled(ORPHANED))
-        return child.row.state.budget
+        return self._orphans.cancel(child_id, self._jobs.get(child_id))
 
     def job_ended(self, row: JobRow) -> None:
         if row.state.credentials:

@@ -17,6 +17,10 @@ def agents(runtime: arcp.Runtime) -> None:
     async def asks(input: Any, ctx: arcp.Context) -> str:
         return await ctx.ask("Go on?")
 
+    @runtime.agent(concurrency=1)
+    async def one_at_a_time(input: Any, ctx: arcp.Context) -> None:
+        await (ctx.ask("Go on?") if input else asyncio.Event().wait())
+
     @runtime.agent(durable=True)
     async def asks_durably(input: Any, ctx: arcp.Context) -> str:
         return await ctx.ask("Go on?")
@@ -57,6 +61,18 @@ def agents(runtime: arcp.Runtime) -> None:
     @runtime.agent
     async def blocks(count: int, ctx: arcp.Context) -> None:
         await asyncio.gather(*(ctx.step("sleep", time.sleep, 1, key=n) for n in range(count)))
+
+    async def same(value: int) -> int:
+        return value
+
+    @runtime.agent
+    async def steps_in_a_row(count: int, ctx: arcp.Context) -> None:
+        for number in range(count):
+            await ctx.step("same", same, number)
+
+    @runtime.agent(durable=True)
+    async def steps_at_once(count: int, ctx: arcp.Context) -> None:
+        await asyncio.gather(*(ctx.step("same", same, number) for number in range(count)))
 
     runtime.command("naps", ["sh", "-c", "sleep 0.3; cat"])
     runtime.command("endless_line", ["sh", "-c", "head -c 50000000 /dev/zero | tr '\\0' x >&2"])
@@ -109,6 +125,18 @@ async def parked_tiny_jobs(scene: Scene) -> None:
 async def parked_threads(scene: Scene) -> None:
     """`def` agents park in `ask`, each with its thread, under a `held_bytes` of 128 MiB."""
     await park_until_refused(scene, "asks_in_a_thread", None, "held_bytes", 500)
+
+
+@load(agents=agents, limits=arcp.Limits(held_bytes=16 * MIB))
+async def parked_from_the_queue(scene: Scene) -> None:
+    """150 queued jobs of 1 MiB would park, under a `held_bytes` of 16 MiB. None counts."""
+    async with scene.connect() as session:
+        working = await session.submit("one_at_a_time")
+        await in_waves(150, 1, lambda: session.submit("one_at_a_time", "x" * MIB))
+        await working.cancel()
+        await asyncio.sleep(5)
+        parked = [job async for job in session.jobs(status="input_required")]
+        assert 10 < len(parked) < 20, len(parked)
 
 
 @load(agents=agents)
@@ -194,6 +222,23 @@ async def busy_agents(scene: Scene) -> None:
         jobs = await in_waves(900, 100, lambda: session.submit("chatters", 1000))
         await asyncio.gather(*(job.send("go") for job in jobs))
         await asyncio.gather(*jobs)
+
+
+@load(agents=agents)
+async def busy_steps(scene: Scene) -> None:
+    """An agent takes 100,000 steps that never wait, and a durable one gathers 5,000."""
+    async with scene.connect() as session:
+        await session.invoke("steps_in_a_row", 100_000)
+        await session.invoke("steps_at_once", 5000)
+
+
+@load(agents=agents)
+async def messages_to_queued_jobs(scene: Scene) -> None:
+    """200 queued jobs are each sent a message of 1 MiB at once."""
+    async with scene.connect() as session:
+        jobs = await in_waves(200, 100, lambda: session.submit("one_at_a_time"))
+        await asyncio.gather(*(job.send("x" * MIB) for job in jobs))
+        scene.accepted = len(jobs) * MIB
 
 
 @load(agents=agents)

@@ -38,6 +38,7 @@ class Claimer:
         self._store = basics.store
         self._database = basics.store.database
         self._clock = basics.clock
+        self._holdings = basics.holdings
         self._slots = slots
         self._jobs = jobs
         self._registry = registry
@@ -78,7 +79,9 @@ class Claimer:
         room = Room(sql, now, most + 1)
         await room.read_agents({offer.id: offer for offer, _ in sources}.values())
         claim.again_at = min(claim.again_at, room.opens_at)
-        survey = Survey(sql, room, now=now, slots=most, last_served=self._last_served)
+        survey = Survey(
+            sql, room, self._holdings, now=now, slots=most, last_served=self._last_served
+        )
         for offer, kind in sources:
             await survey.add(offer, kind, self._slots.returning.get(offer.id, {}))
         return survey.lanes + needed

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 
+from arcp.runtime.core.holdings import Holdings
 from arcp.runtime.jobs.slots import Request
 from arcp.runtime.rules.offers import Offer
 from arcp.runtime.upkeep.claims.lane import Kind, Lane, turn_of
@@ -16,10 +17,13 @@ _LARGEST_PAGE = 256
 
 
 class Survey:
-    def __init__(self, sql: Sql, room: Room, *, now: float, slots: int, last_served: str) -> None:
+    def __init__(
+        self, sql: Sql, room: Room, holdings: Holdings, *, now: float, slots: int, last_served: str
+    ) -> None:
         self.lanes: list[Lane] = []
         self._sql = sql
         self._room = room
+        self._holdings = holdings
         self._now = now
         self._slots = slots
         self._last_served = last_served
@@ -51,7 +55,9 @@ class Survey:
         while len(found) < wanted:
             page = await lanes.fronts(self._sql, agent, position, size, woken=woken)
             page = [front for front in page if not wrapped or front.principal <= after]
-            found += await self._ready(page)
+            # A job that has yet to begin waits until its principal has the memory for it.
+            fitting = [one for one in page if woken or not self._holdings.is_full(one.principal)]
+            found += await self._ready(fitting)
             if len(page) == size:
                 position, size = page[-1].principal, min(4 * size, _LARGEST_PAGE)
                 await asyncio.sleep(0)  # SQLite's reads do not suspend.
