@@ -57,7 +57,7 @@ async def _require_failure(session: arcp.Session, size: int) -> None:
 @load(agents=writers_with_files_of_12_mib, stores=("memory", "sqlite"))
 async def unstorable_steps(scene: Scene) -> None:
     """20 steps of 16 MiB in a row, on a store whose file may take 12 MiB."""
-    scene.decoded = 16 * MIB
+    scene.accepted = 16 * MIB  # One step's value is in memory at a time.
     async with scene.connect() as session:
         for _ in range(20):
             await _require_failure(session, 16 * MIB)
