@@ -22,7 +22,7 @@ _BALLAST = 6 * _MIB  # The WAL gathers 4 MiB before the file has to take them.
 _SHARE = 8  # On a small disk, each reserve is at most this fraction of it.
 _SMALL_GROWTH = 32 * _KIB  # Such as a job's end, without which that job would never expire.
 _TIGHT = 64 * _MIB
-_LEAST_SLACK, _MOST_SLACK = 3 * _MIB, 512 * _MIB
+_LEAST_SLACK, _MOST_SLACK = 5 * _MIB, 512 * _MIB
 
 
 class Room:
@@ -49,7 +49,7 @@ class Room:
         if free < self._reserve(_MIB):
             return total
         if self._path is None:
-            own = max(0, size - CACHE)
+            own = (size if size > CACHE else 0) - CACHE  # The cache may spill at any time.
         else:
             own = self._length("") + self._length("-wal")
         reserves = self._reserve(WAL_KEPT) + self._reserve(_BALLAST) - self._ballast_size

@@ -69,13 +69,16 @@ class Machine:
                     file.write(bytes(4096))
             file.truncate(file.tell() - leaving)
 
+    async def pass_time(self):
+        self._clock.advance(TTL)
+        with suppress(arcp.InternalError):
+            await self.served.node.sweep()
+
     async def expire(self):
         node = self.served.node
 
         async def recovered():
-            self._clock.advance(TTL)
-            with suppress(arcp.InternalError):
-                await node.sweep()
+            await self.pass_time()
             left = await node.store.database.rows("SELECT 1 FROM arcp_log LIMIT 1")
             return not (left or node.store_failure)
 
@@ -113,6 +116,16 @@ async def a_result_outgrows_the_disk(machine):
     await machine.require_service()
 
 
+async def results_outgrow_the_disk_together(machine):
+    async with arcp.connect(machine.served.url) as session:
+        submits = [session.submit("pour", DISK // 3 // len(PIECE)) for _ in range(3)]
+        jobs = await soon(asyncio.gather(*submits))
+        outcomes = asyncio.gather(*(job.result() for job in jobs), return_exceptions=True)
+        await until(lambda: outcomes.done() or machine.pass_time())
+    for outcome in outcomes.result():
+        assert isinstance(outcome, str) or "cannot hold" in outcome.message, outcome
+
+
 async def another_program_fills_the_disk_before_a_restart(machine):
     await machine.fill(most=12)
     await machine.crash()
@@ -131,6 +144,7 @@ async def main(parent, *, real_disk):
     cases = [(jobs_expire, True), (jobs_expire, False), (a_result_outgrows_the_disk, True)]
     cases += [(it_restarts_and_has_as_much_room_as_before, True)]
     if real_disk:
+        cases += [(results_outgrow_the_disk_together, True)]
         cases += [(another_program_fills_the_disk_before_a_restart, True)]
         cases += [(another_program_leaves_no_room_for_a_step, True)]
     for case, durable in cases:

@@ -74,6 +74,21 @@ async def test_a_call_that_holds_the_gil_is_named_and_repeats_are_not(serve, war
     assert "in counter" in warnings.blocks[0].getMessage()
 
 
+def test_under_uvloop_the_place_begins_at_the_agent(warnings):
+    async def stubborn(input):
+        return warnings.heard.wait(TIMEOUT)
+
+    async def main():
+        runtime = arcp.Runtime()
+        runtime.agent(stubborn)
+        async with runtime.connect() as session:
+            await soon(session.invoke("stubborn"))
+
+    pytest.importorskip("uvloop").run(main())
+    line = stubborn.__code__.co_firstlineno + 1
+    assert f", at {__file__}:{line} in stubborn" in warnings.blocks[0].getMessage()
+
+
 async def test_a_stall_that_used_no_cpu_and_was_not_seen_is_no_block(serve, warnings, monkeypatch):
     """It is what the watchdog's thread finds once a suspended process goes on."""
     looks, look, resumed = [], watchdog.Watchdog._look, threading.Event()

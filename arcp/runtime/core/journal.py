@@ -42,6 +42,7 @@ logger = logging.getLogger("arcp.runtime")
 
 _FIRST_RETRY = 0.02
 _LONGEST_RETRY = 1.0
+_NEVER_TOO_MUCH = 2 * 1024 * 1024  # A disk that cannot take this is simply full.
 
 Reply = Callable[[StoreError | None], object]
 
@@ -111,6 +112,7 @@ class Journal:
         self._effects: list[Callable[[], object]] = []
         self._refused: Mapping[str, Unstorable] = {}  # The commit that has just landed did so.
         self._pacing = Pacing()
+        self._live_bytes = 0
         self._wanted = False
         self._stalled = False
         self._idle: asyncio.Future[None] | None = None
@@ -180,9 +182,16 @@ class Journal:
     def require_storable(self, value: bytes) -> None:
         self._store.require_storable(value)
 
-    @property
-    def capacity(self) -> int:
-        return self._store.database.capacity
+    def count_live_bytes(self, change: int) -> None:
+        """Raises `Unstorable` if the live jobs have outgrown even a store that has no others."""
+        self._live_bytes += change
+        if change < 0 or self._live_bytes < _NEVER_TOO_MUCH:
+            return
+        if self._live_bytes > (capacity := self._store.database.capacity):
+            raise Unstorable(
+                f"the store cannot hold {self._live_bytes} bytes of live jobs, but at most "
+                f"{capacity}; give it a larger disk"
+            )
 
     def note_stall(self) -> None:
         """The loop was blocked, for which the database may have ended the commit under way."""

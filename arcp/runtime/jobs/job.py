@@ -35,6 +35,7 @@ from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.lifecycle import AfterLoss
 from arcp.store import children, writes
 from arcp.store.batch import Batch
+from arcp.store.database import Unstorable
 from arcp.store.rows import AnswerSignal, JobRow, MessageSignal
 from arcp.values import Credential, Status
 from arcp.wire import failures, records
@@ -48,7 +49,7 @@ RUNTIME_LOST = "the runtime was lost while the job ran"
 
 _AHEAD = 64 * 1024  # A job may run this many bytes of events ahead of the store.
 _LITTLE = 1024  # It may run this far ahead however many others do.
-_WEIGHED_FROM = 4 * 1024 * 1024  # A job that stores less is never blamed for a full disk.
+_WEIGHED_FROM = 1024 * 1024  # A job that stores less is never blamed for a full disk.
 
 
 class Running(Protocol):
@@ -90,7 +91,7 @@ class Job(Participant):
     # The ids of the signals that wait for its attempt to be ready, and so keep it in memory.
     deferred: frozenset[str] = frozenset()
     _written = 0  # It has sent this many bytes to the store from this node.
-    _weigh_at = _WEIGHED_FROM
+    _weighed = 0  # The journal counts this many of them.
     _passed_over = False  # The last commit had no room for its records.
     _held_as_parent = 0
 
@@ -232,12 +233,15 @@ class Job(Participant):
         self._require_capacity(self._written)
 
     def _require_capacity(self, size: int) -> None:
-        """A job that filled the disk alone could never end, and so would never expire."""
-        if size >= self._weigh_at and not self.over:
-            self._weigh_at = size + _AHEAD
-            if size > (capacity := self._journal.capacity):
-                problem = f"the store cannot hold a job of {size} bytes, but at most {capacity}"
-                self.fail(lifecycle.unstorable(problem + "; give it a larger disk"))
+        """Live jobs that filled the disk could never end, and so would never expire."""
+        if size > max(_WEIGHED_FROM, self._weighed + _AHEAD) and not self.over:
+            growth, self._weighed = size - self._weighed, size
+            try:
+                self._journal.count_live_bytes(growth)
+            except Unstorable as error:
+                if self._tail_size > _AHEAD:  # Nobody has seen these, and its end needs the room.
+                    self._tail, self._tail_size = [], 0
+                self.fail(lifecycle.unstorable(error.message))
 
     def redact(self, text: bytes) -> bytes:
         return text if self.credentials is None else self.credentials.redact(text)
@@ -500,6 +504,8 @@ class Job(Participant):
 
     def _stop(self) -> None:
         self.keep(-self.held, unstored=-self._unstored)
+        if self._weighed:
+            self._journal.count_live_bytes(-self._weighed)
         self.over = True
         if self._deadline is not None:
             self._deadline.cancel()

@@ -1,6 +1,7 @@
 """Naming the agent that blocks the event loop, from a thread, so also while it still does."""
 
 import asyncio
+import inspect
 import logging
 import os
 import sys
@@ -146,12 +147,22 @@ def _warn(block: _Block, what: str, frame: FrameType | None = None) -> None:
 def _place(frame: FrameType) -> str:
     """The agent's own frames, from the outermost. Of many, those at both ends."""
     places = []
-    for outer, line in traceback.walk_stack(frame):
+    for outer, line in _within_the_loop(frame):
         code = outer.f_code
-        if code is asyncio.Handle._run.__code__:
-            break
         if outer is frame or not code.co_filename.startswith(_OURS):
             places.append(f"{code.co_filename}:{line} in {code.co_name}")
     if len(places) > _FRAMES:
         places[_FRAMES // 2 : -_FRAMES // 2] = ["..."]
     return " > ".join(reversed(places))
+
+
+def _within_the_loop(frame: FrameType) -> list[tuple[FrameType, int]]:
+    """Another kind of loop has no frame of its own, so a task's outermost coroutine marks it."""
+    stack = list(traceback.walk_stack(frame))
+    end = len(stack)
+    for depth, (outer, _) in enumerate(stack):
+        if outer.f_code is asyncio.Handle._run.__code__:
+            return stack[:depth]
+        if outer.f_code.co_flags & inspect.CO_COROUTINE:
+            end = depth + 1
+    return stack[:end]
