@@ -50,7 +50,7 @@ class Machine:
         await self._stack.aclose()
 
     async def fill(self, most=100):
-        """Returns how many results were stored. Its session acknowledges none, and then leaves."""
+        """Returns how many results were stored. Its session acknowledges none."""
         node, raw, stored = self.served.node, await self.served.raw(), 0
         while stored < most and not node.store_failure:
             await raw.send("job.submit", {"agent": "echo", "input": PIECE})
@@ -58,8 +58,6 @@ class Machine:
             await until(lambda result=result: result.done() or node.store_failure)
             result.cancel()
             stored += isinstance((await asyncio.gather(result, return_exceptions=True))[0], dict)
-        await raw.close()
-        await until(lambda: not node.sessions)
         return stored
 
     def fill_as_another_program(self, leaving=0):
@@ -96,7 +94,7 @@ class Machine:
         assert not caught.value.retryable and not self.served.node.store_failure
 
 
-async def jobs_expire(machine):
+async def a_session_holds_every_job_and_stays(machine):
     assert await machine.fill() > 10 and machine.served.node.store_failure
     await machine.expire()
 
@@ -122,8 +120,7 @@ async def results_outgrow_the_disk_together(machine):
         jobs = await soon(asyncio.gather(*submits))
         outcomes = asyncio.gather(*(job.result() for job in jobs), return_exceptions=True)
         await until(lambda: outcomes.done() or machine.pass_time())
-    for outcome in outcomes.result():
-        assert isinstance(outcome, str) or "cannot hold" in outcome.message, outcome
+    await machine.expire()
 
 
 async def another_program_fills_the_disk_before_a_restart(machine):
@@ -141,7 +138,8 @@ async def another_program_leaves_no_room_for_a_step(machine):
 
 
 async def main(parent, *, real_disk):
-    cases = [(jobs_expire, True), (jobs_expire, False), (a_result_outgrows_the_disk, True)]
+    cases = [(a_session_holds_every_job_and_stays, durable) for durable in (True, False)]
+    cases += [(a_result_outgrows_the_disk, True)]
     cases += [(it_restarts_and_has_as_much_room_as_before, True)]
     if real_disk:
         cases += [(results_outgrow_the_disk_together, True)]

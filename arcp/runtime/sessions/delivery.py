@@ -347,6 +347,10 @@ class Delivery(Participant):
     def resumed_elsewhere(self) -> None:
         self._peer.drop("the session was resumed on another connection")
 
+    def send_away(self, reason: str) -> None:
+        if not self._peer.origin.internal:
+            self._peer.close(RESTART, reason)
+
     def detach(self) -> None:
         """Leave the session to the store."""
         self._pacer.sessions -= 1

@@ -9,7 +9,7 @@ from collections.abc import Container, Hashable
 
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.rules.ledger import Ledger
-from arcp.runtime.upkeep.local_sessions import LocalSessions
+from arcp.runtime.upkeep.local_sessions import LocalSession, LocalSessions
 from arcp.store.holds import Holder
 from arcp.store.retention import Expired
 
@@ -36,7 +36,7 @@ class Holders:
         self._holds = basics.store.retention.holds
         self._sessions = sessions
         self._resume_window = basics.settings.resume_window
-        self._missed_at: dict[tuple[str, int], float] = {}  # This is by session id and epoch.
+        self._missed_at: dict[tuple[str, int], float] = {}  # It is by session id and epoch.
         self._after = ""
         self._work = 0
         # These say how each holder stood when its jobs were last read, in this round and the last.
@@ -94,6 +94,13 @@ class Holders:
             return False
         return not self._store.shared and self._sessions.get(session_id) is None
 
+    def _end_deadlock(self, session_id: str, session: LocalSession) -> None:
+        """A reader that is behind needs a commit to go on, and that may need the room it holds."""
+        failing = self._journal.failure is not None and not self._store.shared
+        if failing and self._has_lapsed(session_id, session.epoch):
+            del self._missed_at[session_id, session.epoch]  # Its time to resume begins now.
+            session.send_away("the store is failing, and this session holds expired jobs")
+
     def _has_lapsed(self, session_id: str, epoch: int) -> bool:
         now = self._clock.now()
         return now >= self._missed_at.setdefault((session_id, epoch), now) + self._resume_window
@@ -139,6 +146,8 @@ class Holders:
             last = self._seen.get(holder.id) or self._seen_before.get(holder.id)
             if standing == last or await self._release(holder):
                 self._seen[holder.id] = standing
+                if session is not None:
+                    self._end_deadlock(holder.id, session)
             else:
                 emptied.append(holder)
         if emptied:

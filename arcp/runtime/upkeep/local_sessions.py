@@ -17,6 +17,9 @@ class LocalSession(Protocol):
 
     def resumed_elsewhere(self) -> None: ...
 
+    def send_away(self, reason: str) -> None:
+        """Close a client's link with the code that asks it to resume."""
+
 
 class LocalSessions(Protocol):
     def __len__(self) -> int: ...
