@@ -30,8 +30,13 @@ _IN_FLIGHT = 500
 _MEMORY_CAP = 4096 * MIB  # Each process has this much.
 _TIME_CAP = 1200.0
 _PATIENCE = 60.0
+_LONGEST = 1_000_000
 
-runtime = arcp.Runtime(tokens={TOKEN: TOKEN, NEIGHBOUR: NEIGHBOUR}, max_running=SLOTS)
+runtime = arcp.Runtime(
+    tokens={TOKEN: TOKEN, NEIGHBOUR: NEIGHBOUR},
+    max_running=SLOTS,
+    limits=arcp.Limits(queued_jobs=2 * _LONGEST),
+)
 
 
 @runtime.agent
@@ -168,7 +173,7 @@ if __name__ == "__main__":
     parser.add_argument("--store", choices=("sqlite", "postgresql"))
     parser.add_argument("--queued", type=int, default=100_000, help="the queue's length")
     arguments = parser.parse_args()
-    least, most = 20 * _TIMED_TURNS, arcp.Limits().queued_jobs
+    least, most = 20 * _TIMED_TURNS, _LONGEST
     if not least <= arguments.queued <= most:
         parser.error(f"--queued is from {least:,} to {most:,}")
     stores = [arguments.store] if arguments.store else ["sqlite", "postgresql"]

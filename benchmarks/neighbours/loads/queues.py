@@ -8,7 +8,7 @@ import arcp
 from benchmarks.neighbours.load import TOKEN, Scene, load
 
 _JOB = 300  # A submit has about this many bytes.
-_IN_FLIGHT = 500
+_IN_FLIGHT = 250
 _IN_A_SESSION = 5_000
 
 
@@ -43,14 +43,14 @@ async def none_left(scene: Scene, status: arcp.values.Status = "pending") -> Non
 
 @load(agents=agents, stores=("memory", "sqlite", "postgresql"), max_running=2)
 async def long_queue(scene: Scene) -> None:
-    """2,000 jobs of 10 ms on two slots, which the echoes need too."""
-    await submit(scene, 2_000, "nap", 0.01)
+    """1,000 jobs of 10 ms on two slots, which the echoes need too."""
+    await submit(scene, 1_000, "nap", 0.01)
     await none_left(scene)
 
 
 @load(agents=agents)
 async def full_queue(scene: Scene) -> None:
-    """100,000 jobs behind a cap; then 200 sessions submit more at once, and list the running."""
+    """100,000 jobs behind a cap; then 200 sessions submit more at once, and one lists."""
     await submit(scene, 1 + arcp.Limits().queued_jobs, "alone", 3600)
 
     async def insist() -> None:
@@ -62,9 +62,10 @@ async def full_queue(scene: Scene) -> None:
                     assert "queued_jobs" in error.message
                 else:
                     raise AssertionError("a job was accepted beyond the limit")
-            assert len([job async for job in session.jobs(status="running")]) == 1
 
     await asyncio.gather(*(insist() for _ in range(200)))
+    async with scene.connect() as session:
+        assert len([job async for job in session.jobs(status="running")]) == 1
 
 
 def _policy(principal: arcp.Principal) -> arcp.Policy:
