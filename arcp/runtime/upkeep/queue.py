@@ -32,7 +32,7 @@ from arcp.store.database import Row, StoreError
 from arcp.store.rows import JobRow
 from arcp.store.writes import DateStart, UpdateSpec
 
-_BATCH = 128
+_BATCH = 32  # All that one claim takes start in one turn of the loop.
 _SOON = 1.0  # A later wake-up needs no timer yet, since a poll comes first.
 _CONTENDED = 0.01  # Another node's claim takes about this long.
 

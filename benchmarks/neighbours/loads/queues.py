@@ -87,9 +87,18 @@ async def queue_times_out(scene: Scene) -> None:
     await none_left(scene)
 
 
-@load(agents=agents, unload_after=0)
+@load(agents=agents, stores=("sqlite", "postgresql"), unload_after=0)
 async def alarms_ring_together(scene: Scene) -> None:
-    """5,000 unloaded jobs wake at the same moment."""
-    await submit(scene, 5_000, "alarm", time.time() + 12)
+    """3,000 unloaded jobs wake at the same moment."""
+    at = time.time() + 15
+    await submit(scene, 3_000, "alarm", at)
+    await asyncio.sleep(at - 1 - time.time())
+    scene.begin()
     await none_left(scene)
     await none_left(scene, "running")
+
+
+@load(agents=agents, stores=("sqlite", "postgresql"), unload_after=0)
+async def durable_burst(scene: Scene) -> None:
+    """3,000 durable jobs start as they come, take a step and are unloaded."""
+    await submit(scene, 3_000, "alarm", time.time() + 3600)
