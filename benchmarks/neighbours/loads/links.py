@@ -239,12 +239,12 @@ async def unread_pongs(scene: Scene) -> None:
 
 @load()
 async def unread_replies(scene: Scene) -> None:
-    """200 sessions each ask for an artifact of 1 MiB 50 times, and never read."""
+    """200 sessions each ask for an artifact of 1 MiB 100 times, and never read."""
     async with scene.connect() as caller:
         artifact = await caller.put_artifact(b"x" * MIB)
     scene.accepted = MIB
     fetch = request(features.VENDOR + "artifact.fetch", artifact_id=artifact_id(artifact))
     async with session(scene) as (reader, writer):
         writer.write(fetch)
-        await asyncio.wait_for(reader.readexactly(MIB // 2), 20)
-    await sessions(scene, 200, fetch * 50, 1, read=False)
+        await asyncio.wait_for(reader.readuntil(b"artifact.data"), 20)
+    await sessions(scene, 200, fetch * 100, 1, read=False)
