@@ -26,14 +26,13 @@ class _Unmasker(threading.local):
 _unmasker = _Unmasker()
 
 
-def unmask(masked: bytes | memoryview) -> bytes:
+def unmask(masked: bytes) -> bytes:
     """The payload that follows a masking key of four bytes (RFC 6455, 5.3)."""
     size = len(masked)
     if size > _LONGEST_UNMASKED_HERE:
         protocol = _unmasker.protocol
         protocol.receive_data(_masked_header(0x82, 0xFF, size - 4) + masked)
         return bytes(cast(Frame, protocol.events_received()[0]).data)
-    masked = bytes(masked)
     keys = (masked[:4] * (size // 4 + 1))[:size]
     # The key cancels itself, so the number fits in four bytes fewer.
     return (int.from_bytes(masked) ^ int.from_bytes(keys)).to_bytes(size - 4)

@@ -36,10 +36,7 @@ class Share:
         self._scheduled = False
 
     def spend(self, work: int) -> None:
-        # The slice is renewed when it runs out and not at each turn, so a quiet party pays nothing.
         self.left -= work
-        if self.left <= 0:
-            self._schedule()
 
     def wait(self, go_on: Callable[[], None]) -> None:
         """Call `go_on` in a later turn, when some of the slice is left."""
@@ -66,6 +63,7 @@ class Share:
             asyncio.get_running_loop().call_soon(self._next_turn, context=Context())
 
     def _next_turn(self) -> None:
+        # The slice is renewed only once it has run out, so a quiet party pays nothing.
         if self.left <= 0:
             self.left = max(self.left, -_MOST_DEBT * self._slice) + self._slice
         try:

@@ -210,11 +210,14 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
     def _consume(self, data: memoryview) -> None:
         was_held, self._held = self._held, False
         frames: list[bytes] = []
-        start = 0 if self._upgraded else self._read_head(data)
-        if self._transport.is_closing():
-            start = len(data)
-        elif self._upgraded:
-            start = self._cut_frames(data, start, frames)
+        if self._upgraded:
+            start = self._cut_frames(data, 0, frames)
+        else:
+            start = self._read_head(data)
+            if self._transport.is_closing():
+                start = len(data)
+            elif self._upgraded:
+                start = self._cut_frames(data, start, frames)
         if self._uncut or start < len(data):
             self._keep(data[start:].tobytes())
         if self._held != was_held and not self._transport.is_closing():
@@ -284,10 +287,10 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
     def _cut_frames(self, data: memoryview, start: int, frames: list[bytes]) -> int:
         """Add whole messages to `frames`, and return where it has stopped."""
         share, available, masked = self.share, len(data), not self._is_client
-        key_size = 4 if masked else 0
+        key_size, is_stranger = 4 if masked else 0, self.lobby is not None
         while start < available:
             # A stranger's first message decides what becomes of the rest.
-            if share.left <= 0 or not self._reading or (frames and self.lobby is not None):
+            if share.left <= 0 or not self._reading or (is_stranger and frames):
                 self._hold()
                 break
             if (message := self._message) is not None and message.due:
@@ -299,7 +302,9 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
                 break
             first, second = data[start], data[start + 1]
             size, key = second & 0x7F, start + 2
-            if size >= 126:
+            if size == 126 and key + 2 <= available:
+                size, key = data[key] * 256 + data[key + 1], key + 2
+            elif size >= 126:
                 key += 2 if size == 126 else 8
                 size = int.from_bytes(data[start + 2 : key])
             body = key + key_size
@@ -310,12 +315,14 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
             if body > available or (end > available and size <= _SMALL):
                 break
             whole = first in _WHOLE and message is None and end <= available
-            if whole and size <= self._max_frame_size and self.lobby is None:
-                share.spend(work_of(size))
-                payload = unmask(data[key:end]) if masked else data[body:end].tobytes()
-                if masked and first == _WHOLE_TEXT and not (payload.isascii() or is_utf8(payload)):
-                    self._refuse_text()
-                elif self.closure is None:
+            if whole and size <= self._max_frame_size and not is_stranger:
+                share.left -= 1 if size < _SMALL else work_of(size)
+                payload = data[key:end].tobytes()
+                if masked:
+                    payload = unmask(payload)
+                    if not payload.isascii() and first == _WHOLE_TEXT and not is_utf8(payload):
+                        self._refuse_text()
+                if self.closure is None:
                     frames.append(payload)
                 start = end
                 continue
@@ -389,9 +396,9 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
 
     def _take_control_frame(self, frame: memoryview, header_size: int) -> None:
         self.share.spend(1)
-        state, rest = self._protocol.state, frame[header_size:]
+        state, rest = self._protocol.state, frame[header_size:].tobytes()
         if frame[0] == _PING:
-            self._ping = rest.tobytes() if self._is_client else unmask(rest)
+            self._ping = rest if self._is_client else unmask(rest)
             if self.unsent <= _SMALL:
                 self._answer_ping()
             elif self._pong_timer is None:

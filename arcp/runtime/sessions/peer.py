@@ -17,6 +17,7 @@ from arcp.wire import messages as m
 from arcp.wire.codec import RuntimeCodec
 
 _REQUEST_OVERHEAD = 2048
+_UNCHARGED = 4096
 _QUERY_WORK = 16  # A request that reads the store costs as much as this many frames.
 
 
@@ -53,6 +54,8 @@ class Peer:
         self._waiters: list[asyncio.Future[None]] = []
         self._cleanups: tuple[Callable[[], object], ...] = ()
         self._request_bytes = 0  # These requests are under way.
+        # The room hears of them only outside these bounds, which spares most requests the work.
+        self._charge_below, self._charge_above = 0, _UNCHARGED
         self._unread_bytes = 0  # These replies may still wait in the link.
         self._room: Room | None = None  # It has one once its principal is known.
         self._held = False
@@ -77,13 +80,11 @@ class Peer:
                 self._loop.call_soon(self.flush)
 
     def flush(self, more: Sequence[bytes] = ()) -> None:
-        frames, self._outbox = self._outbox, []
-        replies = sum(map(len, frames))
-        frames += more
-        if frames:
-            self.link.send(frames)
-            if self._unread_bytes or (replies and (self.link.unsent or not self.link.writable)):
-                self._count_unread(replies)
+        link, replies, self._outbox = self.link, self._outbox, []
+        if replies or more:
+            link.send([*replies, *more])
+            if self._unread_bytes or (replies and (link.unsent or not link.writable)):
+                self._count_unread(sum(map(len, replies)))
 
     def refuse(self, request: m.Frame | None, error: ARCPError) -> None:
         failure = failures.to_failure(error, request.id if request else None)
@@ -148,11 +149,13 @@ class Peer:
 
     def request_begun(self, request: m.Frame) -> None:
         self._request_bytes += len(request.payload) + _REQUEST_OVERHEAD
-        self._regulate()
+        if self._request_bytes > self._charge_above:
+            self._regulate()
 
     def request_ended(self, request: m.Frame) -> None:
         self._request_bytes -= len(request.payload) + _REQUEST_OVERHEAD
-        self._regulate()
+        if self._request_bytes < self._charge_below or not self._reading:
+            self._regulate()
 
     def _count_unread(self, more: int = 0) -> None:
         link, unread = self.link, self._unread_bytes + more
@@ -168,7 +171,10 @@ class Peer:
     def _regulate(self) -> None:
         reading = not self._held
         if (room := self._room) is not None:
-            own = self._request_bytes + self._unread_bytes
+            requests = self._request_bytes
+            self._charge_below = requests - requests // 4
+            self._charge_above = requests + requests // 4 + _UNCHARGED
+            own = requests + self._unread_bytes
             room.charge(self, own)
             if own > room.size // 2:
                 reading = False
