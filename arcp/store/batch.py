@@ -144,7 +144,8 @@ class Batch:
         duplicates = await self._take_out_duplicates(sql) if shared else set()
         usage = self.usage.copy()
         writes = dict(self.writes)
-        await charges.add_to_tabs(sql, writes, usage)
+        if charges.adds_to_tabs(writes):
+            await charges.add_to_tabs(sql, writes, usage)
         more = [own for (id, _), own in self.session_writes.items() if id not in fenced]
         for id, job in self.new_jobs.items():
             if id not in duplicates:
@@ -162,19 +163,12 @@ class Batch:
                 await charges.trim_ledgers(sql, cast(list[TrimLedger], writes[kind]), usage)
             else:
                 await sql.many(kind.statement, list(map(astuple, writes[kind])))
-        await self._charge_sessions(sql, writes, usage)
+        for row in cast("Sequence[ExtendLedger]", writes.get(ExtendLedger, ())):
+            usage[self._session_principals[row.session_id]] += charges.ROW + len(row.entries)
+        if OpenSession in writes or AddWatcher in writes:
+            await charges.charge_sessions(sql, writes, usage)
         await charges.charge(sql, usage, shard)
         return duplicates
-
-    async def _charge_sessions(
-        self, sql: Sql, writes: charges.Writes, usage: dict[str, int]
-    ) -> None:
-        for opened in cast(Sequence[OpenSession], writes.get(OpenSession, ())):
-            usage[opened.principal] += charges.SESSION_ROW + len(opened.terms)
-        for row in cast(Sequence[ExtendLedger], writes.get(ExtendLedger, ())):
-            usage[self._session_principals[row.session_id]] += charges.ROW + len(row.entries)
-        if watchers := cast(Sequence[AddWatcher], writes.get(AddWatcher)):
-            await charges.charge_watchers(sql, list({one.session_id for one in watchers}), usage)
 
     async def _take_out_duplicates(self, sql: Sql) -> set[str]:
         """The unique index has kept out a job whose key a stored job has, but not a swept one's."""

@@ -51,7 +51,7 @@ _NAME_WATCHERS = (
     "UPDATE arcp_watchers SET principal = (SELECT principal FROM arcp_sessions "
     "WHERE id = session_id) WHERE session_id {in} AND principal IS NULL RETURNING principal"
 )
-_ON_TABS = (w.PostSignal, w.PostToLiveJob, w.ReplyToSignal, w.PinArtifact, w.AddMemo)
+_ON_TABS = frozenset({w.PostSignal, w.PostToLiveJob, w.ReplyToSignal, w.PinArtifact, w.AddMemo})
 _OnTab = w.PostSignal | w.PostToLiveJob | w.ReplyToSignal | w.PinArtifact | w.AddMemo
 
 
@@ -65,17 +65,12 @@ def size_of_job(job: JobRow, encoded: int | None = None) -> int:
     """Of its row. `encoded` is the size of its spec and state, for a caller that has them."""
     if encoded is None:
         encoded = len(rows.encode(job.spec)) + len(rows.encode(job.state))
-    names = _size_of_names(job.principal, job.idempotency_key)
-    return _JOB_ROW + encoded + names + 2 * len(job.agent)
+    names = 3 * len(job.principal.encode()) + 2 * len(job.agent)  # They are in indexes too.
+    return _JOB_ROW + encoded + names + 2 * len((job.idempotency_key or "").encode())
 
 
 def size_of_tombstone(principal: str, key: str | None) -> int:
-    return _TOMBSTONE_ROW + _size_of_names(principal, key)
-
-
-def _size_of_names(principal: str, key: str | None) -> int:
-    """Each is in its row and in indexes."""
-    return 3 * len(principal.encode()) + (2 * len(key.encode()) if key else 0)
+    return _TOMBSTONE_ROW + 3 * len(principal.encode()) + 2 * len((key or "").encode())
 
 
 def size_beside_job(write: w.Write) -> int:
@@ -90,6 +85,14 @@ def size_beside_job(write: w.Write) -> int:
         case w.KeepCredential():
             return 2 * ROW + len(write.sealed)
     return 2 * ROW
+
+
+def adds_to_tabs(writes: Writes) -> bool:
+    """Most commits do not, and this is all that they pay."""
+    for update in cast("Sequence[w.UpdateJob]", writes.get(w.UpdateJob, ())):
+        if len(update.state) > _SMALL_STATE:
+            return True
+    return not _ON_TABS.isdisjoint(writes)
 
 
 async def add_to_tabs(sql: Sql, writes: Writes, usage: dict[str, int]) -> None:
@@ -107,8 +110,6 @@ async def add_to_tabs(sql: Sql, writes: Writes, usage: dict[str, int]) -> None:
         for update in cast(Sequence[w.UpdateJob], writes.get(w.UpdateJob, ()))
         if len(update.state) > _SMALL_STATE
     }
-    if not added and not states:
-        return
     found = await sql.rows(_TABS, list(added.keys() | states.keys()))
     tabs = []
     for id, principal, largest_state in found:
@@ -137,8 +138,12 @@ async def trim_ledgers(sql: Sql, trims: list[w.TrimLedger], usage: dict[str, int
         usage[principal] += int(size)
 
 
-async def charge_watchers(sql: Sql, sessions: list[str], usage: dict[str, int]) -> None:
-    """For the rows that these sessions have just added. A row that was there costs no more."""
-    for (principal,) in await sql.rows(_NAME_WATCHERS, sessions):
-        if principal is not None:
-            usage[principal] += ROW
+async def charge_sessions(sql: Sql, writes: Writes, usage: dict[str, int]) -> None:
+    """For the sessions and watchers that `writes` have added. A row that was there is free."""
+    for opened in cast(Sequence[w.OpenSession], writes.get(w.OpenSession, ())):
+        usage[opened.principal] += SESSION_ROW + len(opened.terms)
+    watchers = cast(Sequence[w.AddWatcher], writes.get(w.AddWatcher, ()))
+    if sessions := list({watcher.session_id for watcher in watchers}):
+        for (principal,) in await sql.rows(_NAME_WATCHERS, sessions):
+            if principal is not None:
+                usage[principal] += ROW
