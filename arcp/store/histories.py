@@ -75,9 +75,12 @@ class Histories:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def read(self, id: str, after: int, limit: int = _ALL) -> list[bytes]:
-        """A page of at most `limit` records after position `after`; empty at the log's end."""
-        segments = await page(self._database, LOG, id, after, min(after + limit, _ALL))
+    async def read(self, id: str, after: int, wanted: int = _ALL) -> list[bytes]:
+        """A page of the records after position `after`; empty at the log's end.
+
+        It goes no further than the segment that holds the last of the `wanted` records.
+        """
+        segments = await page(self._database, LOG, id, after, min(after + wanted, _ALL))
         if not segments:
             return []
         count = segments[-1][0] - after
@@ -86,8 +89,7 @@ class Histories:
             if not await self._database.rows("SELECT 1 FROM arcp_jobs WHERE id = ?", id):
                 return []  # The job has gone, and its log is being deleted from the start.
             raise StoreError(f"the log of {id} has a hole after position {after}")
-        first = len(records) - count
-        return records[first : first + limit]
+        return records[-count:]
 
     async def calls(self, ids: list[str]) -> AsyncIterator[tuple[str, list[bytes]]]:
         """Pages of entries, each with its job's id. Those of one job come in order."""

@@ -1,6 +1,8 @@
 """What one principal's sessions read, together, is bounded in work and in bytes."""
 
 import asyncio
+import gc
+import weakref
 
 import pytest
 
@@ -118,6 +120,28 @@ async def test_stalled_sessions_share_one_bound_and_miss_nothing(serve_crowd, cr
     assert max(totals) <= MIB
 
 
+async def test_a_session_that_acknowledges_gets_more_than_stalled_ones(
+    serve_crowd, crowd, monkeypatch
+):
+    monkeypatch.setattr(pacer, "STALLED_AFTER", 60)
+    served = await serve_crowd(limits=arcp.Limits(unsent_size=4 * MIB))
+    node = served.node
+    await stall(served, crowd, 3, [1, 900 * KIB])
+    await until(lambda: sum(link.unsent_bytes for link in node.links) > 2 * MIB)
+    job = await soon((await served.connect(token="a")).submit("chatty", [1000, KIB]))
+    await soon(job.send("go"))
+    await soon(job.result())
+    crowd.append(member := await soon(Member.join(served.url, "a")))
+    member.send("job.submit", {"agent": "echo"})
+    await member.reply()
+    await until(lambda: member.ends)
+    member.send("session.ack", {"last_processed_seq": 1})
+    writes = note_unsent(monkeypatch, node)
+    await member.ask("job.subscribe", {"job_id": job.id, "history": True})
+    await until(lambda: member.ends == 2)
+    assert len(writes) < 100
+
+
 async def test_stalled_links_at_the_limit_are_dropped_and_can_resume(
     serve_crowd, crowd, monkeypatch
 ):
@@ -152,11 +176,24 @@ async def test_a_long_ledger_and_its_replay_are_read_in_pages(
     await until(lambda: member.ends)
     await dismiss(crowd)
     sizes = note_reads(monkeypatch, served.node)
-    point = member.resume_point(member.last_seq - 20)
+    point = member.resume_point(member.last_seq - 2000)
     crowd.append(back := await soon(Member.join(served.url, "a", resume=point)))
     await until(lambda: back.ends)
-    assert (back.events, back.last_seq) == (19, member.last_seq)
+    assert (back.events, back.last_seq) == (1999, member.last_seq)
     assert sum(sizes) > 400 * KIB and max(sizes) < 160 * KIB
+    assert len(sizes) < 1000  # The spans of one segment share a read.
+
+
+async def test_a_ledger_goes_with_its_link_without_the_collector(serve_crowd, crowd, stack):
+    served = await serve_crowd()
+    crowd.append(member := await soon(Member.join(served.url, "a")))
+    await member.ask("job.submit", {"agent": "echo"})
+    await until(lambda: member.ends)
+    gc.disable()
+    stack.callback(gc.enable)
+    spans = weakref.ref(served.node.links[0].delivery.ledger.spans)
+    await dismiss(crowd)
+    await until(lambda: spans() is None)
 
 
 async def test_sessions_that_never_acknowledge_share_their_ledgers_length(serve_crowd, crowd):

@@ -32,6 +32,7 @@ class Recipient(Protocol):
     """What a backlog needs of its session."""
 
     session_id: str
+    acknowledged_at: float
     follows: dict[str, Follow]
 
     def take(self, reads: list[Read]) -> None: ...
@@ -91,7 +92,7 @@ class Backlog:
         if not (peer.welcomed and peer.link.writable):
             self._dozing = self._tasks.spawn(self._doze())
             return False
-        if (room := pacer.room(peer.link)) <= 0:
+        if (room := pacer.room(peer.link, self._recipient.acknowledged_at)) <= 0:
             pacer.postpone(self)
             return False
         pacer.work -= VISIT_WORK

@@ -95,6 +95,7 @@ class Connection:
             self._greeting.cancel()  # Strangers who have left keep no authenticator busy.
         self._roster.disconnected(self._peer)
         self._peer.gone()
+        self._requests = None  # A long ledger must not wait for the collector to find this cycle.
 
     # The handshake
 

@@ -5,6 +5,7 @@ costs only its cursor, and `Backlog` reads for it from the store.
 """
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
@@ -64,6 +65,7 @@ class Delivery(Participant):
         "_spans",
         "_unsendable",
         "_writes",
+        "acknowledged_at",
         "epoch",
         "follows",
         "ledger",
@@ -88,6 +90,7 @@ class Delivery(Participant):
         self.session_id = session_id
         self.epoch = epoch
         self.ledger = ledger
+        self.acknowledged_at = -math.inf
         self.follows: dict[str, Follow] = {}
         self._principal = principal
         self._peer = peer
@@ -179,6 +182,7 @@ class Delivery(Participant):
 
     def acknowledge(self, seq: int) -> None:
         if not self.detached and self.ledger.forget(seq):
+            self.acknowledged_at = self._basics.tasks.loop.time()
             self._journal.include(self)
 
     def held_jobs(self) -> set[str]:
@@ -297,7 +301,7 @@ class Delivery(Participant):
         live, self._live = self._live, []
         replaying = self._backlog is not None and self._backlog.replaying
         pacer, peer = self._pacer, self._peer
-        room = pacer.room(peer.link) if peer.welcomed and not replaying else 0
+        room = pacer.room(peer.link, self.acknowledged_at) if peer.welcomed and not replaying else 0
         for follow in live:
             log = follow.log
             size, incomplete = log.committing_size, log.needs_completing and follow.route.submitted

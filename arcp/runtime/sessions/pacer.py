@@ -5,6 +5,7 @@
 - The more the principal's links hold, the less each is given. It takes large records or very
   many links to reach the `unsent_size` limit. Reading then stops, and stalled links are dropped.
   Their sessions can resume.
+- Part of that limit is kept for sessions that acknowledge, so stalled ones do not slow them down.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ LEAST_WINDOW = 4096
 ENVELOPE_SIZE = 200
 
 # Work is counted in units of about a nanosecond, which is also what a byte costs.
-WORK = 12_000_000
+WORK = 6_000_000
 VISIT_WORK = 50_000  # It writes a ledger's row, and sends on a socket.
 QUERY_WORK = 30_000
 RECORD_WORK = {"v1": 1500, "rfc1": 15_000}
@@ -64,7 +65,7 @@ class Pacer:
         self._holders: dict[Link, tuple[int, float]] = {}  # Each has its bytes, and since when.
         self._line: deque[Visitor] = deque()
         self._postponed: list[Visitor] = []
-        self._pages: dict[tuple[str, int, int], list[bytes]] = {}
+        self._pages: dict[str, tuple[int, list[bytes]]] = {}  # Each follows that position.
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -74,11 +75,12 @@ class Pacer:
     def _held(self) -> int:
         return self._unsent + self._live_bytes + self._read_bytes
 
-    def room(self, link: Link) -> int:
-        """How many bytes the link may be given now."""
+    def room(self, link: Link, acknowledged_at: float) -> int:
+        """How many bytes the link may be given now. The time is by the loop's clock."""
         if not link.writable:
             return 0
-        share = (self._limit // 2 - self._held) // 16
+        reading = self._tasks.loop.time() - acknowledged_at < STALLED_AFTER
+        share = ((self._limit * 7 // 8 if reading else self._limit // 2) - self._held) // 16
         return min(WINDOW, max(LEAST_WINDOW, share)) - link.unsent
 
     def takes_live(self, size: int, count: int, room: int) -> bool:
@@ -151,13 +153,13 @@ class Pacer:
         return True
 
     async def read(self, job_id: str, after: int, limit: int) -> list[bytes]:
-        """A page of a log, which the sessions of one round share. Do not change it."""
-        key = job_id, after, limit
-        if (found := self._pages.get(key)) is None:
-            found = self._pages[key] = await self._store.jobs.read(job_id, after, limit)
-            # The store may have read a whole segment for a few records of it.
-            self.work -= 2 * QUERY_WORK + 2 * sum(map(len, found))
-        return found
+        """Up to `limit` records. A log's latest page serves the later reads of the round too."""
+        start, page = self._pages.get(job_id, (0, []))
+        if not start <= after < start + len(page):
+            start, page = after, await self._store.jobs.read(job_id, after, limit)
+            self._pages[job_id] = start, page
+            self.work -= 2 * QUERY_WORK + 2 * sum(map(len, page))
+        return page[after - start : after - start + limit]
 
     def enqueue(self, visitor: Visitor) -> None:
         self._line.append(visitor)
