@@ -27,8 +27,8 @@ async def count(input: Any):
     return len(input)
 
 
-async def test_an_input_is_built_and_freed_a_few_items_in_each_turn(serve, store, tally):
-    session = await (await serve(total, store=store)).connect()
+async def test_an_input_is_built_and_freed_a_few_items_in_each_turn(serve, tally):
+    session = await (await serve(total)).connect()
     assert await soon(session.invoke("total", items())) == sum(range(COUNT))
     await until(lambda: tally.alive == 0)
     assert tally.most("made") < FEW
