@@ -61,7 +61,7 @@ class Job:
     def events(self) -> Iterator[Event]:
         """The job's events from the first, until it ends, however it ends."""
         events = Events(self._job._feed)
-        return self._portal.iterate(events, ahead=64, weigh=lambda _: events.last_size)
+        return self._portal.iterate(events, ahead=64, weigh=lambda _: len(events.last_body))
 
     def stream(self) -> Iterator[bytes]:
         """The result's bytes as they come, in constant memory. Raises if the job fails."""

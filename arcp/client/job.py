@@ -127,7 +127,7 @@ class Events:
     # This is not a generator, which a cancelled read would finish for good.
 
     def __init__(self, feed: Feed) -> None:
-        self.last_size = 0  # The event that it gave last took this much as JSON.
+        self.last_body = m.NULL  # This is the JSON of the event that it gave last.
         self._feed = feed
         self._batches = results.Batches(feed)
         self._batch: Iterator[m.JobEvent] = iter(())
@@ -143,5 +143,5 @@ class Events:
                 if isinstance(self._feed.outcome, ARCPError):
                     raise copy.copy(self._feed.outcome)
                 raise StopAsyncIteration
-        self.last_size = len(message.body)
+        self.last_body = message.body
         return bodies.to_event(message)

@@ -100,7 +100,7 @@ class Reader:
             if frame.event_seq is None or self._in_sequence(frame.event_seq, frame.job_id):
                 message = frame.message
                 if type(message) is m.JobEvent:
-                    if len(data) > len(message.body) + _LARGEST_ENVELOPE:
+                    if (extra := len(data) - _LARGEST_ENVELOPE) > 0 and extra > len(message.body):
                         message.body = message.body.copy()  # It would keep the whole frame alive.
                     self._event(frame, message)
                 elif type(message) is m.JobEnd:

@@ -34,6 +34,10 @@ _READS_AT_ONCE = 4  # A store that is a server answers several together.
 _FULL_LEDGERS = 2  # A principal's ledgers together may be as long as this many.
 
 
+def _window(free: int) -> int:
+    return min(WINDOW, max(LEAST_WINDOW, free // 16))
+
+
 class Visitor(Protocol):
     """A session that has something to read from the store."""
 
@@ -56,6 +60,7 @@ class Pacer:
         self._tasks = basics.tasks
         self._store = basics.store
         self._limit = basics.settings.limits.unsent_size
+        self._first_window = _window(self._limit // 2)
         self._most_spans = basics.settings.limits.unacknowledged_spans
         self._commit = -1
         self._live_work = 0
@@ -79,9 +84,11 @@ class Pacer:
         """How many bytes the link may be given now. The time is by the loop's clock."""
         if not link.writable:
             return 0
+        if not (self._unsent or self._live_bytes or self._read_bytes):
+            return self._first_window
         reading = self._tasks.loop.time() - acknowledged_at < STALLED_AFTER
-        share = ((self._limit * 7 // 8 if reading else self._limit // 2) - self._held) // 16
-        return min(WINDOW, max(LEAST_WINDOW, share)) - link.unsent
+        most = self._limit * 7 // 8 if reading else self._limit // 2
+        return _window(most - self._held) - link.unsent
 
     def takes_live(self, size: int, count: int, room: int) -> bool:
         """A commit's records of one log go whole, so they may exceed a link's `room`."""
