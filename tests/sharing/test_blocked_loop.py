@@ -111,10 +111,13 @@ async def test_a_stall_that_used_no_cpu_and_was_not_seen_is_no_block(serve, warn
 
 
 async def test_the_watchdogs_thread_ends_with_the_runtime():
+    def is_watching():
+        return "arcp-watchdog" in {thread.name for thread in set(threading.enumerate()) - before}
+
     before = set(threading.enumerate())
     async with sample_runtime().serve("127.0.0.1", 0):
-        assert "arcp-watchdog" in {thread.name for thread in set(threading.enumerate()) - before}
-    assert "arcp-watchdog" not in {thread.name for thread in set(threading.enumerate()) - before}
+        await until(is_watching)
+    assert not is_watching()
 
 
 async def test_a_deadline_does_not_count_a_blocked_loop_but_still_comes(monkeypatch):
