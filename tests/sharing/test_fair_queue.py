@@ -1,6 +1,7 @@
 """Principals take turns, whichever way their jobs come to want a slot."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 
@@ -217,6 +218,21 @@ async def test_a_claim_does_not_read_the_queue(start, gate, sqlite_store):
     database.rows.__self__.raw.set_progress_handler(lambda: steps.append(100), 100)
     assert owners(await gate.turn(3)) in ("aba", "bab")
     assert 0 < sum(steps) < length
+
+
+async def test_a_burst_of_durable_jobs_begins_over_several_commits(
+    start, sqlite_store, monkeypatch
+):
+    monkeypatch.setattr("arcp.runtime.service.launches.IN_A_COMMIT", 2)
+    begun = {}
+
+    async def note(name: str):
+        begun[name] = served.node.commits
+
+    served, alice, _, _ = await start(note, durable=True, store=sqlite_store, max_running=100)
+    await soon(asyncio.gather(*await submit_all(alice, "note", numbered("a", 40))))
+    assert list(begun) == numbered("a", 40)
+    assert max(Counter(begun.values()).values()) <= 4
 
 
 async def test_a_drain_starts_the_queued_children_of_its_jobs(serve, gate, sqlite_store):

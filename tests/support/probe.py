@@ -42,6 +42,10 @@ class NodeProbe:
         return len(self._parts.slots._requests)
 
     @property
+    def commits(self):
+        return self._parts.basics.journal.commits
+
+    @property
     def sessions(self):
         """How many are attached."""
         return len(self._parts.roster)

@@ -98,7 +98,7 @@ async def alarms_ring_together(scene: Scene) -> None:
     await none_left(scene, "running")
 
 
-@load(agents=agents, stores=("sqlite", "postgresql"), unload_after=0)
+@load(agents=agents, stores=("memory", "sqlite", "postgresql"), unload_after=0)
 async def durable_burst(scene: Scene) -> None:
     """3,000 durable jobs start as they come, take a step and are unloaded."""
     await submit(scene, 3_000, "alarm", time.time() + 3600)
