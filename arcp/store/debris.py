@@ -16,6 +16,7 @@ from arcp.store.database import Database, Row, Sql
 PIECE_BYTES = 4 * 1024 * 1024
 PIECE_ROWS = 2048
 OWNERS = 256
+_FIRST_LOOK = 32
 
 NOBODY = ""  # This is the principal of a session that version 1 stored, and did not charge for.
 
@@ -103,13 +104,8 @@ class Piece:
         if self._bytes <= 0:
             return False
         name, owner, key = table.name, table.owner, table.key
-        found = await self._sql.rows(
-            f"SELECT {owner}, {key}, {table.size} FROM {name} WHERE {owner} {{in}} "
-            f"ORDER BY {owner}, {key} LIMIT ?",
-            list(owners),
-            self._rows,
-        )
-        if not (taken := within_a_piece(found, self._bytes)):
+        found = await self._first_rows(table, list(owners))
+        if not (taken := self._fitting(found)):
             return True
         sizes: Counter[str] = Counter()
         for id, _, size in taken:
@@ -130,6 +126,21 @@ class Piece:
         if sizes:
             await self._sql.rows(f"DELETE FROM {name} WHERE {owner} {{in}}", list(sizes))
         return emptied
+
+    async def _first_rows(self, table: _Table, ids: list[str]) -> Sequence[Row]:
+        """Enough to fill the piece. A few large rows do, and each takes a page's read to find."""
+        columns = f"{table.owner}, {table.key}"
+        select = f"SELECT {columns}, {table.size} FROM {table.name} WHERE {table.owner} {{in}}"
+        limit = _FIRST_LOOK
+        while True:
+            limit = min(limit, self._rows)
+            found = await self._sql.rows(f"{select} ORDER BY {columns} LIMIT ?", ids, limit)
+            if len(found) < limit or limit == self._rows or len(self._fitting(found)) < limit:
+                return found
+            limit *= 8
+
+    def _fitting(self, found: Sequence[Row]) -> Sequence[Row]:
+        return within_a_piece(found, self._bytes)
 
     async def _clear_watchers(self, ids: list[str]) -> bool:
         """Such a row goes with its job or with its session, and two nodes may be at each."""

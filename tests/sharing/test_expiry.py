@@ -24,6 +24,7 @@ FOR_GOOD = 30 * 86400
 def _small_pieces(monkeypatch):
     monkeypatch.setattr(debris, "PIECE_BYTES", PIECE)
     monkeypatch.setattr(debris, "PIECE_ROWS", 16)
+    monkeypatch.setattr(debris, "_FIRST_LOOK", 2)
 
 
 def make_runtime(store, clock):

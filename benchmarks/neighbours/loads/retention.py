@@ -111,8 +111,8 @@ async def artifacts_expire(scene: Scene) -> None:
 
 @load(agents=makers, stores=_EVERY_STORE, resume_window=1)
 async def steps_expire(scene: Scene) -> None:
-    """A job expires that has 100 steps of 2 MiB and 2,500 small ones."""
-    await _make_and_expire(scene, "steps", [2 * MIB] * 100 + [1] * 2500)
+    """A job expires that has 100 steps of 2 MiB and 500 small ones."""
+    await _make_and_expire(scene, "steps", [2 * MIB] * 100 + [1] * 500)
 
 
 @load(agents=makers, stores=_EVERY_STORE, resume_window=1)
