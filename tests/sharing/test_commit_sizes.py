@@ -10,7 +10,7 @@ from arcp.runtime.jobs import job as jobs
 from arcp.store import isolation
 from arcp.store.store import Store
 from arcp.testing import sample_runtime
-from tests.support.waiting import collect, soon
+from tests.support.waiting import collect, soon, until
 
 COMMIT, PIECE = 80_000, 20_000
 VALUE = "".join(f"{number}é" for number in range(50_000))
@@ -68,6 +68,21 @@ async def test_steps_share_out_their_values_among_commits(serve, sizes, count, v
     session = await (await serve(runtime)).connect()
     assert all(await soon(asyncio.gather(*(session.invoke("work") for _ in range(count)))))
     assert max(sizes) < 3 * COMMIT < sum(sizes)
+
+
+async def test_large_inputs_that_come_at_once_get_a_commit_each(serve, sqlite_store, sizes):
+    async def work(input):
+        return len(input)
+
+    runtime = sample_runtime(store=sqlite_store)
+    runtime.agent(durable=True)(work)
+    served, text = await serve(runtime), "x" * 2_000_000
+    sessions = [await served.connect() for _ in range(4)]
+    async with served.node.store.database.transaction():  # The commit under way is a slow one.
+        calls = asyncio.gather(*(session.invoke("work", text) for session in sessions))
+        await until(lambda: len(served.node.keys_in_use) == len(sessions))
+    assert await soon(calls) == [len(text)] * len(sessions)
+    assert max(sizes) < 2 * len(text)
 
 
 async def test_a_step_is_replayed_from_its_pieces_and_not_from_those_of_a_lost_attempt(

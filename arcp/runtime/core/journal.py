@@ -23,7 +23,8 @@ This relies on one call, `Store.commit`: it is atomic, synced to disk, and fence
 import asyncio
 import copy
 import logging
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
@@ -42,6 +43,7 @@ logger = logging.getLogger("arcp.runtime")
 
 _FIRST_RETRY = 0.02
 _LONGEST_RETRY = 1.0
+_LONGEST_REST = 0.5
 _NEVER_TOO_MUCH = 2 * 1024 * 1024  # A disk that cannot take this is simply full.
 
 Reply = Callable[[StoreError | None], object]
@@ -113,6 +115,7 @@ class Journal:
         self._refused: Mapping[str, Unstorable] = {}  # The commit that has just landed did so.
         self._pacing = Pacing()
         self._live_bytes = 0
+        self._large_turn = asyncio.Lock()
         self._wanted = False
         self._stalled = False
         self._idle: asyncio.Future[None] | None = None
@@ -166,6 +169,20 @@ class Journal:
         if self._pacing.count or isolation.size_of(self._batch) + size > COMMIT_SIZE:
             self._wake()
             await self._pacing.hold(principal, size)
+
+    @asynccontextmanager
+    async def turn_for(self, size: int) -> AsyncIterator[None]:
+        """Write `size` bytes that cannot go in pieces. Large ones get commits that lie apart."""
+        if size <= COMMIT_SIZE:
+            yield
+            return
+        async with self._large_turn:
+            began = self._loop.time()
+            with suppress(StoreError):
+                await self.confirm()
+            # A small job takes several commits, and should meet only one that is large.
+            await asyncio.sleep(min(self._loop.time() - began, _LONGEST_REST))
+            yield
 
     async def confirm(self, about: str | None = None) -> None:
         """Like `committed`, but raises `StoreError` and does not wait for the store's return."""

@@ -86,8 +86,9 @@ class Intake:
         if not taken:
             await self._keys.next_unlock()
             return
-        for submission, decision in zip(taken, await self._decide(taken), strict=True):
-            self._admission.enter(submission, decision, self.add)
+        async with self._basics.journal.turn_for(max(len(one.input) for one in taken)):
+            for submission, decision in zip(taken, await self._decide(taken), strict=True):
+                self._admission.enter(submission, decision, self.add)
         if waiting:
             await asyncio.sleep(0)
 
