@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from arcp.runtime.agents import context
 from arcp.runtime.calls import recorder
 from arcp.runtime.core import journal, pacing
 from arcp.runtime.jobs import job as jobs
@@ -32,7 +33,8 @@ def sizes(monkeypatch):
     return found
 
 
-async def test_jobs_that_emit_at_once_take_turns_and_lose_nothing(serve, sizes):
+async def test_jobs_that_emit_at_once_take_turns_and_lose_nothing(serve, sizes, monkeypatch):
+    monkeypatch.setattr(context, "_YIELD_EVERY", -1)  # Each event pauses, on any machine.
     together = asyncio.Barrier(30)
 
     async def work(input, ctx):
