@@ -18,17 +18,19 @@ TOKENS = {"a": "alice", "b": "bob"}
 
 async def test_more_programs_than_there_are_open_files_for_all_succeed(tmp_path):
     (tmp_path / "app.py").write_text(
-        "import arcp\nruntime = arcp.Runtime()\nruntime.command('cat', ['cat'])\n"
+        "import arcp\nruntime = arcp.Runtime()\n"
+        # Each lasts long enough to overlap with the others.
+        "runtime.command('cat', ['sh', '-c', 'sleep 0.25; cat'])\n"
     )
 
     def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
 
     async with (
         serve_process("app:runtime", cwd=tmp_path, preexec_fn=few_files) as process,
         arcp.connect(process.url) as session,
     ):
-        inputs = [str(number) for number in range(30)]
+        inputs = [str(number) for number in range(18)]
         assert await soon(asyncio.gather(*(session.invoke("cat", one) for one in inputs))) == inputs
 
 
