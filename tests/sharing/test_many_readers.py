@@ -7,6 +7,8 @@ import weakref
 import pytest
 
 import arcp
+from arcp.piecewise import heap
+from arcp.runtime.core import logs
 from arcp.runtime.sessions import delivery, pacer
 from arcp.runtime.sessions.peer import Peer
 from arcp.store import histories
@@ -194,6 +196,26 @@ async def test_a_ledger_goes_with_its_link_without_the_collector(serve_crowd, cr
     spans = weakref.ref(served.node.links[0].delivery.ledger.spans)
     await dismiss(crowd)
     await until(lambda: spans() is None)
+
+
+async def test_many_sessions_are_out_of_the_collectors_way_until_they_leave(
+    serve_crowd, crowd, monkeypatch
+):
+    monkeypatch.setattr(logs, "_CROWD", 50)
+    monkeypatch.setattr(heap, "_LONG_COLLECTION", -1)
+    served = await serve_crowd()
+    crowd += await soon(watchers(served.url, "a", [], 3))
+    node = served.node
+
+    def are_visited():
+        links = {id(link.delivery) for link in node.links}
+        return any(id(thing) in links for thing in gc.get_objects())
+
+    gc.collect()
+    assert not are_visited()
+    callbacks = len(gc.callbacks)
+    await dismiss(crowd)
+    await until(lambda: len(gc.callbacks) < callbacks)
 
 
 async def test_sessions_that_never_acknowledge_share_their_ledgers_length(serve_crowd, crowd):

@@ -29,21 +29,22 @@ class Follower(Protocol):
         """
 
 
-class _Audience:
-    """The followers of all of a node's logs."""
+class Audience:
+    """The followers of all of a node's logs, and their sessions."""
 
     def __init__(self) -> None:
         self._count = 0
         self._crowd: Crowd | None = None
         self._behind: deque[Iterator[Follower]] = deque()
 
-    def join(self) -> None:
-        self._count += 1
+    def join(self, followers: int = 1) -> None:
+        """A session counts as the number of `followers` that take as many objects."""
+        self._count += followers
         if self._count > _CROWD and self._crowd is None:
             self._crowd = Crowd()
 
-    def leave(self) -> None:
-        self._count -= 1
+    def leave(self, followers: int = 1) -> None:
+        self._count -= followers
         if self._crowd is not None and self._count < _CROWD // 4:
             self._crowd.leave()
             self._crowd = None
@@ -83,7 +84,7 @@ class Log:
         "seen_in_store",
     )
 
-    def __init__(self, id: str, audience: _Audience) -> None:
+    def __init__(self, id: str, audience: Audience) -> None:
         self.id = id
         self.length = 0  # Only committed records count.
         self.committing: Sequence[bytes] = ()
@@ -160,13 +161,13 @@ class Logs:
 
     def __init__(self) -> None:
         self._open: dict[str, Log] = {}
-        self._audience = _Audience()
+        self.audience = Audience()
 
     def open(self, id: str, length: int = 0) -> Log:
         """`length` is what a read of the store has shown."""
         log = self._open.get(id)
         if log is None:
-            log = self._open[id] = Log(id, self._audience)
+            log = self._open[id] = Log(id, self.audience)
         if length and not log.owned:
             log.grew(length)
         return log

@@ -31,6 +31,7 @@ from arcp.wire.codec import Route
 logger = logging.getLogger("arcp.runtime")
 
 _LEFT_IN_A_TURN = 2048
+_SESSION_AS_FOLLOWERS = 20
 _NOT_STORED = "the store could not take what was about to be sent"
 _NEEDS_FEATURE = {records.PROGRESS: features.PROGRESS, records.CHUNK: features.RESULT_CHUNK}
 
@@ -100,6 +101,7 @@ class Delivery(Participant):
         self._sources = sources
         self._pacer = pacer
         pacer.sessions += 1
+        sources.logs.audience.join(_SESSION_AS_FOLLOWERS)
         self._spans = 0  # The pacer has counted this many of the ledger's.
         # These follows have no open log: they are yet to be reopened, or the link is gone.
         self._parked: dict[str, Followed] = {}
@@ -358,6 +360,7 @@ class Delivery(Participant):
     def detach(self) -> None:
         """Leave the session to the store."""
         self._pacer.sessions -= 1
+        self._sources.logs.audience.leave(_SESSION_AS_FOLLOWERS)
         self._expires_at = 0.0
         if self._peer.may_resume:
             self._expires_at = self._basics.clock.now() + self._basics.settings.resume_window
