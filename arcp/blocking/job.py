@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from arcp.blocking.portal import Portal
-from arcp.client.job import Events
 from arcp.client.job import Job as AsyncJob
 from arcp.events import Event
 from arcp.units import Duration, seconds
@@ -60,7 +59,7 @@ class Job:
 
     def events(self) -> Iterator[Event]:
         """The job's events from the first, until it ends, however it ends."""
-        events = Events(self._job._feed)
+        events = self._job._events()
         return self._portal.iterate(events, ahead=64, weigh=lambda _: len(events.last_body))
 
     def stream(self) -> Iterator[bytes]:

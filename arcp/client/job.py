@@ -75,6 +75,9 @@ class Job:
 
         Raises `Unavailable` if the session ends first. A cancelled read loses no event.
         """
+        return self._events()
+
+    def _events(self) -> "Events":
         return Events(self._feed)
 
     def stream(self) -> AsyncGenerator[bytes, None]:

@@ -209,6 +209,15 @@ async def test_a_plain_function_waits_for_its_children_under_a_cap(serve):
     assert await soon(alice.invoke("countdown", 3, lease=DELEGATES)) == 3
 
 
+async def test_a_plain_function_reads_its_childs_events_under_a_cap(serve):
+    def countdown(number: int, ctx):
+        ctx.log("begun")
+        return number and len([*ctx.delegate("countdown", number - 1, lease=DELEGATES).events()])
+
+    alice = await (await serve(capped("concurrency", 1, countdown))).connect(token="alice")
+    assert await soon(alice.invoke("countdown", 1, lease=DELEGATES)) == 1
+
+
 async def test_an_unloaded_parent_waits_for_a_child_on_another_node(serve, stack, postgres_store):
     async def parent(input, ctx):
         return [await (await ctx.delegate("child", number)) for number in range(2)]

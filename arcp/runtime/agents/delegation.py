@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, aclosing
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from msgspec import Raw
 from arcp import typed
 from arcp.client.channel import Options
 from arcp.client.connect import open_session
+from arcp.client.job import Events
 from arcp.client.job import Job as Handle
 from arcp.client.results import is_quick_to_read
 from arcp.client.session import Session
@@ -82,9 +83,8 @@ class Child(Handle):
         with self._calls.makers.scope().holding():
             return await super()._read_result(type)
 
-    def events(self) -> AsyncIterator[Event]:
-        """As `arcp.Job.events`."""
-        return _ChildEvents(self, super().events())
+    def _events(self) -> Events:
+        return _ChildEvents(self)
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
         """As `arcp.Job.stream`."""
@@ -157,18 +157,15 @@ class Child(Handle):
         return saved
 
 
-class _ChildEvents:
-    def __init__(self, child: Child, events: AsyncIterator[Event]) -> None:
+class _ChildEvents(Events):
+    def __init__(self, child: Child) -> None:
+        super().__init__(child._feed)
         self._child = child
-        self._events = events
-
-    def __aiter__(self) -> "_ChildEvents":
-        return self
 
     async def __anext__(self) -> Event:
         self._child._follow()
         try:
-            return await anext(self._events)
+            return await super().__anext__()
         except StopAsyncIteration:
             await self._child._rejoin()
             raise
