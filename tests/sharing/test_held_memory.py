@@ -82,6 +82,29 @@ def test_an_input_is_weighed_at_about_what_it_takes(value):
     assert 0.7 < holdings.weight(data) / taken < 2.5
 
 
+async def test_a_repeat_finds_its_job_however_much_that_holds(serve):
+    session = await (await serve(asks, limits=arcp.Limits(held_bytes=MIB))).connect()
+    input = "x" * 600 * KIB
+    job = await soon(session.submit("asks", input, idempotency_key="k"))
+    assert (await soon(session.submit("asks", input, idempotency_key="k"))).id == job.id
+    with pytest.raises(arcp.InvalidRequest, match="held_bytes"):
+        await soon(session.submit("asks", input, idempotency_key="other"))
+
+
+async def test_a_replay_finds_its_child_however_much_that_holds(deployment):
+    async def parent(input, ctx):
+        child = await ctx.delegate("listens", "x" * 600 * KIB)
+        await child.send(await ctx.ask("What?"))
+        return await child
+
+    settings = {"limits": arcp.Limits(held_bytes=MIB), "unload_after": 0}
+    await deployment.start((parent, {"durable": True}), listens, settings=settings)
+    job = await deployment.submit("parent", lease=DELEGATES)
+    await deployment.unloaded(job)
+    await answer(job, "What?", "abc")
+    assert await soon(job.result()) == 3
+
+
 async def test_queued_jobs_start_only_while_their_principal_has_room(serve, store):
     go = asyncio.Event()
 

@@ -35,6 +35,18 @@ async def test_an_input_is_built_and_freed_a_few_items_in_each_turn(serve, tally
     assert tally.most("freed") < FEW
 
 
+async def test_no_input_gives_the_defaults_beside_a_large_lease(serve):
+    class Options(msgspec.Struct):
+        size: int = 3
+
+    async def sized(input: Options):
+        return input.size
+
+    session = await (await serve(sized)).connect()
+    lease = {"tool.call": [f"tool_{number}" for number in range(100)]}
+    assert await soon(session.invoke("sized", lease=lease)) == 3
+
+
 async def test_a_misfit_is_refused_as_it_would_be_whole(serve):
     session = await (await serve(total)).connect()
     input = [*items(), {"n": "x"}]

@@ -9,7 +9,7 @@ from typing import Any
 
 from arcp import lease as leases
 from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
-from arcp.piecewise import decoding, pacing
+from arcp.piecewise import pacing
 from arcp.piecewise.heap import Hold
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.facilities import Facilities
@@ -60,10 +60,7 @@ class Executor:
                 await pacing.turn(job.row.principal)  # `ctx.authorize` cannot wait for a turn.
             if type(input) is Unread:
                 hold = Hold()
-                input = await pacing.run(
-                    decoding.decoded(input.data, agent.input_type, agent.input_name, hold),
-                    job.row.principal,
-                )
+                input = await pacing.run(agent.decode_in_steps(input.data, hold), job.row.principal)
             kind = _prepare_replay(attempt, output) if recorded else Context
             with tracing.job_span(job.row):
                 try:

@@ -12,6 +12,8 @@ from msgspec import structs
 from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.piecewise import decoding, pacing
+from arcp.piecewise.heap import Hold
+from arcp.piecewise.pacing import Work
 from arcp.runtime.agents import signatures, threaded
 from arcp.runtime.agents.context import Context
 from arcp.runtime.rules import offers, rates
@@ -51,6 +53,13 @@ class Agent:
                 raise
         # With no input, each field has its default.
         return typed.decode(b"{}", self.input_type, what)
+
+    def decode_in_steps(self, data: bytes, hold: Hold, *, keep: bool = True) -> Work[Any]:
+        """As `decode_input`. A submit with no input comes here if its lease is large."""
+        if data == b"null":
+            return self.decode_input(data)
+        kind, what = self.input_type, self.input_name
+        return (yield from decoding.decoded(data, kind, what, hold, keep=keep))
 
 
 def define(

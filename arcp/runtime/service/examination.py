@@ -40,7 +40,9 @@ class Examiner:
         """A principal's inputs go one at a time, and those that wait count as memory held."""
         principal, size = submission.caller.principal.name, len(submission.input)
         try:
-            self._holdings.require_room(principal, size)
+            # A repeat must find its job. If it turns out to be new, admission looks for room.
+            if submission.key is None or submission.key_is_fresh:
+                self._holdings.require_room(principal, size)
             self._holdings.change(principal, size)
             try:
                 return await pacing.run(self._examine(submission), principal)
@@ -56,8 +58,7 @@ class Examiner:
             hold = Hold()
             try:
                 yield
-                kind, what = agent.input_type, agent.input_name
-                yield from decoding.decoded(data, kind, what, hold, keep=False)
+                yield from agent.decode_in_steps(data, hold, keep=False)
             except Exception as error:
                 found.misfit = as_refusal(error)
             yield from hold.let_go()
