@@ -67,6 +67,18 @@ async def test_messages_stop_at_stored_bytes_and_a_short_answer_does_not(serve, 
     assert await soon(job.result()) == "yes" * 300
 
 
+async def test_an_answer_that_was_taken_may_be_repeated_at_stored_bytes(serve):
+    async def asks(_, ctx):
+        await ctx.ask("Go?")
+        await ctx.receive()
+
+    session = await (await serve(asks, limits=QUOTA)).connect()
+    job = await session.submit("asks")
+    question = await first(job, arcp.events.InputRequired)
+    for _ in range(2):
+        await soon(job.answer(question.request_id, "x" * (QUOTA.stored_bytes * 2 // 3)))
+
+
 async def test_refused_sessions_share_one_read_of_the_totals(serve, sqlite_store, monkeypatch):
     served = await serve(store=sqlite_store, limits=arcp.Limits(stored_bytes=1))
     links, jobs, reads = [await served.raw() for _ in range(20)], served.node.store.jobs, []

@@ -71,9 +71,9 @@ class Control:
         return job is not None
 
     async def _require_room(self, row: JobRow, signal: Signal) -> None:
-        if isinstance(signal, AnswerSignal) and len(signal.value) > _SHORT_ANSWER:
-            await self._quotas.take(row.principal, size=len(signal.value))
-        elif isinstance(signal, MessageSignal):
+        if isinstance(signal, MessageSignal) or (
+            isinstance(signal, AnswerSignal) and len(signal.value) > _SHORT_ANSWER
+        ):
             try:
                 await self._quotas.take(row.principal, size=len(signal.value))
             except InvalidRequest:
