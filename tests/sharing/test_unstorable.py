@@ -97,6 +97,31 @@ async def test_a_record_that_is_too_large_is_never_sent_and_fails_its_job(narrow
     await require_consistent(served, job)
 
 
+async def test_a_childs_record_that_is_too_large_costs_its_parent_no_other_child(narrow):
+    go = asyncio.Event()
+
+    async def large(input):
+        await go.wait()
+        return LARGE
+
+    async def listens(input, ctx):
+        return await ctx.receive()
+
+    async def parent(input, ctx):
+        sibling, child = await ctx.delegate("listens"), await ctx.delegate("large")
+        go.set()
+        with pytest.raises(arcp.InternalError, match="cannot hold"):
+            await child
+        await sibling.send("heard")
+        return await sibling
+
+    served = await narrow()
+    for agent in (large, listens, parent):
+        served.runtime.agent(agent)
+    session = await served.connect()
+    assert await soon(session.invoke("parent", lease={"agent.delegate": ["*"]})) == "heard"
+
+
 async def test_an_input_that_is_too_large_refuses_only_its_own_submit(narrow):
     async def work(input, ctx):
         return await ctx.step("count", len, input)

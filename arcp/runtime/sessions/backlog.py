@@ -70,6 +70,12 @@ class Backlog:
         self._behind[follow] = None
         self._line_up()
 
+    def replay(self, spans: list[Span]) -> None:
+        """Send these records, which have their numbers, before any others."""
+        self._replay += spans
+        self.replaying |= bool(spans)
+        self._line_up()
+
     def stop(self) -> None:
         self._stopped = True
         self._replay.clear()

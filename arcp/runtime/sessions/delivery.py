@@ -7,9 +7,11 @@ costs only its cursor, and `Backlog` reads for it from the store.
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
 
+from arcp.errors import ResumeWindowExpired
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Logs
@@ -61,6 +63,7 @@ class Delivery(Participant):
         "_peer",
         "_principal",
         "_reads",
+        "_sent",
         "_skipped",
         "_sources",
         "_spans",
@@ -109,6 +112,7 @@ class Delivery(Participant):
         self._live: list[Follow] = []
         self._reads: list[Read] = []
         self._frames: list[bytes] = []
+        self._sent = 0  # The commit under way numbers what follows this `event_seq`.
         self._unsendable = False
         self._writes: list[Write] = []
         self._backlog: Backlog | None = None
@@ -244,7 +248,7 @@ class Delivery(Participant):
     # The journal's side
 
     def write_to(self, batch: Batch) -> None:
-        now = self._basics.clock.now()
+        now, self._sent = self._basics.clock.now(), self.ledger.seq
         if self._reads:
             self._number_reads(now)
         if self._live:
@@ -276,6 +280,17 @@ class Delivery(Participant):
             {self.session_id, *self.ledger.jobs()}
         ):
             self._unsendable = True
+            if self._peer.origin.internal and self.session_id not in left_out.unsendable:
+                self._send_from_store()
+
+    def _send_from_store(self) -> None:
+        """A parent cannot resume, and would lose its other children with its link."""
+        if not self.detached:
+            with suppress(ResumeWindowExpired):
+                spans = self.ledger.since(self._sent)
+                self._backlog = self._backlog or self._new_backlog([])
+                self._backlog.replay(spans)
+                self._frames, self._unsendable = [], False
 
     def committed(self) -> None:
         frames, self._frames = self._frames, []
@@ -285,10 +300,14 @@ class Delivery(Participant):
             self._peer.flush(frames)
         self._pacer.flushed(self._peer.link)
 
+    @property
+    def _replaying(self) -> bool:
+        return self._backlog is not None and self._backlog.replaying
+
     def _number_reads(self, now: float) -> None:
         reads, self._reads = self._reads, []
         for follow, cursor, page in reads:
-            if follow.cursor == cursor and not follow.pauses:
+            if follow.cursor == cursor and not (follow.pauses or self._replaying):
                 self._number(follow, page.records, now)
                 if (child := page.child) is not None and child.job_id not in self.follows:
                     self._frames.append(self._peer.codec.encode(child, child.job_id))
@@ -301,8 +320,7 @@ class Delivery(Participant):
     def _number_live(self, now: float) -> None:
         """What it passes over here, it reads from the store after the commit."""
         live, self._live = self._live, []
-        replaying = self._backlog is not None and self._backlog.replaying
-        pacer, peer = self._pacer, self._peer
+        pacer, peer, replaying = self._pacer, self._peer, self._replaying
         room = pacer.room(peer.link, self.acknowledged_at) if peer.welcomed and not replaying else 0
         for follow in live:
             log = follow.log

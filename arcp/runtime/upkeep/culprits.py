@@ -5,7 +5,8 @@ The batch is mended so that the store stays consistent even if the node dies rig
 - A new job goes with all its writes, and its submit is refused.
 - A job that loses any write fails. Its new calls go too, so that its log of calls has no hole.
 - Records have been numbered, so others take their positions. A session that has numbered them
-  loses its link before it sends them, and reads the log when it resumes.
+  loses its link before it sends them, and reads the log when it resumes. A parent's session
+  keeps its link, and reads the log at once.
 - A session that loses its writes cannot be resumed.
 """
 
