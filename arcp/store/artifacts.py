@@ -110,6 +110,16 @@ class Artifacts:
         )
         return bytes(found[0][1][offset - found[0][0] :]) if found else b""
 
+    async def abandon(self, id: str, principal: str) -> None:
+        """Let an unfinished upload expire now."""
+        async with self._database.transaction() as sql:
+            await sql.rows(
+                "UPDATE arcp_artifacts SET expires_at = 0 "
+                "WHERE id = ? AND principal = ? AND sha256 IS NULL AND expires_at > 0",
+                id,
+                principal,
+            )
+
     async def release(self, id: str, principal: str) -> None:
         async with self._database.transaction() as sql:
             await sql.rows(

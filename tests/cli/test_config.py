@@ -89,6 +89,9 @@ def test_paths_start_from_the_file_and_secrets_can_live_elsewhere(tmp_path, monk
         ("[limits]\nttl = 5", "above the first [table]"),
         ('[tokens]\nstore = "memory"', "above the first [table]"),
         ("frame_size = 5", "under [limits]"),
+        ("[policies.alice.limits]\nsessions = 1", "[limits] is a table of its own"),
+        ("[agents.one]\nconcurrency = 2", "as @runtime.agent(concurrency=2)"),
+        ('[policy]\nrate = "5/s"', "belong in the app"),
         ("max_running = 1\nmax-running = 2", "twice"),
         ("ttl = 10m", "line 1, column 9): text needs quotes"),
         ("ttl = “10m”", "curly quote"),
@@ -125,6 +128,12 @@ def test_foreign_variables_pass_and_a_misspelt_one_is_noted(monkeypatch, capsys)
     assert config.load(None, {}) == {}
     warning = "arcp: ARCP_MAX_RUNING is ignored; did you mean ARCP_MAX_RUNNING?\n"
     assert capsys.readouterr().err == warning
+
+
+def test_a_variable_for_a_policy_is_noted(monkeypatch, capsys):
+    monkeypatch.setenv("ARCP_POLICY_MAX_RUNNING", "1")
+    assert config.load(None, {}) == {}
+    assert "ARCP_POLICY_MAX_RUNNING is ignored; set policies in" in capsys.readouterr().err
 
 
 async def test_a_principal_s_policy_is_laid_over_the_default(serve):

@@ -85,6 +85,17 @@ async def test_stored_bytes_are_capped_until_they_expire(serve, store):
     await session.put_artifact(bytes(9000))
 
 
+async def test_what_alone_passes_stored_bytes_is_refused_and_takes_no_room(serve, store):
+    served = await serve(store=store, limits=arcp.Limits(stored_bytes=2_000_000))
+    session = await served.connect()
+    for call in (session.put_artifact(bytes(5_000_000)), session.submit("echo", "x" * 3_000_000)):
+        with pytest.raises(arcp.InvalidRequest, match="stored_bytes limit of 2000000") as refusal:
+            await call
+        assert not refusal.value.retryable
+    await served.node.sweep()
+    assert (await session.put_artifact(bytes(1_500_000))).size == 1_500_000
+
+
 async def test_a_job_cannot_log_without_end(serve):
     session = await (await serve(limits=arcp.Limits(stored_bytes=100_000))).connect()
     with pytest.raises(arcp.InternalError, match="stored_bytes"):

@@ -129,15 +129,20 @@ def _table(schema: Schema, table: dict[str, Any], prefix: str) -> dict[str, Any]
     for written, value in table.items():
         key = written.lower().replace("-", "_")
         if key not in schema:
-            raise ValueError(f"unknown key {prefix}{written}; {_advice(key, schema, prefix)}")
+            advice = _advice(key, value, schema, prefix)
+            raise ValueError(f"unknown key {prefix}{written}; {advice}")
         if key in found:
             raise ValueError(f"{prefix}{key} is set twice")
         found[key] = _read(schema[key], value, prefix + key)
     return found
 
 
-def _advice(key: str, schema: Schema, prefix: str) -> str:
+def _advice(key: str, value: Any, schema: Schema, prefix: str) -> str:
     top = _schema(Path())
+    if key in ("concurrency", "rate") or (key in ("agent", "agents") and isinstance(value, dict)):
+        return "an agent's options belong in the app, as @runtime.agent(concurrency=2)"
+    if prefix and isinstance(top.get(key), Mapping):
+        return f"[{key}] is a table of its own, for the whole runtime"
     if prefix and key in top:
         return "it belongs above the first [table]"
     homes = [name for name, inner in top.items() if isinstance(inner, Mapping) and key in inner]
@@ -161,6 +166,8 @@ def _apply_environment(schema: Schema, found: dict[str, Any]) -> None:
             table, key, reader = places[name]
             target = found if table is None else found.setdefault(table, {})
             target[key] = _read(reader, value, name)
+        elif name.startswith(f"{_PREFIX}POLIC"):
+            print(f"arcp: {text.safe(name)} is ignored; set policies in {FILE}", file=sys.stderr)
         elif name not in _CLIENT_VARIABLES and (
             nearest := difflib.get_close_matches(name, places, n=1, cutoff=0.85)
         ):

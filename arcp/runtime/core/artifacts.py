@@ -42,9 +42,15 @@ class Artifacts:
         self._clock = clock
 
     async def add(self, id: str, principal: str, offset: int, data: bytes) -> None:
-        if offset + len(data) > (limit := self._limits.artifact_size):
-            raise InvalidRequest(f"the artifact exceeds the artifact_size limit of {limit} bytes")
-        await self._quotas.take(principal, size=len(data))
+        try:
+            for name in ("artifact_size", "stored_bytes"):
+                if offset + len(data) > (limit := getattr(self._limits, name)):
+                    raise InvalidRequest(f"the artifact exceeds the {name} limit of {limit} bytes")
+            await self._quotas.take(principal, size=len(data))
+        except InvalidRequest:
+            if offset:  # The owner has no reference with which to release the earlier pieces.
+                await self._stored.abandon(id, principal)
+            raise
         for start in range(0, len(data) or 1, PIECE):
             piece, until = data[start : start + PIECE], self._clock.now() + _ABANDON_AFTER
             await self._stored.add_piece(id, principal, offset + start, piece, until)

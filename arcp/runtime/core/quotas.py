@@ -80,10 +80,20 @@ class Quotas:
 
     def charge(self, usage: Usage, size: int, *, queued: bool) -> None:
         limits = self._limits
+        if size > limits.stored_bytes:
+            raise InvalidRequest(
+                f"this would store {size} bytes, which alone passes the stored_bytes limit of "
+                f"{limits.stored_bytes}"
+            )
         if usage.stored + size > limits.stored_bytes:
-            reached = f"stored_bytes limit of {limits.stored_bytes}"
+            reached = (
+                f"stored_bytes limit of {limits.stored_bytes}: it has {usage.stored}, and this "
+                f"takes {size}; release artifacts, or wait for jobs to expire"
+            )
         elif queued and usage.queued >= limits.queued_jobs:
-            reached = f"queued_jobs limit of {limits.queued_jobs}"
+            reached = (
+                f"queued_jobs limit of {limits.queued_jobs}; wait for some to start, or cancel them"
+            )
         else:
             usage.stored += size
             usage.queued += queued

@@ -22,7 +22,7 @@ class Limits:
     id_size: int = 256  # An envelope's id may take this much, as JSON.
     field_length: int = 1024  # Any other id, name or short text may have this many characters.
     field_items: int = 20_000  # A frame may have this many keys and list items outside its value.
-    fields_size: int = _MIB  # A frame may take this much, less its input, answer, message or data.
+    fields_size: int = 1024**2  # A frame may take this much, less its input or other value.
     result_size: int = 16 * _GIB
     artifact_size: int = 16 * _GIB
     step_size: int = 512 * _MIB

@@ -60,7 +60,9 @@ class Roster:
     def require_room(self, principal: str) -> None:
         if self._counts[principal] >= self._limit:
             raise InvalidRequest(
-                f"{principal} has reached the sessions limit of {self._limit}", retryable=True
+                f"{principal} has reached the sessions limit of {self._limit}; close some, since "
+                "one session can run any number of jobs",
+                retryable=True,
             )
 
     def attach(self, session: Session) -> None:
