@@ -1,6 +1,7 @@
 """Everybody on a node waits for the same commit, so no principal's jobs make one large."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 
@@ -50,6 +51,66 @@ async def test_jobs_that_emit_at_once_take_turns_and_lose_nothing(serve, sizes, 
             "b" * PIECE,
         ]
     assert max(sizes) < 2 * COMMIT
+
+
+@pytest.mark.parametrize("greets", [False, True], ids=["at its start", "after a small event"])
+async def test_a_crowd_makes_few_large_events_during_one_commit(serve, sizes, monkeypatch, greets):
+    monkeypatch.setattr(context, "_YIELD_EVERY", -1)
+    made, commit = Counter(), Store.commit
+
+    async def slow(*arguments):
+        for _ in range(10):
+            await asyncio.sleep(0)
+        return await commit(*arguments)
+
+    async def work(input, ctx):
+        if greets:
+            await ctx.log("begun")
+        made[served.node.commits] += 1
+        await ctx.log("x" * PIECE)
+
+    monkeypatch.setattr(Store, "commit", slow)
+    served = await serve(work)
+    session = await served.connect()
+    await soon(asyncio.gather(*(session.invoke("work") for _ in range(40))))
+    assert made.total() == 40 and max(made.values()) <= 2 * COMMIT // PIECE + 1
+
+
+async def test_large_results_that_are_ready_at_once_share_few_commits(serve, sizes, monkeypatch):
+    together, commit = asyncio.Barrier(20), Store.commit
+
+    async def slow(*arguments):
+        for _ in range(100):
+            await asyncio.sleep(0)
+        return await commit(*arguments)
+
+    async def work(input):
+        await together.wait()
+        return "x" * COMMIT
+
+    monkeypatch.setattr(Store, "commit", slow)
+    session = await (await serve(work)).connect()
+    results = await soon(asyncio.gather(*(session.invoke("work") for _ in range(20))))
+    assert results == ["x" * COMMIT] * 20
+    assert max(sizes) < 4 * COMMIT
+
+
+async def test_a_flood_holds_up_no_other_principals_job(serve, monkeypatch):
+    monkeypatch.setattr(pacing.Floods, "commit_begins", lambda _: None)  # No flood ever ends.
+    monkeypatch.setattr(pacing, "COMMIT_SIZE", PIECE // 4)
+    begun = []
+
+    async def work(size, ctx):
+        begun.append(ctx.principal)
+        await ctx.log("x" * size)
+
+    served = await serve(work, tokens={"a": "alice", "b": "bob"})
+    alice, bob = await served.connect(token="a"), await served.connect(token="b")
+    jobs = [await alice.submit("work", PIECE) for _ in range(3)]
+    await soon(bob.invoke("work", 1))
+    assert begun == ["alice", "bob"]
+    await soon(asyncio.gather(*(job.cancel() for job in jobs)))
+    await until(lambda: served.node.all_slots_free)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ class Executor:
     def __init__(self, facilities: Facilities) -> None:
         self._facilities = facilities
         self._basics = facilities.basics
+        self._floods = self._basics.journal.floods
         self._census = Census(self._basics.tasks)
 
     def begin(self, job: Job, agent: Agent, input: Any, past: Past | None) -> Launch:
@@ -56,6 +57,8 @@ class Executor:
         recorded = spec.retries or spec.durable
         hold = value = None
         try:
+            if job.row.principal in self._floods.flooding:
+                await self._floods.wait(job.row.principal)
             if spec.lease and leases.may_be_slow(spec.lease):
                 await pacing.turn(job.row.principal)  # `ctx.authorize` cannot wait for a turn.
             if type(input) is Unread:

@@ -234,9 +234,11 @@ class Output:
     async def _in_steps(self, value: Any) -> bytes:
         job, hold = self._job, Hold()
         try:
-            return await pacing.run(Writer(_encode, hold).text_of(value), job.row.principal)
+            encoded = await pacing.run(Writer(_encode, hold).text_of(value), job.row.principal)
         finally:
             hold.release_after(value, lambda: job.over)
+        await job.wait_out_flood()  # A full commit cannot pass over an end.
+        return encoded
 
     def _finish_stream(self) -> None:
         assert self._result_id is not None

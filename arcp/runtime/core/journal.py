@@ -31,7 +31,7 @@ from functools import partial
 from typing import ClassVar, Protocol
 
 from arcp.futures import resolve
-from arcp.runtime.core.pacing import COMMIT_SIZE, Pacing
+from arcp.runtime.core.pacing import COMMIT_SIZE, Floods, Pacing
 from arcp.store import isolation
 from arcp.store.batch import Batch
 from arcp.store.database import InDoubt, StoreError, Unstorable
@@ -105,6 +105,7 @@ class Journal:
     def __init__(self, store: Store, node_id: str) -> None:
         self.failure: StoreError | None = None  # This is set while the store refuses commits.
         self.commits = 0
+        self.floods = Floods()
         self._store = store
         self._node_id = node_id
         self._loop = asyncio.get_running_loop()
@@ -237,6 +238,7 @@ class Journal:
         batch, self._batch = self._batch, Batch()
         replies, self._replies = self._replies, []
         effects, self._effects = self._effects, []
+        self.floods.commit_begins()
         if paced := self._pacing.count:
             self._pacing.commit_begins()
         participants: list[Participant] = []

@@ -1,7 +1,8 @@
 """Keeping commits small, since everybody on a node waits for the same one."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
+from weakref import WeakValueDictionary
 
 from arcp.futures import resolve
 
@@ -43,3 +44,33 @@ class Pacing:
             resolve(turn)
             room -= size
             self.count -= 1
+
+
+class Floods:
+    """The principals whose jobs have made two commits' worth of records since the last one began.
+
+    `Pacing` holds a job only after it has written, which is too late for a crowd of new ones.
+    """
+
+    def __init__(self) -> None:
+        self.flooding: dict[str, asyncio.Event] = {}
+        self._made: Counter[str] = Counter()
+        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def count(self, principal: str, size: int) -> None:
+        self._made[principal] += size
+        if self._made[principal] > 2 * COMMIT_SIZE and principal not in self.flooding:
+            self.flooding[principal] = asyncio.Event()
+
+    async def wait(self, principal: str) -> None:
+        """The waiters go on one in each turn of the loop, so each sees what the last has made."""
+        async with self._lines.setdefault(principal, asyncio.Lock()):
+            if (ended := self.flooding.get(principal)) is not None:
+                await ended.wait()
+
+    def commit_begins(self) -> None:
+        if self._made:
+            for ended in self.flooding.values():
+                ended.set()
+            self.flooding.clear()
+            self._made.clear()

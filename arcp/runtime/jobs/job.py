@@ -49,6 +49,7 @@ RUNTIME_LOST = "the runtime was lost while the job ran"
 
 _AHEAD = 64 * 1024  # A job may run this many bytes of events ahead of the store.
 _LITTLE = 1024  # It may run this far ahead however many others do.
+_LARGE_RECORD = 16 * 1024  # Smaller ones cost too little to count toward a flood.
 _WEIGHED_FROM = 1024 * 1024  # A job that stores less is never blamed for a full disk.
 
 
@@ -216,7 +217,10 @@ class Job(Participant):
             if not self._tail:
                 self._journal.include(self)
             self._tail.append(record)
-            self._tail_size += len(record) + 1
+            size = len(record) + 1
+            self._tail_size += size
+            if size > _LARGE_RECORD:
+                self._journal.floods.count(self.row.principal, size)
 
     async def keep_pace(self, ahead: int = _AHEAD) -> None:
         """Let the rest of the node work, and wait for the store if the job is far ahead of it."""
@@ -226,6 +230,12 @@ class Job(Participant):
             while self._passed_over and not self.over:
                 await self._journal.committed()
         await self.commons.yield_loop(self.row.principal)
+        if self.row.principal in self._journal.floods.flooding:
+            await self.wait_out_flood()
+
+    async def wait_out_flood(self) -> None:
+        if self.row.principal in self._journal.floods.flooding and not self.over:
+            await self._journal.floods.wait(self.row.principal)
 
     def expect_to_store(self, size: int) -> None:
         """It is for bytes that are not records. The job fails if they can never fit."""

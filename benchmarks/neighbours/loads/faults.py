@@ -30,9 +30,17 @@ def writers(runtime: arcp.Runtime) -> None:
 
     @runtime.agent
     async def shout(count: int, ctx: arcp.Context) -> None:
-        await ctx.log("begun")
         for _ in range(count):
             await ctx.log("x" * (MIB // 2))
+
+    @runtime.agent
+    async def greet_and_shout(count: int, ctx: arcp.Context) -> None:
+        await ctx.log("begun")
+        await shout(count, ctx)
+
+    @runtime.agent
+    async def recite(size: int) -> str:
+        return "x" * size
 
     @runtime.agent
     async def stream(count: int, ctx: arcp.Context) -> None:
@@ -126,6 +134,22 @@ async def many_large_events(scene: Scene) -> None:
     scene.decoded = 200 * MIB  # Each job has one event in hand, as text and as JSON.
     async with scene.connect() as session:
         await asyncio.gather(*(session.invoke("shout", 3) for _ in range(200)))
+
+
+@load(agents=writers, stores=_EVERY_STORE)
+async def large_events_after_small(scene: Scene) -> None:
+    """200 jobs at once each emit a small event, and then three of 512 KiB."""
+    scene.decoded = 200 * MIB
+    async with scene.connect() as session:
+        await asyncio.gather(*(session.invoke("greet_and_shout", 3) for _ in range(200)))
+
+
+@load(agents=writers, stores=_EVERY_STORE)
+async def many_large_results(scene: Scene) -> None:
+    """200 jobs at once each return 512 KiB."""
+    scene.decoded = 200 * MIB
+    async with scene.connect() as session:
+        await asyncio.gather(*(session.invoke("recite", MIB // 2) for _ in range(200)))
 
 
 @load(agents=writers_with_files_of_12_mib, stores=("memory", "sqlite"), fills_disk=True, ttl=2)
