@@ -25,6 +25,8 @@ _LIGHT = _HEAVY // 100
 _LONGEST_FREEZE = 600.0
 _FIRST_LOOK, _SLOWEST_LOOK = 0.005, 0.5
 _LONG_COLLECTION = 0.015
+_LONG_YOUNG_COLLECTION = 0.002
+_CHANGES_UNSEEN = 1024
 
 
 class _Collector:
@@ -121,6 +123,7 @@ class Crowd:
 
     def __init__(self) -> None:
         self._began = 0.0
+        self._changes = 0
         _collector.weigh(_HEAVY)
         gc.callbacks.append(self._collecting)
 
@@ -132,6 +135,15 @@ class Crowd:
             self._began = thread_time()
         elif thread_time() - self._began > _LONG_COLLECTION:
             _collector.freeze()
+
+    def changed(self) -> None:
+        """Python collects as objects grow in number, so young ones that replace old pile up."""
+        self._changes += 1
+        if self._changes % _CHANGES_UNSEEN == 0 and gc.isenabled():
+            began = thread_time()
+            gc.collect(1)
+            if thread_time() - began > _LONG_YOUNG_COLLECTION:
+                _collector.freeze()
 
     def leave(self) -> None:
         gc.callbacks.remove(self._collecting)

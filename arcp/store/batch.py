@@ -15,6 +15,7 @@ from arcp.store.writes import (
     AppendLog,
     ExtendLedger,
     OpenSession,
+    PostToLiveJobs,
     TrimLedger,
     UpdateJob,
     Write,
@@ -161,6 +162,9 @@ class Batch:
         for kind in sorted(writes, key=_RANK.__getitem__):
             if kind is TrimLedger:
                 await charges.trim_ledgers(sql, cast(list[TrimLedger], writes[kind]), usage)
+            elif kind is PostToLiveJobs:  # Only `rows` takes a list.
+                for write in writes[kind]:
+                    await sql.rows(kind.statement, *astuple(write))
             else:
                 await sql.many(kind.statement, list(map(astuple, writes[kind])))
         for row in cast("Sequence[ExtendLedger]", writes.get(ExtendLedger, ())):

@@ -90,6 +90,21 @@ class PostToLiveJob(Write):
     job_id: str
 
 
+class PostToLiveJobs(Write):
+    """The same for a crowd, in one statement. It is not charged, so a job may get only a few.
+
+    Each signal's id is `stem` and then the 16 random characters of its job's id.
+    """
+
+    statement = (
+        "INSERT INTO arcp_signals (job_id, id, body) SELECT id, ? || substr(id, 15), ? "
+        "FROM arcp_jobs WHERE id {in} AND finished_at IS NULL {for_key_share}"
+    )
+    stem: str
+    body: bytes
+    job_ids: list[str]
+
+
 class ReplyToSignal(Write):
     statement = "UPDATE arcp_signals SET reply = ? WHERE job_id = ? AND id = ? AND reply IS NULL"
     reply: bytes
@@ -217,6 +232,7 @@ ORDER: tuple[type[Write], ...] = (
     AddWatcher,
     PostSignal,
     PostToLiveJob,
+    PostToLiveJobs,
     ReplyToSignal,
     FreePlace,
     DateStart,

@@ -12,6 +12,7 @@ from arcp.runtime.jobs import orphans
 from arcp.runtime.rules import lifecycle
 from arcp.store import signals
 from arcp.store.jobs import Jobs
+from arcp.store.store import Store
 from tests.durable.deployment import DELEGATES, Effects, answer, deployment, failure, waiting_for
 from tests.support.waiting import soon, until
 
@@ -132,6 +133,36 @@ async def test_a_child_that_is_unloaded_before_its_turn_is_cancelled_too(deploym
         return (await deployment.node.store.jobs.get(child)).status == "cancelled"
 
     await until(is_cancelled)
+
+
+async def test_a_parents_end_signals_its_queued_children_in_one_write(serve, store, monkeypatch):
+    writes, commit = [], Store.commit
+
+    async def counting(self, batch, *arguments):
+        writes.append(sum(map(len, batch.writes.values())))
+        return await commit(self, batch, *arguments)
+
+    async def parent(count, ctx):
+        children = await asyncio.gather(*(ctx.delegate("works", n) for n in range(count)))
+        monkeypatch.setattr(Store, "commit", counting)
+        return [child.id for child in children]
+
+    async def works(input):
+        await asyncio.Event().wait()
+
+    runtime = arcp.Runtime(store=store)
+    runtime.agent(parent)
+    runtime.agent(concurrency=1)(works)
+    served = await serve(runtime)
+    session = await served.connect()
+    await session.submit("works")  # It keeps the children in the queue, so no claim cancels them.
+    ids = await soon(session.invoke("parent", 30, lease=DELEGATES))
+    assert writes[0] < 15
+
+    async def all_are_cancelled():
+        return {(await served.node.store.jobs.get(id)).status for id in ids} == {"cancelled"}
+
+    await until(all_are_cancelled)
 
 
 @pytest.mark.parametrize("size", [10, 100_000], ids=["many", "large"])

@@ -172,6 +172,37 @@ async def test_a_crowd_of_jobs_is_out_of_the_collectors_sight_until_it_leaves(se
     assert gc.callbacks == callbacks
 
 
+async def test_a_crowds_young_objects_are_collected_though_their_number_stays(monkeypatch):
+    monkeypatch.setattr(heap, "_LONG_YOUNG_COLLECTION", -1)
+    held = holdings.Holdings(limit=1)
+    held.change("alice", 2 * holdings.CROWD)
+    young = [[]]
+    for change in (1, -1) * heap._CHANGES_UNSEEN:
+        held.change("alice", change)
+    seen = any(one is young for one in gc.get_objects())
+    held.change("alice", -2 * holdings.CROWD)
+    assert not seen
+
+
+async def test_an_ended_parents_handles_stay_out_of_sight_while_they_go(serve, monkeypatch):
+    monkeypatch.setattr(holdings, "CROWD", 2 * holdings.JOB)
+    monkeypatch.setattr(heap, "_LONG_COLLECTION", -1)
+
+    async def parent(input, ctx):
+        await asyncio.gather(*(ctx.delegate("asks", number) for number in range(3)))
+        await ctx.ask("Go on?")
+
+    served = await serve(asks, parent)
+    session, callbacks = await served.connect(), list(gc.callbacks)
+    job = await session.submit("parent", lease=DELEGATES)
+    await waiting_for(job, "answer")
+    owned = served.node.jobs[job.id]
+    gc.collect()
+    owned.fail(arcp.Cancelled("stopped"))
+    assert not any(one is owned for one in gc.get_objects())
+    await until(lambda: gc.callbacks == callbacks)
+
+
 async def test_one_job_may_be_larger_than_the_limit(serve):
     session = await (await serve(limits=arcp.Limits(held_bytes=KIB))).connect()
     for _ in range(2):

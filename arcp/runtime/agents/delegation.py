@@ -20,13 +20,14 @@ from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
 from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
 from arcp.events import Event
+from arcp.piecewise.heap import Crowd
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.patience import patiently
 from arcp.runtime.calls import values
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.waits import Wait
-from arcp.runtime.core import tracing
+from arcp.runtime.core import holdings, tracing
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.jobs import family, orphans
 from arcp.runtime.jobs.job import Job
@@ -324,13 +325,16 @@ class Children:
         for task in watchers[: orphans.IN_A_TURN]:
             task.cancel()
         if self._session is not None or len(watchers) > orphans.IN_A_TURN:
-            self._tasks.spawn(self._close_after(watchers[orphans.IN_A_TURN :]))
+            closing = self._tasks.spawn(self._close_after(watchers[orphans.IN_A_TURN :]))
+            if len(watchers) * _HANDLE > holdings.CROWD // 4:
+                crowd = Crowd()  # The handles outlive the parent's charge for them.
+                closing.add_done_callback(lambda _: crowd.leave())
 
     async def _close_after(self, watchers: list[asyncio.Task[None]]) -> None:
-        for count, task in enumerate(watchers):
+        for count in range(len(watchers)):
             if count % orphans.IN_A_TURN == 0:
                 await asyncio.sleep(0)
-            task.cancel()
+            watchers.pop().cancel()  # Kept to the end, they would all be freed in one turn.
         if self._session is not None:
             await self._session.close()
 

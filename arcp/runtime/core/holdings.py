@@ -76,3 +76,5 @@ class Holdings:
         elif self._total < CROWD // 4:
             self._crowd.leave()
             self._crowd = None
+        else:
+            self._crowd.changed()

@@ -73,8 +73,8 @@ class Running(Protocol):
 class Owner(Protocol):
     """What a job needs of the table that holds it."""
 
-    def cancel_child(self, child_id: str) -> Budget | None:
-        """Returns what the child had not spent, if that is known here."""
+    def cancel_children(self, ids: list[str]) -> list[Budget]:
+        """Returns what each had not spent, where that is known here."""
 
     def job_ended(self, row: JobRow) -> None: ...
 
@@ -153,11 +153,14 @@ class Job(Participant):
     def keep(self, size: int, *, unstored: int = 0) -> None:
         """Charge its principal for memory until it stops. A negative `size` gives some back."""
         if not self.over:
-            self.held += size
-            self._unstored += unstored
-            self._holdings.change(self.row.principal, size, unstored)
-            if self.children or self._held_as_parent:
-                self._hold_as_parent()
+            self._charge_memory(size, unstored)
+
+    def _charge_memory(self, size: int, unstored: int) -> None:
+        self.held += size
+        self._unstored += unstored
+        self._holdings.change(self.row.principal, size, unstored)
+        if self.children or self._held_as_parent:
+            self._hold_as_parent()
 
     def _hold_as_parent(self) -> None:
         self._holdings.mark_as_parents(self.row.principal, self.held - self._held_as_parent)
@@ -439,9 +442,10 @@ class Job(Participant):
 
     def _end_children(self) -> None:
         budget = self.row.state.budget or {}
-        for child_id in [id for id, settled in self.children.items() if not settled]:
+        unsettled = [id for id, settled in self.children.items() if not settled]
+        for unspent in self._owner.cancel_children(unsettled):
             # The log has had its last record, so what comes back gets no event.
-            for currency, amount in (self._owner.cancel_child(child_id) or {}).items():
+            for currency, amount in unspent.items():
                 if currency in budget:
                     budget[currency] = leases.EXACT.add(budget[currency], amount)
 
@@ -513,7 +517,6 @@ class Job(Participant):
         self._owner.remove(self, stays_live=False)
 
     def _stop(self) -> None:
-        self.keep(-self.held, unstored=-self._unstored)
         if self._weighed:
             self._journal.count_live_bytes(-self._weighed)
         self.over = True
@@ -525,6 +528,8 @@ class Job(Participant):
         cleanups, self._cleanups = self._cleanups, ()
         for cleanup in cleanups:
             cleanup()
+        # This comes last, since it may end a freeze of the collector that a cleanup prolongs.
+        self._charge_memory(-self.held, -self._unstored)
 
     # The journal's side
 

@@ -14,8 +14,8 @@ from arcp.runtime.core.journal import Journal
 from arcp.store import rows
 from arcp.store.database import StoreError
 from arcp.store.jobs import Jobs
-from arcp.store.rows import Signal
-from arcp.store.writes import PostSignal, PostToLiveJob, ReplyToSignal
+from arcp.store.rows import CancelSignal, Signal
+from arcp.store.writes import PostSignal, PostToLiveJob, PostToLiveJobs, ReplyToSignal
 from arcp.wire import failures
 from arcp.wire.messages import Failure
 
@@ -42,6 +42,12 @@ class Mailbox:
     def notify(self, job_id: str, signal: Signal) -> None:
         """Like `post`, for news that needs no reply, and that an ended job can do without."""
         self._journal.write(PostToLiveJob(new_id("sig"), rows.encode(signal), job_id))
+        self._journal.after(self._posted)
+
+    def cancel_all(self, job_ids: list[str], reason: str) -> None:
+        """Like `notify`, at little cost for each job."""
+        stem, body = new_id("sig")[:-16], rows.encode(CancelSignal(reason))
+        self._journal.write(PostToLiveJobs(stem, body, job_ids))
         self._journal.after(self._posted)
 
     def _posted(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Mapping
 from functools import partial
 
 from arcp.errors import Cancelled
@@ -9,7 +10,6 @@ from arcp.lease import Budget
 from arcp.runtime.jobs.family import ORPHANED
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.mailbox import Mailbox
-from arcp.store.rows import CancelSignal
 
 AT_ONCE = 256  # In one turn, this many end together with their parents.
 IN_A_TURN = 32  # The rest follow at this pace.
@@ -22,11 +22,20 @@ class Orphans:
         self._waiting: deque[Job] = deque()
         self._next_turn: asyncio.Handle | None = None
 
-    def cancel(self, id: str, child: Job | None) -> Budget | None:
-        """What it had not spent. One that does not end at once keeps its reservation."""
-        if child is None or not child.stored or (child.over and not child.row.ended):
-            self._mailbox.post(id, CancelSignal(ORPHANED))
-            return None
+    def cancel(self, ids: list[str], here: Mapping[str, Job]) -> list[Budget]:
+        """What they had not spent. One that does not end at once keeps its reservation."""
+        unspent, elsewhere = [], []
+        for id in ids:
+            child = here.get(id)
+            if child is None or not child.stored or (child.over and not child.row.ended):
+                elsewhere.append(id)
+            elif budget := self._cancel_here(child):
+                unspent.append(budget)
+        if elsewhere:  # These commit with the parent's end, so that no crash leaves one running.
+            self._mailbox.cancel_all(elsewhere, ORPHANED)
+        return unspent
+
+    def _cancel_here(self, child: Job) -> Budget | None:
         self._come_back()
         if self._ended >= AT_ONCE and not child.over:
             # A crash needs no signal, since a claim cancels a child whose parent has ended.
@@ -40,7 +49,7 @@ class Orphans:
     def _signal_if_live(self, child: Job) -> None:
         """It may leave this node before its turn comes."""
         if not child.row.ended:
-            self._mailbox.post(child.id, CancelSignal(ORPHANED))
+            self._mailbox.cancel_all([child.id], ORPHANED)
 
     def _come_back(self) -> None:
         if self._next_turn is None:

@@ -80,8 +80,8 @@ class JobTable:
 
     # What a job asks of its owner
 
-    def cancel_child(self, child_id: str) -> Budget | None:
-        return self._orphans.cancel(child_id, self._jobs.get(child_id))
+    def cancel_children(self, ids: list[str]) -> list[Budget]:
+        return self._orphans.cancel(ids, self._jobs)
 
     def job_ended(self, row: JobRow) -> None:
         if row.state.credentials:

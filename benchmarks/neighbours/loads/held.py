@@ -46,6 +46,11 @@ def agents(runtime: arcp.Runtime) -> None:
         await ctx.ask("Go on?")
 
     @runtime.agent
+    async def queues_children(count: int, ctx: arcp.Context) -> None:
+        await asyncio.gather(*(ctx.delegate("one_at_a_time", 0) for _ in range(count)))
+        await ctx.ask("Go on?")
+
+    @runtime.agent
     async def questions(count: int, ctx: arcp.Context) -> None:
         async with asyncio.TaskGroup() as tasks:
             for number in range(count):
@@ -181,6 +186,20 @@ async def parent_of_many_cancelled(scene: Scene) -> None:
         scene.begin()
         await job.cancel()
         while await anext(aiter(session.jobs(status="input_required")), None):
+            await asyncio.sleep(0.2)
+
+
+@load(agents=agents, stores=("memory", "sqlite", "postgresql"))
+async def parent_of_queued_cancelled(scene: Scene) -> None:
+    """A parent with 10,000 children in the queue is cancelled."""
+    async with scene.connect() as session:
+        job = await session.submit("queues_children", 10_000, lease=DELEGATES)
+        async for event in job.events():
+            if isinstance(event, arcp.events.InputRequired):
+                break
+        scene.begin()
+        await job.cancel()
+        while await anext(aiter(session.jobs(status="pending")), None):
             await asyncio.sleep(0.2)
 
 
