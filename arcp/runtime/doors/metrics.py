@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
-from prometheus_client import REGISTRY, CollectorRegistry
+from prometheus_client import REGISTRY, CollectorRegistry, make_wsgi_app
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -14,7 +14,6 @@ from prometheus_client.core import (
     InfoMetricFamily,
     Metric,
 )
-from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from arcp.runtime.core.stats import DURATION_BOUNDS
@@ -34,7 +33,15 @@ class _Waiting(NamedTuple):
 
 
 def content_type(accept: str) -> str:
-    return choose_encoder(accept)[1]
+    return _render(CollectorRegistry(), accept)[1]
+
+
+def _render(registry: CollectorRegistry, accept: str) -> tuple[bytes, str]:
+    # The library's WSGI application is its documented way to choose a format.
+    request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/metrics", "HTTP_ACCEPT": accept}
+    headers: dict[str, str] = {}
+    body = make_wsgi_app(registry)(request, lambda status, given: headers.update(given))
+    return b"".join(body), headers["Content-Type"]
 
 
 async def scrape(node: Node, accept: str) -> bytes:
@@ -46,8 +53,7 @@ async def scrape(node: Node, accept: str) -> bytes:
     registry = CollectorRegistry()
     registry.register(_NodeCollector(node, waiting))
     registry.register(REGISTRY)
-    encode, _ = choose_encoder(accept)
-    return encode(registry)
+    return _render(registry, accept)[0]
 
 
 class _NodeCollector(Collector):

@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
@@ -119,15 +120,21 @@ class Watchdog:
     def _job_at(self, frame: FrameType) -> str | None:
         """The job in whose context the loop is, as in a task or a callback of its agent's."""
         for outer, _ in traceback.walk_stack(frame):
-            if outer.f_code is asyncio.Handle._run.__code__:
-                job_id: str | None = outer.f_locals["self"]._context.get(current_job)
-                return job_id
+            if _runs_a_handle(outer):
+                context = getattr(outer.f_locals.get("self"), "_context", None)
+                if isinstance(context, Context):
+                    return context.get(current_job)
         # Another kind of loop has no such frame.
         if (task := asyncio.current_task(self._loop)) is None:
             return None
         if sys.version_info >= (3, 12):
             return task.get_context().get(current_job)
         return task.get_name() if task.get_name() in self._jobs else None
+
+
+def _runs_a_handle(frame: FrameType) -> bool:
+    """If asyncio renames this private method, tasks are still found as on another kind of loop."""
+    return frame.f_code.co_qualname == "Handle._run"
 
 
 def _own_cpu_clock() -> Callable[[], float]:
@@ -161,7 +168,7 @@ def _within_the_loop(frame: FrameType) -> list[tuple[FrameType, int]]:
     stack = list(traceback.walk_stack(frame))
     end = len(stack)
     for depth, (outer, _) in enumerate(stack):
-        if outer.f_code is asyncio.Handle._run.__code__:
+        if _runs_a_handle(outer):
             return stack[:depth]
         if outer.f_code.co_flags & inspect.CO_COROUTINE:
             end = depth + 1
