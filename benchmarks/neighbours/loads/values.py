@@ -12,6 +12,7 @@ import arcp
 from benchmarks.neighbours.load import MIB, Scene, load
 
 MILLION = 1_000_000
+LINE = 1024
 PATIENCE = 120  # On a busy machine, checking the largest of these passes the usual 30 s.
 
 
@@ -94,6 +95,17 @@ def agents(runtime: arcp.Runtime) -> None:
     @runtime.agent(durable=True)
     async def talks(input: Any, ctx: arcp.Context) -> int:
         return len(await ctx.ask("Which?", list)) + len(await ctx.receive(list))
+
+    @runtime.agent(durable=True)
+    async def keeps(input: Any, ctx: arcp.Context) -> int:
+        await ctx.ask("Go on?")
+        return len(input)
+
+    @runtime.agent(durable=True)
+    async def makes(input: int, ctx: arcp.Context) -> int:
+        values = await ctx.step("make", lambda: ["x" * (LINE - 3)] * input)
+        await ctx.ask("Go on?")
+        return len(values)
 
 
 def repeated(item: bytes, count: int) -> bytes:
@@ -237,13 +249,17 @@ async def pass_lists(scene: Scene, agent: str, copies: int) -> None:
     """The agent's work makes `copies` of its input, each of which it holds decoded."""
     data = repeated(b"[]", LISTS)
     scene.accepted, scene.decoded = 2 * len(data), (1 + copies) * 72 * LISTS
+    await wake_once(scene, agent, Raw(data), LISTS)
+
+
+async def wake_once(scene: Scene, agent: str, input: Any, result: int) -> None:
     async with scene.connect(request_timeout=PATIENCE) as session:
-        job = await session.submit(agent, Raw(data), lease=LEASE)
+        job = await session.submit(agent, input, lease=LEASE)
         async for event in job.events():
             if isinstance(event, arcp.events.InputRequired):
                 await asyncio.sleep(1)  # It is unloaded meanwhile, and so has to replay.
                 await job.answer(event.request_id, "yes")
-        assert await job == LISTS
+        assert await job == result
         await asyncio.sleep(1.5)
 
 
@@ -265,9 +281,9 @@ async def large_child(scene: Scene) -> None:
     await pass_lists(scene, "through_a_child", 2)
 
 
-async def talk(scene: Scene) -> None:
-    data = Raw(repeated(b"[]", 5 * MILLION))
-    scene.accepted, scene.decoded = 2 * len(data), 72 * 5 * MILLION
+async def talk(scene: Scene, text: bytes, count: int, *, each: int) -> None:
+    data = Raw(text)
+    scene.accepted, scene.decoded = 2 * len(data), each * count
     async with scene.connect(request_timeout=PATIENCE) as session:
         job = await session.submit("talks")
         async for event in job.events():
@@ -276,17 +292,54 @@ async def talk(scene: Scene) -> None:
                 await job.answer(event.request_id, data)
                 await asyncio.sleep(1.5)
                 await job.send(data)
-        assert await job == 10 * MILLION
+        assert await job == 2 * count
         await asyncio.sleep(1.5)
 
 
 @load(agents=agents)
 async def large_answer_and_message(scene: Scene) -> None:
     """An answer of five million empty lists, and then such a message."""
-    await talk(scene)
+    await talk(scene, repeated(b"[]", 5 * MILLION), 5 * MILLION, each=72)
 
 
 @load(agents=agents, unload_after=0)
 async def large_answer_when_unloaded(scene: Scene) -> None:
     """The same, for a job that each of them has to wake."""
-    await talk(scene)
+    await talk(scene, repeated(b"[]", 5 * MILLION), 5 * MILLION, each=72)
+
+
+LIMITS = arcp.Limits()
+LARGEST_VALUE = LIMITS.frame_size - 1024  # The envelope takes the rest.
+STORES = ("memory", "sqlite", "postgresql")
+
+
+def lines(size: int) -> bytes:
+    """A list of strings, which is quick to decode, so that the time goes to storing it."""
+    return repeated(b'"%b"' % (b"x" * (LINE - 3)), (size - 1) // LINE)
+
+
+@load(agents=agents, stores=STORES)
+async def largest_answer_and_message(scene: Scene) -> None:
+    """An answer that fills a frame of 64 MiB, and then such a message."""
+    await talk(scene, lines(LARGEST_VALUE), LARGEST_VALUE // LINE - 1, each=LINE + 56)
+
+
+@load(agents=agents, stores=STORES, unload_after=0)
+async def largest_answer_when_unloaded(scene: Scene) -> None:
+    """The same, for a job that each of them has to wake."""
+    await talk(scene, lines(LARGEST_VALUE), LARGEST_VALUE // LINE - 1, each=LINE + 56)
+
+
+@load(agents=agents, stores=STORES, unload_after=0)
+async def largest_stored_input(scene: Scene) -> None:
+    """An input of 32 MiB for a durable job, which reads it again when it wakes."""
+    data = lines(LIMITS.input_size)
+    scene.accepted = scene.decoded = len(data)
+    await wake_once(scene, "keeps", Raw(data), len(data) // LINE)
+
+
+@load(agents=agents, stores=STORES, unload_after=0)
+async def huge_step(scene: Scene) -> None:
+    """A step's value of 200 MiB, which is then replayed."""
+    scene.accepted = 200 * MIB
+    await wake_once(scene, "makes", 200 * MIB // LINE, 200 * MIB // LINE)
