@@ -12,7 +12,7 @@ A session that version 1 stored names no principal until it is resumed.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import cast, get_args
 
 from arcp.store import rows
 from arcp.store import writes as w
@@ -51,8 +51,8 @@ _NAME_WATCHERS = (
     "UPDATE arcp_watchers SET principal = (SELECT principal FROM arcp_sessions "
     "WHERE id = session_id) WHERE session_id {in} AND principal IS NULL RETURNING principal"
 )
-_ON_TABS = frozenset({w.PostSignal, w.PostToLiveJob, w.ReplyToSignal, w.PinArtifact, w.AddMemo})
-_OnTab = w.PostSignal | w.PostToLiveJob | w.ReplyToSignal | w.PinArtifact | w.AddMemo
+_OnTab = w.PostSignal | w.PostToLiveJob | w.ReplyToSignal | w.PinArtifact | w.AddMemo | w.AddPart
+_ON_TABS = frozenset(get_args(_OnTab))
 
 
 async def charge(sql: Sql, usage: Mapping[str, int], shard: int) -> None:
@@ -76,7 +76,7 @@ def size_of_tombstone(principal: str, key: str | None) -> int:
 def size_beside_job(write: w.Write) -> int:
     """Of a row that belongs to a job, without the data of a memo."""
     match write:
-        case w.AddMemo():
+        case w.AddMemo() | w.AddPart():
             return ROW + 2 * len(write.name)
         case w.PostSignal() | w.PostToLiveJob():
             return 2 * ROW + len(write.body)
@@ -117,6 +117,10 @@ async def add_to_tabs(sql: Sql, writes: Writes, usage: dict[str, int]) -> None:
         if size := added.pop(id, 0) + growth:
             tabs.append((id, size, growth))
             usage[principal] += size
+    principals = {id: principal for id, principal, _ in found}
+    for part in cast(Sequence[w.AddPart], writes.get(w.AddPart, ())):
+        if part.job_id in principals:
+            usage[principals[part.job_id]] += len(part.data)
     if tabs:
         await sql.many(_ADD_TO_TAB, sorted(tabs))
     for kind in kinds if added else ():

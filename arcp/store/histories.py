@@ -7,11 +7,13 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
+from arcp.store import parts
 from arcp.store.database import Database, Row, StoreError
 
 PAGE_SIZE = 128 * 1024
 _PAGE_ROWS = 256
 _ALL = 2**62
+_NO_PART = f"substr(name, 1, {len(parts.PREFIX)}) <> '{parts.PREFIX}'"
 
 
 class Series(NamedTuple):
@@ -110,11 +112,13 @@ class Histories:
                 yield id, [row[1] for row in rows]
 
     async def memos(self, ids: list[str]) -> dict[str, dict[str, bytes]]:
+        """All but the parts of large values."""
         memos: dict[str, dict[str, bytes]] = {id: {} for id in ids}
         small, large = await self._by_size("arcp_memos", ids)
         for group in small:
             for id, name, data in await self._database.rows(
-                "SELECT job_id, name, data FROM arcp_memos WHERE job_id {in}", group
+                f"SELECT job_id, name, data FROM arcp_memos WHERE job_id {{in}} AND {_NO_PART}",
+                group,
             ):
                 memos[id][name] = data
             if len(small) > 1:
@@ -127,8 +131,11 @@ class Histories:
                 await asyncio.sleep(0)
         return memos
 
+    async def whole(self, id: str, reference: bytes) -> bytes | None:
+        return await parts.read(self._database, id, reference)
+
     async def _memo_page(self, id: str, after: str) -> Sequence[Row]:
-        later = "FROM arcp_memos WHERE job_id = ? AND name > ?"
+        later = f"FROM arcp_memos WHERE job_id = ? AND {_NO_PART} AND name > ?"
         end, total = after, 0
         for name, size in await self._database.rows(
             f"SELECT name, length(data) {later} ORDER BY name LIMIT ?", id, after, _PAGE_ROWS

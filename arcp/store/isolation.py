@@ -11,7 +11,8 @@ from msgspec.structs import astuple
 from arcp.errors import InvalidRequest
 from arcp.store.batch import Batch, NewJob
 from arcp.store.database import Database, Sql, Unstorable
-from arcp.store.writes import ORDER, Write
+from arcp.store.parts import PART_SIZE
+from arcp.store.writes import ORDER, AddPart, Write
 
 
 class NewJobPart(NamedTuple):
@@ -112,6 +113,8 @@ def size_of(batch: Batch) -> int:
     size = sum(batch.usage.values())
     for job in batch.new_jobs.values():
         size += job.size
+    if AddPart in batch.writes:
+        size += PART_SIZE * len(batch.writes[AddPart])
     return size
 
 

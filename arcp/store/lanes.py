@@ -19,9 +19,9 @@ FEW_DUE = 128
 # The bytes that a start reads. Each call counts as a page, so that a long log need not be summed.
 _SIZE = (
     "length(spec) + length(state) "
-    "+ (SELECT coalesce(sum(length(data)), 0) FROM (SELECT data FROM arcp_memos "
+    "+ (SELECT coalesce(sum(size), 0) FROM (SELECT length(data) AS size FROM arcp_memos "
     "WHERE job_id = arcp_jobs.id LIMIT 256) memos) "
-    "+ (SELECT coalesce(sum(length(data) + 4096), 0) FROM (SELECT data FROM arcp_calls "
+    "+ (SELECT coalesce(sum(size + 4096), 0) FROM (SELECT length(data) AS size FROM arcp_calls "
     "WHERE job_id = arcp_jobs.id LIMIT 256) calls)"
 )
 _GLANCE = (

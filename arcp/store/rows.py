@@ -118,14 +118,16 @@ class CancelSignal(Struct, omit_defaults=True):
     reason: str | None = None
 
 
-class AnswerSignal(Struct):
+class AnswerSignal(Struct, omit_defaults=True):
     question_id: str
     value: bytes
+    reference: bytes | None = None  # The value is stored in parts, and the signal's row lacks it.
 
 
-class MessageSignal(Struct):
+class MessageSignal(Struct, omit_defaults=True):
     message_id: str
     value: bytes
+    reference: bytes | None = None
 
 
 class ChildEnded(Struct):
@@ -144,6 +146,7 @@ class _StoredSignal(Struct):
     message_id: str | None = None
     child_id: str | None = None
     value: bytes = b""
+    reference: bytes | None = None
     unspent: dict[str, Decimal] | None = None
 
 
@@ -169,12 +172,18 @@ decode_spec = msgspec.json.Decoder(JobSpec).decode
 decode_state = msgspec.json.Decoder(JobState).decode
 
 
+def encode_signal(signal: Signal) -> bytes:
+    if isinstance(signal, AnswerSignal | MessageSignal) and signal.reference:
+        signal = msgspec.structs.replace(signal, value=b"")
+    return encode(signal)
+
+
 def decode_signal(data: bytes) -> Signal:
     stored = msgspec.json.decode(data, type=_StoredSignal)
     if stored.question_id is not None:
-        return AnswerSignal(stored.question_id, stored.value)
+        return AnswerSignal(stored.question_id, stored.value, stored.reference)
     if stored.message_id is not None:
-        return MessageSignal(stored.message_id, stored.value)
+        return MessageSignal(stored.message_id, stored.value, stored.reference)
     if stored.child_id is not None:
         return ChildEnded(stored.child_id, stored.unspent)
     return CancelSignal(stored.reason)

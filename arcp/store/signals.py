@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from arcp.store import rows
+from arcp.store import parts, rows
 from arcp.store.database import Sql
-from arcp.store.rows import Signal
+from arcp.store.rows import AnswerSignal, MessageSignal, Signal
 
 PAGE = 128
 PAGE_SIZE = 1024 * 1024
@@ -42,14 +42,17 @@ async def read_open(sql: Sql, node: str, after: str) -> list[OpenSignal]:
         if size >= PAGE_SIZE:
             break
         if (body := small or await _body(sql, job_id, id)) is not None:
-            size += len(body)
+            signal, own = rows.decode_signal(body), len(body)
+            if isinstance(signal, AnswerSignal | MessageSignal) and signal.reference:
+                own += parts.size_of(signal.reference)  # Its reader will hold the value too.
+            size += own
             one = OpenSignal(
                 id=id,
-                signal=rows.decode_signal(body),
+                signal=signal,
                 job_id=job_id,
                 job_owner=owner,
                 job_ended=finished_at is not None,
-                size=len(body),
+                size=own,
             )
             page.append(one)
     return page

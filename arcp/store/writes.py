@@ -55,7 +55,16 @@ class AddMemo(Write):
     statement = "INSERT INTO arcp_memos VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     job_id: str
     name: str
-    data: bytes
+    data: bytes | memoryview
+
+
+class AddPart(Write):
+    """For a job that may be on any node, or gone. So the commit itself charges for it."""
+
+    statement = "INSERT INTO arcp_memos VALUES (?, ?, ?)"
+    job_id: str
+    name: str
+    data: memoryview
 
 
 class AddCall(Write):
@@ -228,6 +237,7 @@ ORDER: tuple[type[Write], ...] = (
     AppendLog,
     NoteNumbering,
     AddMemo,
+    AddPart,
     AddCall,
     AddWatcher,
     PostSignal,

@@ -10,6 +10,7 @@ import pytest
 import arcp
 from arcp import events
 from arcp.store.database import StoreError
+from arcp.store.rows import MessageSignal
 from arcp.store.writes import AddMemo
 from arcp.wire import messages as m
 from tests.durable.deployment import (
@@ -161,17 +162,11 @@ async def test_a_receive_that_loses_a_race_loses_no_message(deployment, mode):
     attempt = deployment.node.jobs[job.id].attempt
     go.set()
     # The message is recorded in the very commit that has the step's value.
-    asyncio.get_running_loop().call_soon(attempt.take_message, Sent("m", b'"hi"'))
+    asyncio.get_running_loop().call_soon(attempt.take_message, MessageSignal("m", b'"hi"'))
     await question(job, "Go on?")
     await deployment.restart(crash=True)
     await answer(job, "Go on?", "y")
     assert await soon(job.result()) == [True, "hi"]
-
-
-@dataclass
-class Sent:
-    message_id: str
-    value: bytes
 
 
 async def test_a_step_cannot_receive(deployment):

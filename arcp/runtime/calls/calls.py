@@ -40,7 +40,7 @@ class Calls:
         self.waits = Waits(recorder, activity, self.echo, basics)
         self.readings = readings = Readings(job)
         self.questions = Questions(self.waits, readings, recorder, basics, past.memos)
-        messages = inbox.Inbox(job, basics, inbox.read(past.memos), recording.taken_messages())
+        messages = inbox.Inbox(job, basics, past.messages, recording.taken_messages())
         self.receiving = Receiving(self.waits, readings, messages, recorder)
 
     def changed(self, name: str) -> bool:

@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 import msgspec
 
 from arcp import events
+from arcp.runtime.jobs import inbox
+from arcp.runtime.jobs.inbox import Message
 from arcp.runtime.rules import recording, transcript
 from arcp.runtime.rules.recording import Recording
 from arcp.runtime.rules.streams import Streamed
 from arcp.runtime.rules.transcript import Piece
+from arcp.store import parts
+from arcp.store.database import StoreError
 from arcp.store.jobs import Jobs
 from arcp.store.rows import JobRow
 from arcp.wire import bodies, records
@@ -18,6 +22,7 @@ from arcp.wire import bodies, records
 @dataclass(slots=True)
 class Past:
     memos: dict[str, bytes] = field(default_factory=dict)
+    messages: list[Message] = field(default_factory=list)
     recording: Recording = field(default_factory=lambda: Recording([]))
     said: list[Piece] = field(default_factory=list)
     streamed: Streamed | None = None
@@ -38,15 +43,38 @@ _decode_said = msgspec.json.Decoder(_Said).decode
 
 async def load(stored: Jobs, rows: list[JobRow]) -> dict[str, Past]:
     memos = await stored.memos([row.id for row in rows])
-    pasts = {id: Past(found) for id, found in memos.items()}
+    pasts = {id: Past(found, inbox.read(found)) for id, found in memos.items()}
     begun = [row for row in rows if row.state.attempt]
     async for id, entries in stored.calls([row.id for row in begun]):
         recorded = pasts[id].recording
         recorded.extend(recording.decode(entries, after=recorded.length))
+    for id, past in pasts.items():
+        await _read_parts(stored, id, past)
     for row in begun:
         if row.state.said or row.state.streamed:
             await _read_output(stored, row.id, pasts[row.id])
     return pasts
+
+
+async def _read_parts(stored: Jobs, job_id: str, past: Past) -> None:
+    """Put each large value in the place of its reference."""
+    values: dict[bytes, bytes] = {}  # An answer's memo and its entry have the same reference.
+
+    async def whole(reference: bytes) -> bytes:
+        if (value := values.get(reference) or await stored.whole(job_id, reference)) is None:
+            raise StoreError(f"a stored value of {job_id} lacks a part")
+        values[reference] = value
+        return value
+
+    for name, data in past.memos.items():
+        if parts.is_reference(data):
+            past.memos[name] = await whole(data)
+    for index, message in enumerate(past.messages):
+        if parts.is_reference(message.value):
+            past.messages[index] = message._replace(value=await whole(message.value))
+    for end in past.recording.ends.values():
+        if parts.is_reference(end.data) and end.kind == recording.ASK:
+            end.data = await whole(end.data)
 
 
 async def _read_output(stored: Jobs, job_id: str, past: Past) -> None:

@@ -14,6 +14,7 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs import memos
 from arcp.runtime.rules import events, fingerprints
 from arcp.runtime.rules.recording import ASK, ERROR, VALUE, Entry
+from arcp.store import parts
 from arcp.store.rows import AnswerSignal
 from arcp.wire import records
 
@@ -66,8 +67,8 @@ class Questions:
             await self._journal.committed()
         if wait.reading is not None:
             return wait.reading.result()
-        what = "the recorded answer"
-        return await values.decode_recorded(self._job, scope, outcome.data, type, what)
+        data = self._answers[id] if parts.is_reference(outcome.data) else outcome.data
+        return await values.decode_recorded(self._job, scope, data, type, "the recorded answer")
 
     def _begin(self, id: str, body: bytes, wait: Wait) -> None:
         job = self._job
@@ -97,8 +98,11 @@ class Questions:
         except TooEarly:
             return False
         self._answers[id] = answer.value
-        memos.store(self._job, self._journal, memos.ANSWER + id, answer.value)
-        self._waits.settle(wait, answer.value)
+        stored = answer.reference or answer.value
+        memos.store(self._job, self._journal, memos.ANSWER + id, stored)
+        self._waits.settle(wait, stored)
+        if answer.reference:
+            self._job.expect_to_store(len(answer.value))
         return True
 
     def _closed(self, id: str, wait: Wait) -> None:

@@ -9,7 +9,8 @@ from arcp.errors import InvalidRequest
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs import memos
 from arcp.runtime.jobs.job import Job
-from arcp.store.rows import MessageSignal
+from arcp.runtime.rules.limits import Limits
+from arcp.store.rows import JobRow, MessageSignal
 
 
 class Message(NamedTuple):
@@ -31,10 +32,8 @@ def read(stored: dict[str, bytes]) -> list[Message]:
     return sorted(_decode(data) for name, data in stored.items() if name.startswith(memos.MESSAGE))
 
 
-def accept(job: Job, basics: Basics, signal: MessageSignal) -> Message:
-    """Store a new message as unread, or raise if the inbox is full. The job needs no attempt."""
-    state, limits, size = job.row.state, basics.settings.limits, len(signal.value)
-    count, total = state.unread or (0, 0)
+def require_room(job: JobRow, limits: Limits, size: int) -> None:
+    count, total = job.state.unread or (0, 0)
     if size > limits.inbox_size:
         raise InvalidRequest(
             f"the message takes {size} bytes, over the inbox_size limit of {limits.inbox_size}; "
@@ -46,8 +45,16 @@ def accept(job: Job, basics: Basics, signal: MessageSignal) -> Message:
             f"the inbox of job {job.id} has reached the {name} limit of {getattr(limits, name)}",
             retryable=True,
         )
+
+
+def accept(job: Job, basics: Basics, signal: MessageSignal) -> Message:
+    """Store a new message as unread, or raise if the inbox is full. The job needs no attempt."""
+    state, size = job.row.state, len(signal.value)
+    require_room(job.row, basics.settings.limits, size)
+    count, total = state.unread or (0, 0)
     message = Message(state.messages + 1, signal.message_id, basics.clock.now(), signal.value)
-    memos.store(job, basics.journal, memos.MESSAGE + message.id, msgspec.msgpack.encode(message))
+    stored = msgspec.msgpack.encode(message._replace(value=signal.reference or signal.value))
+    memos.store(job, basics.journal, memos.MESSAGE + message.id, stored)
     job.note(messages=message.number, unread=(count + 1, total + size))
     return message
 

@@ -35,7 +35,7 @@ class Mailbox:
 
     def post(self, job_id: str, signal: Signal) -> str:
         id = new_id("sig")
-        self._journal.write(PostSignal(job_id, id, rows.encode(signal)))
+        self._journal.write(PostSignal(job_id, id, rows.encode_signal(signal)))
         self._journal.after(self._posted)
         return id
 

@@ -3,6 +3,7 @@
 from arcp.errors import Cancelled, InvalidRequest
 from arcp.runtime.jobs import family, memos
 from arcp.runtime.jobs.job import Job
+from arcp.store import parts
 from arcp.store.jobs import Jobs
 from arcp.store.rows import AnswerSignal, CancelSignal, ChildEnded, JobRow, MessageSignal, Signal
 
@@ -43,6 +44,8 @@ async def is_repeat(stored: Jobs, job_id: str, signal: Signal) -> bool:
         return False
     id = signal.question_id  # Release 0.1.0 stored an answer under the bare id.
     taken = await stored.memo(job_id, memos.ANSWER + id) or await stored.memo(job_id, id)
+    if taken is not None and parts.is_reference(taken):
+        taken = await stored.whole(job_id, taken)
     return taken == signal.value
 
 

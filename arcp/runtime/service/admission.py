@@ -27,7 +27,7 @@ from arcp.runtime.service.submission import Submission
 from arcp.store.charges import size_of_job
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
-from arcp.store.writes import AddMemo, PinArtifact, Write
+from arcp.store.writes import PinArtifact, Write
 from arcp.values import Credential
 
 Resubmit = Callable[[Submission], None]
@@ -113,6 +113,8 @@ class Admission:
             shared_store=self._store.shared,
             is_child=parent is not None,
         )
+        if not here or row.spec.ordered:
+            self._journal.require_storable(submission.input)
         weight = holdings.weight(submission.input)
         self._holdings.require_room(row.principal, weight)
         self._quotas.charge(create.usage, len(submission.input) + size_of_job(row), queued=not here)
@@ -246,8 +248,9 @@ def _new_row(create: Create, job: Job | None, input: bytes) -> NewRow:
     for artifact_id in create.pins:
         extra.append(PinArtifact(row.id, artifact_id))
     if job is None or row.spec.ordered:  # Only a job that may start later needs its input stored.
-        extra.append(AddMemo(row.id, memos.INPUT, input))
-        size = len(input)
+        stored = memos.of_input(row.id, input)
+        extra += stored
+        size = sum(len(memo.data) for memo in stored)
     if create.issued is not None:
         extra.append(create.issued.keep)
     return NewRow(row, job, extra, size)

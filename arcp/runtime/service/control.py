@@ -5,12 +5,13 @@ import asyncio
 from arcp.errors import InvalidRequest
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.quotas import Quotas
-from arcp.runtime.jobs import signals
+from arcp.runtime.jobs import inbox, memos, signals
 from arcp.runtime.jobs.mailbox import Mailbox
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory
+from arcp.store.parts import PART_SIZE
 from arcp.store.rows import AnswerSignal, JobRow, MessageSignal, Signal
 
 _SHORT_ANSWER = 1024  # It is taken even past `stored_bytes`, so that its job can still end.
@@ -30,6 +31,7 @@ class Control:
     ) -> None:
         self._journal = basics.journal
         self._stored = basics.store.jobs
+        self._limits = basics.settings.limits
         self._tasks = basics.tasks
         self._directory = directory
         self._jobs = jobs
@@ -59,6 +61,10 @@ class Control:
         access.require_control(caller, row, submitted=submitted)
         if not row.ended:
             await self._require_room(row, signal)
+            if isinstance(signal, AnswerSignal | MessageSignal) and len(signal.value) > PART_SIZE:
+                if await self._is_repeat(row, signal):
+                    return True
+                signal.reference = await memos.store_in_parts(row, self._journal, signal.value)
             job = job and self._jobs.get(row.id)  # It may have left this node meanwhile.
         if row.ended:
             await signals.refuse_unless_repeat(self._stored, row, signal)
@@ -79,6 +85,18 @@ class Control:
             except InvalidRequest:
                 if not await signals.is_repeat(self._stored, row.id, signal):
                     raise
+
+    async def _is_repeat(self, row: JobRow, signal: AnswerSignal | MessageSignal) -> bool:
+        """Raises what the row already tells, so that a large value is not stored in vain."""
+        await self._journal.confirm()  # The first may not have committed yet.
+        if not signals.can_take(row, signal):
+            await signals.refuse_unless_repeat(self._stored, row, signal)
+            return True
+        if isinstance(signal, MessageSignal):
+            if await signals.is_repeat(self._stored, row.id, signal):
+                return True
+            inbox.require_room(row, self._limits, len(signal.value))
+        return False
 
     async def forward(self, job_id: str, signal: Signal) -> None:
         """Have the job's node act on a signal that `apply_here` has allowed."""

@@ -47,6 +47,8 @@ class Culprits:
                 self._end_session(mending, part, error)
             elif isinstance(part, writes.OpenSession):
                 mending.refused[part.session_id] = error
+            elif isinstance(part, writes.AddPart):
+                mending.refused[part.name] = error
             elif isinstance(part, writes.PostSignal):
                 self._refuse_signal(mending, part, error)
             elif isinstance(part, Write):

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 
-from arcp.errors import AgentVersionNotAvailable
+from arcp.errors import AgentVersionNotAvailable, InvalidRequest
 from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
@@ -22,6 +22,8 @@ from arcp.store.signals import OpenSignal, is_full
 # A message waits this long for a node that can check its type, and is then taken unchecked.
 _CHECK_PATIENCE = 2.0
 
+_WithValue = AnswerSignal | MessageSignal
+
 
 @dataclass(slots=True)
 class _Pass:
@@ -32,6 +34,8 @@ class _Pass:
     first_seen: dict[str, float] = field(default_factory=dict)
     # A message of each of these jobs has to wait, and no later one may overtake it.
     held_up: set[str] = field(default_factory=set)
+    # For each job, the reference and the value of the first large signal that it has yet to take.
+    values: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
 
 
 class SignalReader:
@@ -57,17 +61,17 @@ class SignalReader:
         self._queue = queue
         self._catalogue = catalogue
         self._pass = _Pass()
-        self._first_seen: dict[str, float] = {}  # These are the times of the pass before.
+        self._before = _Pass()
 
     async def take(self) -> None:
         """Act on one page of them, so that the scheduler's other chores come between two."""
         this, self._pass = self._pass, _Pass()  # After a failure, the pass starts again.
         found = await self._stored.open_signals(self._node_id, this.after)
         now = self._basics.tasks.loop.time()
-        this.first_seen |= {one.id: self._first_seen.get(one.id, now) for one in found}
+        this.first_seen |= {one.id: self._before.first_seen.get(one.id, now) for one in found}
         claimed = await self._claim_for(found, this.first_seen, now)
         try:
-            replied = await self._act_on(found, this.held_up)
+            replied = await self._act_on(found, this)
         finally:
             for job in claimed:  # Most are only put back, but one may come from a dead node.
                 job.interrupt(RUNTIME_LOST, crashed=True)
@@ -79,7 +83,7 @@ class SignalReader:
             self._agenda.add(Chore.SIGNALLED)
             await asyncio.sleep(0)  # SQLite's reads do not suspend.
             return
-        self._first_seen = this.first_seen
+        self._before = this
         if this.after and this.replied:  # A job of an earlier page may have become ready since.
             self._agenda.add(Chore.SIGNALLED)
 
@@ -91,7 +95,7 @@ class SignalReader:
         for one in found:
             if one.job_owner is not None or one.job_ended:
                 continue
-            if not isinstance(one.signal, AnswerSignal | MessageSignal):
+            if not isinstance(one.signal, _WithValue):
                 to_claim.add(one.job_id)
                 continue
             row = await self._stored.get(one.job_id)
@@ -115,17 +119,20 @@ class SignalReader:
     def _is_offered(self, row: JobRow) -> bool:
         return any(offer.id == row.agent for offer in self._catalogue.offers())
 
-    async def _act_on(self, found: list[OpenSignal], held_up: set[str]) -> bool:
+    async def _act_on(self, found: list[OpenSignal], this: _Pass) -> bool:
         replied = False
         accepted: set[tuple[str, str]] = set()  # The store does not have these messages yet.
         for one in found:
-            refusal, is_message = None, isinstance(one.signal, MessageSignal)
-            if is_message and one.job_id in held_up:
+            signal = one.signal
+            refusal, is_message = None, isinstance(signal, MessageSignal)
+            if is_message and one.job_id in this.held_up:
                 continue
             try:
                 if not await self._act(one, accepted):
                     if is_message:
-                        held_up.add(one.job_id)
+                        this.held_up.add(one.job_id)
+                    if isinstance(signal, _WithValue) and signal.reference and signal.value:
+                        this.values.setdefault(one.job_id, (signal.reference, signal.value))
                     continue
             except StoreError:
                 raise
@@ -142,6 +149,9 @@ class SignalReader:
         signal = one.signal
         if (job := self._jobs.get(one.job_id)) is None:
             return await self._act_on_row(one)
+        if isinstance(signal, _WithValue) and signal.reference:
+            job.deferred |= {one.id}  # It must not be unloaded while its value is read.
+            await self._read_value(one)
         if signals.apply(job, signal):
             return True
         if isinstance(signal, MessageSignal) and job.stored and job.attempt is None:
@@ -158,11 +168,24 @@ class SignalReader:
         job.deferred |= {one.id}
         return False
 
+    async def _read_value(self, one: OpenSignal) -> None:
+        """Give the signal its value, if that is in parts. A check takes several passes."""
+        signal = one.signal
+        if not isinstance(signal, _WithValue) or signal.reference is None:
+            return
+        reference, value = self._before.values.get(one.job_id, (None, None))
+        if reference != signal.reference:
+            value = await self._stored.whole(one.job_id, signal.reference)
+        if value is None:
+            raise InvalidRequest(f"job {one.job_id} has expired")
+        signal.value = value
+
     async def _act_on_row(self, one: OpenSignal) -> bool:
         row = await self._stored.get(one.job_id)
         if not isinstance(row, JobRow):
             return False
         if not signals.can_take(row, one.signal):
+            await self._read_value(one)
             await signals.refuse_unless_repeat(self._stored, row, one.signal)
             return True
         is_answer = isinstance(one.signal, AnswerSignal)

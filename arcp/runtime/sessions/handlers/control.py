@@ -1,13 +1,17 @@
 """A session's cancels (§7.4), answers and messages."""
 
 import asyncio
+import io
 from weakref import WeakValueDictionary
+
+from msgspec import Raw
 
 from arcp.errors import InvalidRequest
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.service.control import Control
 from arcp.runtime.sessions.session import Session
 from arcp.store.database import StoreError
+from arcp.store.parts import PART_SIZE
 from arcp.store.rows import AnswerSignal, CancelSignal, MessageSignal, Signal
 from arcp.wire import features
 from arcp.wire import messages as m
@@ -33,16 +37,16 @@ class ControlRequests:
 
     async def answer(self, session: Session, frame: m.Frame, request: m.Answer) -> None:
         session.caller.require(features.INPUT, "an answer")
-        signal = AnswerSignal(request.question_id, bytes(request.value or m.NULL))
+        signal = AnswerSignal(request.question_id, await _copy(request.value))
         await self._signal(session, frame, frame.job_id, signal, m.Done(frame.id))
 
     async def send(self, session: Session, frame: m.Frame, request: m.Send) -> None:
         session.caller.require(features.CONVERSATION, "a message")
         if len(request.message_id) > _LONGEST_ID:
             raise InvalidRequest(f"a message_id takes at most {_LONGEST_ID} characters")
-        signal = MessageSignal(request.message_id, bytes(request.value or m.NULL))
         # A session's messages to one job keep their order, even if it does not wait for each.
         async with self._turns.setdefault((session.id, frame.job_id), asyncio.Lock()):
+            signal = MessageSignal(request.message_id, await _copy(request.value))
             await self._signal(session, frame, frame.job_id, signal, m.Done(frame.id))
 
     async def _signal(
@@ -70,3 +74,15 @@ class ControlRequests:
             send_reply(None)
         finally:
             delivery.proceed(paused)
+
+
+async def _copy(value: Raw) -> bytes:
+    """Take the value out of its frame. Filling a large one's new memory takes several turns."""
+    view = memoryview(value or m.NULL)
+    if len(view) <= PART_SIZE:
+        return bytes(view)
+    copy = io.BytesIO()
+    for start in range(0, len(view), PART_SIZE):
+        copy.write(view[start : start + PART_SIZE])
+        await asyncio.sleep(0)
+    return copy.getvalue()
