@@ -4,7 +4,7 @@ Each large list or dict is validated in pieces. What holds it is then validated 
 place, by a copy of its core schema that gives the finished value there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,8 +28,8 @@ Schema = dict[str, Any]
 
 _ANY: Schema = {"type": "any"}
 _FOUND_EARLIER = "arcp_found_earlier"
-# These refuse an array or an object of the wrong sort, whatever is in it.
-_PLAIN = {"none", "bool", "int", "float", "str", "bytes", "literal", "enum", "list", "dict"}
+_SEQUENCES = {"list", "tuple", "set", "frozenset"}
+_PLAIN = {"none", "bool", "int", "float", "str", "bytes", "literal", "enum", "date", "datetime"}
 
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
@@ -85,11 +85,83 @@ class ModelReader:
                 return self._settled((yield from self._root_model(node, schema, keep)))
             if not node.is_array and (keys := _keys_of(schema["schema"])) is not None:
                 return self._settled((yield from self._model(node, schema, keys, keep)))
-        if kind in _PLAIN or (
-            node.is_array and schema.get("schema", _ANY)["type"] == "model-fields"
-        ):
+        if (reading := self._reading(node, schema, config, keep)) is not None:
+            if (outcome := (yield from reading)) is not None:
+                return self._settled(outcome)
+        elif _refuses(schema, node):
             return _StandIn(schema, b"[]" if node.is_array else b"{}")
         return _StandIn(schema, self._outline.text(node))
+
+    def _reading(
+        self, node: Large, schema: Schema, config: Any, keep: bool
+    ) -> Work[_Outcome | None] | None:
+        """For the other kinds that can go in pieces. Its outcome is `None` if this value cannot."""
+        kind = schema["type"]
+        if kind == "union" and "custom_error_type" not in schema:
+            return self._union(node, schema, config, keep)
+        if node.is_array:
+            return self._collection(node, schema, config, keep) if _is_uniform(schema) else None
+        if kind == "tagged-union":
+            return self._tagged(node, schema, config, keep)
+        if kind in ("typed-dict", "dataclass"):
+            return self._record(node, schema, keep)
+        return None
+
+    def _union(self, node: Large, schema: Schema, config: Any, keep: bool) -> Work[_Outcome | None]:
+        fitting, problems = list[Any](), list[Problem]()
+        for choice in schema["choices"]:
+            choice, label = choice if isinstance(choice, tuple) else (choice, None)
+            inner = yield self._stand_in(node, choice, config, keep)
+            value, found = self._validate(self._validator(inner.schema, config), inner.text)
+            if found:
+                label = label or self._validator(choice, None).title
+                problems += [(text, (label, *at)) for text, at in found]
+            elif not keep or schema.get("mode") == "left_to_right":
+                return _Outcome(value, [])
+            elif fitting:
+                return None  # Only pydantic knows which of the two fits better.
+            else:
+                fitting.append(value)
+        return _Outcome(fitting[0], []) if fitting else _Outcome(None, problems)
+
+    def _tagged(
+        self, node: Large, schema: Schema, config: Any, keep: bool
+    ) -> Work[_Outcome | None]:
+        if (keys := _tag_keys(schema)) is None:
+            return None
+        members = yield from self._members_of(node, keys, "ignore")
+        if any(isinstance(member, Large) for member in members.values()):
+            return None
+        text, choices = msgspec.json.encode(members), schema["choices"]
+        naming = {tag: _then(partial(_constant, tag), _ANY) for tag in choices}
+        tag, problems = self._validate(self._validator(_with(schema, choices=naming), config), text)
+        if problems:
+            return _Outcome(None, problems)
+        inner = yield self._stand_in(node, choices[tag], config, keep)
+        chosen = self._settled(self._validate(self._validator(inner.schema, config), inner.text))
+        whole = _with(schema, choices=naming | {tag: chosen.schema})
+        return self._validate(self._validator(whole, config), text)
+
+    def _collection(self, node: Large, schema: Schema, config: Any, keep: bool) -> Work[_Outcome]:
+        item, kind = schema.get("items_schema", _ANY), schema["type"]
+        if kind == "tuple":
+            as_list = {"type": "list", "items_schema": item[0]}
+            items, problems = yield from self._list(node, as_list, config, keep)
+            return _Outcome(None if problems else tuple(items), problems)
+        members, problems, count = set[Any](), list[Problem](), 0
+        of_run = self._validator({"type": "set", "items_schema": item}, config)
+        for part in self._outline.parts(node):
+            text = b"[%b]" % bytes(self._outline.text(part)) if isinstance(part, Large) else part
+            piece, found = self._validate(of_run, text)
+            problems += [(problem, (count + at[0], *at[1:])) for problem, at in found]
+            if len(problems) >= SHOWN_PROBLEMS:
+                break
+            count += len(_items(text))
+            if keep and piece:
+                members |= piece
+                self._hold.add(piece)
+            yield
+        return _Outcome(members if kind == "set" else frozenset(members), problems)
 
     def _list(self, node: Large, schema: Schema, config: Any, keep: bool) -> Work[_Outcome]:
         item, longest = schema.get("items_schema", _ANY), schema.get("max_length")
@@ -147,6 +219,30 @@ class ModelReader:
         fields = dict(schema["fields"])
         extra = schema.get("extra_behavior") or config.get("extra_fields_behavior") or "ignore"
         keep = keep or "post_init" in model or any(_looks_at_others(fields))
+        text = yield from self._fill(node, fields, keys, extra, config, keep)
+        whole = _then(partial(_instance, model), _with(schema, fields=fields))
+        return self._validate(self._validator(whole, config), text)
+
+    def _record(self, node: Large, record: Schema, keep: bool) -> Work[_Outcome | None]:
+        """A TypedDict or a dataclass."""
+        schema, config = record.get("schema", record), record.get("config") or {}
+        if schema["type"] not in ("typed-dict", "dataclass-args"):
+            return None
+        if "__pydantic_validator__" in vars(record.get("cls", object)):
+            return None  # Pydantic would use that validator, and not the copy of the schema.
+        listed = isinstance(given := schema["fields"], list)
+        fields = {one["name"]: one for one in given} if listed else dict(given)
+        if (keys := _keys_of_fields(fields)) is None:
+            return None
+        extra = schema.get("extra_behavior") or config.get("extra_fields_behavior") or "ignore"
+        keep = keep or bool(record.get("post_init")) or any(_looks_at_others(fields))
+        text = yield from self._fill(node, fields, keys, extra, config, keep)
+        whole = _with(schema, fields=list(fields.values()) if listed else fields)
+        if listed:
+            whole = _with(record, schema=whole)
+        return self._validate(self._validator(whole, config), text)
+
+    def _members_of(self, node: Large, keys: Collection[str], extra: str) -> Work[dict[str, Any]]:
         members: dict[str, Any] = {}
         for part in self._outline.parts(node):
             found: dict[str, Any] = {part.key: part} if isinstance(part, Large) else _members(part)
@@ -156,6 +252,19 @@ class ModelReader:
                 found = {key: found[key] for key in keys if key in found}
             members.update(found)
             yield
+        return members
+
+    def _fill(
+        self,
+        node: Large,
+        fields: dict[str, Schema],
+        keys: dict[str, str],
+        extra: str,
+        config: Any,
+        keep: bool,
+    ) -> Work[bytes]:
+        """Give the large ones among `fields` their stand-ins, and return the text for them all."""
+        members = yield from self._members_of(node, keys, extra)
         for key, part in list(members.items()):
             if not isinstance(part, Large):
                 continue
@@ -167,8 +276,7 @@ class ModelReader:
                 members[key] = Raw(inner.text)
             else:
                 members[key] = Raw(self._outline.text(part) if name or extra == "allow" else b"0")
-        whole = _then(partial(_instance, model), _with(schema, fields=fields))
-        return self._validate(self._validator(whole, config), msgspec.json.encode(members))
+        return msgspec.json.encode(members)
 
     def _root_model(self, node: Large, model: Schema, keep: bool) -> Work[_Outcome]:
         config = model.get("config")
@@ -217,12 +325,46 @@ def _then(function: Any, schema: Any) -> Any:
     return core_schema.no_info_after_validator_function(function, schema)
 
 
+def _constant(value: Any, _: object) -> Any:
+    return value
+
+
+def _refuses(schema: Schema, node: Large) -> bool:
+    """Whether it refuses an array or an object of this sort, whatever is in it."""
+    if not node.is_array:
+        return schema["type"] in _PLAIN | _SEQUENCES
+    if schema["type"] == "tagged-union":
+        return _tag_keys(schema) is not None
+    holds_fields = schema.get("schema", _ANY)["type"] in ("model-fields", "dataclass-args")
+    return holds_fields or schema["type"] in _PLAIN | {"dict", "typed-dict"}
+
+
+def _tag_keys(union: Schema) -> list[str] | None:
+    """The keys that may hold the tag, or `None` if finding it takes the whole input."""
+    if isinstance(paths := union["discriminator"], str):
+        return [paths]
+    if callable(paths) or not all(isinstance(path, list) for path in paths):
+        return None
+    return [path[0] for path in paths]
+
+
+def _is_uniform(schema: Schema) -> bool:
+    """Whether it is a set or a tuple of any length, whose items have one type."""
+    if schema.keys() & {"min_length", "max_length", "fail_fast"}:
+        return False
+    if schema["type"] == "tuple":
+        return schema.get("variadic_item_index") == 0 and len(schema["items_schema"]) == 1
+    return schema["type"] in ("set", "frozenset")
+
+
 def _keys_of(schema: Schema) -> dict[str, str] | None:
     """The field that each key may fill, or `None` if the model needs to see its input whole."""
-    if schema["type"] != "model-fields":
-        return None
+    return _keys_of_fields(schema["fields"]) if schema["type"] == "model-fields" else None
+
+
+def _keys_of_fields(fields: dict[str, Schema]) -> dict[str, str] | None:
     keys: dict[str, str] = {}
-    for name, field in schema["fields"].items():
+    for name, field in fields.items():
         alias = field.get("validation_alias", name)
         if not isinstance(alias, str) or alias in keys or name in keys:
             return None

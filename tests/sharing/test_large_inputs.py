@@ -1,19 +1,21 @@
 """A large input is checked and decoded over many turns of the loop, and comes to the same."""
 
 import asyncio
+import dataclasses
 import gc
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import pydantic
 import pytest
 from msgspec import Raw
+from typing_extensions import TypedDict
 
 import arcp
 from arcp import typed
 from arcp.piecewise import heap, pacing
 from arcp.store.artifacts import Artifacts
-from tests.sharing.tally import COUNT, FEW, Item, items
+from tests.sharing.tally import COUNT, FEW, Item, Tally, items
 from tests.support.waiting import soon, until
 
 pytestmark = pytest.mark.usefixtures("short_steps")
@@ -33,6 +35,43 @@ async def test_an_input_is_built_and_freed_a_few_items_in_each_turn(serve, tally
     await until(lambda: tally.alive == 0)
     assert tally.most("made") < FEW
     assert tally.most("freed") < FEW
+
+
+class Other(pydantic.BaseModel):
+    sort: Literal["other"]
+
+
+class Page(TypedDict):
+    items: tuple[Item, ...]
+
+
+@dataclasses.dataclass
+class Book:
+    page: Page
+
+
+def count_name(name):
+    Tally.current.add("named")
+    return name
+
+
+class Shelf(pydantic.BaseModel):
+    sort: Literal["shelf"]
+    book: Book
+    names: set[Annotated[int, pydantic.AfterValidator(count_name)]]
+
+
+@pytest.mark.parametrize(
+    "kind", [Other | Shelf, Annotated[Other | Shelf, pydantic.Discriminator("sort")]]
+)
+async def test_what_a_pydantic_union_holds_is_built_a_few_items_in_each_turn(serve, tally, kind):
+    async def sizes(input: kind):
+        return [len(input.book.page["items"]), len(input.names)]
+
+    session = await (await serve(sizes)).connect()
+    shelf = {"sort": "shelf", "book": {"page": {"items": items()}}, "names": list(range(COUNT))}
+    assert await soon(session.invoke("sizes", shelf)) == [COUNT, COUNT]
+    assert max(tally.most("made"), tally.most("named")) < FEW
 
 
 async def test_no_input_gives_the_defaults_beside_a_large_lease(serve):

@@ -5,11 +5,12 @@ import json
 import random
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 import pydantic
 import pytest
+import typing_extensions
 from msgspec import Meta, Struct
 
 from arcp import typed
@@ -75,6 +76,40 @@ class Branch(pydantic.BaseModel, strict=True):
         if len(self.leaves) == 3:
             raise ValueError("not three")
         return self
+
+
+class Notes(typing_extensions.TypedDict):
+    cells: list[Any]
+    leaf: NotRequired[Leaf]
+
+
+@dataclasses.dataclass
+class Span:
+    days: tuple[date, ...]
+    marks: frozenset[int] = frozenset()
+
+    def __post_init__(self):
+        if len(self.days) == 4:
+            raise ValueError("not four")
+
+
+@pydantic.dataclasses.dataclass
+class Checked:
+    lives: list[int]
+
+
+class Holder(pydantic.BaseModel):
+    type: Literal["Holder"]
+    notes: Notes
+    span: Span
+    names: set[str]
+    checked: Checked
+    numbers: list[int] | list[float] | date
+
+
+class Kitten(pydantic.BaseModel):
+    type: Literal["Cat"]
+    lives: list[int]
 
 
 class Samples:
@@ -172,6 +207,22 @@ class Samples:
             either=lambda: self.array(self.whole),
         )
 
+    def holder(self):
+        def integers():
+            return self.array(self.whole)
+
+        return self.record(
+            type=lambda: '"Holder"',
+            notes=lambda: self.record(cells=lambda: self.array(self.number), leaf=self.leaf),
+            span=lambda: self.record(days=lambda: self.array(self.day, 5), marks=integers),
+            names=lambda: self.array(self.text),
+            checked=lambda: self.record(lives=integers),
+            numbers=lambda: self.array(self.pick(self.whole, self.number)),
+        )
+
+    def one_of_several(self):
+        return self.pick(self.holder, self.pet, self.branch, lambda: self.array(self.leaf, 3))()
+
 
 KINDS = {
     "any": (Any, Samples.anything),
@@ -182,6 +233,12 @@ KINDS = {
     "typed dict": (dict[str, Row], lambda samples: samples.mapping(samples.text, samples.row)),
     "model": (Branch, Samples.branch),
     "models": (list[Leaf], lambda samples: samples.array(samples.leaf, 3)),
+    "holder": (Holder, Samples.holder),
+    "union": (Holder | Kitten | Branch | list[Leaf], Samples.one_of_several),
+    "tagged models": (
+        Annotated[Holder | Kitten, pydantic.Discriminator("type")],
+        Samples.one_of_several,
+    ),
     "root model": (pydantic.RootModel[list[int]], lambda samples: samples.array(samples.whole, 40)),
 }
 

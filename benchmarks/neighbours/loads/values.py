@@ -35,6 +35,11 @@ class Order(pydantic.BaseModel):
     items: list[Item]
 
 
+class Route(pydantic.BaseModel):
+    points: tuple[Point, ...]
+    marks: set[int]
+
+
 FIELDS: dict[str, Any] = {f"f{number}": (int, ...) for number in range(40)}
 Wide: Any = pydantic.create_model("Wide", **FIELDS)
 
@@ -56,6 +61,10 @@ def agents(runtime: arcp.Runtime) -> None:
     @runtime.agent
     async def count_items(input: Order) -> int:
         return len(input.items)
+
+    @runtime.agent
+    async def count_either(input: Order | Route) -> int:
+        return len(input.items if isinstance(input, Order) else input.points)
 
     @runtime.agent
     async def count_wide(input: list[Wide]) -> int:
@@ -164,6 +173,14 @@ async def million_models(scene: Scene) -> None:
     """An input of a million pydantic models within another."""
     data = b'{"items":%b}' % repeated(b'{"x":1,"y":2}', MILLION)
     await expect(scene, "count_items", data, MILLION, each=490)
+
+
+@load(agents=agents)
+async def union_of_models(scene: Scene) -> None:
+    """One of two pydantic models, with a tuple of a million dataclasses and a set as large."""
+    marks = msgspec.json.encode(list(range(MILLION)))
+    data = b'{"points":%b,"marks":%b}' % (repeated(b'{"x":1,"y":2}', MILLION), marks)
+    await expect(scene, "count_either", data, MILLION, each=400 + 64)
 
 
 @load(agents=agents)
