@@ -63,10 +63,9 @@ async def capped(input: None) -> None:
 
 
 def agents(runtime: arcp.Runtime) -> None:
-    for agent in (chatty, pairs, parent):
+    for agent in (chatty, loud, pairs, parent):
         runtime.agent(agent)
     runtime.agent(durable=True)(talker)
-    runtime.agent(concurrency=4)(loud)
     runtime.agent(concurrency=1)(capped)
 
 
