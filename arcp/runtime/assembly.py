@@ -195,7 +195,12 @@ class Parts:
         )
         self.service = Service(
             submitting=Submitting(
-                basics, keys=self.keys, quotas=self.quotas, decider=decider, admission=admission
+                basics,
+                registry=self.registry,
+                keys=self.keys,
+                quotas=self.quotas,
+                decider=decider,
+                admission=admission,
             ),
             directory=directory,
             following=Following(

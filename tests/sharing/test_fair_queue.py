@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 
 import arcp
+from arcp.runtime.upkeep.claims.deal import MOST_RECORDED
+from arcp.store.jobs import Jobs
 from arcp.testing import ManualClock
 from tests.cluster.fleet import Fleet
 from tests.sharing.turnstile import (
@@ -220,19 +222,43 @@ async def test_a_claim_does_not_read_the_queue(start, gate, sqlite_store):
     assert 0 < sum(steps) < length
 
 
-async def test_a_burst_of_durable_jobs_begins_over_several_commits(
-    start, sqlite_store, monkeypatch
-):
-    monkeypatch.setattr("arcp.runtime.service.launches.IN_A_COMMIT", 2)
-    begun = {}
+async def test_a_burst_of_durable_jobs_is_accepted_as_it_begins(start, store, monkeypatch):
+    monkeypatch.setattr("arcp.runtime.service.tickets.IN_A_COMMIT", 4)
+    commits, slots_used = Counter(), []
 
     async def note(name: str):
-        begun[name] = served.node.commits
+        commits[served.node.commits] += 1
+        slots_used.append(100 - served.node.free_slots)
 
-    served, alice, _, _ = await start(note, durable=True, store=sqlite_store, max_running=100)
-    await soon(asyncio.gather(*await submit_all(alice, "note", numbered("a", 40))))
-    assert list(begun) == numbered("a", 40)
-    assert max(Counter(begun.values()).values()) <= 4
+    served, alice, _, _ = await start(note, durable=True, store=store, max_running=100)
+    sessions = {"a": alice, "b": await served.connect(token="alice")}
+    bursts = [submit_all(one, "note", numbered(name, 30)) for name, one in sessions.items()]
+    first, second = await soon(asyncio.gather(*bursts))
+    await soon(asyncio.gather(*first, *second))
+    assert commits.total() == 60
+    assert max(commits.values()) <= 2 * 4
+    assert max(slots_used) <= 3 * 4
+
+
+async def test_a_claim_takes_few_durable_jobs(start, gate, sqlite_store, monkeypatch):
+    claimed, own = [], Jobs.own
+
+    async def counting(jobs, sql, node, ids):
+        claimed.append(len(ids))
+        return await own(jobs, sql, node, ids)
+
+    async def note(name: str):
+        pass
+
+    monkeypatch.setattr(Jobs, "own", counting)
+    _, alice, _, _ = await start(note, durable=True, store=sqlite_store, max_running=30)
+    await submit_all(alice, "hold", numbered("h", 30))
+    await gate.has_started(30)
+    jobs = await submit_all(alice, "note", numbered("a", 30))
+    gate.open()
+    await soon(asyncio.gather(*jobs))
+    assert sum(claimed) == 30
+    assert max(claimed) <= MOST_RECORDED
 
 
 async def test_a_drain_starts_the_queued_children_of_its_jobs(serve, gate, sqlite_store):

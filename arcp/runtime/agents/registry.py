@@ -159,3 +159,8 @@ class Registry(Catalogue):
             raise InvalidRequest(f"the agent {agent.offer.id} is registered twice")
         self.local[agent.offer.id] = agent
         self.add(agent.offer)
+
+    def runs_recorded(self, agent: str) -> bool:
+        """Whether a submit that names `agent` makes a job that keeps a record and can run here."""
+        offer = self._offers.get(agent)
+        return offer is not None and offer.recorded and offer.id in self.local

@@ -33,6 +33,11 @@ class Offer(Struct, frozen=True, omit_defaults=True, dict=True):
     def id(self) -> str:
         return f"{self.name}@{self.version}"
 
+    @cached_property
+    def recorded(self) -> bool:
+        """Its jobs keep a record of their calls."""
+        return self.durable or self.retries > 0
+
 
 def check(offer: Offer) -> None:
     """Raise unless its name, its version and its options are usable."""

@@ -45,7 +45,7 @@ class Planner:
         offer = self._catalogue.resolve(submit.agent)
         access.require_run(caller, offer)
         spec = JobSpec(new_trace_id(), self._default_ttl)
-        if offer.retries or offer.durable:
+        if offer.recorded:
             spec.retries, spec.durable, spec.ordered = offer.retries, offer.durable, True
         spec.inline_limit = caller.inline_limit
         spec.max_running = caller.permissions.max_running

@@ -21,7 +21,6 @@ from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.rules import lifecycle, placement, plan
 from arcp.runtime.service.decisions import Create, Decision, Repeat
 from arcp.runtime.service.keys import Keys
-from arcp.runtime.service.launches import Launches
 from arcp.runtime.service.new_row import NewRow
 from arcp.runtime.service.submission import Submission
 from arcp.store.charges import size_of_job
@@ -65,7 +64,6 @@ class Admission:
         # Where a crash loses the store too, nothing could run a job a second time. Its task is then
         # ahead of the journal's, so a quick agent's result leaves with its acceptance.
         self._launches_before_commit = not basics.store.durable
-        self._launches = Launches(basics.journal)
         self._timestamps = basics.timestamps
         self._jobs = jobs
         self._slots = slots
@@ -159,10 +157,7 @@ class Admission:
             if entered.launch is None:
                 self._jobs.announce_queued()
             elif not self._launches_before_commit:
-                if new.row.spec.ordered:
-                    self._launches.add(new.row.principal, entered.launch)
-                else:
-                    entered.launch()
+                entered.launch()
         elif new.job is not None and self._launches_before_commit:
             # Its agent may have written records already. The job stays, and ends with the error.
             submission.submitter.withdrawn(new.row)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 
+from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.core.refusals import as_refusal
@@ -10,6 +11,7 @@ from arcp.runtime.service.admission import Admission
 from arcp.runtime.service.decisions import Decider, Decision, PendingDecision
 from arcp.runtime.service.keys import Keys
 from arcp.runtime.service.submission import Submission
+from arcp.runtime.service.tickets import Tickets
 
 _LARGEST_ROUND = 256
 
@@ -22,6 +24,8 @@ class Intake:
         principal: str,
         basics: Basics,
         *,
+        registry: Registry,
+        tickets: Tickets,
         keys: Keys,
         quotas: Quotas,
         decider: Decider,
@@ -29,6 +33,8 @@ class Intake:
     ) -> None:
         self._principal = principal
         self._basics = basics
+        self._registry = registry
+        self._tickets = tickets
         self._keys = keys
         self._quotas = quotas
         self._decider = decider
@@ -44,6 +50,7 @@ class Intake:
         keys = self._keys
         if (
             usage is None
+            or self._registry.runs_recorded(submission.request.agent)
             or not self._decider.is_ready(submission)
             or keys.needs_lookup(submission)
             or not keys.lock(submission.key)
@@ -73,24 +80,38 @@ class Intake:
             self._task = None
 
     async def _round(self) -> None:
-        """It ends before an input to examine, or a key that is being admitted here or elsewhere."""
-        waiting, taken = self._waiting, list[Submission]()
+        taken, tickets = await self._take()
+        if not taken:
+            await self._keys.next_unlock()
+            return
+        try:
+            async with self._basics.journal.turn_for(max(len(one.input) for one in taken)):
+                for submission, decision in zip(taken, await self._decide(taken), strict=True):
+                    self._admission.enter(submission, decision, self.add)
+        finally:
+            self._tickets.give_back_after_commit(tickets)
+        if self._waiting:
+            await asyncio.sleep(0)
+
+    async def _take(self) -> tuple[list[Submission], int]:
+        """The submits of a round, and how many tickets they hold. Only the first one may wait."""
+        waiting, taken, tickets = self._waiting, list[Submission](), 0
         while waiting and len(taken) < _LARGEST_ROUND:
             if not self._decider.is_ready(waiting[0]):
                 if taken:
                     break
                 await self._decider.examine(waiting[0])
-            if not self._keys.lock(waiting[0].key):
+            if recorded := self._registry.runs_recorded(waiting[0].request.agent):
+                if taken and self._tickets.locked():
+                    break
+                await self._tickets.acquire()
+            if not self._keys.lock(waiting[0].key):  # It is being admitted here or elsewhere.
+                if recorded:
+                    self._tickets.release()
                 break
+            tickets += recorded
             taken.append(waiting.popleft())
-        if not taken:
-            await self._keys.next_unlock()
-            return
-        async with self._basics.journal.turn_for(max(len(one.input) for one in taken)):
-            for submission, decision in zip(taken, await self._decide(taken), strict=True):
-                self._admission.enter(submission, decision, self.add)
-        if waiting:
-            await asyncio.sleep(0)
+        return taken, tickets
 
     async def _decide(self, taken: list[Submission]) -> list[Decision]:
         store = self._basics.store

@@ -2,9 +2,11 @@
 
 import asyncio
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from arcp.errors import ARCPError
 from arcp.futures import resolve
+from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.rules.caller import Caller
@@ -13,6 +15,7 @@ from arcp.runtime.service.decisions import Decider
 from arcp.runtime.service.intake import Intake
 from arcp.runtime.service.keys import Keys
 from arcp.runtime.service.submission import Submission, Submitter
+from arcp.runtime.service.tickets import Tickets
 from arcp.store.rows import JobRow
 from arcp.values import Credential
 from arcp.wire import messages as m
@@ -36,13 +39,22 @@ class _Waiter(Submitter):
 
 class Submitting:
     def __init__(
-        self, basics: Basics, *, keys: Keys, quotas: Quotas, decider: Decider, admission: Admission
+        self,
+        basics: Basics,
+        *,
+        registry: Registry,
+        keys: Keys,
+        quotas: Quotas,
+        decider: Decider,
+        admission: Admission,
     ) -> None:
         self._basics = basics
+        self._registry = registry
         self._keys = keys
         self._quotas = quotas
         self._decider = decider
         self._admission = admission
+        self._tickets: WeakValueDictionary[str, Tickets] = WeakValueDictionary()
 
     async def submit(
         self, caller: Caller, request: m.Submit, trace: str | None = None
@@ -59,9 +71,12 @@ class Submitting:
 
     def intake(self, caller: Caller) -> Intake:
         """For a caller with many submits, whose answers must keep their order."""
+        principal = caller.principal.name
         return Intake(
-            caller.principal.name,
+            principal,
             self._basics,
+            registry=self._registry,
+            tickets=self._tickets.setdefault(principal, Tickets(self._basics.journal)),
             keys=self._keys,
             quotas=self._quotas,
             decider=self._decider,

@@ -102,3 +102,12 @@ async def alarms_ring_together(scene: Scene) -> None:
 async def durable_burst(scene: Scene) -> None:
     """3,000 durable jobs start as they come, take a step and are unloaded."""
     await submit(scene, 3_000, "alarm", time.time() + 3600)
+
+
+@load(agents=agents, stores=("sqlite", "postgresql"), unload_after=0)
+async def queued_durable_burst(scene: Scene) -> None:
+    """The same from 20 sessions, behind jobs that fill the slots and then end together."""
+    await submit(scene, 990, "nap", 3)
+    at = time.time() + 3600
+    await asyncio.gather(*(submit(scene, 150, "alarm", at) for _ in range(20)))
+    await none_left(scene)

@@ -18,6 +18,8 @@ from arcp.store.database import Sql
 from arcp.store.lanes import Head
 
 MOST_BYTES = 2 * 1024 * 1024  # A claim ends with the job that takes it past this.
+# A job that keeps a record does work in each of the next commits, so a claim takes fewer of them.
+MOST_RECORDED = 12
 
 
 class Start(NamedTuple):
@@ -72,7 +74,7 @@ class Deal:
 
     async def run(self, most: int, picks: list[Pick]) -> bool:
         """Add to `picks`, which the caller must see to after a failure. True if it has no room."""
-        size = 0
+        size = recorded = 0
         while size < MOST_BYTES and (left := min(most - len(picks), self._slots.free)) > 0:
             self._left = left
             if not self._lanes:
@@ -89,6 +91,9 @@ class Deal:
                 self.last_served = principal
             size += lane.heads[0].size
             picks.append(self._pick(lane))
+            recorded += lane.offer.recorded and lane.kind is not Kind.RETURNING
+            if recorded == MOST_RECORDED:
+                break
         return True
 
     async def _best(self, principal: str, agent: str | None = None) -> Lane | None:
