@@ -28,7 +28,8 @@ def agents(runtime: arcp.Runtime) -> None:
 
 async def submit(scene: Scene, count: int, agent: str, input: Any, **options: Any) -> None:
     for done in range(0, count, _IN_A_SESSION):
-        async with scene.connect() as session:
+        # On a busy machine, the last of a burst of durable jobs is accepted late.
+        async with scene.connect(request_timeout=120) as session:
             for first in range(done, min(count, done + _IN_A_SESSION), _IN_FLIGHT):
                 wave = range(min(count - first, _IN_FLIGHT))
                 await asyncio.gather(*(session.submit(agent, input, **options) for _ in wave))
