@@ -12,6 +12,7 @@ BYTES_IN_A_VALUE = 8  # Encoding one value takes about as long as decoding this 
 LETTERS_IN_A_VALUE = 32
 DEEPEST = 50  # What is nested further is not counted, since a value may contain itself.
 
+_FEW, _SHORT = 14, 256  # So many texts of this length weigh less than `pacing.TRIFLE`.
 _SIMPLE = frozenset({int, float, bool, type(None)})
 _ARRAYS = (list, tuple, set, frozenset)
 _TEXTS = (str, bytes, bytearray, Raw)
@@ -23,7 +24,19 @@ def in_a_step() -> int:
 
 def fits(value: Any) -> bool:
     """As `pacing.fits`."""
-    return pacing.fits(weigh([value], in_a_step()) * BYTES_IN_A_VALUE)
+    return _is_trifle(value) or pacing.fits(weigh([value], in_a_step()) * BYTES_IN_A_VALUE)
+
+
+def _is_trifle(value: Any) -> bool:
+    """Most values are flat and short, which is quicker to see than to weigh."""
+    kind = type(value)
+    members = value.values() if kind is dict else value if kind is list else (value,)
+    if len(members) > _FEW:
+        return False
+    for member in members:
+        if (kind := type(member)) not in _SIMPLE and (kind is not str or len(member) > _SHORT):
+            return False
+    return True
 
 
 def is_large(value: Any) -> bool:

@@ -143,22 +143,20 @@ class Batch:
                 new_jobs.sort(key=lambda job: (job.principal, job.key or ""))
             await sql.many(_INSERT_JOB, [job.values for job in new_jobs])
         duplicates = await self._take_out_duplicates(sql) if shared else set()
-        usage = self.usage.copy()
-        writes = dict(self.writes)
+        usage = self.usage.copy()  # The batch stays as it is, since it may be written again.
+        writes = {kind: found.copy() for kind, found in self.writes.items()}
         if charges.adds_to_tabs(writes):
             await charges.add_to_tabs(sql, writes, usage)
-        more = [own for (id, _), own in self.session_writes.items() if id not in fenced]
+        for (id, _), own in self.session_writes.items():
+            for write in () if id in fenced else own:
+                writes.setdefault(type(write), []).append(write)
+                if type(write) is ExtendLedger:
+                    usage[self._session_principals[id]] += charges.ROW + len(write.entries)
         for id, job in self.new_jobs.items():
             if id not in duplicates:
                 usage[job.principal] += job.size
-                if job.extra:
-                    more.append(job.extra)
-        added: defaultdict[type[Write], list[Write]] = defaultdict(list)
-        for own in more:
-            for write in own:
-                added[type(write)].append(write)
-        for kind, found in added.items():
-            writes[kind] = [*writes.get(kind, ()), *found]
+                for write in job.extra:
+                    writes.setdefault(type(write), []).append(write)
         for kind in sorted(writes, key=_RANK.__getitem__):
             if kind is TrimLedger:
                 await charges.trim_ledgers(sql, cast(list[TrimLedger], writes[kind]), usage)
@@ -167,8 +165,6 @@ class Batch:
                     await sql.rows(kind.statement, *astuple(write))
             else:
                 await sql.many(kind.statement, list(map(astuple, writes[kind])))
-        for row in cast("Sequence[ExtendLedger]", writes.get(ExtendLedger, ())):
-            usage[self._session_principals[row.session_id]] += charges.ROW + len(row.entries)
         if OpenSession in writes or AddWatcher in writes:
             await charges.charge_sessions(sql, writes, usage)
         await charges.charge(sql, usage, shard)

@@ -12,7 +12,7 @@ A session that version 1 stored names no principal until it is resumed.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 from arcp.store import rows
 from arcp.store import writes as w
@@ -26,6 +26,7 @@ ROW = 100
 SESSION_ROW = 200
 ARTIFACT_ROW = 200
 _JOB_ROW = 600
+_PLAIN_JOB = _JOB_ROW + 200
 _TOMBSTONE_ROW = 150
 _SMALL_STATE = 512  # A state up to this size needs no entry on the job's tab.
 
@@ -61,10 +62,15 @@ async def charge(sql: Sql, usage: Mapping[str, int], shard: int) -> None:
         await sql.many(_CHARGE, [(name, shard, size) for name, size in sorted(usage.items())])
 
 
-def size_of_job(job: JobRow, encoded: int | None = None) -> int:
-    """Of its row. `encoded` is the size of its spec and state, for a caller that has them."""
-    if encoded is None:
-        encoded = len(rows.encode(job.spec)) + len(rows.encode(job.state))
+def estimate_of_job(job: JobRow) -> int:
+    """About its `size_of_job`. Only a lease makes a new job's spec or state large."""
+    if job.spec.lease is None:
+        return _PLAIN_JOB + 2 * len(job.idempotency_key or "")
+    return size_of_job(job, len(rows.encode(job.spec)) + len(rows.encode(job.state)))
+
+
+def size_of_job(job: JobRow, encoded: int) -> int:
+    """Of its row. `encoded` is the size of its spec and state."""
     names = 3 * len(job.principal.encode()) + 2 * len(job.agent)  # They are in indexes too.
     return _JOB_ROW + encoded + names + 2 * len((job.idempotency_key or "").encode())
 
@@ -89,7 +95,8 @@ def size_beside_job(write: w.Write) -> int:
 
 def adds_to_tabs(writes: Writes) -> bool:
     """Most commits do not, and this is all that they pay."""
-    for update in cast("Sequence[w.UpdateJob]", writes.get(w.UpdateJob, ())):
+    update: Any
+    for update in writes.get(w.UpdateJob, ()):
         if len(update.state) > _SMALL_STATE:
             return True
     return not _ON_TABS.isdisjoint(writes)

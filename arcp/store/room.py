@@ -69,24 +69,27 @@ class Room:
 
     def require(self, size: int, growth: int) -> None:
         """Raises unless the database may take `size` bytes, with a commit that adds `growth`."""
-        if self.measure(size, growth) < self._reserve(_MIB) // (1 if growth > _SMALL_GROWTH else 2):
+        spare = self.measure(size, growth)
+        if self.tight and spare < self._reserve(_MIB) // (1 if growth > _SMALL_GROWTH else 2):
             raise StoreError("the store failed: its disk is full, but for the room to delete")
         if self._path is not None or size > CACHE:
             self.keep_ballast()
 
     def measure(self, size: int, growth: int = 0) -> int:
         """Set `tight`, and return the bytes that are left beside the reserves."""
-        reserve = self._reserve(WAL_KEPT)
+        if self._path is None and size <= CACHE:
+            self.tight = False
+            return sys.maxsize
+        (total, free), largest_file = self._disk(), _largest_file()
+        share = min(total, largest_file) // _SHARE
+        wal_needed = min(WAL_KEPT, share)
         if self._path is None:
-            if size <= CACHE:
-                self.tight = False
-                return sys.maxsize
-            unwritten, wal, wal_needed = CACHE, 0, reserve
+            unwritten, wal = CACHE, 0
         else:
             unwritten = max(0, size - self._length(""))
-            wal, wal_needed = self._length("-wal"), max(reserve, growth)
-        free = self.free - unwritten - max(0, wal_needed - wal)
-        spare = min(free - (self._reserve(_BALLAST) - self._ballast_size), _largest_file() - size)
+            wal, wal_needed = self._length("-wal"), max(wal_needed, growth)
+        free -= unwritten + max(0, wal_needed - wal)
+        spare = min(free - (min(_BALLAST, share) - self._ballast_size), largest_file - size)
         self.tight = spare < _TIGHT
         return spare
 

@@ -97,25 +97,22 @@ class Store:
         if size >= _LARGE_BATCH:
             isolation.require_fit(batch, self.database.largest_value)
         try:
-            return await self._commit(batch, node, number, large=size >= _BATCH_FOR_A_THREAD)
+            async with self.database.transaction() as sql:
+                if size >= _BATCH_FOR_A_THREAD:
+                    sqlite.expect_large(sql)
+                if not self.shared:
+                    await batch.write(sql, set(), self._shard, shared=False)
+                    return NOTHING_LEFT_OUT
+                left_out = await self._commit_fenced(sql, batch, node, number)
         except InvalidRequest as error:
             raise Unstorable(error.message) from error
+        self.confirmed_commits = number
+        return left_out
 
     def require_storable(self, value: bytes) -> None:
         """Refuse a caller's value at once, where a failed commit would end the job that has it."""
         if len(value) >= _LARGE_BATCH and len(value) > (largest := self.database.largest_value):
             raise InvalidRequest(isolation.too_large(len(value), largest).message)
-
-    async def _commit(self, batch: Batch, node: str, number: int, *, large: bool) -> LeftOut:
-        async with self.database.transaction() as sql:
-            if large:
-                sqlite.expect_large(sql)
-            if not self.shared:
-                await batch.write(sql, set(), self._shard, shared=False)
-                return NOTHING_LEFT_OUT
-            left_out = await self._commit_fenced(sql, batch, node, number)
-        self.confirmed_commits = number
-        return left_out
 
     async def _commit_fenced(self, sql: Sql, batch: Batch, node: str, number: int) -> LeftOut:
         fresh = await count_commit(sql, node, number)

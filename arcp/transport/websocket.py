@@ -288,6 +288,7 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         """Add whole messages to `frames`, and return where it has stopped."""
         share, available, masked = self.share, len(data), not self._is_client
         key_size, is_stranger = 4 if masked else 0, self.lobby is not None
+        largest_whole = -1 if is_stranger else self._max_frame_size
         while start < available:
             # A stranger's first message decides what becomes of the rest.
             if share.left <= 0 or not self._reading or (is_stranger and frames):
@@ -312,10 +313,10 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
             if (second >= 0x80) != masked:
                 self._fail("incorrect masking")
                 return available
-            if body > available or (end > available and size <= _SMALL):
-                break
-            whole = first in _WHOLE and message is None and end <= available
-            if whole and size <= self._max_frame_size and not is_stranger:
+            if end > available:
+                if body > available or size <= _SMALL:
+                    break
+            elif first in _WHOLE and message is None and size <= largest_whole:
                 share.left -= 1 if size < _SMALL else work_of(size)
                 payload = data[key:end].tobytes()
                 if masked:

@@ -130,12 +130,11 @@ class Bounds:
 
     def takes_id(self, id: str | None) -> bool:
         """A session's ledger repeats a submit's id as JSON, for each run of the job's events."""
-        if id is None or len(id) * _LONGEST_ESCAPE <= self._id_size:
-            return True
-        return len(msgspec.json.encode(id)) - len('""') <= self._id_size
+        return id is None or len(msgspec.json.encode(id)) - len('""') <= self._id_size
 
     def check_id(self, frame: Frame) -> None:
-        if not self.takes_id(frame.id):
+        id = frame.id
+        if id and len(id) * _LONGEST_ESCAPE > self._id_size and not self.takes_id(id):
             raise InvalidRequest(
                 f"the envelope's id is over the id_size limit of {self._id_size} bytes"
             )

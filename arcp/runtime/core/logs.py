@@ -137,7 +137,8 @@ class Log:
     def grew(self, length: int) -> None:
         if length > self.length:
             self.length = length
-            self.wake()
+            if self._waiting:
+                self.wake()
 
     def wake(self) -> None:
         """Tell the waiting followers that are behind, or all of them if the log is deleted."""

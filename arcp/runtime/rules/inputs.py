@@ -23,9 +23,10 @@ _HASHED_AT_ONCE = 1024 * 1024
 
 def read(data: bytes, limits: Limits) -> Any:
     """For an input that is small enough to decode at once."""
-    _check_size(data, limits)
+    if (size := len(data)) > limits.input_size:
+        raise _too_large(size, limits)
     value = decoding.at_once(data, Any, _WHAT)
-    may_be_deep = len(data) > limits.depth and data.count(b"[") + data.count(b"{") > limits.depth
+    may_be_deep = size > limits.depth and data.count(b"[") + data.count(b"{") > limits.depth
     if may_be_deep and _is_deeper(value, limits.depth):
         raise _too_deep(limits)
     return value
@@ -33,7 +34,8 @@ def read(data: bytes, limits: Limits) -> Any:
 
 def examine(data: bytes, submit: m.Submit, limits: Limits) -> Work[bytes]:
     """It refuses what `read` does, and returns the fingerprint, without ever holding the value."""
-    _check_size(data, limits)
+    if len(data) > limits.input_size:
+        raise _too_large(len(data), limits)
     outline = Outline(data)
     with decoding.refusing(data, _WHAT):
         try:
@@ -57,12 +59,11 @@ def examine(data: bytes, submit: m.Submit, limits: Limits) -> Work[bytes]:
     return digest.digest()
 
 
-def _check_size(data: bytes, limits: Limits) -> None:
-    if len(data) > limits.input_size:
-        raise InvalidRequest(
-            f"the input takes {len(data)} bytes, over the input_size limit of "
-            f"{limits.input_size}; send large data as an artifact"
-        )
+def _too_large(size: int, limits: Limits) -> InvalidRequest:
+    return InvalidRequest(
+        f"the input takes {size} bytes, over the input_size limit of "
+        f"{limits.input_size}; send large data as an artifact"
+    )
 
 
 def _too_deep(limits: Limits) -> InvalidRequest:

@@ -123,6 +123,9 @@ class Ledger:
             return []
         entries, self._unwritten = self._unwritten, []
         self._written += len(entries)
+        if len(entries) <= _ENTRIES_IN_A_ROW:
+            self._number += 1
+            return [ExtendLedger(session_id, self._number, _encode(entries))]
         rows: list[Write] = []
         for start in range(0, len(entries), _ENTRIES_IN_A_ROW):
             self._number += 1

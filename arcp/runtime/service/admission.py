@@ -23,7 +23,7 @@ from arcp.runtime.service.decisions import Create, Decision, Repeat
 from arcp.runtime.service.keys import Keys
 from arcp.runtime.service.new_row import NewRow
 from arcp.runtime.service.submission import Submission
-from arcp.store.charges import size_of_job
+from arcp.store.charges import estimate_of_job
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.store.writes import PinArtifact, Write
@@ -113,9 +113,9 @@ class Admission:
         )
         if not here or row.spec.ordered:
             self._journal.require_storable(submission.input)
-        weight = holdings.weight(submission.input)
+        size, weight = len(submission.input), holdings.weight(submission.input)
         self._holdings.require_room(row.principal, weight)
-        self._quotas.charge(create.usage, len(submission.input) + size_of_job(row), queued=not here)
+        self._quotas.charge(create.usage, size + estimate_of_job(row), queued=not here)
         if parent is not None:
             if (parent_job := self._jobs.of_row(parent)) is None:
                 raise Cancelled(f"job {parent.id} has ended")
@@ -123,7 +123,7 @@ class Admission:
         job = launch = None
         if here and agent is not None:
             job = self._jobs.add(row)
-            job.keep(weight, unstored=0 if row.spec.ordered else len(submission.input))
+            job.keep(weight, unstored=0 if row.spec.ordered else size)
             if create.issued is not None:
                 job.hold({create.issued.id: create.issued.credential})
             launch = self._executor.begin(job, agent, create.value, None)

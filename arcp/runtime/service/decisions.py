@@ -57,10 +57,7 @@ class Decider:
         self._slots = slots
         self._vault = vault
         self._examiner = Examiner(basics, registry)
-
-    def is_ready(self, submission: Submission) -> bool:
-        """If not, its input needs `examine` before `decide`."""
-        return self._examiner.may_skip(submission)
+        self.is_ready = self._examiner.may_skip  # If not, `examine` must come before `decide`.
 
     async def examine(self, submission: Submission) -> None:
         submission.findings = await self._examiner.examine(submission)

@@ -28,7 +28,7 @@ class Examiner:
 
     def may_skip(self, submission: Submission) -> bool:
         """Whether the input can be decoded in this turn, or has been examined."""
-        if submission.findings is not None:
+        if submission.weight <= _TINY or submission.findings is not None:
             return True
         data, weight = submission.input, submission.weight
         has_objects = _TINY < len(data) <= pacing.STEP and data.count(b"{") > _FEW

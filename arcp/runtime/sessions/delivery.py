@@ -260,7 +260,7 @@ class Delivery(Participant):
         if self._expires_at == 0:  # Nobody can resume it.
             ledger.discard_changes()
         elif ledger.outgrew(len(self.follows) + len(self._parked)) or (
-            self.detached and not durable
+            not durable and self._expires_at is not None
         ):
             follows = chain(map(Follow.entry, self.follows.values()), self._parked.values())
             writes += ledger.snapshot(id, follows)
