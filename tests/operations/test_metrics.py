@@ -173,3 +173,21 @@ async def test_without_the_library_the_page_names_the_extra(serve, monkeypatch):
     reply = await get(await serve(), "/metrics")
     assert reply.status == 501
     assert b"extra 'prometheus'" in reply.body
+
+
+async def test_an_answered_job_that_waits_for_a_slot_counts_as_queued(serve):
+    served = await serve(max_running=1)
+    session = await served.connect()
+    asks = await session.submit("ask")
+    question = await first(asks, arcp.events.InputRequired)
+    sleeping = await session.submit("sleep", {"seconds": 600})
+    await until(lambda: shows(served, "arcp_jobs_running", 1))
+    await asks.answer(question.request_id, "yes")
+    await until(lambda: served.node.returning)
+    found = await scrape(served)
+    assert found["arcp_jobs_queued"] == 1
+    assert found["arcp_queue_wait_seconds"] > 0
+    await sleeping.cancel()
+    await soon(asks.result())
+    found = await scrape(served)
+    assert (found["arcp_jobs_queued"], found["arcp_queue_wait_seconds"]) == (0, 0)

@@ -102,6 +102,7 @@ class _NodeCollector(Collector):
         if self._waiting is not None:
             length, oldest, unloaded = self._waiting
             wait = 0 if oldest is None else max(0, basics.clock.now() - oldest)
-            yield "jobs_queued", "Jobs in the store that no node has taken.", length
-            yield "queue_wait_seconds", "Age of the oldest queued job.", wait
+            here, wait_here = slots.waiting()
+            yield "jobs_queued", "Jobs that wait for a slot, in the store or here.", length + here
+            yield "queue_wait_seconds", "The longest wait of a queued job.", max(wait, wait_here)
             yield "jobs_unloaded", "Durable jobs that wait in the store.", unloaded

@@ -7,6 +7,7 @@ out places.
 from bisect import bisect_left, insort
 from collections.abc import Callable
 from itertools import count
+from time import monotonic
 from typing import NamedTuple
 
 from arcp.runtime.core.agenda import Agenda, Chore
@@ -21,6 +22,7 @@ class Request(NamedTuple):
     number: int
     job: Job
     when_granted: Callable[[], object]
+    made_at: float
 
 
 class Slots:
@@ -42,6 +44,11 @@ class Slots:
     @property
     def used(self) -> int:
         return self.count - self.free
+
+    def waiting(self) -> tuple[int, float]:
+        """How many jobs in memory wait for a slot, and the longest of their waits in seconds."""
+        first = next(iter(self._requests.values()), None)
+        return len(self._requests), 0 if first is None else monotonic() - first.made_at
 
     def drain(self) -> None:
         self.draining = True
@@ -77,7 +84,7 @@ class Slots:
                 self.take(job)
                 return True
             row = job.row
-            request = Request(row.spec.rank, next(self._numbers), job, when_granted)
+            request = Request(row.spec.rank, next(self._numbers), job, when_granted, monotonic())
             self._requests[job] = request
             insort(self.returning.setdefault(row.agent, {}).setdefault(row.principal, []), request)
             self.jobs_queued |= job not in self._capped

@@ -137,7 +137,7 @@ class Deal:
         else:
             heads = []
             requests = self._slots.returning.get(agent, {}).get(principal, [])
-            for rank, number, job, _ in requests[:limit]:
+            for rank, number, job, *_ in requests[:limit]:
                 heads.append(Head(job.id, rank, number, job.row.spec.max_running, 0))
                 lane.jobs[job.id] = job
         lane.heads.extend(head for head in heads if head.id not in lane.dealt)
