@@ -1,7 +1,7 @@
 """`concurrency`, `rate` and a policy's `max_running` hold for the whole cluster."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
@@ -199,6 +199,121 @@ async def test_a_parent_lends_its_place_only_while_it_waits(serve, gate, kind, w
     alice = await (await serve(capped(kind, 1, tree))).connect(token="alice")
     await soon(alice.invoke("tree", "t", lease=DELEGATES))
     assert (len(gate.started), gate.most) == (10, 1)
+
+
+async def cancels_a_child_it_looked_at(ctx, moment):
+    child = await ctx.delegate("endless")
+    await child.info()
+    await moment.wait()
+    await child.cancel()
+
+
+async def cancels_a_child_too_late(ctx, moment):
+    child = await ctx.delegate("failing")
+    await child.info()
+    await child._settled
+    with suppress(arcp.InvalidRequest):
+        await child.cancel()
+
+
+async def cancels_the_rest_of_a_gather(ctx, moment):
+    children = [await ctx.delegate(name) for name in ("failing", "endless")]
+    with suppress(arcp.InvalidRequest):
+        await asyncio.gather(*children)
+    await children[1].cancel()
+
+
+async def cancels_the_loser_of_a_race(ctx, moment):
+    children = [await ctx.delegate(name) for name in ("failing", "endless")]
+    tasks = [asyncio.create_task(child.result()) for child in children]
+    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    tasks[0].exception()
+    tasks[1].cancel()
+    await children[1].cancel()
+
+
+async def reads_a_stream_that_fails(ctx, moment):
+    with suppress(arcp.InvalidRequest):
+        await by_stream(await ctx.delegate("failing"))
+
+
+async def logs_after_its_childs_end(ctx, moment):
+    child = await ctx.delegate("failing")
+    await child.info()
+    await child._settled
+    await ctx.log("working")
+
+
+async def times_a_question_out(ctx, moment):
+    with suppress(TimeoutError):
+        await asyncio.wait_for(ctx.ask("Go?"), 0.1)
+
+
+@pytest.mark.parametrize(
+    ("lend", "durable"),
+    [
+        (cancels_a_child_it_looked_at, False),
+        (cancels_a_child_it_looked_at, True),
+        (cancels_a_child_too_late, False),
+        (cancels_the_rest_of_a_gather, False),
+        (cancels_the_rest_of_a_gather, True),
+        (cancels_the_loser_of_a_race, False),
+        (reads_a_stream_that_fails, False),
+        (logs_after_its_childs_end, False),
+        (times_a_question_out, False),
+        (times_a_question_out, True),
+    ],
+)
+async def test_a_job_takes_its_place_back_before_it_works(serve, gate, lend, durable):
+    moment = asyncio.Event()
+
+    async def work(name: str, ctx):
+        if name == "lends":
+            await lend(ctx, moment)
+        await gate.hold(name)
+
+    async def failing(input):
+        await moment.wait()
+        raise arcp.InvalidRequest("no")
+
+    runtime = capped("concurrency", 1, work, options={"durable": durable})
+    runtime.agent(failing)
+    runtime.agent(endless)
+    served = await serve(runtime)
+    alice = await served.connect(token="alice")
+    await submit_all(alice, "work", ["lends", "borrows"], lease=DELEGATES)
+    await gate.has_started(1)
+    moment.set()
+    await until(lambda: served.node.returning)
+    await soon(alice.invoke("echo"))
+    assert await gate.turn() == ["lends"]
+    assert gate.most == 1
+
+
+async def endless(input):
+    await asyncio.Event().wait()
+
+
+async def by_wait_for(child):
+    await asyncio.wait_for(child.result(), 0.02)
+
+
+async def by_timeout(child):
+    async with asyncio.timeout(0.02):
+        await child
+
+
+@pytest.mark.parametrize("wait", [by_wait_for, by_timeout])
+async def test_a_parent_can_time_out_the_child_that_has_its_place(serve, wait):
+    async def parent(input, ctx):
+        child = await ctx.delegate("endless")
+        with suppress(TimeoutError):
+            await wait(child)
+        await child.cancel()
+        return "done"
+
+    alice = await (await serve(capped("max_running", 1, parent, endless))).connect(token="alice")
+    assert await soon(alice.invoke("parent", lease=DELEGATES)) == "done"
 
 
 async def test_a_plain_function_waits_for_its_children_under_a_cap(serve):

@@ -183,6 +183,8 @@ class Context:
     async def _pause(self) -> None:
         job = self._job
         await job.keep_pace()
+        if self._attempt.may_lack_place:
+            await self._hold_place()
         self._yield_at = monotonic() + _YIELD_EVERY
         # A cancelled agent may still log while it cleans up; the events go nowhere.
         if job.over and asyncio.current_task() is not self._attempt.task:
@@ -241,7 +243,12 @@ class Context:
         scope = current_scope.get(None)
         await self._output.write(data, content_type, more, None if scope is None else scope.wrote)
 
+    async def _hold_place(self) -> None:
+        await self._attempt.calls.activity.hold_place()
+
     async def _live(self) -> None:
+        if self._attempt.may_lack_place:
+            await self._hold_place()
         if self._job.over:
             await asyncio.sleep(0)  # An agent that catches the error in a loop must not spin.
             self._job.require_live()
@@ -250,7 +257,8 @@ class Context:
         """Come before a call, so that neither a loop nor a `gather` of calls makes a long turn."""
         if not self._job.over:
             await self._attempt.calls.makers.take_turn()
-        await self._live()
+        if self._job.over:  # The call itself will wait for a place.
+            await self._live()
 
     # Waiting
 
@@ -299,6 +307,8 @@ class Context:
         length = seconds(duration, "the duration", zero=True)
         if not self._job.row.spec.durable:
             await asyncio.sleep(length)
+            if self._attempt.may_lack_place:
+                await self._hold_place()
             return
         await self._admit()
         calls = self._attempt.calls

@@ -18,7 +18,7 @@ from arcp.client.job import Job as Handle
 from arcp.client.results import is_quick_to_read
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
-from arcp.errors import ARCPError, DuplicateKey, PermissionDenied
+from arcp.errors import ARCPError, DuplicateKey, InvalidRequest, PermissionDenied
 from arcp.events import Event
 from arcp.piecewise.heap import Crowd
 from arcp.runtime.agents.operations import Operation
@@ -74,6 +74,7 @@ class Child(Handle):
             await calls.makers.take_turn()
             parent.require_live()
             wait = Wait(*calls.makers.make(JOIN, self.id))
+            self._follow()
             await calls.waits.until_done(wait, self._settled, self._ended_at())
         if not self._settled.done():
             await asyncio.wait([self._settled])
@@ -90,21 +91,32 @@ class Child(Handle):
     async def stream(self) -> AsyncGenerator[bytes, None]:
         """As `arcp.Job.stream`."""
         self._follow()
-        async with aclosing(super().stream()) as pieces:
-            async for piece in pieces:
-                yield piece
+        try:
+            async with aclosing(super().stream()) as pieces:
+                async for piece in pieces:
+                    await self._calls.activity.hold_place()
+                    yield piece
+        except ARCPError:
+            await self._rejoin()
+            raise
         await self._rejoin()
 
     async def info(self) -> JobInfo:
         """As `arcp.Job.info`."""
         self._follow()
-        info = await super().info()
+        try:
+            info = await super().info()
+        finally:
+            await self._calls.activity.hold_place()
         if info.status in TERMINAL:
             await self._rejoin()
         return info
 
     def _follow(self) -> None:
-        """A parent under a cap that looks at its child is taken to wait for it, until its end."""
+        """A parent under a cap that looks at its child is taken to wait for it, until its end.
+
+        That outlasts a timeout, since the child may hold the place that it would take to cancel it.
+        """
         activity = self._calls.activity
         if activity.is_capped and not self._followed and not self._settled.done():
             self._followed = True
@@ -114,7 +126,7 @@ class Child(Handle):
     async def _rejoin(self) -> None:
         if self._followed:
             await asyncio.wait([self._settled])
-            await self._calls.activity.slot()
+        await self._calls.activity.hold_place()
 
     async def _decode(self, data: bytes, kind: Any, what: str) -> Any:
         calls, parent = self._calls, self._calls.recorder.job
@@ -131,8 +143,14 @@ class Child(Handle):
         if self._calls.recorder.durable:
             self._calls.recorder.job.require_live()
         with self._calls.makers.scope().holding():
-            await patiently(partial(super().cancel, reason))
+            try:
+                await patiently(partial(super().cancel, reason))
+            except InvalidRequest as error:
+                if error.details.get("status") in TERMINAL:
+                    await self._rejoin()
+                raise
             await asyncio.wait([self._settled])
+            await self._calls.activity.hold_place()
 
     async def send(self, value: Any) -> None:
         """As `arcp.Job.send`. A replay of the parent does not send it again."""
@@ -165,6 +183,7 @@ class _ChildEvents(Events):
 
     async def __anext__(self) -> Event:
         self._child._follow()
+        await self._child._calls.activity.hold_place()  # After the read, a cancel would lose it.
         try:
             return await super().__anext__()
         except StopAsyncIteration:

@@ -19,6 +19,7 @@ from arcp.runtime.calls import values
 from arcp.runtime.calls.authors import NotingAuthor
 from arcp.runtime.calls.call import runner
 from arcp.runtime.calls.calls import Calls
+from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import events
 from arcp.runtime.rules.recording import EFFECT, TOOL
@@ -74,6 +75,11 @@ class DurableContext(RecordedContext):
     def budget(self) -> dict[str, Decimal]:
         calls = self._attempt.calls
         return calls.echo.budget(calls.makers.scope())
+
+    async def _hold_place(self) -> None:
+        """Outside a step, a timeout that fired in this wait would leave no record."""
+        if (scope := current_scope.get(None)) is not None and scope.id:
+            await super()._hold_place()
 
     def _is_repeat(self) -> bool:
         if self._job.over and not self._job.row.ended:

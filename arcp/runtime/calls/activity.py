@@ -21,7 +21,7 @@ from arcp.runtime.core import holdings
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
 from arcp.runtime.jobs.slots import Slots
-from arcp.runtime.rules.recording import JOIN, WAITS, Entry
+from arcp.runtime.rules.recording import WAITS, Entry
 
 _FIRST_LOOK = 0.001
 _SLOWEST_LOOK = 0.25
@@ -70,7 +70,7 @@ class Activity:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._threads: set[Thread] = set()
         self._children = 0
-        self._awaited: set[object] = set()  # These are its waits for children that have not ended.
+        self._awaited: set[object] = set()  # These stand for the live children that it follows.
         self._held_up_by: Entry | None = None
         self._sleeping_until = 0.0
         self._slot_waiters: list[asyncio.Future[None]] = []
@@ -104,14 +104,11 @@ class Activity:
 
     def blocked(self, call: Call) -> None:
         self._blocked.add(call)
-        if call.kind == JOIN:
-            self.awaits_child(call)
         self._look_soon()
 
     def unblocked(self, call: Call) -> None:
         if call in self._blocked:
             self._blocked.remove(call)
-            self._awaited.discard(call)
             self.stir()
 
     def closed(self, call: Call) -> None:
@@ -120,7 +117,6 @@ class Activity:
         del self.open[call]
         call.task = None
         self._blocked.discard(call)
-        self._awaited.discard(call)
         self.stir()
 
     def skipped(self, start: Entry) -> None:
@@ -139,11 +135,10 @@ class Activity:
         return bool(self._awaited) or not self.is_capped
 
     def awaits_child(self, wait: object) -> None:
-        """It lasts until the call closes, or until `stops_awaiting`."""
-        if self.is_capped:
-            self._awaited.add(wait)
-            if len(self._awaited) == 1 and self._children:
-                self._yield_slot()
+        """A job under a cap lends its place until `stops_awaiting`."""
+        self._awaited.add(wait)
+        if len(self._awaited) == 1 and self._children:
+            self._yield_slot()
 
     def stops_awaiting(self, wait: object) -> None:
         self._awaited.discard(wait)
@@ -159,14 +154,27 @@ class Activity:
             self._slot_waiters.append(self._loop.create_future())
             await self._slot_waiters[-1]
 
+    async def hold_place(self) -> None:
+        """Under a cap, come before the agent's code goes on. A woken job replays with no place."""
+        if not self.is_capped or self._job.over or self._job.row.state.resuming:
+            return
+        if self.idle:
+            self.stir()
+        try:
+            await self.slot()
+        except asyncio.CancelledError:
+            await self.slot()  # The agent may catch its timeout and work on.
+            raise
+
     def _granted(self) -> None:
         self._wake_slot_waiters()
         for scope in set(self.open.values()):
             self._loop.call_soon(scope.proceed)
 
     def _wake_slot_waiters(self) -> None:
-        while self._slot_waiters:
-            resolve(self._slot_waiters.pop())
+        waiters, self._slot_waiters = self._slot_waiters, []
+        for waiter in waiters:
+            resolve(waiter)
 
     def child_began(self) -> None:
         self._children += 1
@@ -279,6 +287,8 @@ class Activity:
             self._threads = {thread for thread in self._threads if thread.is_alive()}
             seen.add_threads(self._threads - parked)
         seen.working |= self.waiting.has_due() or any(one.busy for one in set(self.open.values()))
+        # To rest would withdraw the request of a task that no look has found.
+        seen.working |= not all(waiter.done() for waiter in self._slot_waiters)
         return seen
 
     # A replay that is held up

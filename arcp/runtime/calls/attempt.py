@@ -59,6 +59,11 @@ class Attempt:
         if self._calls is not None:
             self._calls.root.owner = self._calls.activity.main = runner
 
+    @property
+    def may_lack_place(self) -> bool:
+        """Only a call can give a place up."""
+        return self._calls is not None and self._calls.activity.is_capped
+
     def enter_scope(self) -> None:
         """Call it in the agent's task, so that each task that it makes is known for its own."""
         current_scope.set(self.calls.root)

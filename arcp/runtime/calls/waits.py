@@ -62,6 +62,8 @@ class Waits:
             scope.close(call)
             if not call.handed and call.own and not self._job.over:
                 await self._activity.slot()  # Its task is about to work again.
+            elif not call.handed:  # Before Python 3.12, `wait_for` calls from a task of its own.
+                await self._activity.hold_place()
         return entry
 
     def _begin(self, wait: Wait, begin: Callable[[Wait], object] | None) -> None:
