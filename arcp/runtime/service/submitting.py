@@ -76,7 +76,7 @@ class Submitting:
             principal,
             self._basics,
             registry=self._registry,
-            tickets=self._tickets.setdefault(principal, Tickets(self._basics.journal)),
+            tickets=self._tickets.setdefault(principal, Tickets(self._basics)),
             keys=self._keys,
             quotas=self._quotas,
             decider=self._decider,

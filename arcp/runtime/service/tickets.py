@@ -7,7 +7,7 @@ work at each of its own commits.
 
 import asyncio
 
-from arcp.runtime.core.journal import Journal
+from arcp.runtime.core.basics import Basics
 
 IN_A_COMMIT = 32
 
@@ -15,9 +15,10 @@ IN_A_COMMIT = 32
 class Tickets(asyncio.Semaphore):
     """All of one principal's sessions share these. A submit holds one until it is answered."""
 
-    def __init__(self, journal: Journal) -> None:
-        super().__init__(IN_A_COMMIT)
-        self._journal = journal
+    def __init__(self, basics: Basics) -> None:
+        # In memory a commit costs next to nothing, so smaller ones lose little.
+        super().__init__(IN_A_COMMIT if basics.store.durable else IN_A_COMMIT // 2)
+        self._journal = basics.journal
 
     def give_back_after_commit(self, count: int) -> None:
         def give_back(_: object = None) -> None:
