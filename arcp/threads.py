@@ -6,6 +6,7 @@ A pool would make the next call wait for those that block, and keep the process 
 import asyncio
 import contextvars
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -14,6 +15,8 @@ from arcp.futures import resolve_from_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_GIL_KEPT, _GIL_LENT = 0.001, 0.00005
 
 _Outcome = asyncio.Future[tuple[Any, BaseException | None]]
 
@@ -43,6 +46,22 @@ def start(
         on_made(thread)
     thread.start()
     return outcome
+
+
+def make_way_for(done: asyncio.Future[Any]) -> None:
+    """Pause the loop for an instant now and then, until a thread has resolved `done`.
+
+    A busy loop drops the GIL in each turn, and has it back before another thread can wake. That
+    also restarts the wait after which the thread would demand it, so the thread starves.
+    """
+    loop = done.get_loop()
+
+    def lend() -> None:
+        if not done.done():
+            time.sleep(_GIL_LENT)
+            loop.call_later(_GIL_KEPT, lend)
+
+    loop.call_later(2 * _GIL_KEPT, lend)  # Most are done by then.
 
 
 def unpack(value: Any, error: BaseException | None) -> Any:

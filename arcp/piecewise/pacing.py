@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Hashable
 from contextlib import suppress
 from contextvars import Context, copy_context
-from time import sleep, thread_time
+from time import thread_time
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -24,7 +24,6 @@ STEP = 64 * 1024  # One step takes about this many bytes of JSON.
 TRIFLE = 1024  # So few bytes may always be handled at once.
 _LONG_STEP = 0.01
 _REST = 0.025
-_GIL_KEPT, _GIL_LENT = 0.001, 0.00005
 
 
 class _Begun(NamedTuple):
@@ -40,7 +39,6 @@ class _Pacer:
         self._loop = loop
         self._lines: dict[Hashable, deque[_Begun]] = {}  # The first has the next step.
         self._spent = 0
-        self._worked = 0.0
         self._rest: asyncio.TimerHandle | None = None
 
     def spend(self, size: int) -> bool:
@@ -79,22 +77,11 @@ class _Pacer:
             del self._lines[party]
             if line:
                 self._lines[party] = line
-            self._lend_gil(took := thread_time() - began)
             # A request takes several turns, and must not meet a long step in each.
-            if self._lines and took > _LONG_STEP:
+            if self._lines and thread_time() - began > _LONG_STEP:
                 self._loop.call_later(_REST, self._step)
             elif self._lines:
                 self._loop.call_soon(self._step)
-
-    def _lend_gil(self, took: float) -> None:
-        """A busy loop drops the GIL in each turn, and has it back before another thread can wake.
-
-        That also restarts the wait after which the thread would demand it, so a commit starves.
-        """
-        self._worked += took
-        if self._worked > _GIL_KEPT:
-            self._worked = 0.0
-            sleep(_GIL_LENT)
 
 
 def uncollected(function: Callable[..., T], *arguments: Any) -> T:

@@ -21,6 +21,7 @@ from typing import Any
 
 import msgspec
 
+from arcp import threads
 from arcp.store import schema
 from arcp.store.database import Row, Sql, StoreError, Unstorable
 from arcp.store.room import CACHE, WAL_KEPT, Room
@@ -136,6 +137,7 @@ class _Connection:
         except RuntimeError:  # Python is exiting, and has stopped its thread pools
             work()
         else:
+            threads.make_way_for(self.in_thread)
             await asyncio.shield(self.in_thread)
 
     def pragma(self, name: str) -> int:
@@ -229,6 +231,7 @@ class _Transaction:
         except RuntimeError:  # Python is exiting, and has stopped its thread pools
             return None
         begun.wait(_QUICK_COMMIT)  # or a busy loop would keep the GIL from it for milliseconds
+        threads.make_way_for(done)
         return done
 
     def _commit(self) -> Exception | None:

@@ -1,15 +1,18 @@
 """Everybody on a node waits for the same commit, so no principal's jobs make one large."""
 
 import asyncio
+import threading
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
+from arcp import threads
 from arcp.runtime.agents import context
 from arcp.runtime.calls import recorder
 from arcp.runtime.core import journal, pacing
 from arcp.runtime.jobs import job as jobs
-from arcp.store import isolation
+from arcp.store import isolation, sqlite
 from arcp.store.store import Store
 from arcp.testing import sample_runtime
 from tests.support.waiting import collect, soon, until
@@ -176,3 +179,20 @@ async def test_a_step_is_replayed_from_its_pieces_and_not_from_those_of_a_lost_a
     served = await serve(runtime)
     assert await soon((await served.connect()).invoke("work")) is True
     assert len(runs) == 2
+
+
+async def test_the_loop_makes_way_for_a_commit_in_its_thread(serve, sqlite_store, monkeypatch):
+    lent, waits, sync = threading.Event(), [], sqlite._Transaction._sync
+
+    def starved_sync(transaction):
+        lent.clear()
+        waits.append(lent.wait(2))
+        sync(transaction)
+
+    session = await (await serve(store=sqlite_store)).connect()
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite._Transaction, "_sync", starved_sync)
+        patch.setattr(sqlite._Transaction, "_quickness", property(lambda _: 0, lambda *_: 0), False)
+        patch.setattr(threads, "time", SimpleNamespace(sleep=lambda _: lent.set()))
+        await soon(session.invoke("echo"))
+    assert waits and all(waits)

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import gc
-import itertools
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -73,14 +72,6 @@ async def test_what_a_pydantic_union_holds_is_built_a_few_items_in_each_turn(ser
     shelf = {"sort": "shelf", "book": {"page": {"items": items()}}, "names": list(range(COUNT))}
     assert await soon(session.invoke("sizes", shelf)) == [COUNT, COUNT]
     assert max(tally.most("made"), tally.most("named")) < FEW
-
-
-async def test_steps_let_other_threads_run_after_each_millisecond_of_work(monkeypatch):
-    clock, pauses = itertools.count(step=0.0006), []
-    monkeypatch.setattr(pacing, "thread_time", lambda: next(clock))
-    monkeypatch.setattr(pacing, "sleep", pauses.append)
-    await soon(pacing.run(None for _ in range(20)))
-    assert len(pauses) == 10
 
 
 async def test_no_input_gives_the_defaults_beside_a_large_lease(serve):

@@ -1,6 +1,7 @@
 """What live jobs hold: parked inputs, children, programs, threads and turns of the loop."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -65,6 +66,7 @@ def agents(runtime: arcp.Runtime) -> None:
 
     @runtime.agent
     async def blocks(count: int, ctx: arcp.Context) -> None:
+        threading.stack_size(MIB)  # The cap on memory counts stacks whole, though little is used.
         await asyncio.gather(*(ctx.step("sleep", time.sleep, 1, key=n) for n in range(count)))
 
     async def same(value: int) -> int:
