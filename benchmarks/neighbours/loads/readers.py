@@ -128,6 +128,7 @@ async def stalled_on_large_events(scene: Scene) -> None:
 @load(agents=agents)
 async def many_loud_jobs(scene: Scene) -> None:
     """300 jobs at once each log 1 MB for a session that never reads."""
+    scene.decoded = 300 * LARGEST_EVENT  # Each agent holds the text that it has made.
     member = await Member.join(scene.url, TOKEN, narrow=True)
     member.transport.pause_reading()
     for _ in range(300):
