@@ -100,6 +100,13 @@ async def test_the_path_that_is_sent_is_the_one_that_was_checked(hold, http_serv
     assert (await http.get(f"{server.url}/open/a%2Fb//c")).json() == "/open/a%2Fb//c"
 
 
+async def test_a_stray_percent_sign_does_not_become_an_escape(hold, http_server):
+    server = http_server(redirecting)
+    http = (await hold(lease={"net.fetch": [f"{server.url}/open/**"]})).ctx.http
+    response = await http.get(f"{server.url}/open/x/%2e%2e/%2%65%2%65/closed")
+    assert response.json() == "/open/%252e%252e/closed"
+
+
 @pytest.mark.parametrize(
     "url",
     [

@@ -21,7 +21,7 @@ _LONGEST_LABEL = 63
 
 _LABEL_SEPARATOR = re.compile("[.\u3002\uff0e\uff61]")
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
-_ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})")
+_ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})?")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
 _SEPARATOR = re.compile(r"/|\\|%2F|%5C|;")
 
@@ -190,5 +190,7 @@ def _url_path(path: str) -> str:
 
 
 def _unescape(escape: re.Match[str]) -> str:
+    if escape[1] is None:  # It would otherwise make a new escape with what is decoded after it.
+        return "%25"
     character = chr(int(escape[1], 16))
     return character if _UNRESERVED.fullmatch(character) else escape[0].upper()
