@@ -151,6 +151,26 @@ async def test_large_inputs_that_come_at_once_get_a_commit_each(serve, sqlite_st
     assert max(sizes) < 2 * len(text)
 
 
+async def test_a_slow_provisioner_holds_up_no_other_large_input(serve):
+    asked, go_on, text = asyncio.Event(), asyncio.Event(), "x" * 3_000_000
+
+    async def issue(request):
+        if "model.use" in request.lease:
+            asked.set()
+            await go_on.wait()
+
+    async def revoke(id):
+        pass
+
+    served = await serve(credentials=SimpleNamespace(issue=issue, revoke=revoke))
+    one, other = await served.connect(), await served.connect()
+    slow = asyncio.create_task(one.invoke("echo", text, lease={"model.use": ["*"]}))
+    await soon(asked.wait())
+    assert await soon(other.invoke("echo", text), 5) == text
+    go_on.set()
+    assert await soon(slow) == text
+
+
 async def test_a_step_is_replayed_from_its_pieces_and_not_from_those_of_a_lost_attempt(
     serve, sqlite_store, sizes, monkeypatch
 ):

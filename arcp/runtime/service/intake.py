@@ -85,8 +85,9 @@ class Intake:
             await self._keys.next_unlock()
             return
         try:
+            decisions = await self._decide(taken)  # A provisioner may be slow, so it holds no turn.
             async with self._basics.journal.turn_for(max(len(one.input) for one in taken)):
-                for submission, decision in zip(taken, await self._decide(taken), strict=True):
+                for submission, decision in zip(taken, decisions, strict=True):
                     self._admission.enter(submission, decision, self.add)
         finally:
             self._tickets.give_back_after_commit(tickets)
