@@ -1,6 +1,7 @@
 """Open files, threads and turns of the loop are shared among principals."""
 
 import asyncio
+import inspect
 import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import arcp
 from arcp.runtime.core import commons
 from arcp.runtime.core.shares import Shares
 from tests.support.serving import serve_process
-from tests.support.waiting import soon, until
+from tests.support.waiting import TIMEOUT, soon, until
 
 TOKENS = {"a": "alice", "b": "bob"}
 
@@ -133,3 +134,21 @@ async def test_a_cancelled_waiter_holds_no_place_and_principals_take_turns(grant
     tasks[0].cancel()
     await soon(asyncio.wait(tasks))
     assert order == ["a1", "b1", "a2", "a3"]
+
+
+async def test_a_coroutine_that_a_cancelled_steps_thread_returns_is_closed(serve):
+    begun, go_on, work = threading.Event(), threading.Event(), asyncio.sleep(0)
+
+    def make():
+        begun.set()
+        go_on.wait(TIMEOUT)
+        return work
+
+    async def steps(_, ctx):
+        await ctx.step("make", make)
+
+    job = await (await (await serve(steps)).connect()).submit("steps")
+    await until(begun.is_set)
+    await job.cancel()
+    go_on.set()
+    await until(lambda: inspect.getcoroutinestate(work) == inspect.CORO_CLOSED)

@@ -1,6 +1,7 @@
 """What the agents of one node have to share: the event loop, threads and open files."""
 
 import asyncio
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +40,18 @@ class Commons:
             self._threads.give_back(principal)
             raise
         outcome.add_done_callback(lambda _: self._threads.give_back(principal))
-        return threads.unpack(*await asyncio.shield(outcome))
+        try:
+            return threads.unpack(*await asyncio.shield(outcome))
+        except asyncio.CancelledError:
+            outcome.add_done_callback(_close_unwanted)
+            raise
+
+
+def _close_unwanted(outcome: asyncio.Future[tuple[Any, BaseException | None]]) -> None:
+    """A lambda may have returned a coroutine, which nobody will await now."""
+    value, _ = outcome.result()
+    if inspect.iscoroutine(value):
+        value.close()
 
 
 def _room_for_programs() -> int:
