@@ -8,6 +8,7 @@ from typing import Any
 
 import arcp
 import arcp.sync
+from arcp.values import Status
 from benchmarks.neighbours.load import MIB, Scene, load
 
 DELEGATES = {"agent.delegate": ["*"]}
@@ -177,32 +178,29 @@ async def children_at_once(scene: Scene) -> None:
             assert await session.invoke(agent, 2000, lease=DELEGATES) == 2000
 
 
-@load(agents=agents)
-async def parent_of_many_cancelled(scene: Scene) -> None:
-    """A parent with 10,000 live children is cancelled."""
+async def cancel_parent(scene: Scene, agent: str, status: Status) -> None:
+    """It returns once no job has that `status`."""
     async with scene.connect() as session:
-        job = await session.submit("keeps_children", 10_000, lease=DELEGATES)
+        job = await session.submit(agent, 10_000, lease=DELEGATES)
         async for event in job.events():
             if isinstance(event, arcp.events.InputRequired):
                 break
         scene.begin()
         await job.cancel()
-        while await anext(aiter(session.jobs(status="input_required")), None):
+        while await anext(aiter(session.jobs(status=status)), None):
             await asyncio.sleep(0.2)
+
+
+@load(agents=agents)
+async def parent_of_many_cancelled(scene: Scene) -> None:
+    """A parent with 10,000 live children is cancelled."""
+    await cancel_parent(scene, "keeps_children", "input_required")
 
 
 @load(agents=agents, stores=("memory", "sqlite", "postgresql"))
 async def parent_of_queued_cancelled(scene: Scene) -> None:
     """A parent with 10,000 children in the queue is cancelled."""
-    async with scene.connect() as session:
-        job = await session.submit("queues_children", 10_000, lease=DELEGATES)
-        async for event in job.events():
-            if isinstance(event, arcp.events.InputRequired):
-                break
-        scene.begin()
-        await job.cancel()
-        while await anext(aiter(session.jobs(status="pending")), None):
-            await asyncio.sleep(0.2)
+    await cancel_parent(scene, "queues_children", "pending")
 
 
 @load(agents=agents)
