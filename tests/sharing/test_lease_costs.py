@@ -1,7 +1,7 @@
 """Granting a lease, and checking an operation against one, take bounded work in each turn."""
 
 import asyncio
-import encodings.idna
+import encodings.punycode
 import os
 import sys
 from collections import Counter
@@ -52,8 +52,10 @@ async def steps(monkeypatch):
 @pytest.mark.parametrize("dialect", ["v1", "rfc1"])
 @pytest.mark.parametrize("host", [HOST, HOST[:200], "\ufdfa" * 60])
 async def test_a_long_host_is_refused_before_idna_sees_it(serve, monkeypatch, dialect, host):
-    labels, prepare = [], encodings.idna.nameprep
-    monkeypatch.setattr(encodings.idna, "nameprep", lambda it: labels.append(it) or prepare(it))
+    labels, encode = [], encodings.punycode.punycode_encode
+    monkeypatch.setattr(
+        encodings.punycode, "punycode_encode", lambda it: labels.append(it) or encode(it)
+    )
     session = await (await serve(authorize)).connect(dialect=dialect)
     url = f"https://{host}/"
     with pytest.raises(arcp.InvalidRequest, match="fixed limit of 253 characters"):
@@ -63,6 +65,7 @@ async def test_a_long_host_is_refused_before_idna_sees_it(serve, monkeypatch, di
     assert labels == []
     url = "https://bücher.example/"
     await soon(session.invoke("authorize", ["net.fetch", url], lease={"net.fetch": url}))
+    assert labels == ["bücher"] * 2
 
 
 @pytest.mark.parametrize(("submits", "patterns"), [(1, 50), (50, 1)])

@@ -3,10 +3,10 @@
 import ipaddress
 import os
 import re
-import unicodedata
 from urllib.parse import quote, unquote, urlsplit
 
 from arcp.errors import InvalidRequest, PermissionDenied
+from arcp.hosts import ascii_host
 from arcp.lease import Lease, Steps, finish
 
 FILES = ("fs.read", "fs.write")
@@ -16,10 +16,8 @@ NETWORK = "net.fetch"
 _LONGEST_PATH = 4096
 _DEEPEST_PATH = 256
 _LONGEST_URL = 16 * 1024  # This is without its query.
-_LONGEST_HOST = 253
-_LONGEST_LABEL = 63
 
-_LABEL_SEPARATOR = re.compile("[.\u3002\uff0e\uff61]")
+_PORT = re.compile(r"[0-9*]*")
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})?")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
@@ -132,7 +130,7 @@ def _url(url: str) -> str:
         host, port = (parts.hostname or "").rstrip("."), parts.port
         if not parts.scheme or not host or "\\" in parts.netloc:
             raise ValueError("it needs a scheme and a host")
-        host = f"[{host}]" if ":" in host else _ascii_host(host)
+        host = f"[{host}]" if ":" in host else ascii_host(host).rstrip(".")
         path = _url_path(parts.path)
     except ValueError as error:
         raise InvalidRequest(f"{shown(NETWORK, url)[:200]!r} is not a URL: {error}") from None
@@ -150,31 +148,31 @@ def _url_pattern(pattern: str) -> str:
     if not separator:
         if pattern.startswith("**"):
             return pattern
-        raise InvalidRequest(f"a net.fetch pattern is like https://host/**, not {pattern!r}")
+        raise InvalidRequest(
+            f"a net.fetch pattern is like https://host/**, not {shown(NETWORK, pattern)!r}"
+        )
     if "?" in rest or "#" in rest:
-        raise InvalidRequest(f"a net.fetch pattern cannot constrain a query: {pattern!r}")
+        raise InvalidRequest(
+            f"a net.fetch pattern cannot constrain a query: end it at {shown(NETWORK, pattern)!r}"
+        )
     scheme = scheme.lower()
-    host, slash, path = rest.partition("/")
-    host = host.rpartition("@")[2].lower().removesuffix(f":{_DEFAULT_PORTS.get(scheme)}")
+    authority, slash, path = rest.partition("/")
+    host, port = _split_port(authority.rpartition("@")[2].lower())
+    if port == f":{_DEFAULT_PORTS.get(scheme)}":
+        port = ""
     try:
-        host = host if host.isascii() else _ascii_host(host)
+        host = (host if host.isascii() else ascii_host(host)).rstrip(".") + port
     except ValueError as error:
-        raise InvalidRequest(f"the host of {pattern[:200]!r} is not valid: {error}") from None
-    return f"{scheme}://{host.rstrip('.')}{_url_path(path) if slash or host != '**' else ''}"
+        raise InvalidRequest(
+            f"the host of {shown(NETWORK, pattern)[:200]!r} is not valid: {error}"
+        ) from None
+    return f"{scheme}://{host}{_url_path(path) if slash or host != '**' else ''}"
 
 
-def _ascii_host(host: str) -> str:
-    """The lengths come first, since IDNA's time grows with the square of a label's."""
-    if len(host) > _LONGEST_HOST + len(":65535"):
-        raise ValueError(f"a host has a fixed limit of {_LONGEST_HOST} characters")
-    if not host.isascii():
-        labels = _LABEL_SEPARATOR.split(unicodedata.normalize("NFKC", host))
-        if max(map(len, labels)) > _LONGEST_LABEL or sum(map(len, labels)) > _LONGEST_HOST:
-            raise ValueError(
-                f"a host has a fixed limit of {_LONGEST_HOST} characters, and "
-                f"{_LONGEST_LABEL} between two dots"
-            )
-    return host.encode("idna").decode()
+def _split_port(authority: str) -> tuple[str, str]:
+    """The port keeps its colon, and may have wildcards."""
+    host, colon, port = authority.rpartition(":")
+    return (host, colon + port) if colon and _PORT.fullmatch(port) else (authority, "")
 
 
 def _url_path(path: str) -> str:
