@@ -2,40 +2,23 @@
 
 import asyncio
 import socket
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from http import HTTPStatus
 from ssl import SSLContext
 from typing import Protocol
 
-from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
-from arcp.transport import tls
+from arcp.transport import http, tls
 from arcp.transport.accepting import Acceptor
+from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import DROPPED, GOING_AWAY, NORMAL, Closure, Link
 from arcp.transport.lobby import Lobby, Step
 from arcp.transport.share import Share
 from arcp.transport.websocket import WebSocketLink, protocol_logger
 
-
-@dataclass(frozen=True, slots=True)
-class HttpRequest:
-    path: str  # without the query
-    headers: Mapping[str, str]  # by lower-case name
-    exposed: bool  # whether it can have come from beyond this machine
-    secure: bool
-
-
-@dataclass(frozen=True, slots=True)
-class HttpResponse:
-    status: int
-    body: bytes
-    content_type: str = "text/plain; charset=utf-8"
-    headers: Mapping[str, str] = field(default_factory=dict)
+_LINGER = 0.5
 
 
 class Site(Protocol):
@@ -76,6 +59,7 @@ class Listener:
 
 class _ServerLink(WebSocketLink):
     _protocol: ServerProtocol
+    _request: HttpRequest  # It is kept only during the upgrade.
     _answering: asyncio.Task[None] | None = None
 
     def __init__(self, listener: Listener, accepted: socket.socket, ssl: SSLContext | None) -> None:
@@ -127,47 +111,48 @@ class _ServerLink(WebSocketLink):
             self._answering.cancel()
         super().connection_lost(exc)
 
-    def _handshake_received(self, message: Request | Response | None) -> None:
-        if not isinstance(message, Request):
-            self._flush_protocol()
-            self._transport.close()
-            return
-        site = self._listener.site
-        headers = {name.lower(): value for name, value in message.headers.raw_items()}
+    def _head_received(self, head: bytes) -> None:
         secure = self._transport.get_extra_info("ssl_object") is not None
-        request = HttpRequest(
-            message.path.partition("?")[0], headers, self._listener.exposed, secure
-        )
-        if "upgrade" not in headers:
+        request = http.parse(head, exposed=self._listener.exposed, secure=secure)
+        if isinstance(request, HttpResponse):
+            self._reply(request)
+        elif not request.wants_websocket:
             self.set_reading(False)
             self._transport.pause_reading()  # A client may end its half, and still be answered.
-            with_body = getattr(message, "method", "GET") != "HEAD"
-            self._answering = asyncio.create_task(self._answer(request, with_body))
+            self._answering = asyncio.create_task(self._answer(request))
+        elif (refusal := self._listener.site.refuse_upgrade(request)) is not None:
+            self._reply(refusal)
+        else:
+            self._request = request
+            super()._head_received(head)
+            del self._request
+
+    def _handshake_received(self, message: Request | Response | None) -> None:
+        if not isinstance(message, Request):
+            self._protocol.data_to_send()  # Only some versions of the library have a reply.
+            self._reply(http.MALFORMED)
             return
-        page = site.refuse_upgrade(request)
-        self._protocol.send_response(_response(page) if page else self._protocol.accept(message))
+        self._protocol.send_response(self._protocol.accept(message))
         if self._protocol.state is State.OPEN:
             self._cancel_deadline()
             self._flush_protocol()
             message.headers.clear()  # The library keeps the request for as long as the link.
             self._listener.lobby.advanced(self, Step.UPGRADE)
-            site.link_opened(self, request)
+            self._listener.site.link_opened(self, self._request)
 
-    async def _answer(self, request: HttpRequest, with_body: bool) -> None:
-        response = _response(await self._listener.site.respond(request))
-        if self.closure is None:
-            response.body = response.body if with_body else b""
-            self._protocol.send_response(response)
-            self._flush_protocol()
+    async def _answer(self, request: HttpRequest) -> None:
+        page = await self._listener.site.respond(request)
+        if self.closure is not None:
+            return
+        if not request.has_body:
+            self._reply(page, with_body=request.method != "HEAD")
+            return
+        # The body is never read. A close would reset the link, which can destroy the reply.
+        self._transport.write(http.serialize(page, with_body=request.method != "HEAD"))
+        self._closing(Closure(NORMAL))
+        self._cancel_deadline()
+        self._abort_in(_LINGER)
 
-
-def _response(page: HttpResponse) -> Response:
-    headers = Headers(
-        {
-            "Content-Type": page.content_type,
-            "Content-Length": str(len(page.body)),
-            "Connection": "close",
-            **page.headers,
-        }
-    )
-    return Response(page.status, HTTPStatus(page.status).phrase, headers, page.body)
+    def _reply(self, page: HttpResponse, *, with_body: bool = True) -> None:
+        self._transport.write(http.serialize(page, with_body=with_body))
+        self._transport.close()

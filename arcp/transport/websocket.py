@@ -7,6 +7,7 @@ allows. What has been read and not cut waits, and the socket is not read from me
 
 import asyncio
 import logging
+import re
 import struct
 import threading
 from collections.abc import Sequence
@@ -40,6 +41,7 @@ _LONGEST_CONTROL = 125
 _READ_SIZE = 256 * 1024
 _HIGH_WATER = 256 * 1024
 _MAX_HANDSHAKE = 64 * 1024
+_BLANK_LINE = re.compile(rb"\n\r?\n")
 _SMALL = 2048  # Any link may hold this many bytes of a frame, whatever its party holds.
 _MOST_UNCUT = 1024 * 1024  # Beyond this, a party's links make only small reads.
 _PONG_DELAY = 1.0
@@ -260,9 +262,11 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         if self.share.left <= 0:
             self._hold()
             return 0
-        head, blank_line, _ = data[:_MAX_HANDSHAKE].tobytes().partition(b"\r\n\r\n")
+        head = data[:_MAX_HANDSHAKE].tobytes()
+        if (blank_line := _BLANK_LINE.search(head)) is not None:
+            head = head[: blank_line.end()]
         self.share.spend(work_of(len(head)))
-        if not blank_line:
+        if blank_line is None:
             if len(head) == _MAX_HANDSHAKE:
                 self.abort(f"the HTTP head exceeds the limit of {_MAX_HANDSHAKE} bytes")
             elif len(head) > _SMALL:
@@ -270,17 +274,19 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
             return 0
         self._upgraded = True
         self._release_room()
+        self._head_received(head)
+        return len(head)
+
+    def _head_received(self, head: bytes) -> None:
         if self._is_client and not head.startswith(b"HTTP/1.1 101"):
             status = head[9:12]
             self.http_status = int(status) if status.isdigit() else None
-            first_line = head.partition(b"\r\n")[0]
-            self.abort(f"it answered {first_line[:100].decode('latin-1')}")
-            return 0
-        self._protocol.receive_data(head + blank_line)
+            self.abort(f"it answered {head.splitlines()[0][:100].decode('latin-1')}")
+            return
+        self._protocol.receive_data(head)
         events = self._protocol.events_received()
         self._handshake_received(cast(Request | Response, events[0]) if events else None)
         self._flush_protocol()
-        return len(head + blank_line)
 
     # Frames
 

@@ -12,8 +12,8 @@ from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
 from arcp.runtime.rules.targets import is_loopback
 from arcp.transport.asgi import AsgiLink, Receive, Scope, Send
+from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import RESTART
-from arcp.transport.listen import HttpRequest, HttpResponse
 from arcp.transport.lobby import Lobby
 
 
@@ -108,8 +108,6 @@ class Application:
             await send({"type": "lifespan.shutdown.complete"})
 
     async def _page(self, scope: Scope) -> HttpResponse:
-        if scope["method"] not in ("GET", "HEAD"):
-            return HttpResponse(405, b"method not allowed\n", headers={"Allow": "GET, HEAD"})
         request = _request(scope)
         if not request.path:
             # The redirect is relative, since a proxy may have changed the scheme and the prefix.
@@ -155,7 +153,8 @@ def _request(scope: Scope) -> HttpRequest:
     headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
     ends = (scope.get("client"), scope.get("server"))
     exposed = not all(end and is_loopback(end[0]) for end in ends)
-    return HttpRequest(path, headers, exposed, scope.get("scheme") in ("https", "wss"))
+    secure = scope.get("scheme") in ("https", "wss")
+    return HttpRequest(scope.get("method", "GET"), path, headers, exposed, secure)
 
 
 async def _respond(send: Send, kind: str, page: HttpResponse, method: str = "GET") -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -11,8 +12,8 @@ from arcp.runtime.host import Host
 from arcp.runtime.rules import identity
 from arcp.runtime.rules.targets import is_loopback
 from arcp.throttle import Turnstile
+from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import Link
-from arcp.transport.listen import HttpRequest, HttpResponse
 from arcp.transport.lobby import Lobby
 
 logger = logging.getLogger("arcp.runtime")
@@ -20,6 +21,7 @@ logger = logging.getLogger("arcp.runtime")
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
 _LOOPBACK_ONLY = HttpResponse(403, b"a runtime without tokens serves loopback only\n")
 _NOT_READY = HttpResponse(503, b"not ready\n")
+_ALLOW = {"Allow": "GET, HEAD, OPTIONS"}
 _TO_CONSOLE = {"/arcp": "./", "/arcp/": "../"}  # People paste a runtime's URL into a browser.
 
 
@@ -42,6 +44,14 @@ class RuntimeSite:
         )
 
     async def respond(self, request: HttpRequest) -> HttpResponse:
+        if request.method in ("GET", "HEAD"):
+            return await self._page(request)
+        if request.method != "OPTIONS":
+            return HttpResponse(405, b"method not allowed\n", headers=_ALLOW)
+        page = await self._page(request)  # HAProxy probes with this method, and needs the status.
+        return replace(page, body=b"", headers={**page.headers, **_ALLOW})
+
+    async def _page(self, request: HttpRequest) -> HttpResponse:
         if request.path == "/healthz":
             return HttpResponse(200, b"ok\n")
         if request.path == "/readyz":
