@@ -15,6 +15,7 @@ from arcp import pieces, typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.runtime.agents import signatures, steps
 from arcp.runtime.agents.artifacts import JobArtifacts
+from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.delegation import Child, Children
 from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.files import Files
@@ -163,6 +164,7 @@ class Context:
     async def _keep_spent(self) -> None:
         await self._basics.journal.committed()
 
+    @needs_await
     async def spend(self, amount: Number | str, currency: str = "USD") -> None:
         """Report a cost. It is charged in full; only later operations fail if it was too much."""
         await self.metric("cost.spent", leases.cost(amount), leases.currency(currency))
@@ -187,8 +189,10 @@ class Context:
             await self._hold_place()
         self._yield_at = monotonic() + _YIELD_EVERY
         # A cancelled agent may still log while it cleans up; the events go nowhere.
-        if job.over and asyncio.current_task() is not self._attempt.task:
-            job.require_live()
+        if job.over:
+            await job.slow_down()
+            if asyncio.current_task() is not self._attempt.task:
+                job.require_live()
         if self._logged > (limit := self._basics.settings.limits.stored_bytes):
             raise InternalError(f"the job's events exceed the stored_bytes limit of {limit}")
 
@@ -213,6 +217,7 @@ class Context:
     async def receive(self, type: type[T], *, timeout: Duration | None = None) -> T: ...
     @overload
     async def receive(self, type: Any, *, timeout: Duration | None = None) -> Any: ...
+    @needs_await
     async def receive(self, type: Any = str, *, timeout: Duration | None = None) -> Any:
         """The next message that `arcp.Job.send` has sent, as a `type`. A step cannot call it.
 
@@ -250,7 +255,7 @@ class Context:
         if self._attempt.may_lack_place:
             await self._hold_place()
         if self._job.over:
-            await asyncio.sleep(0)  # An agent that catches the error in a loop must not spin.
+            await self._job.slow_down()
             self._job.require_live()
 
     async def _admit(self) -> None:
@@ -274,6 +279,7 @@ class Context:
     async def ask(
         self, prompt: str, type: Any, *, timeout: Duration | None = None, key: Any = None
     ) -> Any: ...
+    @needs_await
     async def ask(
         self, prompt: str, type: Any = str, *, timeout: Duration | None = None, key: Any = None
     ) -> Any:
@@ -298,6 +304,7 @@ class Context:
             return seconds(timeout, "timeout", zero=zero)
         return None if self._job.row.spec.durable else self._basics.settings.input_timeout
 
+    @needs_await
     async def sleep(self, duration: Duration) -> None:
         """In a durable agent it holds no slot, and keeps its deadline over a restart.
 
@@ -354,6 +361,7 @@ class Context:
         key: Any = None,
         retry: Retry | None = None,
     ) -> Any: ...
+    @needs_await
     async def step(
         self,
         name: str,
@@ -373,6 +381,7 @@ class Context:
         calls = self._attempt.calls
         return await steps.run(calls, str(name), fn, args, key=key, type=type, retry=retry)
 
+    @needs_await
     async def changed(self, name: str) -> bool:
         """Guards an edit: false for a job that had passed this point before it, true for the rest.
 
@@ -403,16 +412,19 @@ class Context:
     def _check_request(self, method: str) -> dict[str, Decimal] | None:
         return None
 
+    @needs_await
     async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
         """Call one of the runtime's tools, under `tool.call`."""
         await self._live()
         return await self._facilities.tools.call(self._job, name, dict(args or {}), self)
 
+    @needs_await
     async def rotate_credential(self, id: str) -> Credential:
         """Replace a credential's value. The old one is revoked, and the submitter is told."""
         await self._live()
         return await rotation.rotate(self._job, id, self._facilities.vault, self._basics.journal)
 
+    @needs_await
     async def delegate(
         self,
         agent: str,
@@ -453,6 +465,7 @@ class Context:
 
     # Artifacts
 
+    @needs_await
     async def put_artifact(
         self, data: pieces.Source, *, content_type: str | None = None, ttl: Duration | None = None
     ) -> ArtifactRef:
@@ -469,6 +482,7 @@ class Context:
         self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})
         return ref
 
+    @needs_await
     async def fetch_artifact(self, ref: object) -> bytes:
         """The bytes of an artifact of this job's principal, checked against their hash.
 
@@ -477,6 +491,7 @@ class Context:
         async with aclosing(await self._artifact(ref)) as blocks:
             return b"".join([block async for block in blocks])
 
+    @needs_await
     async def save_artifact(self, ref: object, path: str | os.PathLike[str]) -> Path:
         """Stream an artifact to `path`, which is not checked against the lease."""
         return await pieces.save(await self._artifact(ref), path)

@@ -21,6 +21,7 @@ from arcp.client.submission import SubmitOptions
 from arcp.errors import ARCPError, DuplicateKey, InvalidRequest, PermissionDenied
 from arcp.events import Event
 from arcp.piecewise.heap import Crowd
+from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.patience import patiently
 from arcp.runtime.calls import values
@@ -56,6 +57,7 @@ class Child(Handle):
         super().__init__(handle._exchange, handle._feed, handle._max_result_size)
         self._settled = settled
         self._calls = calls
+        self._job = calls.recorder.job  # This is the parent.
         self._followed = False
         self._sending = asyncio.Lock()  # A small message must not overtake a large one.
 
@@ -63,13 +65,14 @@ class Child(Handle):
     async def result(self, type: None = None) -> Any: ...
     @overload
     async def result(self, type: type[T]) -> T: ...
+    @needs_await
     async def result(self, type: Any = None) -> Any:
         """As `arcp.Job.result`, once the parent has the unspent budget back."""
         await self._wait_for_end()
         return await self._read_result(type)
 
     async def _wait_for_end(self) -> None:
-        calls, parent = self._calls, self._calls.recorder.job
+        calls, parent = self._calls, self._job
         if not parent.row.ended:
             await calls.makers.take_turn()
             parent.require_live()
@@ -80,7 +83,7 @@ class Child(Handle):
             await asyncio.wait([self._settled])
 
     async def _read_result(self, type: Any) -> Any:
-        if self._calls.recorder.job.row.ended or is_quick_to_read(self._feed):
+        if self._job.row.ended or is_quick_to_read(self._feed):
             return await super()._read_result(type)
         with self._calls.makers.scope().holding():
             return await super()._read_result(type)
@@ -101,6 +104,7 @@ class Child(Handle):
             raise
         await self._rejoin()
 
+    @needs_await
     async def info(self) -> JobInfo:
         """As `arcp.Job.info`."""
         self._follow()
@@ -129,7 +133,7 @@ class Child(Handle):
         await self._calls.activity.hold_place()
 
     async def _decode(self, data: bytes, kind: Any, what: str) -> Any:
-        calls, parent = self._calls, self._calls.recorder.job
+        calls, parent = self._calls, self._job
         if parent.over or not calls.recorder.enabled:
             return await values.decode(parent, data, kind, what)
         return await values.decode_recorded(parent, calls.makers.scope(), data, kind, what)
@@ -140,8 +144,10 @@ class Child(Handle):
 
     async def cancel(self, reason: str = "cancelled by its parent") -> None:
         """As `arcp.Job.cancel`, and wait until the parent has the unspent budget back."""
+        if self._job.over:
+            await self._job.slow_down()
         if self._calls.recorder.durable:
-            self._calls.recorder.job.require_live()
+            self._job.require_live()
         with self._calls.makers.scope().holding():
             try:
                 await patiently(partial(super().cancel, reason))
@@ -152,9 +158,10 @@ class Child(Handle):
             await asyncio.wait([self._settled])
             await self._calls.activity.hold_place()
 
+    @needs_await
     async def send(self, value: Any) -> None:
         """As `arcp.Job.send`. A replay of the parent does not send it again."""
-        calls, parent = self._calls, self._calls.recorder.job
+        calls, parent = self._calls, self._job
         async with self._sending:
             data = await values.encode_in_order(parent, calls.makers.scope, value, "the message")
             if calls.recorder.enabled:
@@ -169,6 +176,7 @@ class Child(Handle):
 
         await calls.effects.perform(scope, call, deliver)
 
+    @needs_await
     async def save(self, path: str | os.PathLike[str]) -> Path:
         """As `arcp.Job.save`, and wait until the parent has the unspent budget back."""
         saved = await super().save(path)

@@ -11,6 +11,7 @@ from arcp import lease as leases
 from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
 from arcp.piecewise import pacing
 from arcp.piecewise.heap import Hold
+from arcp.runtime.agents.awaiting import UnawaitedCall
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.output import Output
@@ -70,6 +71,8 @@ class Executor:
                     value = await agent.run(input, kind(attempt, output, self._facilities))
                 finally:
                     attempt.agent_returned()
+                if type(value) is UnawaitedCall:
+                    value.refuse("was returned")
                 if recorded:
                     attempt.calls.agent_returned()
                 await output.finish(value)

@@ -11,6 +11,7 @@ from typing import BinaryIO, cast
 from arcp import globs
 from arcp import lease as leases
 from arcp.errors import InvalidRequest, PermissionDenied
+from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import targets
@@ -30,6 +31,7 @@ class Files:
         self._job = job
         self._lease = job.row.spec.lease or {}
 
+    @needs_await
     async def read_bytes(self, path: PathLike) -> bytes:
         """The whole of a regular file, under `fs.read`."""
         await self._job.keep_pace()
@@ -38,12 +40,14 @@ class Files:
             operation.result = {"bytes": len(data)}
         return data
 
+    @needs_await
     async def read_text(
         self, path: PathLike, encoding: str = "utf-8", errors: str = "strict"
     ) -> str:
         """As `read_bytes`, decoded. Line endings stay as they are."""
         return (await self.read_bytes(path)).decode(encoding, errors)
 
+    @needs_await
     async def write_bytes(self, path: PathLike, data: bytes) -> None:
         """Replace a file's content, under `fs.write`.
 
@@ -55,10 +59,12 @@ class Files:
             await self._job.in_thread(_write, operation.target, memoryview(data), may_make)
             operation.result = {"bytes": len(data)}
 
+    @needs_await
     async def write_text(self, path: PathLike, text: str, encoding: str = "utf-8") -> None:
         """As `write_bytes`, encoded. Line endings stay as they are."""
         await self.write_bytes(path, text.encode(encoding))
 
+    @needs_await
     async def glob(self, pattern: PathLike) -> list[str]:
         """The regular files that match and that the lease lets it read, sorted. Follows no link."""
         await self._job.keep_pace()

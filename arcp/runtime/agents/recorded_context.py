@@ -10,6 +10,7 @@ from typing import Any
 
 from arcp import pieces, typed
 from arcp.errors import InvalidRequest
+from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.files import Files, PathLike
 from arcp.runtime.agents.operations import Operation
@@ -61,6 +62,7 @@ class RecordedContext(Context):
             if data and self._output.size == size:  # It yielded here the first time.
                 await asyncio.sleep(0)
 
+    @needs_await
     async def fetch_artifact(self, ref: object) -> bytes:
         with self._attempt.calls.makers.scope().holding():
             return await patiently(partial(super().fetch_artifact, ref))
@@ -81,14 +83,24 @@ class DurableContext(RecordedContext):
         if (scope := current_scope.get(None)) is not None and scope.id:
             await super()._hold_place()
 
+    async def _pause(self) -> None:
+        if self._is_set_aside():
+            await self._live()
+        await super()._pause()
+
+    def _is_set_aside(self) -> bool:
+        return self._job.over and not self._job.row.ended
+
     def _is_repeat(self) -> bool:
-        if self._job.over and not self._job.row.ended:
+        if self._is_set_aside():
             self._job.require_live()
         calls = self._attempt.calls
         return calls.echo.is_repeat(calls.makers.scope())
 
     def _emit(self, tag: int, kind: bytes, fields: dict[str, Any]) -> bool:
         events.encode(fields)  # An event that is refused must not be counted.
+        if self._is_set_aside():
+            return True  # The pause raises.
         self._repeated = self._is_repeat()
         return self._should_pause() if self._repeated else super()._emit(tag, kind, fields)
 
@@ -125,6 +137,7 @@ class DurableContext(RecordedContext):
             )
         return self.budget
 
+    @needs_await
     async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
         await self._admit()
         calls, call_now, what = self._attempt.calls, super().call_tool, f"the value of {name}"
@@ -140,6 +153,7 @@ class DurableContext(RecordedContext):
         scope, call = calls.makers.make(TOOL, str(name), arguments)
         return await returned.value(scope, await calls.effects.perform(scope, call, body))
 
+    @needs_await
     async def rotate_credential(self, id: str) -> Credential:
         await self._live()
         rotate = super().rotate_credential
@@ -150,6 +164,7 @@ class DurableContext(RecordedContext):
         await _once(self._attempt.calls, "rotate_credential", body)
         return next(one for one in self.credentials if one.id == id)
 
+    @needs_await
     async def put_artifact(
         self, data: pieces.Source, *, content_type: str | None = None, ttl: Duration | None = None
     ) -> ArtifactRef:
@@ -175,6 +190,7 @@ class _DurableFiles(Files):
     def _budget(self) -> dict[str, Decimal] | None:
         return self._calls.echo.budget(self._calls.makers.scope())
 
+    @needs_await
     async def write_bytes(self, path: PathLike, data: bytes) -> None:
         write = super().write_bytes
         await _once(self._calls, "fs.write", lambda: write(path, data), hint=os.fspath(path))

@@ -47,6 +47,8 @@ AGENT_UNAVAILABLE = "agent_unavailable"
 SHUT_DOWN = "the runtime shut down while the job ran"
 RUNTIME_LOST = "the runtime was lost while the job ran"
 
+LATE_CALLS, LATE_PAUSE = 200, 0.02  # After so many calls past its end, each one waits this long.
+
 _AHEAD = 64 * 1024  # A job may run this many bytes of events ahead of the store.
 _LITTLE = 1024  # It may run this far ahead however many others do.
 _LARGE_RECORD = 16 * 1024  # Smaller ones cost too little to count toward a flood.
@@ -95,6 +97,7 @@ class Job(Participant):
     _weighed = 0  # The journal counts this many of them.
     _passed_over = False  # The last commit had no room for its records.
     _held_as_parent = 0
+    _late_calls = 0
 
     def __init__(self, row: JobRow, log: Log, basics: Basics, owner: Owner) -> None:
         self.id = row.id
@@ -112,6 +115,7 @@ class Job(Participant):
         self._limits = basics.settings.limits
         self.commons = basics.commons
         self._tail_size = 0
+        self._loop = basics.tasks.loop
         self._clock = basics.clock
         self._timestamps = basics.timestamps
         self._journal = basics.journal
@@ -181,6 +185,19 @@ class Job(Participant):
     def require_live(self) -> None:
         if self.over:
             raise self.why_over()
+
+    async def slow_down(self) -> None:
+        """Come before a call that is too late, since its agent may catch each refusal in a loop."""
+        self._late_calls += 1
+        # The collector may close such an agent with no loop running. That ends at a bare yield.
+        is_loop = self._late_calls > LATE_CALLS and self._is_on_its_loop()
+        await asyncio.sleep(LATE_PAUSE if is_loop else 0)
+
+    def _is_on_its_loop(self) -> bool:
+        try:
+            return asyncio.get_running_loop() is self._loop
+        except RuntimeError:
+            return False
 
     def why_over(self) -> BaseException:
         """A durable job that is only set aside must not look ended to an `except Exception`."""
@@ -401,6 +418,12 @@ class Job(Participant):
         self.row.state.error = failure
         status = lifecycle.status_after(failure.code)
         self.finish(status, records.error(self._timestamps.now(), status, failure))
+
+    def fail_from_any_thread(self, error: ARCPError) -> None:
+        if self._is_on_its_loop():
+            self.fail(error)
+        elif not self.over:
+            self._loop.call_soon_threadsafe(self.fail, error)
 
     def finish(self, status: Status, record: bytes) -> None:
         # §7.3: result, cancel, expiry and timeout can race. With no await here, the first wins.

@@ -1,0 +1,146 @@
+"""A call of the context whose `await` is missing fails its job, and never passes for a yes.
+
+A coroutine is always true, so these calls return a stand-in for theirs. Events, `say` and `write`
+do not: they give no value to mistake, and are too frequent to pay for it.
+"""
+
+import dis
+import inspect
+from collections.abc import Callable, Coroutine, Generator
+from enum import Enum
+from functools import partial, update_wrapper
+from numbers import Number
+from os.path import basename
+from types import CoroutineType, FrameType, FunctionType, MethodType
+from typing import Any, NoReturn, TypeVar, cast
+
+from arcp.errors import InternalError
+from arcp.runtime.jobs.job import Job
+
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+_VALUES = (str, bytes, Number, Enum, list, dict)
+_DISCARD = dis.opmap["POP_TOP"]
+
+
+def needs_await(method: F) -> F:
+    """For an async method of an object that has its job as `_job`."""
+    return cast(F, _Method(method))
+
+
+class _Method:
+    """`inspect` and `unittest.mock` take it for the coroutine function that it wraps."""
+
+    def __init__(self, function: Callable[..., Coroutine[Any, Any, Any]]) -> None:
+        self._function = function
+        update_wrapper(self, function)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return FunctionType
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
+
+    def __get__(self, owner: object, kind: type | None = None) -> Any:
+        return self if owner is None else MethodType(self, owner)
+
+    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> "UnawaitedCall":
+        job: Job = owner._job
+        if job.over:
+            coroutine = _late(job, partial(self._function, owner, *args, **kwargs))
+        else:
+            coroutine = self._function(owner, *args, **kwargs)
+        return UnawaitedCall(coroutine, job, self._function.__name__, _caller())
+
+
+async def _late(job: Job, call: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    await job.slow_down()
+    return await call()
+
+
+class UnawaitedCall:
+    """It is a coroutine to `await`, `asyncio` and `inspect`, and refuses to be used as a value."""
+
+    __slots__ = ("__weakref__", "_code", "_coroutine", "_job", "_line", "_name", "_used")
+
+    def __init__(
+        self, coroutine: Coroutine[Any, Any, Any], job: Job, name: str, caller: FrameType | None
+    ) -> None:
+        self._coroutine = coroutine
+        self._job = job
+        self._name = name
+        self._code = None if caller is None else caller.f_code
+        self._line = 0 if caller is None else caller.f_lineno
+        self._used = False
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return CoroutineType
+
+    def __getattr__(self, name: str) -> Any:
+        if not hasattr(CoroutineType, name):
+            raise AttributeError(self._problem(f"has no attribute {name!r}"))
+        return getattr(self._coroutine, name)
+
+    def __repr__(self) -> str:
+        return repr(self._coroutine)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        self._used = True
+        return self._coroutine.__await__()
+
+    def send(self, value: Any) -> Any:
+        self._used = True
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        self._used = True
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._used = True
+        self._coroutine.close()
+
+    def __bool__(self) -> bool:
+        if not self._used:
+            self.refuse("was used as a condition")
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        if not self._used and isinstance(other, _VALUES):
+            self.refuse("was compared with a value")
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __del__(self) -> None:
+        """Only a call that is a whole statement counts. Of a list of calls, some may be spare."""
+        if self._used or (frame := _caller()) is None or frame.f_code is not self._code:
+            return
+        if frame.f_lineno == self._line and frame.f_code.co_code[frame.f_lasti] == _DISCARD:
+            self._fail("was dropped, so it never happened")
+
+    def refuse(self, misuse: str) -> NoReturn:
+        raise self._fail(misuse)
+
+    def _fail(self, misuse: str) -> InternalError:
+        """The job fails even if the agent catches the error, as it may with `except Exception`."""
+        error = InternalError(self._problem(misuse), retryable=False, details={"cause": "no_await"})
+        self._coroutine.close()
+        self._job.fail_from_any_thread(error)
+        return error
+
+    def _problem(self, misuse: str) -> str:
+        call = f"the call of {self._name}"
+        if self._code is not None:
+            call += f" at {basename(self._code.co_filename)}:{self._line}"
+        return f"{call} lacks its await and {misuse}; write `await` before it, in an async def"
+
+
+def _caller() -> FrameType | None:
+    """The frame that called the function which asks."""
+    frame = inspect.currentframe()
+    asking = frame and frame.f_back
+    del frame  # It would refer to itself.
+    return asking and asking.f_back
