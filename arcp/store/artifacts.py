@@ -10,6 +10,17 @@ PINNED = "EXISTS (SELECT 1 FROM arcp_pins WHERE artifact_id = arcp_artifacts.id)
 _COLUMNS = "id, principal, job_id, content_type, size, sha256, expires_at"
 
 
+async def _lock_upload(sql: Sql, id: str, principal: str) -> int | None:
+    """The size so far of the principal's upload, if that is open."""
+    found = await sql.rows(
+        "SELECT size FROM arcp_artifacts "
+        "WHERE id = ? AND principal = ? AND sha256 IS NULL AND size >= 0 {for_update}",
+        id,
+        principal,
+    )
+    return found[0][0] if found else None
+
+
 class Artifacts:
     def __init__(self, database: Database, shard: int) -> None:
         self._database = database
@@ -48,20 +59,18 @@ class Artifacts:
                     principal,
                     abandon_at,
                 )
+            if await _lock_upload(sql, id, principal) != start:
+                await self._require_stored(sql, id, principal, start + len(data))
+                return
             overhead = (ARTIFACT_ROW if start == 0 else 0) + (ROW if data else 0)
-            extended = await sql.rows(
+            await sql.rows(
                 "UPDATE arcp_artifacts SET size = ?, expires_at = ?, charged = charged + ? "
-                "WHERE id = ? AND principal = ? AND size = ? AND sha256 IS NULL RETURNING id",
+                "WHERE id = ?",
                 start + len(data),
                 abandon_at,
                 overhead,
                 id,
-                principal,
-                start,
             )
-            if not extended:
-                await self._require_stored(sql, id, principal, start + len(data))
-                return
             if data:
                 await sql.rows("INSERT INTO arcp_pieces VALUES (?, ?, ?)", id, start, data)
             await charge(sql, {principal: len(data) + overhead}, self._shard)
@@ -85,20 +94,20 @@ class Artifacts:
                     "SELECT retain_until FROM arcp_jobs WHERE id = ? {for_share}", row.job_id
                 )
                 expires_at = job[0][0] if job else 0.0
+            if await _lock_upload(sql, row.id, row.principal) is None:
+                return
             size = len(row.content_type or "")
-            if await sql.rows(
+            await sql.rows(
                 "UPDATE arcp_artifacts SET job_id = ?, content_type = ?, sha256 = ?, "
-                "expires_at = ?, charged = charged + ? "
-                "WHERE id = ? AND principal = ? AND sha256 IS NULL AND size >= 0 RETURNING id",
+                "expires_at = ?, charged = charged + ? WHERE id = ?",
                 row.job_id,
                 row.content_type,
                 row.sha256,
                 expires_at,
                 size,
                 row.id,
-                row.principal,
-            ):
-                await charge(sql, {row.principal: size}, self._shard)
+            )
+            await charge(sql, {row.principal: size}, self._shard)
 
     async def read(self, id: str, offset: int) -> bytes:
         """From `offset` to the end of the piece that holds it."""

@@ -48,10 +48,11 @@ _LEDGERS = (
     "WHERE session_id = arcp_sessions.id) FROM arcp_sessions "
     "WHERE id {in} AND principal IS NOT NULL"
 )
-_NAME_WATCHERS = (
-    "UPDATE arcp_watchers SET principal = (SELECT principal FROM arcp_sessions "
-    "WHERE id = session_id) WHERE session_id {in} AND principal IS NULL RETURNING principal"
+_UNNAMED_WATCHERS = (
+    "SELECT (SELECT principal FROM arcp_sessions WHERE id = session_id), job_id, session_id "
+    "FROM arcp_watchers WHERE session_id {in} AND principal IS NULL {for_update}"
 )
+_NAME_WATCHER = "UPDATE arcp_watchers SET principal = ? WHERE job_id = ? AND session_id = ?"
 _OnTab = w.PostSignal | w.PostToLiveJob | w.ReplyToSignal | w.PinArtifact | w.AddMemo | w.AddPart
 _ON_TABS = frozenset(get_args(_OnTab))
 
@@ -155,6 +156,8 @@ async def charge_sessions(sql: Sql, writes: Writes, usage: dict[str, int]) -> No
         usage[opened.principal] += SESSION_ROW + len(opened.terms)
     watchers = cast(Sequence[w.AddWatcher], writes.get(w.AddWatcher, ()))
     if sessions := list({watcher.session_id for watcher in watchers}):
-        for (principal,) in await sql.rows(_NAME_WATCHERS, sessions):
-            if principal is not None:
-                usage[principal] += ROW
+        found = await sql.rows(_UNNAMED_WATCHERS, sessions)
+        if named := [tuple(row) for row in found if row[0] is not None]:
+            await sql.many(_NAME_WATCHER, named)
+        for principal, _, _ in named:
+            usage[principal] += ROW

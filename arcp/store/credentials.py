@@ -18,23 +18,25 @@ class Credentials:
 
     async def claim_due(self, now: float, again_at: float, limit: int) -> Sequence[Row]:
         """The id, job and failure count of credentials to revoke; they fall due again by itself."""
-        due = "SELECT id FROM arcp_credentials WHERE revoke_at <= ? ORDER BY revoke_at LIMIT ?"
+        due = (
+            "SELECT id, job_id, failures FROM arcp_credentials WHERE revoke_at <= ? "
+            "ORDER BY revoke_at LIMIT ?"
+        )
         if not await self._database.rows(due, now, limit):
             return []
         async with self._database.transaction() as sql:
-            ids = [row[0] for row in await sql.rows(due + " {skip_locked}", now, limit)]
-            return await sql.rows(
-                "UPDATE arcp_credentials SET revoke_at = ? WHERE id {in} "
-                "RETURNING id, job_id, failures",
-                again_at,
-                ids,
-            )
+            found = await sql.rows(due + " {skip_locked}", now, limit)
+            ids = [row[0] for row in found]
+            await sql.rows("UPDATE arcp_credentials SET revoke_at = ? WHERE id {in}", again_at, ids)
+        return found
 
     async def revoked(self, id: str) -> None:
         async with self._database.transaction() as sql:
             await sql.rows("DELETE FROM arcp_credentials WHERE id = ?", id)
 
     async def failed(self, id: str, error: str, again_at: float) -> None:
+        # The text is another service's, and a database may refuse a NUL or lack a character.
+        error = error.replace("\0", " ").encode("ascii", "backslashreplace").decode()
         async with self._database.transaction() as sql:
             await sql.rows(
                 "UPDATE arcp_credentials SET failures = failures + 1, last_error = ?, "

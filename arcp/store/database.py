@@ -2,7 +2,9 @@
 
 Statements are written once, with `?` for parameters and a few words that differ by engine:
 `{in}` tests against a list parameter, and `{each}` makes a table of one, with the column `value`.
-`{skip_locked}`, `{for_share}` and `{for_key_share}` lock selected rows.
+`{for_update}`, `{skip_locked}`, `{for_share}` and `{for_key_share}` lock selected rows.
+
+SQLite has `RETURNING` only from 3.35, so a write whose rows matter first selects and locks them.
 """
 
 from collections.abc import Callable, Sequence

@@ -85,9 +85,10 @@ class Piece:
         if self._kind is ARTIFACT:
             # A client chooses the id, so the row keeps that taken until the last piece has gone.
             for principal, charged in await self._sql.rows(
-                "DELETE FROM arcp_artifacts WHERE id {in} RETURNING principal, charged", ids
+                "SELECT principal, charged FROM arcp_artifacts WHERE id {in} {for_update}", ids
             ):
                 self.usage[principal] -= charged
+            await self._sql.rows("DELETE FROM arcp_artifacts WHERE id {in}", ids)
         return True
 
     async def clear_or_note(self, owners: dict[str, str]) -> bool:
@@ -144,16 +145,20 @@ class Piece:
 
     async def _clear_watchers(self, ids: list[str]) -> bool:
         """Such a row goes with its job or with its session, and two nodes may be at each."""
-        deleted = await self._sql.rows(
-            "DELETE FROM arcp_watchers WHERE (job_id, session_id) IN (SELECT job_id, session_id "
-            f"FROM arcp_watchers WHERE {self._kind.watchers_by} {{in}} LIMIT ? {{skip_locked}}) "
-            "RETURNING principal",
+        found = await self._sql.rows(
+            "SELECT job_id, session_id, principal FROM arcp_watchers "
+            f"WHERE {self._kind.watchers_by} {{in}} LIMIT ? {{skip_locked}}",
             ids,
             self._rows,
         )
-        for (principal,) in deleted:
+        if found:
+            await self._sql.many(
+                "DELETE FROM arcp_watchers WHERE job_id = ? AND session_id = ?",
+                [row[:2] for row in found],
+            )
+        for _, _, principal in found:
             self.usage[principal or NOBODY] -= ROW
-        return len(deleted) < self._rows
+        return len(found) < self._rows
 
     async def settle(self, shard: int) -> None:
         """Give back what was charged. It comes last in the transaction."""

@@ -71,13 +71,9 @@ class Holds:
         if not await self._database.rows(held, holder, 1):
             return False
         async with self._database.transaction() as sql:
-            released = await sql.rows(
-                f"UPDATE arcp_artifacts SET held_by = NULL WHERE id IN ({held} {{skip_locked}}) "
-                "RETURNING id",
-                holder,
-                OWNERS,
-            )
-        return bool(released)
+            ids = [row[0] for row in await sql.rows(held + " {skip_locked}", holder, OWNERS)]
+            await sql.rows("UPDATE arcp_artifacts SET held_by = NULL WHERE id {in}", ids)
+        return bool(ids)
 
     async def dismiss(self, holders: list[Holder]) -> None:
         """Forget each, unless something is still filed under it."""

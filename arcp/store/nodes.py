@@ -74,9 +74,12 @@ class Nodes:
         """Free the node's jobs and sessions, unless it was seen after `seen_by`."""
         async with self._database.transaction() as sql:
             if not await sql.rows(
-                "DELETE FROM arcp_nodes WHERE id = ? AND seen_at <= ? RETURNING id", node, seen_by
+                "SELECT id FROM arcp_nodes WHERE id = ? AND seen_at <= ? {for_update}",
+                node,
+                seen_by,
             ):
                 return False
+            await sql.rows("DELETE FROM arcp_nodes WHERE id = ?", node)
             await sql.rows("DELETE FROM arcp_commits WHERE node = ?", node)
             await sql.rows("DELETE FROM arcp_places WHERE node = ?", node)
             await sql.rows(

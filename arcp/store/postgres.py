@@ -29,6 +29,7 @@ logger = logging.getLogger("arcp.runtime")
 _WORDS = {
     "in": "= ANY(?::text[])",
     "each": "unnest(?::text[]) value",
+    "for_update": "FOR UPDATE",
     "skip_locked": "FOR UPDATE SKIP LOCKED",
     "for_share": "FOR SHARE",
     "for_key_share": "FOR KEY SHARE",

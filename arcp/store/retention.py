@@ -109,9 +109,8 @@ class Retention:
     async def _delete_jobs(self, ids: list[str]) -> int:
         async with self._database.transaction() as sql:
             deleted = await sql.rows(
-                "DELETE FROM arcp_jobs WHERE id IN (SELECT id FROM arcp_jobs WHERE id {in} "
-                "{skip_locked}) RETURNING id, principal, idempotency_key, fingerprint, "
-                "finished_at, retain_until, charged",
+                "SELECT id, principal, idempotency_key, fingerprint, finished_at, retain_until, "
+                "charged FROM arcp_jobs WHERE id {in} {skip_locked}",
                 ids,
             )
             if not deleted:
@@ -119,9 +118,12 @@ class Retention:
             piece, owners = Piece(sql, JOB), {row[0]: row[1] for row in deleted}
             for row in deleted:
                 piece.usage[row[1]] -= row[6]
-            for id, size in await sql.rows(
-                "DELETE FROM arcp_tabs WHERE job_id {in} RETURNING job_id, bytes", list(owners)
-            ):
+            await sql.rows("DELETE FROM arcp_jobs WHERE id {in}", list(owners))
+            # Nobody writes the tab of a job that is locked.
+            tabs = "FROM arcp_tabs WHERE job_id {in}"
+            if found := await sql.rows(f"SELECT job_id, bytes {tabs}", list(owners)):
+                await sql.rows(f"DELETE {tabs}", list(owners))
+            for id, size in found:
                 piece.usage[owners[id]] -= size
             await piece.clear_or_note(owners)
             await entomb(sql, [row[:6] for row in deleted], piece.usage)
@@ -142,18 +144,15 @@ class Retention:
 
     async def sweep_sessions(self, now: float) -> list[str]:
         """Returns those that it deleted."""
-        due = "SELECT id, length(terms) FROM arcp_sessions WHERE expires_at <= ? LIMIT ?"
+        due = "SELECT id, principal, length(terms) FROM arcp_sessions WHERE expires_at <= ? LIMIT ?"
         if not await self._database.rows(due, now, 1):
             return []
         async with self._database.transaction() as sql:
-            found = await sql.rows(due + " {skip_locked}", now, OWNERS)
-            sizes = {row[0]: row[1] for row in within_a_piece(found)}
-            deleted = await sql.rows(
-                "DELETE FROM arcp_sessions WHERE id {in} RETURNING id, principal", list(sizes)
-            )
-            piece, owners = Piece(sql, SESSION), {id: name or NOBODY for id, name in deleted}
-            for id, principal in owners.items():
-                piece.usage[principal] -= SESSION_ROW + sizes[id]
+            found = within_a_piece(await sql.rows(due + " {skip_locked}", now, OWNERS))
+            piece, owners = Piece(sql, SESSION), {id: name or NOBODY for id, name, _ in found}
+            await sql.rows("DELETE FROM arcp_sessions WHERE id {in}", list(owners))
+            for id, _, size in found:
+                piece.usage[owners[id]] -= SESSION_ROW + size
             await piece.clear_or_note(owners)
             await piece.settle(self._shard)
         return list(owners)

@@ -48,27 +48,29 @@ class Sessions:
         async with self._database.transaction() as sql:
             await require_member(sql, node)
             principal = msgspec.json.decode(terms, type=_Owner).principal
-            before = await sql.rows(
-                "SELECT principal, length(terms) FROM arcp_sessions WHERE token_hash = ?",
+            found = await sql.rows(
+                "SELECT id, epoch + 1, principal, length(terms) FROM arcp_sessions "
+                "WHERE token_hash = ? {for_update}",
                 token_hash,
             )
-            taken = await sql.rows(
+            if not found:
+                raise ResumeWindowExpired("the resume token has just been used")
+            id, epoch, charged_to, old_size = found[0]
+            await sql.rows(
                 "UPDATE arcp_sessions SET token_hash = ?, terms = ?, principal = ?, node = ?, "
-                "epoch = epoch + 1, expires_at = NULL WHERE token_hash = ? RETURNING id, epoch",
+                "epoch = ?, expires_at = NULL WHERE id = ?",
                 new_hash,
                 terms,
                 principal,
                 node,
-                token_hash,
+                epoch,
+                id,
             )
-            if not taken:
-                raise ResumeWindowExpired("the resume token has just been used")
-            id, epoch = taken[0]
             restored = await restore(sql, epoch)
-            if before[0][0] is None:  # Version 1 stored it, and charged nothing.
+            if charged_to is None:  # Version 1 stored it, and charged nothing.
                 size = SESSION_ROW + len(terms) + await size_of_ledger(sql, id)
             else:
-                size = len(terms) - before[0][1]
+                size = len(terms) - old_size
             if size:
                 await charge(sql, {principal: size}, shard=0)
             return restored

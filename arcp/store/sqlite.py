@@ -6,6 +6,7 @@ quicker than that handover. A large transaction runs in that thread as a whole.
 """
 
 import asyncio
+import logging
 import os
 import re
 import sqlite3
@@ -26,9 +27,14 @@ from arcp.store import schema
 from arcp.store.database import Row, Sql, StoreError, Unstorable
 from arcp.store.room import CACHE, WAL_KEPT, Room
 
+logger = logging.getLogger("arcp.runtime")
+
+LOWEST = (3, 24)  # It brought `ON CONFLICT`.
+
 _WORDS = {
     "in": "IN (SELECT value FROM json_each(?))",
     "each": "json_each(?)",
+    "for_update": "",
     "skip_locked": "",
     "for_share": "",
     "for_key_share": "",
@@ -49,6 +55,9 @@ _SMALL_STORE = 16 * 1024 * 1024  # It is rebuilt in about 50 ms.
 # Binding raises Python's own errors, as for a lone surrogate or a huge integer.
 _FAILURES = (sqlite3.Error, OverflowError, ValueError, TypeError)
 _BAD_VALUES = (sqlite3.DataError, sqlite3.IntegrityError, OverflowError, ValueError, TypeError)
+# An old SQLite takes a damaged length for a value that is too big.
+_DAMAGE = ("SQLITE_NOTADB", "SQLITE_CORRUPT", "SQLITE_TOOBIG")
+_NO_WAL = "its file system does not support a write-ahead log; move it to a local disk"
 _QUICK_COMMIT = 0.001
 _QUICK_RUN = 8  # quick commits that make up for two slow ones
 
@@ -338,7 +347,23 @@ class Sqlite:
             self._resources.close()
 
 
+def _require_capable_library() -> None:
+    ours = f"this Python's SQLite {sqlite3.sqlite_version}"
+    if sqlite3.sqlite_version_info < LOWEST:
+        lowest = ".".join(map(str, LOWEST))
+        problem = f"{ours} is too old: use a Python with SQLite {lowest} or later"
+    else:
+        try:
+            with closing(sqlite3.connect(":memory:")) as probe:
+                probe.execute("SELECT value FROM json_each('[]')")
+            return
+        except sqlite3.OperationalError:
+            problem = f"{ours} was built without JSON1: use a Python whose SQLite has it"
+    raise StoreError(f"{problem}, or a PostgreSQL store", retryable=False)
+
+
 async def open_memory() -> Sqlite:
+    _require_capable_library()
     # SQLite's nameless database lives in its cache and spills to a private temporary file, so
     # that a large result does not take its size in memory.
     resources = ExitStack()
@@ -353,7 +378,10 @@ async def open_memory() -> Sqlite:
 
 async def open_file(path: Path) -> Sqlite:
     """Open or create the store at `path`. A file that is refused is left as it was."""
-    path = path.expanduser().resolve()
+    _require_capable_library()
+    path = _resolve(path)
+    if re.search(r"\?\w+=", path.name):
+        logger.warning("a SQLite store takes no parameters, so its file is named %s", path.name)
     try:
         return await _open_file(path)
     except StoreError as error:
@@ -371,8 +399,9 @@ async def _open_file(path: Path) -> Sqlite:
             _lock(path, resources)
             version = await _inspect(path)
             writer = _connect(path.as_uri(), resources)
+            if writer.raw.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+                logger.warning("reads of the store %s may fail during commits: %s", path, _NO_WAL)
             for setting in (
-                "journal_mode = WAL",
                 "synchronous = FULL",
                 "fullfsync = ON",
                 "secure_delete = FAST",
@@ -393,7 +422,8 @@ async def _open_file(path: Path) -> Sqlite:
 
 async def open_file_to_read(path: Path) -> Sqlite:
     """Open the store at `path` at the version that it has."""
-    path = path.expanduser().resolve()
+    _require_capable_library()
+    path = _resolve(path)
     with ExitStack() as resources:
         try:
             _lock(path, resources)
@@ -403,6 +433,13 @@ async def open_file_to_read(path: Path) -> Sqlite:
         except (OSError, sqlite3.Error, StoreError) as error:
             raise _refusal(path, error) from error
         return Sqlite(reader, reader, Room(path), resources.pop_all())
+
+
+def _resolve(path: Path) -> Path:
+    try:
+        return path.expanduser().resolve()
+    except (OSError, RuntimeError, ValueError) as error:  # An unknown ~user, a loop or a NUL.
+        raise _refusal(path, error) from error
 
 
 def _connect(target: str, resources: ExitStack) -> _Connection:
@@ -452,8 +489,10 @@ def _refusal(path: Path, error: BaseException) -> StoreError:
     name = getattr(cause, "sqlite_errorname", "")
     if name.startswith("SQLITE_BUSY"):
         problem = "is locked: another runtime or program has it open"
-    elif name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+    elif name.startswith(_DAMAGE):
         problem = f"is corrupt, or not a store: {cause}"
+    elif name.startswith("SQLITE_IOERR_SHM"):
+        problem = f"cannot be opened: its disk is full, or {_NO_WAL}"
     else:
         problem = f"cannot be opened: {getattr(cause, 'strerror', None) or cause}"
     return StoreError(f"the store {path} {problem}", retryable=False)

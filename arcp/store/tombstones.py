@@ -23,10 +23,7 @@ _COUNT = (
     "INSERT INTO arcp_tombstone_counts VALUES (?, ?, ?) ON CONFLICT (principal, chosen) "
     "DO UPDATE SET kept = arcp_tombstone_counts.kept + excluded.kept"
 )
-_DELETE = (
-    "DELETE FROM arcp_tombstones WHERE number IN ({} {{skip_locked}}) "
-    "RETURNING principal, chosen, charged"
-)
+_LOCK = "SELECT number, principal, chosen, charged FROM arcp_tombstones WHERE {} {{skip_locked}}"
 
 
 async def entomb(sql: Sql, jobs: Sequence[Row], usage: Counter[str]) -> None:
@@ -60,8 +57,7 @@ class Tombstones:
         if not await self._database.rows(f"{old} LIMIT 1", _BATCH, expired_before):
             return False
         async with self._database.transaction() as sql:
-            locked = f"SELECT number FROM arcp_tombstones WHERE number IN ({old})"
-            return await self._forget(sql, locked, _BATCH, expired_before)
+            return await self._forget(sql, f"number IN ({old})", _BATCH, expired_before)
 
     async def keep_at_most(self, cap: int, *, chosen: bool) -> bool:
         over = (
@@ -72,22 +68,21 @@ class Tombstones:
             return False
         async with self._database.transaction() as sql:
             for principal, kept in await sql.rows(over + " {skip_locked}", int(chosen), cap):
-                oldest = (
-                    "SELECT number FROM arcp_tombstones WHERE principal = ? AND chosen = ? "
-                    "ORDER BY number LIMIT ?"
-                )
+                oldest = "principal = ? AND chosen = ? ORDER BY number LIMIT ?"
                 return await self._forget(
                     sql, oldest, principal, int(chosen), min(kept - cap, _BATCH)
                 )
         return False
 
-    async def _forget(self, sql: Sql, numbers: str, *values: object) -> bool:
+    async def _forget(self, sql: Sql, which: str, *values: object) -> bool:
         counts: Counter[tuple[str, int]] = Counter()
         usage: Counter[str] = Counter()
-        for principal, chosen, charged in await sql.rows(_DELETE.format(numbers), *values):
+        found = await sql.rows(_LOCK.format(which), *values)
+        for _, principal, chosen, charged in found:
             counts[principal, chosen] -= 1
             usage[principal] -= charged
         if counts:
+            await sql.many("DELETE FROM arcp_tombstones WHERE number = ?", [r[:1] for r in found])
             await _count(sql, counts)
             await charge(sql, usage, self._shard)
         return bool(counts)

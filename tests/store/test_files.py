@@ -13,6 +13,7 @@ import pytest
 
 import arcp
 from arcp.store import schema
+from arcp.store.store import open_store
 from arcp.testing import ManualClock, sample_runtime
 from tests.support.waiting import collect, soon
 
@@ -78,6 +79,40 @@ async def test_a_directory_is_refused_by_name(tmp_path):
     (tmp_path / "jobs").mkdir()
     with pytest.raises(arcp.InternalError, match="jobs cannot be opened"):
         await arcp.Runtime(store=f"sqlite:///{tmp_path}/jobs").connect()
+
+
+@pytest.mark.parametrize("name", ["a#b.db", "100%.db", "a%2Fb.db", "é 日.db", "a.db?mode=ro"])
+async def test_a_path_is_taken_as_written(tmp_path, monkeypatch, caplog, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    await (await open_store(f"sqlite:///~/{name}")).close()
+    assert execute(tmp_path / name, "SELECT count(*) FROM arcp_meta") == [(2,)]
+    assert ("takes no parameters" in caplog.text) == ("?" in name)
+
+
+async def test_a_link_to_a_store_in_use_is_refused(tmp_path, stack):
+    (tmp_path / "link.db").symlink_to("jobs.db")
+    stack.push_async_callback((await open_store(f"sqlite:///{tmp_path}/link.db")).close)
+    with pytest.raises(arcp.InternalError, match="locked"):
+        await open_store(f"sqlite:///{tmp_path}/jobs.db")
+
+
+@pytest.mark.parametrize("path", ["~no-such-user/jobs.db", "loop", "a\0b", "file/jobs.db"])
+async def test_a_path_that_leads_nowhere_is_refused_by_name(tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    Path("loop").symlink_to("loop")
+    Path("file").touch()
+    with pytest.raises(arcp.InternalError, match=f"{path} cannot be opened"):
+        await open_store(f"sqlite:///{path}")
+
+
+async def test_a_file_system_without_a_write_ahead_log_is_named(sqlite_store, monkeypatch, caplog):
+    def connect(target, real=sqlite3.connect, **options):
+        """SQLite's driver for such file systems has no shared memory."""
+        return real(target + "?vfs=unix-dotfile" * target.endswith(".db"), **options)
+
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    await (await open_store(sqlite_store)).close()
+    assert "move it to a local disk" in caplog.text
 
 
 async def test_files_are_private_fully_synced_and_hold_no_token(serve, tmp_path):
