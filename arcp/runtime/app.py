@@ -13,6 +13,7 @@ from arcp.client.session import Session
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest
 from arcp.runtime.agents import registry
+from arcp.runtime.agents.function_tools import FunctionTool
 from arcp.runtime.agents.programs.command import Argv, Command
 from arcp.runtime.agents.programs.environment import Environment
 from arcp.runtime.core.authentication import Auth
@@ -226,7 +227,7 @@ class Runtime:
         """Offer a function to `ctx.call_tool`, which passes `args` as its keyword arguments."""
 
         def register(function: F) -> F:
-            self._host.tools.add(function, name)
+            self._host.tools.add(FunctionTool(function, name))
             return function
 
         return register if function is None else register(function)

@@ -105,7 +105,5 @@ def test_a_tool_that_cannot_work_is_refused_at_registration():
     runtime.tool(name="one")(lambda: 1)
     with pytest.raises(arcp.InvalidRequest, match="twice"):
         runtime.tool(name="one")(lambda: 1)
-    with pytest.raises(arcp.InvalidRequest, match="async def"):
-        runtime.tool(name="two")(lambda ctx: 1)
     with pytest.raises(arcp.InvalidRequest, match="generator"):
         runtime.tool(name="three")(lambda: (yield))

@@ -1,9 +1,10 @@
 """A user's function as an agent, and the agents whose code is in this process."""
 
+import copy
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
-from dataclasses import dataclass
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any
 
@@ -34,6 +35,7 @@ class Agent:
     offer: Offer
     run: Run
     input_type: Any
+    parameter: signatures.Parameter | None = None  # It may have a default.
 
     @property
     def input_name(self) -> str:
@@ -51,8 +53,22 @@ class Agent:
         except InvalidRequest:
             if data != b"null":
                 raise
-        # With no input, each field has its default.
-        return typed.decode(b"{}", self.input_type, what)
+        return self._without_input()
+
+    def _without_input(self) -> Any:
+        """The parameter's default, or else a value in which each field has its own."""
+        parameter = self.parameter
+        optional = parameter is not None and not parameter.required
+        if parameter and optional and (default := parameter.default({})) is not None:
+            with suppress(InvalidRequest, TypeError):
+                typed.encode(default, "it")  # A sentinel is no input.
+                return copy.deepcopy(default)  # One job must not change the next one's.
+        try:
+            return typed.decode(b"{}", self.input_type, self.input_name)
+        except InvalidRequest:
+            if parameter and optional:
+                return parameter.default({})
+            raise
 
     def decode_in_steps(self, data: bytes, hold: Hold, *, keep: bool = True) -> Work[Any]:
         """As `decode_input`. A submit with no input comes here if its lease is large."""
@@ -73,8 +89,7 @@ def define(
     concurrency: int | None,
     rate: str | None,
 ) -> Agent:
-    if not callable(function):
-        raise InvalidRequest(f"an agent is a function, not {function!r}; to name one, pass name=")
+    signatures.require_callable(function, "an agent")
     name = name or signatures.name_of(function)
     signature, form = signatures.read(function, f"the agent {name}"), signatures.form_of(function)
     streams = form in ("generator", "async generator")
@@ -91,7 +106,8 @@ def define(
         description=description,
         output_schema=output,
     )
-    return checked(offer, _runner(signature, form), signature.input_type)
+    agent = checked(offer, _runner(signature, form), signature.input.type)
+    return replace(agent, parameter=signature.input)
 
 
 def checked(offer: Offer, run: Run, input_type: Any) -> Agent:
@@ -106,7 +122,7 @@ def checked(offer: Offer, run: Run, input_type: Any) -> Agent:
 
 
 def _output_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
-    kind = signatures.return_type(function)
+    kind = signatures.return_type(function, remember=False)
     if kind in (NoneType, bytes):  # The result is, or may be, a stream.
         return None
     try:
@@ -156,7 +172,9 @@ class Registry(Catalogue):
 
     def register(self, agent: Agent) -> None:
         if agent.offer.id in self.local:
-            raise InvalidRequest(f"the agent {agent.offer.id} is registered twice")
+            raise InvalidRequest(
+                f"the agent {agent.offer.id} is registered twice; pass name= or version="
+            )
         self.local[agent.offer.id] = agent
         self.add(agent.offer)
 

@@ -23,6 +23,7 @@ from arcp.runtime.rules.retry import Retry, pause_after
 
 # It marks a value that has no JSON form. The step has had its effect, so it is not tried again.
 _UNENCODABLE = "unencodable"
+_OWN_KEYWORDS = ("key", "type", "retry")
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
@@ -76,7 +77,11 @@ async def _call_and_read(returned: values.Returned, call: Body) -> bytes:
 
 
 async def _call(job: Job, fn: Callable[..., Any], args: tuple[Any, ...], what: str) -> bytes:
-    value = fn(*args) if inspect.iscoroutinefunction(fn) else await job.in_thread(fn, *args)
+    try:
+        value = fn(*args) if inspect.iscoroutinefunction(fn) else await job.in_thread(fn, *args)
+    except TypeError as error:
+        _explain_taken_keyword(fn, len(args), error)
+        raise
     if inspect.isawaitable(value):
         value = await value
     try:
@@ -84,6 +89,16 @@ async def _call(job: Job, fn: Callable[..., Any], args: tuple[Any, ...], what: s
     except InvalidRequest as error:
         error.details["cause"] = _UNENCODABLE
         raise
+
+
+def _explain_taken_keyword(fn: Callable[..., Any], given: int, error: TypeError) -> None:
+    for one in signatures.parameters_of(fn)[given:]:
+        lacks_it = "missing" in str(error) and repr(one.name) in str(error)
+        if one.required and one.name in _OWN_KEYWORDS and lacks_it:
+            raise InvalidRequest(
+                f"{error}; ctx.step keeps {one.name}= for itself, so give that argument by "
+                "position or through functools.partial"
+            ) from error
 
 
 async def _watching_arguments(calls: Calls, call: Call, args: tuple[Any, ...], body: Body) -> bytes:

@@ -1,18 +1,21 @@
 """The tools that agents call under `tool.call`: functions, and those of other servers."""
 
 import asyncio
-import inspect
-from collections.abc import Callable
 from typing import Any, Protocol
 
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.agents.operations import Operation
-from arcp.runtime.agents.signatures import annotation, form_of, name_of, return_type
-from arcp.runtime.calls import values
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs.job import Job
 
-_CONTEXT = "ctx"  # A tool's parameter of this name gets the calling job's context.
+
+class Tool(Protocol):
+    name: str
+
+    @property
+    def return_type(self) -> Any: ...
+
+    async def call(self, job: Job, args: dict[str, Any], ctx: Any) -> Any: ...
 
 
 class ToolServer(Protocol):
@@ -29,20 +32,15 @@ class Toolbox:
 
     def __init__(self) -> None:
         self.servers: list[ToolServer] = []
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self._functions: dict[str, Tool] = {}
 
-    def add(self, function: Callable[..., Any], name: str | None) -> None:
-        name = name or name_of(function)
-        if name in self._functions:
-            raise InvalidRequest(f"the tool {name} is registered twice")
-        if (form := form_of(function)) not in ("coroutine", "plain"):
-            raise InvalidRequest(f"the tool {name} is a generator; a tool returns one value")
-        if _CONTEXT in inspect.signature(function).parameters and form != "coroutine":
-            raise InvalidRequest(f"the tool {name} takes ctx, so it must be an async def")
-        self._functions[name] = function
+    def add(self, tool: Tool) -> None:
+        if tool.name in self._functions:
+            raise InvalidRequest(f"the tool {tool.name} is registered twice; pass name=")
+        self._functions[tool.name] = tool
 
     def return_type(self, name: str) -> Any:
-        return return_type(self._functions[name]) if name in self._functions else Any
+        return self._functions[name].return_type if name in self._functions else Any
 
     async def call(self, job: Job, name: str, args: dict[str, Any], ctx: object) -> Any:
         await job.keep_pace()
@@ -52,11 +50,8 @@ class Toolbox:
         return operation.result
 
     async def _call(self, job: Job, name: str, args: dict[str, Any], ctx: object) -> Any:
-        if (function := self._functions.get(name)) is not None:
-            arguments = await _bind(job, function, name, args, ctx)
-            if form_of(function) == "coroutine":
-                return await function(**arguments)
-            return await job.in_thread(function, **arguments)
+        if (tool := self._functions.get(name)) is not None:
+            return await tool.call(job, args, ctx)
         server = await self._server_of(name)
         return await server.call(name, args, tracing.traceparent(job.row))
 
@@ -72,22 +67,3 @@ class Toolbox:
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self.servers))
-
-
-async def _bind(
-    job: Job, function: Callable[..., Any], name: str, args: dict[str, Any], ctx: object
-) -> dict[str, Any]:
-    """`args` as keyword arguments, each checked against its annotation."""
-    signature = inspect.signature(function)
-    given = {_CONTEXT: ctx} if _CONTEXT in signature.parameters else {}
-    try:
-        signature.bind(**args, **given)
-    except TypeError as error:
-        raise InvalidRequest(f"the arguments of tool {name}: {error}") from None
-    bound = args | given
-    for key in args.keys() & signature.parameters.keys():
-        kind, what = annotation(function, signature.parameters[key].annotation), f"{name}({key}=)"
-        if kind is not Any:
-            data = await values.encode(job, args[key], what)
-            bound[key] = await values.decode(job, data, kind, what)
-    return bound

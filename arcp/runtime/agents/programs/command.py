@@ -46,7 +46,7 @@ class Command:
         self._environment = environment
         if callable(argv):
             signature = signatures.read(argv, self._what)
-            self._argv, self.input_type = signature.call, signature.input_type
+            self._argv, self.input_type = signature.call, signature.input.type
             self.description = signatures.description_of(argv)
         else:
             fixed = _arguments(argv, self._what)
