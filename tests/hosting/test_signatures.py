@@ -14,6 +14,7 @@ from unittest.mock import AsyncMock, Mock
 import pydantic
 import pytest
 from pydantic import AliasChoices, Field
+from typing_extensions import TypeAliasType
 
 import arcp
 from arcp import events
@@ -348,6 +349,8 @@ def test_what_could_never_run_is_refused_with_the_remedy(register, function, cau
         Annotated[arcp.Context, "the job"],
         "Context",
         "Optional[Context]",
+        Optional["Context"],
+        TypeAliasType("Job", arcp.Context),
     ],
 )
 async def test_a_tool_gets_the_context_under_any_name(written):

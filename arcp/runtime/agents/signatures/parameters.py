@@ -14,7 +14,8 @@ from arcp.runtime.agents.signatures.namespaces import Namespace, Unresolved
 CONTEXT = "ctx"  # A parameter of this name gets the context, whatever its annotation.
 
 _SPELLS_CONTEXT = re.compile(
-    r"""["']?(?:(?:\w+\.)?(?:Optional|Annotated)\[["']?)*(?P<arcp>arcp\.)?(?:sync\.)?Context\b"""
+    r"""(?:["']|ForwardRef\(|(?:\w+\.)?(?:Optional|Annotated)\[)*"""
+    r"(?P<arcp>arcp\.)?(?:sync\.)?Context\b"
 )
 # The other attributes of a `Field` are about its place in a model, and pydantic warns of them.
 _ABOUT_THE_TYPE = ("title", "description", "examples", "discriminator", "json_schema_extra")
@@ -49,8 +50,7 @@ class Parameter:
         if self.unresolved is None:
             return annotations.is_context(self.type)
         # It may be imported only for type checkers. An optional one could be another library's.
-        written = self.declared.annotation
-        spelled = _SPELLS_CONTEXT.match(str(getattr(written, "__forward_arg__", written)))
+        spelled = _SPELLS_CONTEXT.match(str(self.declared.annotation))
         return spelled is not None and (self.required or bool(spelled["arcp"]))
 
     def default(self, others: dict[str, Any]) -> Any:
