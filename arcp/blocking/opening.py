@@ -23,6 +23,7 @@ def connect(
     request_timeout: Duration = 30,
     ssl: SSLContext | None = None,
     headers: Mapping[str, str] | None = None,
+    proxy: str | bool | None = None,
     max_result_size: int = 2 * 1024**3,
 ) -> Session:
     """`arcp.connect`, blocking. The session is open on return; use `with`, or `close` it."""
@@ -35,6 +36,7 @@ def connect(
             request_timeout=request_timeout,
             ssl=ssl,
             headers=headers,
+            proxy=proxy,
             max_result_size=max_result_size,
         )
     )

@@ -29,6 +29,7 @@ _FATAL_CLOSES = (NORMAL, REFUSED, TOO_BIG, 1002, 1003, 1005, 1007)
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Options:
     dial: Callable[[], Awaitable[Link]]
+    route_note: Callable[[], str] | None = None  # It ends the message of a timeout.
     token: Token = None
     dialect: str = "v1"
     reconnect: float = 30.0
@@ -104,7 +105,10 @@ class Channel:
                 exchange.link.abort()
                 self._drop_link()
             if isinstance(error, TimeoutError | RequestTimeout):
-                raise Unavailable(f"the runtime did not answer within {timeout:g} s") from None
+                note = self._options.route_note() if self._options.route_note else ""
+                raise Unavailable(
+                    f"the runtime did not answer within {timeout:g} s{note}"
+                ) from None
             raise
         # A new session whose link closed at once may have been resumed, and follows no job yet.
         return hello.resume is not None and exchange.codec.session_id == self._live_session

@@ -68,6 +68,7 @@ def connect(
     request_timeout: Duration = 30,
     ssl: SSLContext | None = None,
     headers: Mapping[str, str] | None = None,
+    proxy: str | bool | None = None,
     max_result_size: int = 2 * 1024**3,
 ) -> Connecting:
     """Open a session with the runtime at `url`. `ARCP_URL` and `ARCP_TOKEN` are the defaults.
@@ -76,22 +77,25 @@ def connect(
     runtime finds the token expired. `dialect="auto"` tries v1 and then rfc1. `reconnect` is how
     long to keep trying after the link is lost; `False` never tries. `request_timeout` bounds the
     wait for each reply, not for a job. `max_result_size` bounds what `result()` assembles in
-    memory.
+    memory. `proxy` is the URL of an HTTP or SOCKS proxy, or `True` for the one that `HTTPS_PROXY`
+    and its like name; without it the runtime is dialled directly.
     """
-    from arcp.transport import dial  # websockets takes as long to import as all the rest.
+    from arcp.transport import dial, proxies  # websockets takes as long to import as all the rest.
 
     uri = dial.parse_url(url or os.environ.get("ARCP_URL") or DEFAULT_URL)
     if ssl is not None and not uri.secure:
         raise InvalidRequest("ssl was given, but the URL does not start with wss://")
     if isinstance(reconnect, bool):
         reconnect = 30 if reconnect else 0
+    via = proxies.choose(proxy, uri)
     return _connecting(
-        partial(dial.dial, uri, ssl=ssl, headers=headers, max_frame_size=MAX_FRAME_SIZE),
+        partial(dial.dial, uri, ssl=ssl, headers=headers, max_frame_size=MAX_FRAME_SIZE, proxy=via),
         os.environ.get("ARCP_TOKEN") if token is None else token,
         dialect,
         reconnect,
         request_timeout,
         max_result_size,
+        partial(dial.route_note, uri, via),
     )
 
 
@@ -125,11 +129,13 @@ def _connecting(
     reconnect: Duration,
     request_timeout: Duration,
     max_result_size: int,
+    route_note: Callable[[], str] | None = None,
 ) -> Connecting:
     if dialect not in (known := dialects.CHOICES):
         raise InvalidRequest(f"unknown dialect {dialect!r}; use one of {', '.join(known)}")
     options = Options(
         dial=dial,
+        route_note=route_note,
         token=token,
         dialect=dialect,
         reconnect=seconds(reconnect, "reconnect", zero=True),

@@ -28,7 +28,12 @@ def _completer(ask: Callable[[Session], Awaitable[Offers]]) -> Completer:
 
     def complete(context: click.Context, _: click.Parameter, begun: str) -> "list[CompletionItem]":
         typed = context.params
-        client = Client(url=typed.get("url"), token=typed.get("token"), ca=typed.get("ca"))
+        client = Client(
+            url=typed.get("url"),
+            token=typed.get("token"),
+            ca=typed.get("ca"),
+            proxy=typed.get("proxy"),
+        )
         try:
             offers = asyncio.run(fetch(client))
         except (ARCPError, Failure, TimeoutError):

@@ -37,6 +37,13 @@ _OPTIONS = (
         section=_SECTION,
     ),
     Option(
+        "--proxy",
+        metavar="URL",
+        envvar="ARCP_PROXY",
+        help="Go through this proxy. `env` takes HTTPS_PROXY and NO_PROXY.",
+        section=_SECTION,
+    ),
+    Option(
         "--dialect",
         metavar="[v1|rfc1|auto]",
         type=click.Choice(get_args(Dialect)),
@@ -56,12 +63,14 @@ class Client:
         url: str | None,
         token: str | None,
         ca: Path | None,
+        proxy: str | None,
         dialect: Dialect = "v1",
         as_json: bool = False,
     ) -> None:
         self._url = url
         self._token = token and token.strip()
         self._ca = ca
+        self._proxy = True if proxy and proxy.lower() in ("env", "true") else proxy
         self._dialect = dialect
         self.as_json = as_json
         self.output = Output(as_json)
@@ -69,7 +78,13 @@ class Client:
         self.interruption = "interrupted"
 
     def connect(self) -> Connecting:
-        return connect(self._url, token=self._token, dialect=self._dialect, ssl=self._trust())
+        return connect(
+            self._url,
+            token=self._token,
+            dialect=self._dialect,
+            ssl=self._trust(),
+            proxy=self._proxy,
+        )
 
     def _trust(self) -> ssl.SSLContext | None:
         if self._ca is None or not (self._url or "").strip().startswith(("wss:", "https:")):
@@ -88,11 +103,14 @@ def client_command(*parameters: Parameter) -> Callable[[ClientFunction], Command
             url: str | None,
             token: str | None,
             ca: Path | None,
+            proxy: str | None,
             dialect: Dialect,
             as_json: bool,
             **own: Any,
         ) -> None:
-            client = Client(url=url, token=token, ca=ca, dialect=dialect, as_json=as_json)
+            client = Client(
+                url=url, token=token, ca=ca, proxy=proxy, dialect=dialect, as_json=as_json
+            )
             signals.run_interruptibly(function(client, **own), lambda: client.interruption)
 
         return Command(function, [*parameters, *_OPTIONS], callback=start)

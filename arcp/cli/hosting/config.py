@@ -21,7 +21,7 @@ Schema = Mapping[str, "Reader | Schema"]
 
 FILE = Path("arcp.toml")
 _PREFIX = "ARCP_"
-_CLIENT_VARIABLES = ("ARCP_URL", "ARCP_TOKEN", "ARCP_CONFIG", "ARCP_DEBUG", "ARCP_CA")
+_CLIENT_VARIABLES = ("ARCP_URL", "ARCP_TOKEN", "ARCP_CONFIG", "ARCP_DEBUG", "ARCP_CA", "ARCP_PROXY")
 
 
 def load(file: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
