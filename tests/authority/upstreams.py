@@ -37,7 +37,7 @@ class _Exchange(BaseHTTPRequestHandler):
         request = Request(self.command, self.path, self.headers, json.loads(data or "null"))
         self.server.requests.append(request)
         status, body, *more = self.server.handler(request)
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         with suppress(ConnectionError):
             self.send_response(status)
             for name, value in {"content-length": len(data), **(more[0] if more else {})}.items():
@@ -45,7 +45,7 @@ class _Exchange(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(data)
 
-    do_POST = do_DELETE = do_GET
+    do_POST = do_CONNECT = do_DELETE = do_GET
 
     def log_message(self, *arguments):
         pass
