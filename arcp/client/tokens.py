@@ -8,6 +8,7 @@ from contextlib import suppress
 from arcp.client.exchange import Exchange
 from arcp.client.pending import Request
 from arcp.errors import ARCPError, InvalidRequest, Unauthenticated
+from arcp.secrecy import bare_token, with_masked_urls
 
 Token = str | Callable[[], str | Awaitable[str]] | None
 
@@ -68,8 +69,15 @@ class Tokens:
             value = self._token() if callable(self._token) else self._token or ""
             value = await value if inspect.isawaitable(value) else value
         except Exception as error:
-            failed = f"the token callable failed: {error!r}"
+            # A repr can show more than the message, such as all the bytes of a file.
+            failed = with_masked_urls(f"the token callable failed: {type(error).__name__}: {error}")
             raise Unauthenticated(failed, retryable=True) from error
         if not isinstance(value, str):
             raise InvalidRequest(f"a token is text, not {type(value).__name__}")
-        return value
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise InvalidRequest(
+                "the token has bytes that are not UTF-8; save it as that"
+            ) from None
+        return bare_token(value)

@@ -5,6 +5,7 @@ import asyncio
 import functools
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -21,8 +22,10 @@ from arcp_conformance.report import FORMATS, Report, as_text, describe, printabl
 from arcp_conformance.runner import Verdict, run_checks
 from arcp_conformance.runtime.checks import RUNTIME_CHECKS
 from arcp_conformance.runtime.target import RuntimeTarget
+from arcp_conformance.transcript import masked_url
 
 PASSED, FAILED, USAGE, UNUSABLE, INTERRUPTED = 0, 1, 2, 3, 130
+_PADDING = " \t\r\n\v\f\x1a\u00a0\u200b\ufeff"
 _CHECKS: dict[str, Sequence[Check[Any]]] = {"runtime": RUNTIME_CHECKS, "client": CLIENT_CHECKS}
 
 
@@ -39,6 +42,12 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
+
+
+def _token(text: str) -> str:
+    """Without the line end, byte order mark or `Bearer ` that it was saved with."""
+    token = re.sub(r"(?i)\Abearer\s", "", text.lstrip(_PADDING))
+    return token.strip(_PADDING).replace("\r\n", "\n")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,8 +77,12 @@ def _parser() -> argparse.ArgumentParser:
         help="test a runtime that hosts the sample agents",
     ).add_argument
     add("url", nargs="?", metavar="URL", help="ws:// or wss://; for stdio, give a command instead")
-    add("--token", default=os.environ.get("ARCP_TOKEN"), help="default: $ARCP_TOKEN")
-    add("--other-token", help="the token of a second principal, for the isolation checks")
+    add("--token", type=_token, default=os.environ.get("ARCP_TOKEN"), help="default: $ARCP_TOKEN")
+    add(
+        "--other-token",
+        type=_token,
+        help="the token of a second principal, for the isolation checks",
+    )
 
     roles.add_parser(
         "client",
@@ -93,7 +106,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         if bool(options.url) == bool(options.command):
             parser.error("runtime needs either a URL or a command after --")
         if options.url and not options.url.startswith(("ws://", "wss://")):
-            parser.error(f"{options.url!r} is not a ws:// or wss:// URL")
+            parser.error(f"{masked_url(options.url)!r} is not a ws:// or wss:// URL")
         if options.other_token and options.other_token == options.token:
             parser.error("--other-token must belong to another principal than --token")
     checks = _CHECKS.get(options.role, [*RUNTIME_CHECKS, *CLIENT_CHECKS])

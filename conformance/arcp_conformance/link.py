@@ -13,6 +13,7 @@ from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from arcp_conformance.check import Failure
+from arcp_conformance.transcript import masked_url
 
 LARGEST_FRAME = 64 * 2**20
 _CLOSE_GRACE = 2.0
@@ -66,7 +67,9 @@ class WebSocketLink:
                 create_connection=_Dialled,
             )
         except (OSError, WebSocketException, ValueError) as error:
-            raise Failure(f"a WebSocket at {url}", str(error) or repr(error)) from error
+            shown = masked_url(url)
+            came = str(error).replace(url, shown) or repr(error)
+            raise Failure(f"a WebSocket at {shown}", came) from None
         return cls(cast(Cuttable, socket))
 
     async def send(self, text: str) -> None:

@@ -24,6 +24,11 @@ def masked(text: str) -> str:
     return _VALUE.sub(_mask, text) if "credential" in text else text
 
 
+def masked_url(url: str) -> str:
+    """Without its user info and query."""
+    return re.sub(r"\A(\w+://)?.*@", r"\1***@", re.sub(r"\?.*", "?***", url))
+
+
 class Transcript:
     """The latest frames of a check, with tokens and credential values masked."""
 

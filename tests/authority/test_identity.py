@@ -60,7 +60,21 @@ async def test_a_callable_is_asked_about_what_is_no_static_token(stage):
         await stage.served.connect(token="other")
 
 
-@pytest.mark.parametrize("auth", [{}.__getitem__, lambda token: True], ids=["raises", "wrong type"])
+async def forgets_to_await(token):
+    return forgets_to_await(token)
+
+
+BROKEN = {
+    "raises": {}.__getitem__,
+    "true": lambda token: True,
+    "text": lambda token: "invalid token",
+    "an error": lambda token: arcp.Unauthenticated("no"),
+    "a generator": lambda token: (yield Principal("alice")),
+    "a coroutine": forgets_to_await,
+}
+
+
+@pytest.mark.parametrize("auth", BROKEN.values(), ids=BROKEN)
 async def test_a_broken_callable_lets_nobody_in_and_logs_no_token(serve, auth, caplog):
     with pytest.raises(arcp.InternalError):
         await (await serve(auth=auth)).connect(token="private-token", reconnect=False)
@@ -95,6 +109,10 @@ async def test_an_expired_token_submits_nothing_more_but_its_jobs_go_on(stage):
         lambda: Principal("a", expires_at="2999-01-01"),
         lambda: Principal("a", expires_at=datetime.fromtimestamp(time.time())),
         lambda: arcp.Runtime(tokens={" ": "alice"}),
+        lambda: arcp.Runtime(tokens={"Bearer ": "alice"}),
+        lambda: arcp.Runtime(tokens={"same\n": "alice", "same": "bob"}),
+        lambda: arcp.Runtime(tokens=["secret"]),
+        lambda: arcp.Runtime(auth="secret"),
         lambda: arcp.Runtime(tokens={None: "alice"}),
     ],
 )

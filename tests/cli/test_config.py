@@ -106,6 +106,20 @@ def test_paths_start_from_the_file_and_secrets_can_live_elsewhere(tmp_path, monk
         ("tokens.a = 987654", 'a: expected "text"'),
         ('tokens = { a = "987654", b = "987654" }', "a and b have the same token"),
         ('tokens.a = "${A}"', '{ env = "A" }'),
+        ('tokens.a = "$TOKEN_OF_A"', "not expanded"),
+        ('tokens.a = "${A:-}"', "not expanded"),
+        ('tokens.a = "Bearer "', "no token after"),
+        ('tokens = { env = "TOKENS" }', "needs a principal"),
+        ('tokens = { file = "tokens.txt" }', "needs a principal"),
+        ('tokens = [{ env = "A=B" }]', "PRINCIPAL=TOKEN"),
+        ('[tokens]\nlog-level = "debug"', "above the first [table]"),
+        ('[tokens]\naudience = "0b7e3c1a-44aa-4c5e-9f00-1d2c3b4a5e6f"', "under [jwt]"),
+        ('[tokens]\nwatch = ["*"]', "under [policy]"),
+        ('tokens.a.env = "sk-987654"', "takes a variable's name"),
+        ('store.file = "postgresql://me:987654@db/jobs"', "not a URL"),
+        ('store = "postgresql://me:987654\\t@db/jobs"', "control characters"),
+        ('jwt.jwks_url = ["https://me:987654@a.test"]', "expected a URL"),
+        ('secret_key = "987654\nport = 1', "not TOML"),
         ('tokens.a.env = "NOT_SET"', "NOT_SET is not set"),
         ('[tokens]\na.b = "987654"', "with a dot"),
         ("[tokens]\na = x987654", "line 2"),
@@ -118,6 +132,10 @@ def test_a_mistake_is_named_and_no_secret_shown(toml, message):
         configured(toml)
     assert message in refusal.value.message
     assert "987654" not in refusal.value.message
+
+
+def test_a_principal_with_a_real_token_may_share_its_name_with_a_policy_s_key():
+    assert load('tokens.agents = "0123456789abcdef"')["tokens"] == {"0123456789abcdef": "agents"}
 
 
 def test_foreign_variables_pass_and_a_misspelt_one_is_noted(monkeypatch, capsys):

@@ -68,7 +68,7 @@ class Client:
         as_json: bool = False,
     ) -> None:
         self._url = url
-        self._token = token and token.strip()
+        self._token = token
         self._ca = ca
         self._proxy = True if proxy and proxy.lower() in ("env", "true") else proxy
         self._dialect = dialect

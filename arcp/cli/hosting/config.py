@@ -90,7 +90,7 @@ def _schema(base: Path) -> Schema:
         "limits": {field.name: _limit(field) for field in dataclasses.fields(Limits)},
         "jwt": {
             "key": secret,
-            "jwks_url": readers.text,
+            "jwks_url": readers.url,
             "algorithms": readers.names,
             "audience": readers.names,
             "issuer": readers.names,

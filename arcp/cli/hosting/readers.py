@@ -6,11 +6,16 @@ start from `base`.
 
 import os
 import re
-from collections.abc import Container
+from collections.abc import Mapping
 from pathlib import Path
 
+from arcp import secrecy
 from arcp.cli.reading import documents
 from arcp.cli.reading.quantities import count, refuse
+
+# A space ends an entry, except after a `Bearer` that a token follows.
+_ENTRY = re.compile(r"(?i)[^\s,=]+=bearer +[^\s,=]+=*(?![^\s,])|[^\s,]+")
+_LONG_TOKEN = re.compile(r"[\w+=-][\w+/=-]{15,}")
 
 
 def text(value: object) -> str:
@@ -18,6 +23,17 @@ def text(value: object) -> str:
         refuse("text", value)
     if re.search(r"[\x00-\x1f]", value.strip()):  # TOML reads "C:\temp" with a tab in it.
         refuse("text without control characters (put backslashes in 'single quotes')", value)
+    return value.strip()
+
+
+def url(value: object) -> str:
+    """Like `text`, for what may hold a password."""
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError('expected a URL in "quotes"')
+    if re.search(r"[\x00-\x1f]", value.strip()):
+        raise ValueError(
+            "expected one line without control characters (put backslashes in 'single quotes')"
+        )
     return value.strip()
 
 
@@ -52,7 +68,11 @@ def secret(base: Path, value: object) -> str:
     match value:
         case {"env": str(name), **rest} if not rest:
             found, if_blank = os.environ.get(name, ""), f"the variable {name} is not set"
+            if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):  # It may be the secret itself.
+                if_blank = "its variable is not set; env takes a variable's name, without a $"
         case {"file": str(name), **rest} if not rest:
+            if "://" in name or "\n" in name.strip():
+                raise ValueError("file takes a file's path, not a URL or the secret itself")
             try:
                 found, if_blank = documents.read(path(base, name))[0], f"{name} is empty"
             except OSError as error:
@@ -69,12 +89,12 @@ def secret(base: Path, value: object) -> str:
 
 
 def store(base: Path, value: object) -> str:
-    url = text(secret(base, value))
-    file = url.removeprefix("sqlite:///")
-    return url if file in (url, "", ":memory:") else f"sqlite:///{path(base, file)}"
+    given = url(secret(base, value))
+    file = given.removeprefix("sqlite:///")
+    return given if file in (given, "", ":memory:") else f"sqlite:///{path(base, file)}"
 
 
-def tokens(base: Path, value: object, *, settings: Container[str]) -> dict[str, str]:
+def tokens(base: Path, value: object, *, settings: Mapping[str, object]) -> dict[str, str]:
     """A table of principals, or `PRINCIPAL=TOKEN` entries, as a principal for each token."""
     pairs = _table_of_tokens(value, settings) if isinstance(value, dict) else _token_entries(value)
     owners: dict[str, str] = {}
@@ -85,6 +105,10 @@ def tokens(base: Path, value: object, *, settings: Container[str]) -> dict[str, 
             token = secret(base, written)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
+        if secrecy.is_unexpanded(secrecy.bare_token(token)):
+            raise ValueError(f'{name}: variables are not expanded; write {{ env = "NAME" }}')
+        if token.lower() == "bearer":
+            raise ValueError(f"{name}: there is no token after the word Bearer")
         if owners.setdefault(token, name) != name:
             raise ValueError(f"{owners[token]} and {name} have the same token")
     if not owners:
@@ -93,23 +117,40 @@ def tokens(base: Path, value: object, *, settings: Container[str]) -> dict[str, 
 
 
 def _table_of_tokens(
-    table: dict[str, object], settings: Container[str]
+    table: dict[str, object], settings: Mapping[str, object]
 ) -> list[tuple[str, object]]:
     pairs: list[tuple[str, object]] = []
     for name, written in table.items():
-        # A misplaced `store = "memory"` must not become a login.
-        if name in settings:
-            raise ValueError(f"{name} is a setting; it belongs above the first [table]")
+        _require_principal(name, written, settings)
         pairs += [(name, token) for token in _as_list(written)]
     return pairs
 
 
+def _require_principal(name: str, written: object, settings: Mapping[str, object]) -> None:
+    """A misplaced `store = "memory"` must not become a login."""
+    key, values = name.lower().replace("-", "_"), _as_list(written)
+    is_literal = all(isinstance(value, str) for value in values)
+    is_guessable = is_literal and not all(_LONG_TOKEN.fullmatch(str(one)) for one in values)
+    if name in settings or (is_guessable and key in settings):
+        raise ValueError(f"{name} is a setting; it belongs above the first [table]")
+    if is_literal and name in ("env", "file"):
+        raise ValueError(f'{name} needs a principal, as alice = {{ {name} = "…" }}')
+    for table, keys in settings.items():
+        # An audience may look like a token, and is public.
+        is_unsafe = is_literal if table == "jwt" else is_guessable
+        if is_unsafe and isinstance(keys, Mapping) and key in keys:
+            raise ValueError(
+                f"{name} is a setting; it belongs under [{table}], or if it is a principal, "
+                'give its token as { env = "NAME" } or { file = "path" }'
+            )
+
+
 def _token_entries(value: object) -> list[tuple[str, object]]:
-    entries = value if isinstance(value, list) else re.findall(r"[^\s,]+", str(value))
+    entries = value if isinstance(value, list) else _ENTRY.findall(secrecy.trimmed(str(value)))
     pairs: list[tuple[str, object]] = []
     for entry in entries:
         name, _, token = str(entry).partition("=")
-        if not name.strip() or not token.strip("="):
+        if not isinstance(entry, str) or not name.strip() or not token.strip("="):
             raise ValueError("expected PRINCIPAL=TOKEN, as alice=secret")
         pairs.append((name.strip(), token))
     return pairs

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from arcp.errors import ARCPError, InternalError, InvalidRequest, PermissionDenied, Unauthenticated
 from arcp.runtime.rules.identity import LOCAL, Principal
 from arcp.runtime.rules.policy import Permissions, Policy, PolicySource
+from arcp.secrecy import bare_token
 from arcp.throttle import Throttle, Turnstile
 
 logger = logging.getLogger("arcp.runtime")
@@ -29,6 +30,21 @@ def _sign(token_hash: bytes, resume_token: str) -> str:
     return hmac.digest(resume_token.encode(), token_hash, "sha256").hex()
 
 
+def _owners(tokens: Mapping[str, str | Principal]) -> dict[str, Principal]:
+    """Each token counts as it is written, and bare, which is how our clients send it."""
+    if not isinstance(tokens, Mapping):
+        raise InvalidRequest('tokens maps each token to its principal, as {"secret": "alice"}')
+    owners: dict[str, Principal] = {}
+    for token, owner in tokens.items():
+        principal = owner if isinstance(owner, Principal) else Principal(owner)
+        if not isinstance(token, str) or not (bare := bare_token(token)):
+            raise InvalidRequest(f"the token of {principal.name} is blank, or not text")
+        for form in (token, bare):
+            if (other := owners.setdefault(form, principal)) != principal:
+                raise InvalidRequest(f"{other.name} and {principal.name} have the same token")
+    return owners
+
+
 class Authenticator:
     """Static tokens first, then the `auth` callable. With neither, everyone is `local`."""
 
@@ -37,12 +53,12 @@ class Authenticator:
         self._auth = auth
         self._turnstile = Turnstile()
         self._failures = Throttle(_FAILURES_LOGGED)
-        self._tokens: list[tuple[bytes, Principal]] = []
-        for token, owner in (tokens or {}).items():
-            principal = owner if isinstance(owner, Principal) else Principal(owner)
-            if not isinstance(token, str) or not token.strip():
-                raise InvalidRequest(f"the token of {principal.name} is blank")
-            self._tokens.append((digest(token), principal))
+        self._tokens = [(digest(token), owner) for token, owner in _owners(tokens or {}).items()]
+        if not (auth is None or callable(auth) or tokens):
+            raise InvalidRequest(
+                f"auth is a function or a JWTAuth, not {type(auth).__name__}; "
+                'for fixed tokens, use tokens={"secret": "alice"}'
+            )
 
     async def identify(self, token: str | None) -> Principal:
         if not self.required:
@@ -87,6 +103,9 @@ class Authenticator:
             async with self._turnstile.passing():  # A plain function may block.
                 answer = self._auth(token)
             principal = await answer if inspect.isawaitable(answer) else answer
+            if inspect.iscoroutine(principal):
+                principal.close()
+                raise TypeError("auth returned a coroutine; it lacks an await")
             if not isinstance(principal, Principal | None):
                 raise TypeError(f"auth must return a Principal or None, not {type(principal)}")
         except ARCPError:
@@ -94,7 +113,9 @@ class Authenticator:
         except Exception:
             if self._failures.allows():
                 # An exception may quote the token, as a KeyError does.
-                trace = traceback.format_exc().replace(token, "[token]")
+                trace = traceback.format_exc()
+                for form in (token, repr(token)[1:-1]):
+                    trace = trace.replace(form, "[token]")
                 logger.error("the auth callable failed\n%s", trace)
             raise InternalError("the runtime could not check the token") from None
         return principal
