@@ -20,6 +20,7 @@ from arcp.errors import (
 from arcp.runtime.agents.context import Context
 from arcp.runtime.core.provisioning import CredentialRequest
 from arcp.runtime.rules.targets import is_private_channel
+from arcp.secrecy import Secrets, in_request
 from arcp.units import timestamp
 from arcp.values import Credential
 
@@ -69,6 +70,7 @@ class LiteLLM:
         self._url = url.rstrip("/").removesuffix("/v1")
         self._endpoint = endpoint or f"{self._url}/v1"
         self._admin_key = admin_key.strip()
+        self._secrets = Secrets([self._admin_key, *in_request(self._url)])
         self._tls = ssl or _default_tls()
         if not (is_private_channel(self._url) and is_private_channel(self._endpoint)):
             logger.warning("LiteLLM's keys will cross the network unencrypted; use an https URL")

@@ -197,15 +197,20 @@ class Runtime:
 
         The input is its stdin, its stdout the streamed result, and each line on stderr a log
         event. `argv` may be a function of `(input)` or `(input, ctx)`, whose annotation validates
-        the input. It inherits no `ARCP_*` variable, and none that holds the store's URL, the
-        secret key or a token.
+        the input. It inherits no `ARCP_*` variable, and none that holds one of the runtime's
+        own secrets.
         """
         command = Command(
             name,
             argv,
             content_type=content_type,
             cwd=cwd,
-            environment=Environment(lambda: self._host.settings, env or {}, inherit=inherit_env),
+            environment=Environment(
+                lambda: self._host.settings,
+                self._host.tools.servers,
+                env or {},
+                inherit=inherit_env,
+            ),
         )
         offer = Offer(
             name=name,

@@ -70,6 +70,9 @@ class Resume(Message):
     # POSITIONS: the last submit or subscription that was answered, if no event has come since
     last_request_id: str | None = None
 
+    def __repr__(self) -> str:
+        return f"Resume(session_id={self.session_id!r}, last_event_seq={self.last_event_seq})"
+
 
 class Hello(Message):
     client: Software | None = None
@@ -87,6 +90,9 @@ class Welcome(Message):
     capabilities: Capabilities | None = None
     accepted_at: str | None = None
     store_id: str | None = None  # DURABLE_KEYS: keys hold for as long as this is the same
+
+    def __repr__(self) -> str:
+        return f"Welcome(runtime={self.runtime!r}, session_id={self.session_id!r})"
 
 
 class Failure(Message):

@@ -5,8 +5,22 @@ import logging
 from datetime import UTC, datetime
 
 from arcp.cli import text
+from arcp.secrecy import with_masked_urls
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+# At debug level these log frames or headers, which hold tokens and cookies.
+_WIRE_LOGGERS = ("websockets", "httpcore", "httpcore2", "hpack")
+# These quote whole URLs. The app's own records are left as it wrote them.
+_URL_LOGGERS = ("arcp", "httpx", "httpx2", "mcp", "urllib3")
+
+
+def _mask_urls(record: logging.LogRecord) -> bool:
+    if record.name.partition(".")[0] in _URL_LOGGERS:
+        if (shown := with_masked_urls(message := record.getMessage())) != message:
+            record.msg, record.args = shown, ()
+        if record.exc_info:
+            record.exc_text = with_masked_urls(logging.Formatter().formatException(record.exc_info))
+    return True
 
 
 class TextFormatter(logging.Formatter):
@@ -27,7 +41,7 @@ class JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
         } | {name: value for name, value in vars(record).items() if name not in _STANDARD}
         if record.exc_info:
-            fields["exception"] = self.formatException(record.exc_info)
+            fields["exception"] = record.exc_text or self.formatException(record.exc_info)
         return json.dumps(fields, default=str)
 
 
@@ -38,5 +52,8 @@ def start(level: str | None, format: str | None) -> None:
     logging.basicConfig(handlers=[handler], force=format is not None)
     if level is not None:
         logging.getLogger().setLevel(level.upper())
-        # At debug level websockets logs each frame, and the hello frame holds a token.
-        logging.getLogger("websockets").setLevel(max(logging.INFO, logging.getLogger().level))
+    for name in _WIRE_LOGGERS:
+        if level is not None or not logging.getLogger(name).level:
+            logging.getLogger(name).setLevel(max(logging.INFO, logging.getLogger().level))
+    for one in logging.getLogger().handlers:
+        one.addFilter(_mask_urls)

@@ -23,6 +23,7 @@ from arcp.runtime.calls.past import Past
 from arcp.runtime.core import tracing
 from arcp.runtime.core.logfilter import current_job
 from arcp.runtime.jobs.job import Job
+from arcp.secrecy import with_masked_urls
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -124,4 +125,4 @@ def _as_failure(job: Job, error: BaseException) -> ARCPError:
     else:
         logger.error("job %s failed", job.id, exc_info=error, extra=extra)
     summary = traceback.format_exception_only(cause)[-1].strip()
-    return InternalError(f"the agent raised {summary}")
+    return InternalError(f"the agent raised {with_masked_urls(summary)}")

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from arcp import typed
 from arcp.errors import ARCPError, InternalError, InvalidRequest
+from arcp.secrecy import Secrets, in_request
 from arcp.version import __version__
 
 try:
@@ -58,12 +59,14 @@ class McpServer:
                 raise InvalidRequest("env and cwd are for an MCP server that is a command")
             self._dial = partial(_http, server, _headers(headers or {}))
             name = urlsplit(server).netloc.rpartition("@")[2]  # The rest may hold a secret.
+            self._secrets = Secrets(in_request(server, headers))
         else:
             if headers is not None:
                 raise InvalidRequest("headers are for an MCP server that is a URL")
             parameters = _command(server, env, cwd)
             self._dial = partial(_stdio, parameters)
             name = os.path.basename(parameters.command)
+            self._secrets = Secrets()
         self._name = f"the MCP server {name}" + (f" ({prefix})" if prefix else "")
         self._prefix = prefix
         self._tools: dict[str, Tool] = {}
