@@ -58,7 +58,7 @@ class Database(Sql, Protocol):
 
 class SharedDatabase(Database, Protocol):
     name: str  # marks this node's transactions, for `evict`
-    url: str  # as the driver takes it
+    url: str  # with its password
     listening: bool  # hints are coming through
 
     @property

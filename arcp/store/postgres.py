@@ -9,22 +9,26 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
-from arcp import deadlines
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id
-from arcp.store import schema
+from arcp.store import postgres_terms, schema
 from arcp.store.database import InDoubt, Row, Sql, StoreError, Unstorable
+from arcp.store.postgres_terms import Terms
+from arcp.store.postgres_url import BadUrl
 
 try:
     import asyncpg
+
+    from arcp.store.postgres_dialer import Dialer, explain
 except ImportError:
     raise StoreError(
         "a PostgreSQL store needs asyncpg: install arcp with its `postgres` extra", retryable=False
     ) from None
 
 logger = logging.getLogger("arcp.runtime")
+
+LOWEST = 11  # It brought `jit` and `starts_with`.
 
 _WORDS = {
     "in": "= ANY(?::text[])",
@@ -56,11 +60,13 @@ _BAD_VALUES = (
     asyncpg.IntegrityConstraintViolationError,
     asyncpg.ProgramLimitExceededError,
 )
-_CONNECT_TIMEOUT = 5.0
+_PING_TIMEOUT = 5.0
 _STATEMENT_TIMEOUT = 30.0
 _IDLE_TIMEOUT = 30.0  # The database ends a transaction whose node is silent for this long.
 _POOL_SIZE = 8
+_LEAST_POOL_SIZE = 2  # A copy reads while its transaction is open.
 _RESERVED_SIZE = 2
+_OTHER_CONNECTIONS = _RESERVED_SIZE + 1  # One listens.
 _MIGRATION_LOCK = int.from_bytes(b"arcp")
 _MIGRATION_TIMEOUT = 3600.0  # An index of a large table takes longer than any other statement may.
 # Every transaction of a node takes these in this order, so a migration that does cannot deadlock.
@@ -70,7 +76,17 @@ _LOCK_WAIT = 2.0
 _LOCK_TRIES = 12  # They outlast the transaction of a node that is paused.
 _HINTS_PER_NOTIFY = 140  # a payload holds under 8000 bytes
 # A prepared statement keeps its plan, and one made while a table was small would scan it for ever.
-_PLANNER = "SET enable_seqscan = off; SET jit = off"
+# Under a stricter isolation, a heartbeat that meets another write of its row would fail.
+_SETTINGS = (
+    "SET enable_seqscan = off; SET jit = off; SET default_transaction_isolation = 'read committed'"
+)
+_CONDITIONS = "SELECT current_setting('transaction_read_only'), current_setting('server_encoding')"
+_MOST_CONNECTIONS = (
+    "SELECT least(current_setting('max_connections')::int - CASE WHEN rolsuper THEN 0 "
+    "ELSE current_setting('superuser_reserved_connections')::int END, "
+    "CASE WHEN NOT rolsuper THEN least(nullif(rolconnlimit, -1), nullif(datconnlimit, -1)) END) "
+    "FROM pg_roles, pg_database WHERE rolname = session_user AND datname = current_database()"
+)
 _EVICT = (
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
     "WHERE starts_with(application_name, ?) AND application_name <> ?"
@@ -108,6 +124,8 @@ class _Connection:
 def _refusal(error: Exception) -> ARCPError:
     if isinstance(error, asyncpg.CharacterNotInRepertoireError):
         return InvalidRequest("a name cannot hold the character NUL")
+    if isinstance(error, asyncpg.UntranslatableCharacterError):
+        return InvalidRequest("a name has a character that the database's encoding lacks")
     # The lines after the first quote the row, which may be anybody's.
     problem = str(error).partition("\n")[0]
     return Unstorable(f"the store cannot hold a value: {problem:.200}")
@@ -116,35 +134,38 @@ def _refusal(error: Exception) -> ARCPError:
 class _Server:
     """Where the database is, and how this node connects to it."""
 
-    def __init__(self, url: str, node: str, patience: float = _STATEMENT_TIMEOUT) -> None:
-        parts = urlsplit(url)
-        options = parts.query.split("&")
-        listen = [unquote(one[len("listen=") :]) for one in options if one.startswith("listen=")]
-        query = "&".join(one for one in options if not one.startswith("listen="))
-        self.url = f"{parts.scheme}://{parts.netloc}{parts.path}?{query}"
-        user = "".join(parts.netloc.rpartition("@")[:2])
-        self.listen_url = None
-        if listen:
-            self.listen_url = f"{parts.scheme}://{user}{listen[-1]}{parts.path}?{query}"
-        self.pooled: bool | None = None  # known from the first connection on
+    def __init__(
+        self,
+        terms: Terms,
+        node: str,
+        patience: float = _STATEMENT_TIMEOUT,
+        *,
+        to_write: bool = True,
+    ) -> None:
+        self._dialer = Dialer(terms, terms.servers, to_write=to_write)
+        self.listener = Dialer(terms, terms.listeners) if terms.listeners else None
+        self.pooled: bool | None = terms.is_pooled or None  # known from the first connection on
         self.label = node  # on each transaction, so that it can be ended from outside
         self._patience = patience
 
-    async def connect(self, url: str | None = None) -> Any:
+    async def connect(self, dialer: Dialer | None = None) -> Any:
         # Behind a pooler, the next statement may run where the last was not prepared.
-        async with deadlines.timeout(_CONNECT_TIMEOUT):
-            raw = await asyncpg.connect(
-                url or self.url,
-                timeout=_MIGRATION_TIMEOUT,  # Its own timer would count a blocked loop.
-                command_timeout=self._patience,
-                statement_cache_size=256 if self.pooled is False else 0,
-                max_cached_statement_lifetime=0,
-            )
+        raw = await (dialer or self._dialer).connect(
+            command_timeout=self._patience,
+            statement_cache_size=256 if self.pooled is False else 0,
+            max_cached_statement_lifetime=0,
+        )
         try:
+            if raw.get_server_version().major < LOWEST:
+                raise StoreError(
+                    f"PostgreSQL {raw.get_settings().server_version} is too old for a store: "
+                    f"use {LOWEST} or later",
+                    retryable=False,
+                )
             if self.pooled is None:  # a pooler makes up the process id that it greets with
                 self.pooled = raw.get_server_pid() != await raw.fetchval("SELECT pg_backend_pid()")
             if not self.pooled:
-                await raw.execute(_PLANNER)
+                await raw.execute(_SETTINGS)
         except BaseException:
             raw.terminate()
             raise
@@ -221,10 +242,10 @@ class _Pool:
 
 
 class Postgres(_Pool):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, terms: Terms, *, to_write: bool) -> None:
         self.name = new_id("node")
-        super().__init__(_Server(url, self.name), _POOL_SIZE)
-        self.url = self._server.url
+        super().__init__(_Server(terms, self.name, to_write=to_write), _POOL_SIZE)
+        self.url = url
         self.reserved = _Pool(self._server, _RESERVED_SIZE)
         self.listening = False
         self._resets = 0
@@ -233,6 +254,14 @@ class Postgres(_Pool):
         self._hints: dict[str, None] = {}
         self._hinted = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
+
+    @property
+    def is_pooled(self) -> bool:
+        return bool(self._server.pooled)
+
+    def resize(self, size: int) -> None:
+        """Call it before the pool has work."""
+        self._slots = asyncio.Semaphore(size)
 
     async def find_channel(self) -> None:
         ((id,),) = await self.rows("SELECT value FROM arcp_meta WHERE name = 'id'")
@@ -266,7 +295,7 @@ class Postgres(_Pool):
 
     def listen(self, on_hint: Callable[[str], None]) -> None:
         self._tasks.append(asyncio.create_task(self._keep_sending()))
-        if self._server.pooled and self._server.listen_url is None:
+        if self.is_pooled and self._server.listener is None:
             logger.warning(
                 "the database is behind a pooler, so this node polls for the others' events; "
                 "add listen=HOST:PORT of PostgreSQL itself to the store's URL"
@@ -301,21 +330,26 @@ class Postgres(_Pool):
             for hint in hints if sender != self.name else ():
                 on_hint(hint)
 
+        explained = False
         while True:
-            with suppress(*_FAILURES):
-                raw = await self._server.connect(self._server.listen_url)
+            try:
+                raw = await self._server.connect(self._server.listener)
                 try:
                     # For `evict`: the server would queue hints for a paused listener without end.
                     await raw.execute(f"SET application_name = '{self._server.label}'")
                     await raw.add_listener(self._channel, heard)
-                    self.listening = True
+                    self.listening = explained = True
                     on_hint("node")  # one may have joined while nobody listened
                     while True:
                         await asyncio.sleep(1)
-                        await raw.execute("SELECT 1", timeout=_CONNECT_TIMEOUT)
+                        await raw.execute("SELECT 1", timeout=_PING_TIMEOUT)
                 finally:
                     self.listening = False
                     raw.terminate()
+            except (*_FAILURES, StoreError) as error:
+                if not explained:  # Once it has listened, the heartbeat reports an outage.
+                    logger.warning("this node cannot listen, so it polls: %s", _describe(error))
+                    explained = True
             await asyncio.sleep(0.5)
 
     async def close(self) -> None:
@@ -336,11 +370,12 @@ async def _version(sql: Sql, name: str) -> int:
     return await schema.read_version(sql, name) if exists else 0
 
 
-async def _migrate(url: str, node: str, name: str) -> None:
-    pool = _Pool(_Server(url, node, _MIGRATION_TIMEOUT), 1)
+async def _migrate(terms: Terms, node: str, name: str) -> None:
+    pool = _Pool(_Server(terms, node, _MIGRATION_TIMEOUT), 1)
     try:
         async with pool.transaction() as sql:
             await sql.rows("SET LOCAL statement_timeout = 0")
+            await sql.rows("SET LOCAL lock_timeout = 0")
             # Nodes that start together take turns; the later ones find nothing left to do.
             await sql.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
             version = await _version(sql, name)
@@ -367,27 +402,64 @@ async def _lock_tables(sql: Sql, name: str) -> None:
     )
 
 
+async def _fit_to_server(database: Postgres, name: str) -> None:
+    """Refuse a server that could never take a job, and say what one with limits will cost."""
+    ((read_only, encoding),) = await database.rows(_CONDITIONS)
+    if read_only == "on":
+        raise StoreError(
+            f"the store {name} is read-only: name the primary and not a replica, and leave "
+            "default_transaction_read_only off"
+        )
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        logger.warning(
+            "the store %s refuses names and keys that %s lacks; use a database in UTF8",
+            name,
+            encoding,
+        )
+    if not database.is_pooled:
+        with suppress(StoreError):  # A shared host may hide these catalogs.
+            await _fit_pool(database, name)
+
+
+async def _fit_pool(database: Postgres, name: str) -> None:
+    ((connections,),) = await database.rows(_MOST_CONNECTIONS)
+    if (room := connections - _OTHER_CONNECTIONS) < _POOL_SIZE:
+        database.resize(max(room, _LEAST_POOL_SIZE))
+        logger.warning(
+            "the store %s allows only %d connections, which is enough for one node at most; "
+            "allow %d for each",
+            name,
+            connections,
+            _POOL_SIZE + _OTHER_CONNECTIONS,
+        )
+
+
 async def open_database(url: str, *, to_read: bool = False) -> Postgres:
     """One that is opened `to_read` stays at the version that it has."""
-    name = url.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0]  # no password
-    database = None
     try:
-        database = Postgres(url)
+        terms = postgres_terms.read(url)
+    except BadUrl as error:
+        raise StoreError(f"the store cannot be opened: {error}", retryable=False) from None
+    for warning in terms.warnings:
+        logger.warning("%s", warning)
+    name, database = terms.name, Postgres(url, terms, to_write=not to_read)
+    try:
         version = await _version(database, name)
         if to_read and not version:
             raise StoreError(f"there is no store at {name}", retryable=False)
-        if not to_read and version < len(schema.MIGRATIONS):
-            await _migrate(url, database.name, name)
+        if not to_read:
+            await _fit_to_server(database, name)
+            if version < len(schema.MIGRATIONS):
+                await _migrate(terms, database.name, name)
         await database.find_channel()
+        return database
     except BaseException as error:
-        if database is not None:
-            await database.close()
-        if isinstance(error, ValueError | OverflowError):  # its text may quote the password
-            problem = "its URL is malformed"
-            raise StoreError(
-                f"the store {name} cannot be opened: {problem}", retryable=False
-            ) from None
-        if isinstance(error, StoreError) and (cause := error.__cause__) is not None:
-            raise StoreError(f"the store {name} cannot be opened: {_describe(cause)}") from cause
-        raise
-    return database
+        await database.close()
+        cause = error.__cause__ if isinstance(error, StoreError) else error
+        if not isinstance(cause, (*_FAILURES, ValueError)):
+            raise
+        failure = StoreError(
+            f"the store {name} cannot be opened: {explain(cause, terms)}",
+            retryable=not isinstance(cause, ValueError),
+        )
+    raise failure  # It is raised here so that it keeps no cause, which may quote a password.

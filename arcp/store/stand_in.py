@@ -4,8 +4,8 @@ A thread could not: a call such as a long regular expression holds the GIL. The 
 while the node's own heartbeat is late, the node's process exists and is not suspended, and its
 loop has turned within the last minute.
 
-This file is also that process's program, so it imports nothing of `arcp`. The program loads the
-driver only when it first has to beat, and costs little until then.
+This file is also that process's program, which loads `arcp` and the driver only when it first has
+to beat, and costs little until then.
 """
 
 import json
@@ -74,11 +74,15 @@ class _Node:
 def _load_heartbeat(url: str, node: str) -> Callable[[], object]:
     import asyncio
 
-    import asyncpg
+    from arcp.store import postgres_terms
+    from arcp.store.postgres_dialer import Dialer
+
+    terms = postgres_terms.read(url)
+    dialer = Dialer(terms, terms.servers)
 
     async def beat() -> None:
         # It keeps no connection, and names no statement, which a pooler could not keep.
-        connection = await asyncpg.connect(url, statement_cache_size=0)
+        connection = await dialer.connect(statement_cache_size=0)
         try:
             await connection.execute(_BEAT, node)
             await connection.close()
@@ -97,7 +101,8 @@ def _read_orders() -> Any:
 
 def _main() -> None:
     given = _read_orders()
-    sys.path[:] = given["path"]
+    # An editable install may be found by a hook, which this program does not run.
+    sys.path[:] = [*given["path"], os.path.abspath(os.path.join(__file__, "../../.."))]
     node, timeout = _Node(given["pid"]), given["timeout"]
     threading.Thread(target=node.listen, daemon=True).start()
     beat = _load_heartbeat(given["url"], given["node"]) if timeout < _TIME_TO_LOAD else None

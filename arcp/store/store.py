@@ -1,5 +1,6 @@
 """Opening a store, and committing to it."""
 
+import re
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence, Set
 from contextlib import asynccontextmanager
@@ -19,6 +20,7 @@ from arcp.store.nodes import Nodes, count_commit
 from arcp.store.retention import Retention
 from arcp.store.sessions import Sessions
 
+_KNOWN_URL = re.compile(r"sqlite:///.|postgres(ql)?(\+\w+)?://", re.DOTALL)
 _USAGE_SHARDS = 64
 _LARGE_BATCH = 4 * 1024 * 1024
 # A thread waits for the GIL at each row, so a batch that was paced is quicker on the loop.
@@ -134,13 +136,18 @@ class Store:
 
 
 def check_url(url: str | None) -> None:
-    known = ("sqlite:///", "postgresql://", "postgres://")
-    if url not in (None, "memory") and (not str(url).startswith(known) or url == known[0]):
-        shown = str(url).partition("://")[0] + "://…" if "@" in str(url) else url
-        raise InvalidRequest(
-            f"unknown store {shown!r}; use memory, sqlite:///relative.db, "
-            "sqlite:////absolute.db or postgresql://host/database"
-        )
+    text = str(url)
+    if url in (None, "memory") or _KNOWN_URL.match(text):
+        return
+    if re.fullmatch(r"(sqlite:)?[\w ./\\~-]*", text):
+        shown = f" {text!r}"
+    else:  # All but its scheme may hold a password.
+        scheme = re.match(r"(jdbc:)?[\w+]+://", text)
+        shown = f" '{scheme[0]}…'" if scheme else ""
+    raise InvalidRequest(
+        f"unknown store{shown}; use memory, sqlite:///relative.db, sqlite:////absolute.db or "
+        "postgresql://user@host/database?parameter=value"
+    )
 
 
 async def open_store(url: str | None, *, to_read: bool = False) -> Store:
