@@ -1,7 +1,6 @@
 """A caller's options as a `job.submit`, within what the runtime supports."""
 
 import math
-import re
 import sys
 from datetime import datetime
 from typing import Any, TypedDict
@@ -9,7 +8,7 @@ from typing import Any, TypedDict
 from msgspec import Raw
 
 from arcp import lease as leases
-from arcp import typed
+from arcp import traces, typed
 from arcp.client.compat import limits
 from arcp.client.compat.tracker import Tracker
 from arcp.client.exchange import Exchange
@@ -21,8 +20,6 @@ from arcp.units import Duration, seconds, timestamp, utc_text
 from arcp.values import checked_priority
 from arcp.wire import features
 from arcp.wire import messages as m
-
-_TRACE = re.compile(r"(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:-([0-9a-f]{16})-[0-9a-f]{2})?")
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -44,13 +41,9 @@ def start(
     submit, trace_id = m.Submit(agent, Raw(typed.encode(input, "the input"))), None
     if options:
         _apply(exchange, submit, options)
-    if trace := options.get("trace_id") or _current_trace():
-        found = _TRACE.fullmatch(str(trace).lower())
-        if found is None:
-            raise InvalidRequest(f"trace_id must be 32 hex digits or a traceparent, not {trace!r}")
-        trace_id = found[1]
-        if features.DETAILS in exchange.terms.features:
-            submit.parent_span_id = found[2]
+    span = _current_span()
+    if (given := options.get("trace_id")) or span is not None:
+        trace_id = _join_trace(submit, given, span, features.DETAILS in exchange.terms.features)
     request = exchange.new_request(submit, feed=feed, trace_id=trace_id)
     if submit.idempotency_key is None:
         submit.idempotency_key = new_id("key")
@@ -102,8 +95,27 @@ def _expiry(
     return m.Constraints(timestamp(SystemClock.now() + duration))
 
 
-def _current_trace() -> str | None:
-    """The caller's OpenTelemetry span as a traceparent, if the program uses that library."""
+def _current_span() -> Any:
+    """The context of the caller's OpenTelemetry span, if the program uses that library."""
     trace = sys.modules.get("opentelemetry.trace")
     span = trace.get_current_span().get_span_context() if trace else None
-    return f"00-{span.trace_id:032x}-{span.span_id:016x}-01" if span and span.is_valid else None
+    return span if span and span.is_valid else None
+
+
+def _join_trace(submit: m.Submit, given: str | None, span: Any, in_detail: bool) -> str | None:
+    """Return the trace's id, which is all that the envelope carries."""
+    if not given:
+        parent: traces.Parent | None = traces.Parent(
+            f"{span.trace_id:032x}", f"{span.span_id:016x}", span.trace_flags.sampled
+        )
+    elif traces.is_well_formed(str(given)):
+        parent = traces.parse(str(given))
+    else:
+        raise InvalidRequest(f"trace_id must be 32 hex digits or a traceparent, not {given!r}")
+    if parent is None:
+        return None
+    if in_detail:
+        submit.parent_span_id, submit.sampled = parent.span_id, parent.sampled
+        if span is not None and span.trace_state and span.trace_id == int(parent.trace_id, 16):
+            submit.tracestate = traces.state(span.trace_state.to_header())
+    return parent.trace_id

@@ -56,7 +56,8 @@ class Runtime:
     `store` is `memory` (the default), `sqlite:///FILE` or `postgresql://…`. `tokens` maps bearer
     tokens to principals, and `auth` is asked about any other token. `policy` caps what each may
     ask for. `credentials` issues a key to each job, which a database seals under `secret_key`.
-    `origins` names the other web origins that may connect.
+    `origins` names the other web origins that may connect. `trace_principal` puts the principal's
+    name on each job's OpenTelemetry span.
 
     A node runs `max_running` jobs and queues the rest. A dropped session can be resumed for
     `resume_window`, and a link that is silent for two `heartbeat` intervals is closed. On
@@ -86,6 +87,7 @@ class Runtime:
         max_running: int = 1000,
         limits: Limits | None = None,
         origins: Sequence[str] = (),
+        trace_principal: bool = False,
         clock: Clock | None = None,
     ) -> None:
         self._host = Host(
@@ -105,6 +107,7 @@ class Runtime:
                 max_running=max_running,
                 limits=limits or Limits(),
                 origins=origins,
+                trace_principal=trace_principal,
                 clock=clock,
             )
         )

@@ -34,6 +34,8 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     wakes_parent: bool = False  # Its parent is durable, and so may not be there to see it end.
     priority: int = 0
     max_running: int | None = None  # This was its principal's cap at the submit.
+    sampled: bool = True  # This and the next came with `parent_span_id`.
+    tracestate: str | None = None
 
     @property
     def recorded(self) -> bool:

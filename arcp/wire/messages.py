@@ -152,6 +152,8 @@ class Submit(Message):
     resent: bool = False  # DURABLE_KEYS
     parent_span_id: str | None = None  # DETAILS
     priority: int = 0  # PRIORITY
+    sampled: bool = True  # DETAILS
+    tracestate: str | None = None  # DETAILS
 
 
 class Accepted(Message):

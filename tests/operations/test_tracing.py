@@ -5,7 +5,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
+from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 
 import arcp
 from arcp.testing import ManualClock
@@ -67,7 +67,7 @@ async def test_one_trace_runs_from_the_caller_to_the_job_its_child_and_their_too
     assert {one.context.trace_id for one in found.values()} == {span.context.trace_id}
     assert header == f"00-{span.context.trace_id:032x}-{span.context.span_id:016x}-01"
     assert span.attributes["arcp.job_id"] == job.id
-    assert span.attributes["arcp.principal"] == "local"
+    assert "arcp.principal" not in span.attributes
     assert span.attributes["arcp.budget.remaining"] == ("USD:4",)
     assert "arcp.lease.expires_at" in span.attributes
     assert span.status.is_ok
@@ -97,12 +97,47 @@ async def test_a_span_names_how_its_job_failed_but_quotes_nothing(serve, record,
     assert "a secret" not in span.to_json()
 
 
-async def test_a_ratio_sampler_decides_by_the_jobs_trace(serve, record):
+@pytest.mark.parametrize("sampler", [TraceIdRatioBased(0.5), ParentBased(TraceIdRatioBased(0.5))])
+async def test_a_ratio_sampler_decides_by_the_jobs_trace(serve, record, sampler):
     async def header(input, ctx):
         return ctx.traceparent
 
-    spans = record(sampler=TraceIdRatioBased(0.5))
+    spans = record(sampler=sampler)
     session = await (await serve(header)).connect()
     assert (await session.invoke("header", trace_id="f" * 32)).endswith("-00")
     assert (await session.invoke("header", trace_id="1" * 32)).endswith("-01")
     assert (await spans(1))["job header@1"].context.trace_id == int("1" * 32, 16)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+async def test_the_principal_is_on_a_span_only_on_request(serve, record, asked):
+    spans = record()
+    served = await serve(tokens={"t": "ann@a.test"}, trace_principal=asked)
+    await soon((await served.connect(token="t")).invoke("echo", 1))
+    assert ("ann@a.test" in (await spans(1))["job echo@1"].to_json()) == asked
+
+
+async def test_an_unsampled_caller_leaves_no_span(serve, record):
+    spans, session = record(), await (await serve()).connect()
+    for trace_id, flags in (("a" * 32, "00"), ("b" * 32, "03")):
+        await soon(session.invoke("echo", 1, trace_id=f"00-{trace_id}-{'c' * 16}-{flags}"))
+    assert (await spans(1))["job echo@1"].context.trace_id == int("b" * 32, 16)
+
+
+async def test_a_parent_of_zeros_does_not_take_the_span_out_of_its_jobs_trace(serve, record):
+    spans, session = record(), await (await serve()).connect()
+    await soon(session.invoke("echo", 1, trace_id=f"00-{'a' * 32}-{'0' * 16}-01"))
+    assert (await spans(1))["job echo@1"].context.trace_id == int("a" * 32, 16)
+
+
+async def test_a_tools_span_quotes_no_exception(serve, record):
+    async def user(input, ctx):
+        await ctx.call_tool("lookup")
+
+    spans, served = record(), await serve(user)
+    served.runtime.tool(name="lookup")(lambda: {}["a secret"])
+    with pytest.raises(arcp.InternalError):
+        await soon((await served.connect()).invoke("user", lease={"tool.call": "*"}))
+    found = await spans(2)
+    assert found["tool lookup"].status.description == "KeyError"
+    assert not any("a secret" in span.to_json() for span in found.values())

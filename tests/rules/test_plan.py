@@ -39,6 +39,10 @@ def test_a_policy_caps_what_is_asked():
         (TRACE, "nonsense", True, None),
         (f"00-{TRACE}-{SPAN}-01", "c" * 16, True, SPAN),
         ("nonsense", SPAN, False, None),
+        (f"cc-{TRACE}-{SPAN}-01-more", None, True, SPAN),
+        (f"00-{TRACE}-{SPAN}-01-more", None, False, None),
+        (f"ff-{TRACE}-{SPAN}-01", None, False, None),
+        (TRACE, "0" * 16, True, None),
         (None, SPAN, False, None),
     ],
 )

@@ -76,6 +76,7 @@ def _schema(base: Path) -> Schema:
         "secret_key": secret,
         "tokens": lambda value: readers.tokens(base, value, settings=schema),
         "origins": readers.names,
+        "trace_principal": switch,
         "ttl": duration,
         "input_timeout": duration,
         "unload_after": duration,

@@ -67,7 +67,7 @@ class Executor:
                 hold = Hold()
                 input = await pacing.run(agent.decode_in_steps(input.data, hold), job.row.principal)
             kind = _prepare_replay(attempt, output) if recorded else Context
-            with tracing.job_span(job.row):
+            with tracing.job_span(job.row, with_principal=self._basics.settings.trace_principal):
                 try:
                     value = await agent.run(input, kind(attempt, output, self._facilities))
                 finally:

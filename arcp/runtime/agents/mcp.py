@@ -79,10 +79,10 @@ class McpServer:
             await self._ask(self._list)
         return name in self._tools
 
-    async def call(self, name: str, args: dict[str, Any], traceparent: str) -> Any:
+    async def call(self, name: str, args: dict[str, Any], trace: dict[str, str]) -> Any:
         tool, what = self._tools[name], f"the arguments of tool {name}"
         plain = typed.decode(typed.encode(args, what), Any, what)
-        meta: Any = {"traceparent": traceparent}
+        meta: Any = trace
         result = await self._ask(lambda client: client.call_tool(tool.name, plain, meta=meta))
         if result.is_error:
             raise InternalError(

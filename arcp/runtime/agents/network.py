@@ -48,7 +48,9 @@ class _Leased(httpx.AsyncHTTPTransport):
                 # Send the path that was checked: a server may route on the one before `%2e%2e`.
                 checked = httpx.URL(operation.target).raw_path
                 request.url = request.url.copy_with(raw_path=checked + mark + query)
-            request.headers.setdefault("traceparent", tracing.traceparent(self._job.row))
+            if "traceparent" not in request.headers:  # The agent's own may be of another trace.
+                for name, value in tracing.headers(self._job.row).items():
+                    request.headers.setdefault(name, value)
             response = await super().handle_async_request(request)
             operation.result = {"method": request.method, "status": response.status_code}
         return response

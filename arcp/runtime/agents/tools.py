@@ -21,7 +21,7 @@ class Tool(Protocol):
 class ToolServer(Protocol):
     async def has(self, name: str) -> bool: ...
 
-    async def call(self, name: str, args: dict[str, Any], traceparent: str) -> Any: ...
+    async def call(self, name: str, args: dict[str, Any], trace: dict[str, str]) -> Any: ...
 
     async def close(self) -> None:
         """The runtime is stopping. It may start again, on another event loop."""
@@ -53,7 +53,7 @@ class Toolbox:
         if (tool := self._functions.get(name)) is not None:
             return await tool.call(job, args, ctx)
         server = await self._server_of(name)
-        return await server.call(name, args, tracing.traceparent(job.row))
+        return await server.call(name, args, tracing.headers(job.row))
 
     async def _server_of(self, name: str) -> ToolServer:
         failure: ARCPError | None = None

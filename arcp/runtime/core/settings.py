@@ -36,6 +36,7 @@ class Settings:
     max_running: int
     limits: Limits = field(default_factory=Limits)
     origins: Sequence[str]
+    trace_principal: bool = False
     clock: Clock | None
     authenticator: Authenticator = field(init=False, compare=False)
 

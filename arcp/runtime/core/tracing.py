@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from arcp import traces
 from arcp.store.rows import JobRow
 from arcp.version import __version__
 
@@ -15,47 +16,81 @@ _NO_SPAN = nullcontext()
 
 def traceparent(job: JobRow) -> str:
     """The current span within the job's trace, or else an id that stands for the job."""
+    if (current := _current(job)) is not None:
+        return f"00-{job.spec.trace_id}-{current.span_id:016x}-{current.trace_flags.sampled:02x}"
+    return f"00-{job.spec.trace_id}-{_span_id(job)}-{job.spec.sampled:02x}"
+
+
+def tracestate(job: JobRow) -> str | None:
+    """What goes with `traceparent`. A sampler may have added to the caller's."""
+    current = _current(job)
+    if current is not None and current.trace_state:
+        return traces.state(current.trace_state.to_header())
+    return job.spec.tracestate
+
+
+def headers(job: JobRow) -> dict[str, str]:
+    state = tracestate(job)
+    return {"traceparent": traceparent(job)} | ({"tracestate": state} if state else {})
+
+
+def _current(job: JobRow) -> Any:
     api = sys.modules.get(_API)
     current = api.get_current_span().get_span_context() if api else None
-    if current is not None and f"{current.trace_id:032x}" == job.spec.trace_id:
-        return f"00-{job.spec.trace_id}-{current.span_id:016x}-{current.trace_flags.sampled:02x}"
-    return f"00-{job.spec.trace_id}-{_span_id(job)}-01"
+    return current if current and f"{current.trace_id:032x}" == job.spec.trace_id else None
 
 
 def _span_id(job: JobRow) -> str:
     return hashlib.blake2b(job.id.encode(), digest_size=8).hexdigest()
 
 
-def job_span(job: JobRow) -> AbstractContextManager[object]:
+def job_span(job: JobRow, *, with_principal: bool) -> AbstractContextManager[object]:
     api = sys.modules.get(_API)
-    return _NO_SPAN if api is None else _job_span(api, job)
+    return _NO_SPAN if api is None else _job_span(api, job, with_principal)
 
 
 @contextmanager
-def _job_span(api: Any, job: JobRow) -> Iterator[None]:
-    spec = job.spec
+def _job_span(api: Any, job: JobRow, with_principal: bool) -> Iterator[None]:
+    spec, name = job.spec, f"job {job.agent}"
+    attributes = {
+        "arcp.job_id": job.id,
+        "arcp.agent": job.agent,
+        "arcp.attempt": job.state.attempt,
+    }
+    if with_principal:  # It is often an address, which needs the user's consent (v1.0 §14).
+        attributes["arcp.principal"] = job.principal
+    if spec.expires_at is not None:
+        attributes["arcp.lease.expires_at"] = spec.expires_at
+    sampled = spec.sampled and (
+        spec.parent_span_id is not None or _samples_root(api, spec.trace_id, name, attributes)
+    )
     caller = api.SpanContext(
         int(spec.trace_id, 16),
         int(spec.parent_span_id or _span_id(job), 16),
         is_remote=True,
-        trace_flags=api.TraceFlags(api.TraceFlags.SAMPLED),
+        trace_flags=api.TraceFlags(api.TraceFlags.SAMPLED if sampled else api.TraceFlags.DEFAULT),
+        trace_state=api.TraceState.from_header([spec.tracestate]) if spec.tracestate else None,
     )
-    attributes = {
-        "arcp.job_id": job.id,
-        "arcp.agent": job.agent,
-        "arcp.principal": job.principal,
-        "arcp.attempt": job.state.attempt,
-    }
-    if spec.expires_at is not None:
-        attributes["arcp.lease.expires_at"] = spec.expires_at
     parent = api.set_span_in_context(api.NonRecordingSpan(caller))
-    with _span(api, f"job {job.agent}", job, context=parent, attributes=attributes) as opened:
+    with _span(api, name, job, context=parent, attributes=attributes) as opened:
         try:
             yield
         finally:
             if budget := job.state.budget:
                 left = [f"{name}:{amount:f}" for name, amount in budget.items()]
                 opened.set_attribute("arcp.budget.remaining", left)
+
+
+def _samples_root(api: Any, trace_id: str, name: str, attributes: dict[str, Any]) -> bool:
+    """The SDK gives a span a chosen trace only under a parent, so it never sees a job as a root."""
+    sampler = getattr(api.get_tracer_provider(), "sampler", None)
+    if sampler is None:
+        return True
+    no_parent = api.set_span_in_context(api.INVALID_SPAN)
+    result = sampler.should_sample(
+        no_parent, int(trace_id, 16), name, api.SpanKind.INTERNAL, attributes, ()
+    )
+    return bool(result.decision.is_sampled())
 
 
 def span(name: str) -> AbstractContextManager[object]:

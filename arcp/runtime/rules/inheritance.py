@@ -30,6 +30,7 @@ def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int) -> N
             raise LeaseSubsetViolation(f"the parent's lease expires earlier, at {spec.expires_at}")
     child.lease = asked or None
     child.trace_id = spec.trace_id
+    child.tracestate = child.tracestate or spec.tracestate
     child.ttl = spec.ttl
     child.priority, child.max_running = spec.priority, spec.max_running
     child.depth = spec.depth + 1

@@ -1,8 +1,7 @@
 """From a submit to the row of its job, or to the reason why not. Nothing is changed here."""
 
-import re
-
 from arcp import lease as leases
+from arcp import traces
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id, new_trace_id
 from arcp.runtime.rules import access, grants, inheritance
@@ -14,9 +13,6 @@ from arcp.units import parse_time, seconds, timestamp
 from arcp.values import checked_priority
 from arcp.wire import features
 from arcp.wire import messages as m
-
-_TRACE = re.compile(r"(?:[0-9a-f]{2}-)?((?!0{32})[0-9a-f]{32})(?:-([0-9a-f]{16})-[0-9a-f]{2})?")
-_SPAN = re.compile(r"[0-9a-f]{16}")
 
 
 class Planner:
@@ -52,7 +48,7 @@ class Planner:
         if submit.priority:
             spec.priority = checked_priority(submit.priority)
         if trace:
-            _continue_trace(spec, trace, submit.parent_span_id)
+            _continue_trace(spec, trace, submit)
         if submit.ttl_sec is not None:
             spec.ttl = seconds(submit.ttl_sec, "ttl", zero=True)
         asked = submit.max_runtime_sec
@@ -102,12 +98,13 @@ def _pending_row(caller: Caller, agent: str, spec: JobSpec, created_at: float) -
     )
 
 
-def _continue_trace(spec: JobSpec, trace: str, span_id: str | None) -> None:
+def _continue_trace(spec: JobSpec, trace: str, submit: m.Submit) -> None:
     """With a trace that cannot be read, the job keeps its new one."""
-    if found := _TRACE.fullmatch(trace.lower()):
-        spec.trace_id = found[1]
-        if _SPAN.fullmatch(span := found[2] or span_id or ""):
-            spec.parent_span_id = span
+    if parent := traces.parse(trace):
+        spec.trace_id = parent.trace_id
+        spec.parent_span_id = parent.span_id or traces.span_id(submit.parent_span_id)
+        spec.sampled = parent.sampled and submit.sampled
+        spec.tracestate = traces.state(submit.tracestate)
 
 
 def _set_expiry(caller: Caller, spec: JobSpec, asked: m.Constraints, now: float) -> None:

@@ -18,6 +18,7 @@ from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.programs.environment import Environment
 from arcp.runtime.agents.programs.process import STDERR, STDOUT, Process, running
 from arcp.runtime.calls import values
+from arcp.runtime.core import tracing
 from arcp.values import ArtifactRef
 
 Argv = Sequence[str | os.PathLike[str] | int | float]
@@ -55,7 +56,11 @@ class Command:
     async def run(self, input: Any, ctx: Context) -> None:
         built = self._argv(input, ctx)
         argv = _arguments(await built if inspect.isawaitable(built) else built, self._what)
-        env = self._environment.build(ARCP_JOB_ID=ctx.job_id, TRACEPARENT=ctx.traceparent)
+        # An empty one hides the runtime's own, which is of another trace.
+        state = tracing.tracestate(ctx._job.row) or ""
+        env = self._environment.build(
+            ARCP_JOB_ID=ctx.job_id, TRACEPARENT=ctx.traceparent, TRACESTATE=state
+        )
         stdin = await _stdin(input, ctx)
         commons = ctx._basics.commons
         last_lines: deque[str] = deque(maxlen=_LAST_LINES)
