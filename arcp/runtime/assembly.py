@@ -103,7 +103,7 @@ class Parts:
         basics = self.basics
         places = Places(basics, self.agenda, self.hints)
         self.slots = Slots(basics.settings.max_running, self.agenda, places)
-        self.vault = Vault(basics)
+        self.vault = Vault(basics, self.stats)
         self.mailbox = Mailbox(basics.store.jobs, basics.journal, self.agenda, self.hints)
         self.jobs = JobTable(
             basics,
@@ -135,7 +135,7 @@ class Parts:
     def _build_upkeep(self) -> None:
         basics = self.basics
         self.remote_logs = RemoteLogs(self.logs, basics.store, basics.tasks, basics.clock)
-        self.sweeper = Sweeper(basics, sessions=self.roster, quotas=self.quotas, stats=self.stats)
+        self.sweeper = Sweeper(basics, sessions=self.roster, quotas=self.quotas)
         self.membership = Membership(
             basics,
             registry=self.registry,

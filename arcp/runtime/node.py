@@ -74,6 +74,7 @@ class Node:
 
     async def _begin(self) -> None:
         parts = self.parts
+        await parts.vault.check_service()
         await parts.membership.join()
         if self._store.shared:
             cast(SharedDatabase, self._store.database).listen(parts.hint_listener.heard)

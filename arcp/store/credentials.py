@@ -46,9 +46,10 @@ class Credentials:
                 id,
             )
 
-    async def count_unrevoked(self) -> int:
+    async def count_unrevoked(self, due_by: float) -> int:
+        """Those whose revocation has failed, and those that were due by then and still wait."""
         ((count,),) = await self._database.rows(
-            "SELECT count(*) FROM arcp_credentials WHERE failures > 0"
+            "SELECT count(*) FROM arcp_credentials WHERE failures > 0 OR revoke_at <= ?", due_by
         )
         return int(count)
 

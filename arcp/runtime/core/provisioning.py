@@ -1,11 +1,17 @@
 """What an operator implements to give each job a credential of its own (§9.8)."""
 
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from arcp.errors import ARCPError, InternalError
 from arcp.values import Credential
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,3 +35,31 @@ class Provisioner(Protocol):
 
     async def revoke(self, id: str, /) -> None:
         """Raise to be called again. It must succeed for an id that is revoked or never issued."""
+
+
+class Versioned(ABC):
+    """A provisioner of ours whose service may be too old."""
+
+    @abstractmethod
+    async def check_version(self) -> None:
+        """Raise `InvalidRequest` if the service says that it is too old. A node's start waits."""
+
+
+async def call(method: Callable[[], Awaitable[T]], timeout: float, prefix: str = "") -> T:
+    """A provisioner's answer, or an `ARCPError`. Other exceptions' text may quote a key."""
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            answer = await method()
+        if limit.expired():  # It swallowed its cancellation, so its work may be half done.
+            raise TimeoutError
+        return answer
+    except (ARCPError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        task = asyncio.current_task()
+        if task is not None and task.cancelling():
+            raise asyncio.CancelledError from None
+        problem = type(error).__name__
+        if isinstance(error, TimeoutError):
+            problem = "the upstream did not answer within the credential_timeout limit"
+    raise InternalError(prefix + problem)

@@ -18,7 +18,8 @@ class Stats:
         self.ended: Counter[tuple[str, str]] = Counter()  # The keys are agent and status.
         self.durations = [0] * (len(DURATION_BOUNDS) + 1)  # Each bucket has a count.
         self.total_duration = 0.0
-        self.unrevoked = 0  # The last sweep found this many credentials that failed to revoke.
+        self.unrevoked = 0  # The last look found this many credentials that failed to revoke.
+        self.revocation_failures = 0
 
     def job_ended(self, job: JobRow) -> None:
         duration = max(0.0, (job.finished_at or 0) - job.created_at)

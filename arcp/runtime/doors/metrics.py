@@ -74,6 +74,8 @@ class _NodeCollector(Collector):
         yield CounterMetricFamily("arcp_events", "Events and job ends stored.", stats.records)
         journal = self._node.parts.basics.journal
         yield CounterMetricFamily("arcp_commits", "Group commits.", journal.commits)
+        failures = stats.revocation_failures
+        yield CounterMetricFamily("arcp_revocation_failures", "Failed tries to revoke.", failures)
         ended = CounterMetricFamily("arcp_jobs_ended", "Jobs ended.", labels=["agent", "status"])
         for labels, count in stats.ended.items():
             ended.add_metric(labels, count)

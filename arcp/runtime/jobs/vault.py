@@ -1,33 +1,31 @@
-"""Provisioned credentials (§9.8): issuing, keeping, and revoking whatever happens."""
+"""Provisioned credentials (§9.8): issuing them, keeping them, and retiring them."""
 
 import asyncio
 import logging
 import os
-from collections.abc import Coroutine, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from arcp.errors import ARCPError, InternalError, InvalidRequest
 from arcp.ids import new_id
-from arcp.runtime.core.alarm import Alarm
 from arcp.runtime.core.basics import Basics
-from arcp.runtime.core.provisioning import CredentialRequest
+from arcp.runtime.core.provisioning import CredentialRequest, Versioned, call
+from arcp.runtime.core.stats import Stats
+from arcp.runtime.jobs.revoker import Revoker
 from arcp.runtime.jobs.sealing import Seal
 from arcp.store import writes
-from arcp.store.database import Row, StoreError
+from arcp.store.database import Row
 from arcp.store.rows import JobRow
 from arcp.units import moment
 from arcp.values import Credential
 
 logger = logging.getLogger("arcp.runtime")
 
-_POLL = 1.0
-_AT_ONCE = 64  # This many revocations may be under way.
 _LAST_ISSUES = 2.0  # A stopping node waits this long for credentials that are being issued.
 _UNCLAIMED_FOR = 120.0  # A credential that no job has taken up by then is revoked.
-_LONGEST_RETRY = 300.0
+_NOT_ISSUED = "a credential could not be issued: "
 
 
 class Issued(NamedTuple):
@@ -39,29 +37,28 @@ class Issued(NamedTuple):
 class Vault:
     """Each credential has a row from before it is issued until after it is revoked."""
 
-    def __init__(self, basics: Basics) -> None:
+    def __init__(self, basics: Basics, stats: Stats) -> None:
         settings = basics.settings
         self.enabled = settings.credentials is not None
         self._stored = basics.store.credentials
-        self._durable = basics.store.durable
         self._journal = basics.journal
         self._clock = basics.clock
         self._tasks = basics.tasks
         self._timeout = settings.limits.credential_timeout
-        self._alarm = Alarm(self._clock)
-        self._claiming = asyncio.Lock()
+        self._revoker = Revoker(basics, stats)
         self._issuing: set[asyncio.Future[None]] = set()
-        self._revoking: set[asyncio.Task[object]] = set()
-        self._more_due = self._stopping = False
-        # A store in memory goes with the node, so each credential's job is kept here by its id.
-        self._in_memory: dict[str, str] = {}
+        self._stopping = False
         if settings.credentials is not None:
-            if self._durable and not settings.secret_key:
+            if basics.store.durable and not settings.secret_key:
                 raise InvalidRequest("credentials in a database need a secret_key to seal them")
-            if not self._durable:
+            if not basics.store.durable:
                 logger.warning("with the store in memory, a crash leaves credentials unrevoked")
             self._provisioner = settings.credentials
             self._seal = Seal(settings.secret_key or os.urandom(32))
+
+    async def check_service(self) -> None:
+        if self.enabled and isinstance(self._provisioner, Versioned):
+            await self._provisioner.check_version()
 
     async def issue(self, job: JobRow, known_as: str | None = None) -> Issued | None:
         if self._stopping:
@@ -88,27 +85,32 @@ class Vault:
         due = self._clock.now() + self._timeout + _UNCLAIMED_FOR
         self._journal.write(writes.ReserveCredential(id, job.id, revoke_at=due))
         await self._journal.confirm()
-        if not self._durable:
-            self._in_memory[id] = job.id
+        self._revoker.expect(id, job.id)
         try:
-            async with asyncio.timeout(self._timeout):
-                credential = await self._provisioner.issue(request)
+            credential = await call(
+                lambda: self._provisioner.issue(request), self._timeout, _NOT_ISSUED
+            )
             if credential is None:
-                self._journal.write(writes.ForgetCredential(id))
-                self._in_memory.pop(id, None)
+                self._revoker.forget(id)
                 return None
-            credential = msgspec.structs.replace(credential, id=known_as or id)
-            sealed = self._seal.close(id, credential)
+            credential, sealed = self._name_and_seal(id, known_as or id, credential)
         except BaseException as error:
-            # The upstream may yet finish what it began, so the row stays for a second revocation.
-            self._track(self._try_revoke(id))
-            if not isinstance(error, Exception):
-                raise
-            logger.error("cannot issue a credential for job %s: %s", job.id, _describe(error))
+            self._revoker.revoke_early(self._provisioner, id, job.id)
             if isinstance(error, ARCPError):
-                raise
-            raise InternalError(f"a credential could not be issued: {_describe(error)}") from None
+                problem = error.message.removeprefix(_NOT_ISSUED)
+                logger.error("cannot issue a credential for job %s: %s", job.id, problem)
+            raise
         return Issued(id, credential, writes.KeepCredential(sealed, id))
+
+    def _name_and_seal(self, id: str, name: str, given: Credential) -> tuple[Credential, bytes]:
+        try:
+            credential = msgspec.structs.replace(given, id=name)
+            return credential, self._seal.close(id, credential)
+        except Exception as error:
+            raise InternalError(
+                f"{_NOT_ISSUED}the provisioner must return an arcp.Credential of JSON values, "
+                f"or None ({type(error).__name__})"
+            ) from None
 
     async def sealed(self, job_id: str) -> Sequence[Row]:
         return await self._stored.sealed(job_id)
@@ -122,88 +124,19 @@ class Vault:
         return self.unseal(await self.sealed(job_id)) if self.enabled else {}
 
     def retire(self, id: str) -> None:
-        self._journal.write(writes.RetireCredential(id))
-        self._journal.after(self._alarm.ring)
+        self._revoker.retire(writes.RetireCredential(id))
 
     def retire_all(self, job_id: str) -> None:
-        self._journal.write(writes.RetireJobsCredentials(job_id))
-        self._journal.after(self._alarm.ring)
+        self._revoker.retire(writes.RetireJobsCredentials(job_id))
 
     async def run(self) -> None:
-        while self.enabled:
-            with suppress(StoreError):
-                await self._start_due()
-            await self._alarm.wait(_POLL)
+        await self._revoker.run()
 
     async def revoke_due(self) -> None:
-        """Call it before the node stops. If the store is in memory, all that it has is due."""
-        if not self.enabled:
-            return
+        """Call it before the node stops."""
         self._stopping = True
-        try:
+        if self.enabled:
             if self._issuing:
                 await asyncio.wait(self._issuing, timeout=_LAST_ISSUES)
             await self._journal.confirm()
-            await self._start_due()
-            while self._revoking:
-                await asyncio.wait(self._revoking, return_when=asyncio.FIRST_COMPLETED)
-                await self._start_due()
-            rest = list(self._in_memory.items())
-            for start in range(0, len(rest), _AT_ONCE):
-                some = rest[start : start + _AT_ONCE]
-                await asyncio.gather(*(self._revoke(id, job_id, 0) for id, job_id in some))
-        finally:
-            for id, job_id in self._in_memory.items():
-                logger.error("credential %s of job %s is left unrevoked", id, job_id)
-
-    async def _start_due(self) -> None:
-        async with self._claiming:
-            now, room = self._clock.now(), _AT_ONCE - len(self._revoking)
-            if room > 0:
-                for row in await self._stored.claim_due(now, now + 2 * self._timeout, room):
-                    self._track(self._revoke(*row))
-                    room -= 1
-            self._more_due = room <= 0
-
-    def _track(self, revocation: Coroutine[Any, Any, object]) -> None:
-        task = self._tasks.spawn(revocation)
-        self._revoking.add(task)
-        task.add_done_callback(self._revocation_ended)
-
-    def _revocation_ended(self, task: asyncio.Task[object]) -> None:
-        self._revoking.discard(task)
-        if self._more_due:
-            self._alarm.ring()
-
-    async def _revoke(self, id: str, job_id: str, failures: int) -> None:
-        problem = await self._try_revoke(id)
-        with suppress(StoreError):  # The row falls due again by itself.
-            if problem is None:
-                self._in_memory.pop(id, None)
-                await self._stored.revoked(id)
-                return
-            logger.error(
-                "cannot revoke credential %s of job %s (try %d): %s",
-                id,
-                job_id,
-                failures + 1,
-                problem,
-                extra={"job_id": job_id},
-            )
-            delay = min(2.0 ** min(failures, 16), _LONGEST_RETRY)
-            await self._stored.failed(id, problem, self._clock.now() + delay)
-
-    async def _try_revoke(self, id: str) -> str | None:
-        try:
-            async with asyncio.timeout(self._timeout):
-                await self._provisioner.revoke(id)
-        except Exception as error:
-            return _describe(error)
-        return None
-
-
-def _describe(error: Exception) -> str:
-    """It leaves out an exception's text, which may quote a key."""
-    if isinstance(error, TimeoutError):
-        return "the upstream did not answer within the credential_timeout limit"
-    return error.message if isinstance(error, ARCPError) else type(error).__name__
+        await self._revoker.finish()

@@ -8,7 +8,6 @@ import math
 from arcp.runtime.core.alarm import Alarm
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.quotas import Quotas
-from arcp.runtime.core.stats import Stats
 from arcp.runtime.upkeep.holders import Holders
 from arcp.runtime.upkeep.local_sessions import LocalSessions
 from arcp.store.database import StoreError
@@ -26,16 +25,13 @@ _BYTES_FOR_A_TOMBSTONE = 2500
 class Sweeper:
     """It keeps an expired job for as long as a session or a live parent still needs its log."""
 
-    def __init__(
-        self, basics: Basics, *, sessions: LocalSessions, quotas: Quotas, stats: Stats
-    ) -> None:
+    def __init__(self, basics: Basics, *, sessions: LocalSessions, quotas: Quotas) -> None:
         self._settings = basics.settings
         self._clock = basics.clock
         self._store = basics.store
         self._retention = basics.store.retention
         self._holders = Holders(basics, sessions)
         self._quotas = quotas
-        self._stats = stats
         self._turn = asyncio.Lock()
         self._look_due = False
         self._jobs_after = -math.inf
@@ -85,8 +81,6 @@ class Sweeper:
             return False
         self._look_due = False
         self._quotas.forget_old()
-        if self._settings.credentials is not None:
-            self._stats.unrevoked = await self._store.credentials.count_unrevoked()
         self._look_due = await self._holders.look_at_next()
         return self._look_due
 
