@@ -5,7 +5,9 @@ import os
 import sys
 import time
 
-TOOLS = ["pid", "echo", "text", "image", "fail", "refuse", "hang", "die", "linger"]
+TOOLS = ["pid", "echo", "text", "image", "fail", "refuse", "hang", "die", "linger", "cancelled"]
+tools = ["grow"] if "--only=grow" in sys.argv else TOOLS
+cancelled = []
 
 
 def call(name, params):
@@ -13,6 +15,12 @@ def call(name, params):
     match name:
         case "pid":
             return {"content": [], "structuredContent": {"pid": os.getpid()}}
+        case "grow":
+            tools.extend(TOOLS)
+            print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
+            return call("pid", params)
+        case "cancelled":
+            return {"content": [], "structuredContent": {"count": len(cancelled)}}
         case "echo":
             return {"content": [], "structuredContent": params}
         case "text":
@@ -20,7 +28,8 @@ def call(name, params):
         case "image":
             return {"content": [{"type": "image", "data": "AA==", "mimeType": "image/png"}]}
         case "fail":
-            return {"content": [{"type": "text", "text": "it broke"}], "isError": True}
+            why = "it broke" + os.environ.get("API_KEY", "")
+            return {"content": [{"type": "text", "text": why}], "isError": True}
         case "die":
             os._exit(1)
         case "linger":
@@ -31,6 +40,10 @@ def call(name, params):
 for line in sys.stdin:
     request = json.loads(line)
     method, params = request.get("method"), request.get("params", {})
+    if method == "notifications/cancelled":
+        cancelled.append(params)
+    if method == "server/discover" and "--strict" in sys.argv:
+        sys.exit(1)
     if "id" not in request or params.get("name") == "hang":
         continue
     result = None
@@ -42,7 +55,7 @@ for line in sys.stdin:
             "serverInfo": about,
         }
     elif method == "tools/list":
-        names = TOOLS[1:] if "cursor" in params else TOOLS[:1]
+        names = tools[1:] if "cursor" in params else tools[:1]
         result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}
         result |= {} if "cursor" in params else {"nextCursor": "rest"}
     elif method == "tools/call":

@@ -94,7 +94,7 @@ async def test_a_server_that_cannot_start_is_named_and_hides_no_other(using, com
 
 
 async def test_a_server_that_never_answers_is_given_up(using, monkeypatch):
-    monkeypatch.setattr("arcp.runtime.agents.mcp._PATIENCE", 0.2)
+    monkeypatch.setattr("arcp.runtime.agents.mcp.connection.PATIENCE", 0.2)
     call = (await using([sys.executable, "-c", "import sys; sys.stdin.read()"])).ctx.call_tool
     with pytest.raises(arcp.InternalError, match="did not answer"):
         await soon(call("any"))
@@ -157,7 +157,7 @@ async def test_an_http_servers_tools_work_through_its_restart(using, monkeypatch
         call = held.ctx.call_tool
         assert await soon(call("add", {"a": 1, "b": 2})) == 3
         assert (await call("seen"))["result"].startswith(f"key00-{held.job.trace_id}-")
-        with pytest.raises(arcp.InternalError, match="tool add failed"):
+        with pytest.raises(arcp.InvalidRequest, match="tool add failed"):
             await call("add", {"a": "one"})
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -200,11 +200,45 @@ async def test_an_http_server_that_forgot_its_session_is_greeted_again(using, ht
         ([], {}),
         (None, {}),
         ("ws://a.test/mcp", {}),
+        ("https://me:hunter2/x@a.test/mcp", {}),
+        ("server --key 'hunter2", {}),
         ("https://a.test/mcp", {"env": {}}),
         ("https://a.test/mcp", {"headers": {"x-key": "two\nlines"}}),
         (["server"], {"headers": {}}),
     ],
 )
 def test_a_wrong_server_is_refused_at_registration(server, options):
-    with pytest.raises(arcp.InvalidRequest):
+    with pytest.raises(arcp.InvalidRequest) as caught:
         arcp.Runtime().mcp(server, **options)
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_a_server_that_exits_at_an_unknown_method_is_greeted_in_the_old_way(using, caplog):
+    call = (await using([*LEGACY, "--strict"])).ctx.call_tool
+    first, second = await soon(asyncio.gather(call("pid"), call("pid")))
+    assert first == second
+    with pytest.raises(arcp.InternalError, match="went away"):
+        await soon(call("die"))
+    assert await soon(call("pid")) != first
+    assert caplog.text.count("has exited") == 2
+
+
+async def test_an_announced_change_moves_a_name_to_the_earlier_server(using):
+    call = (await using([*LEGACY, "--only=grow"], LEGACY)).ctx.call_tool
+    later = await soon(call("pid"))
+    earlier = await soon(call("grow"))
+    assert await soon(call("pid")) == earlier != later
+
+
+async def test_a_key_in_a_commands_environment_is_hidden_in_its_errors(using):
+    call = (await using(LEGACY, env={"API_KEY": "hunter2"})).ctx.call_tool
+    with pytest.raises(arcp.InternalError, match=r"it broke\*\*\*$"):
+        await soon(call("fail"))
+
+
+async def test_a_cancelled_call_is_cancelled_at_the_server(using):
+    call = (await using(LEGACY)).ctx.call_tool
+    assert await soon(call("cancelled")) == {"count": 0}
+    with pytest.raises(TimeoutError):
+        await soon(call("hang"), 0.1)
+    assert await soon(call("cancelled")) == {"count": 1}

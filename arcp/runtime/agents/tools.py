@@ -1,6 +1,7 @@
 """The tools that agents call under `tool.call`: functions, and those of other servers."""
 
 import asyncio
+import time
 from typing import Any, Protocol
 
 from arcp.errors import ARCPError, InvalidRequest
@@ -19,7 +20,14 @@ class Tool(Protocol):
 
 
 class ToolServer(Protocol):
-    async def has(self, name: str) -> bool: ...
+    @property
+    def is_down(self) -> bool: ...
+
+    async def has(self, name: str) -> bool:
+        """By the last list of its tools, even if it is down."""
+
+    async def has_gained(self, name: str, since: float) -> bool:
+        """By a list no older than `since`, in monotonic time. It raises if it is down."""
 
     async def call(self, name: str, args: dict[str, Any], trace: dict[str, str]) -> Any: ...
 
@@ -56,10 +64,14 @@ class Toolbox:
         return await server.call(name, args, tracing.headers(job.row))
 
     async def _server_of(self, name: str) -> ToolServer:
-        failure: ARCPError | None = None
+        began = time.monotonic()
         for server in self.servers:
+            if await server.has(name):
+                return server
+        failure: ARCPError | None = None
+        for server in sorted(self.servers, key=lambda server: server.is_down):
             try:
-                if await server.has(name):
+                if await server.has_gained(name, began):
                     return server
             except ARCPError as error:  # A server that is down must not hide the others' tools.
                 failure = failure or error
