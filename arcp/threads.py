@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
+from arcp import raised
 from arcp.futures import resolve_from_thread
 
 P = ParamSpec("P")
@@ -36,8 +37,8 @@ def start(
         value, error = None, None
         try:
             value = work()
-        except BaseException as raised:
-            error = raised
+        except BaseException as caught:
+            error = caught
         resolve_from_thread(outcome, (value, error))
 
     context = contextvars.copy_context()
@@ -70,4 +71,4 @@ def unpack(value: Any, error: BaseException | None) -> Any:
     if isinstance(error, Exception | SystemExit) and not isinstance(error, StopIteration):
         raise error
     # Raised on the loop, it would stop the loop or pass for a cancellation.
-    raise RuntimeError(f"{error!r} in its thread") from error
+    raise RuntimeError(f"{raised.summary(error)} in its thread") from error

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import ParamSpec, TypeVar
 
+from arcp import loops
 from arcp.blocking.portal import Portal
 
 P = ParamSpec("P")
@@ -105,7 +106,7 @@ def _run(started: Future[Portal]) -> None:
         return
     loop.set_default_executor(_LastingPool(thread_name_prefix="arcp.sync"))
     started.set_result(Portal(loop))
-    loop.run_forever()
+    loops.run_until(loop.create_future())
 
 
 background = Background()

@@ -37,7 +37,7 @@ class _Call:
 
     def end(self, error: BaseException | None = None) -> None:
         if not self.ended:
-            self.error, self.ended = self.error or error, True
+            self.error, self.ended = error if self.error is None else self.error, True
             self.inbox.put(None)
 
     def cancel(self) -> None:

@@ -12,6 +12,7 @@ from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.assembly import Parts, gather_basics
 from arcp.runtime.calls import census
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.core.tasks import ProtectedTask
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
 from arcp.runtime.rules import lifecycle
 from arcp.runtime.upkeep.culprits import Culprits
@@ -96,7 +97,7 @@ class Node:
 
     def _keep(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run a loop that the node cannot do without."""
-        self._loops.append(self._tasks.loop.create_task(work))
+        self._loops.append(ProtectedTask(work, loop=self._tasks.loop))
         self._loops[-1].add_done_callback(self._loop_ended)
         return self._loops[-1]
 

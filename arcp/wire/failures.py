@@ -86,6 +86,8 @@ def _encodable(details: dict[str, Any]) -> dict[str, Any]:
         encoded = typed.encode(details, "details")
     except ARCPError as error:
         return {"omitted": _printable(error.message)}
+    except Exception as error:  # A user's serializer may raise any.
+        return {"omitted": f"encoding the details raised {type(error).__name__}"}
     if len(encoded) > _MAX_DETAILS:
         return {"omitted": f"the details took {len(encoded)} bytes"}
     try:  # with room to spare: they are encoded again inside a row and a frame

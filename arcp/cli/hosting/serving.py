@@ -8,8 +8,11 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
+from arcp import loops
 from arcp.cli import exits, signals
+from arcp.cli.hosting.own_loop import own_loop
 from arcp.runtime.app import Runtime
+from arcp.runtime.core.tasks import ProtectedTask
 
 # A door is open while the runtime is served. It may give a task, whose end is the end of serving.
 Door = AbstractAsyncContextManager[asyncio.Task[None] | None]
@@ -40,7 +43,7 @@ async def as_worker(runtime: Runtime) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def on_stdio(runtime: Runtime) -> AsyncIterator[asyncio.Task[None]]:
-    session = asyncio.create_task(runtime.serve_stdio())
+    session = ProtectedTask(runtime.serve_stdio())
     try:
         yield session
     finally:
@@ -51,11 +54,11 @@ async def on_stdio(runtime: Runtime) -> AsyncIterator[asyncio.Task[None]]:
 
 def run(runtime: Runtime, door: Door, grace: float, uvloop: bool | None) -> int:
     _allow_many_sockets()
-    with asyncio.Runner(loop_factory=_loop_factory(uvloop)) as runner:
-        loop = runner.get_loop()
+    patience = runtime._host.settings.limits.cancel_grace
+    with own_loop(_loop_factory(uvloop), patience) as loop:
         shutdown = _Shutdown(loop)
         with signals.handled(loop, shutdown.signalled):
-            runner.run(_serve(runtime, door, grace, shutdown))
+            loops.run_until(ProtectedTask(_serve(runtime, door, grace, shutdown), loop=loop))
     return exits.INTERRUPTED if shutdown.signals > 1 else exits.SUCCESS
 
 

@@ -8,7 +8,7 @@ import dis
 import inspect
 from collections.abc import Callable, Coroutine, Generator
 from enum import Enum
-from functools import partial, update_wrapper
+from functools import partial, update_wrapper, wraps
 from numbers import Number
 from os.path import basename
 from types import CoroutineType, FrameType, FunctionType, MethodType
@@ -17,6 +17,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from arcp.errors import InternalError
 from arcp.runtime.jobs.job import Job
 
+C = TypeVar("C", bound=type)
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 _VALUES = (str, bytes, Number, Enum, list, dict)
@@ -26,6 +27,25 @@ _DISCARD = dis.opmap["POP_TOP"]
 def needs_await(method: F) -> F:
     """For an async method of an object that has its job as `_job`."""
     return cast(F, _Method(method))
+
+
+def needing_await(*names: str) -> Callable[[C], C]:
+    """As `needs_await`, for the methods that a class inherits from a library's."""
+
+    def decorate(kind: C) -> C:
+        for name in names:
+            setattr(kind, name, _Method(_inherited(kind.__mro__[1], name)))
+        return kind
+
+    return decorate
+
+
+def _inherited(base: type, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+    @wraps(getattr(base, name))
+    async def method(*args: Any, **kwargs: Any) -> Any:
+        return await getattr(base, name)(*args, **kwargs)  # A test may have patched it since.
+
+    return method
 
 
 class _Method:
@@ -47,16 +67,18 @@ class _Method:
 
     def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> "UnawaitedCall":
         job: Job = owner._job
-        if job.over:
-            coroutine = _late(job, partial(self._function, owner, *args, **kwargs))
+        if job.over or not job.is_on_its_loop():
+            coroutine = _out_of_place(job, partial(self._function, owner, *args, **kwargs))
         else:
             coroutine = self._function(owner, *args, **kwargs)
         return UnawaitedCall(coroutine, job, self._function.__name__, _caller())
 
 
-async def _late(job: Job, call: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
-    await job.slow_down()
-    return await call()
+async def _out_of_place(job: Job, call: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """The call was made after its job's end, or in another thread."""
+    if job.over:
+        await job.slow_down()
+    return await job.on_its_loop(call)
 
 
 class UnawaitedCall:

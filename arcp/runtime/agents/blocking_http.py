@@ -19,7 +19,10 @@ def client(portal: Portal, leased: httpx.AsyncClient) -> httpx.Client:
 
 
 class _Client(httpx.Client):
-    """It lasts as long as its job, so `with ctx.http` may be written any number of times."""
+    """It lasts as long as its job, whoever enters or closes it, as an SDK that is given it does."""
+
+    def close(self) -> None:
+        return None
 
     def __enter__(self) -> Self:
         return self

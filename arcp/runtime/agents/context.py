@@ -11,7 +11,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from arcp import lease as leases
-from arcp import pieces, typed
+from arcp import pieces, raised, typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.runtime.agents import signatures, steps
 from arcp.runtime.agents.artifacts import JobArtifacts
@@ -189,10 +189,9 @@ class Context:
             await self._hold_place()
         self._yield_at = monotonic() + _YIELD_EVERY
         # A cancelled agent may still log while it cleans up; the events go nowhere.
-        if job.over:
+        if job.over and asyncio.current_task() is not self._attempt.task:
             await job.slow_down()
-            if asyncio.current_task() is not self._attempt.task:
-                job.require_live()
+            job.require_live()
         if self._logged > (limit := self._basics.settings.limits.stored_bytes):
             raise InternalError(f"the job's events exceed the stored_bytes limit of {limit}")
 
@@ -379,7 +378,12 @@ class Context:
         """
         await self._admit()
         calls = self._attempt.calls
-        return await steps.run(calls, str(name), fn, args, key=key, type=type, retry=retry)
+        try:
+            return await steps.run(calls, str(name), fn, args, key=key, type=type, retry=retry)
+        except raised.EXITS as error:
+            if not self._attempt.may_exit():
+                raised.make_ordinary(error, f"step {name!r}")
+            raise
 
     @needs_await
     async def changed(self, name: str) -> bool:
@@ -416,7 +420,12 @@ class Context:
     async def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
         """Call one of the runtime's tools, under `tool.call`."""
         await self._live()
-        return await self._facilities.tools.call(self._job, name, dict(args or {}), self)
+        try:
+            return await self._facilities.tools.call(self._job, name, dict(args or {}), self)
+        except raised.EXITS as error:
+            if not self._attempt.may_exit():
+                raised.make_ordinary(error, f"tool {name}")
+            raise
 
     @needs_await
     async def rotate_credential(self, id: str) -> Credential:

@@ -1,16 +1,16 @@
 """Running an agent, and turning what it returns or raises into the job's end."""
 
 import asyncio
-import logging
-import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from arcp import lease as leases
-from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
+from arcp import raised
+from arcp.errors import InternalError
 from arcp.piecewise import pacing
 from arcp.piecewise.heap import Hold
+from arcp.runtime.agents import failing
 from arcp.runtime.agents.awaiting import UnawaitedCall
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.facilities import Facilities
@@ -23,9 +23,6 @@ from arcp.runtime.calls.past import Past
 from arcp.runtime.core import tracing
 from arcp.runtime.core.logfilter import current_job
 from arcp.runtime.jobs.job import Job
-from arcp.secrecy import with_masked_urls
-
-logger = logging.getLogger("arcp.runtime")
 
 Launch = Callable[[], None]
 
@@ -67,9 +64,11 @@ class Executor:
                 hold = Hold()
                 input = await pacing.run(agent.decode_in_steps(input.data, hold), job.row.principal)
             kind = _prepare_replay(attempt, output) if recorded else Context
+            ctx = kind(attempt, output, self._facilities)
+            attempt.claim_tasks_for(ctx)
             with tracing.job_span(job.row, with_principal=self._basics.settings.trace_principal):
                 try:
-                    value = await agent.run(input, kind(attempt, output, self._facilities))
+                    value = await agent.run(input, ctx)
                 finally:
                     attempt.agent_returned()
                 if type(value) is UnawaitedCall:
@@ -77,13 +76,18 @@ class Executor:
                 if recorded:
                     attempt.calls.agent_returned()
                 await output.finish(value)
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as error:
+            attempt.agent_raised(error)
+            if not job.over and attempt.task is not None and not attempt.task.cancelling():
+                failing.log(job, error)  # Only the traceback says what it was waiting for.
             job.fail(InternalError("the agent was cancelled from within its own process"))
             raise
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
         except BaseException as error:
-            job.fail(_as_failure(job, error))
+            is_collected = isinstance(error, GeneratorExit) and not attempt.is_current()
+            if is_collected or raised.is_from_a_signal(error):
+                raise
+            job.fail(failing.as_failure(job, error))
+            attempt.agent_raised(error)
         finally:
             if not job.over:
                 job.fail(InternalError("the agent failed with an error that cannot be reported"))
@@ -99,30 +103,3 @@ def _prepare_replay(attempt: Attempt, output: Output) -> type[Context]:
     if attempt.streamed is not None:
         output.go_on_from(attempt.streamed)
     return DurableContext if attempt.job.row.spec.durable else RecordedContext
-
-
-def _of_child(error: ARCPError) -> ARCPError:
-    """A child's cancel or deadline is not its parent's own, and must not set that one's status."""
-    details = {**error.details, "child_job_id": error.job_id}
-    if not isinstance(error, Cancelled | Timeout | LeaseExpired):
-        error.details = details
-        return error
-    problem = f"its child {error.job_id} ended with {error.code}: {error.message}"
-    return InternalError(problem, retryable=error.retryable, details=details)
-
-
-def _as_failure(job: Job, error: BaseException) -> ARCPError:
-    cause = error
-    while isinstance(cause, BaseExceptionGroup):  # The agent's own task group raises these.
-        cause = cause.exceptions[0]
-    # A subclass that skipped `__init__` has no `details`, and cannot be reported as it is.
-    if isinstance(cause, ARCPError) and hasattr(cause, "details"):
-        return _of_child(cause) if cause.job_id in job.children else cause
-    extra = {"job_id": job.id}
-    if job.credentials is not None and job.credentials.has_secrets:
-        text = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")
-        logger.error("job %s failed\n%s", job.id, job.redact(text).decode(), extra=extra)
-    else:
-        logger.error("job %s failed", job.id, exc_info=error, extra=extra)
-    summary = traceback.format_exception_only(cause)[-1].strip()
-    return InternalError(f"the agent raised {with_masked_urls(summary)}")

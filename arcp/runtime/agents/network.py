@@ -7,6 +7,7 @@ from typing import Self
 
 from arcp.errors import InternalError
 from arcp.lease import Budget
+from arcp.runtime.agents.awaiting import needing_await
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.core import tracing
 from arcp.runtime.core.tasks import Tasks
@@ -56,8 +57,20 @@ class _Leased(httpx.AsyncHTTPTransport):
         return response
 
 
+@needing_await("request", "get", "options", "head", "post", "put", "patch", "delete")
 class _Client(httpx.AsyncClient):
-    """It lasts as long as its job, so `async with ctx.http` may be written any number of times."""
+    """It lasts as long as its job, whoever enters or closes it, as an SDK that is given it does."""
+
+    def __init__(self, job: Job, transport: _Leased) -> None:
+        super().__init__(transport=transport, follow_redirects=True, timeout=_TIMEOUT)
+        self._job = job
+
+    @property
+    def is_closed(self) -> bool:
+        return self._job.over
+
+    async def aclose(self) -> None:
+        return None
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,6 +82,6 @@ class _Client(httpx.AsyncClient):
 
 
 def client(job: Job, tasks: Tasks, check: Check) -> httpx.AsyncClient:
-    opened = _Client(transport=_Leased(job, check), follow_redirects=True, timeout=_TIMEOUT)
-    job.on_stop(lambda: tasks.spawn(opened.aclose()))
-    return opened
+    transport = _Leased(job, check)
+    job.on_stop(lambda: tasks.spawn(transport.aclose()))
+    return _Client(job, transport)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import msgspec
 
 from arcp import lease as leases
-from arcp import typed
+from arcp import raised, typed
 from arcp.errors import (
     ARCPError,
     Cancelled,
@@ -17,6 +17,7 @@ from arcp.errors import (
 )
 from arcp.ids import new_id
 from arcp.piecewise import weighing
+from arcp.runtime.agents import failing
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import funds, targets
 from arcp.wire import failures, records
@@ -97,8 +98,8 @@ class Operation:
             return
         if isinstance(error, CancelledError):
             error = Cancelled("the agent stopped waiting for it")
-        elif not isinstance(error, ARCPError):
-            error = InternalError(_printable(f"{type(error).__name__}: {error}"))
+        elif not failing.is_reportable(error):
+            error = InternalError(_printable(f"{type(error).__name__}: {raised.text_of(error)}"))
         self._emit(b"tool_result", error=failures.to_failure(error))
 
     def _emit(self, kind: bytes, **fields: Any) -> None:
@@ -124,7 +125,7 @@ def _shown(value: Any) -> Any:
         return {"omitted": f"a large {type(value).__name__}"}
     try:
         encoded = typed.encode(value, "it")
-    except ARCPError:
+    except Exception:  # A user's serializer may raise any.
         return {"omitted": type(value).__name__}
     if len(encoded) > _MAX_SHOWN:
         return {"omitted": f"{len(encoded)} bytes"}

@@ -2,8 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import NoneType
 from typing import Any
@@ -15,7 +15,7 @@ from arcp.errors import InternalError, InvalidRequest
 from arcp.piecewise import decoding, pacing
 from arcp.piecewise.heap import Hold
 from arcp.piecewise.pacing import Work
-from arcp.runtime.agents import signatures, threaded
+from arcp.runtime.agents import generators, signatures, threaded
 from arcp.runtime.agents.context import Context
 from arcp.runtime.rules import offers, rates
 from arcp.runtime.rules.offers import Catalogue, Offer
@@ -136,7 +136,7 @@ def _runner(signature: signatures.Signature, form: signatures.Form) -> Run:
     if form == "coroutine":
         return call
     if form == "async generator":
-        return lambda input, ctx: _stream(call(input, ctx), ctx)
+        return lambda input, ctx: generators.stream(call(input, ctx), ctx)
     in_thread = threaded.runner(call)
 
     async def run(input: Any, ctx: Context) -> Any:
@@ -144,7 +144,7 @@ def _runner(signature: signatures.Signature, form: signatures.Form) -> Run:
         if not (inspect.iscoroutine(value) or inspect.isasyncgen(value)):
             return value
         if not signature.takes_context:
-            return await (value if inspect.iscoroutine(value) else _stream(value, ctx))
+            return await (value if inspect.iscoroutine(value) else generators.stream(value, ctx))
         if inspect.iscoroutine(value):
             value.close()
         raise InternalError(
@@ -154,13 +154,6 @@ def _runner(signature: signatures.Signature, form: signatures.Form) -> Run:
         )
 
     return run
-
-
-async def _stream(pieces: AsyncGenerator[Any, Any], ctx: Context) -> None:
-    async with aclosing(pieces):
-        async for piece in pieces:
-            await ctx.write(piece)
-    await ctx.write("")  # With no pieces, the result is still a stream.
 
 
 class Registry(Catalogue):

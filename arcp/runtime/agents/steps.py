@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from arcp import typed
+from arcp import raised, typed
 from arcp.errors import InvalidRequest
 from arcp.runtime.agents import signatures
 from arcp.runtime.calls import values
@@ -140,7 +140,8 @@ async def _with_tries(
                 raise
             calls.speech.take_back(inner_scope(scope.id, call.id))
             if not decided and call.live:
-                calls.recorder.job.warn(f"{call} raised {error!r:.500}; try {tries + 1} follows")
+                cause = raised.summary(error).encode(errors="backslashreplace").decode()
+                calls.recorder.job.warn(f"{call} raised {cause:.500}; try {tries + 1} follows")
         if calls.recorder.durable:
             await calls.waits.wait(Wait(scope, pause, pause_after(retry, tries)))
         elif not decided:

@@ -10,7 +10,6 @@ from typing import Any, ParamSpec, TypeVar
 
 from arcp import threads
 from arcp.blocking.portal import Portal
-from arcp.errors import Cancelled
 from arcp.runtime.agents.blocking_context import Context as BlockingContext
 from arcp.runtime.agents.context import Context
 from arcp.runtime.core import holdings
@@ -55,9 +54,7 @@ def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitabl
         try:
             await asyncio.wait([outcome])
         finally:
-            portal.close(
-                ctx._job.why_over() if ctx._job.over else Cancelled(f"job {ctx.job_id} has ended")
-            )
+            portal.close(ctx._job.why_over() if ctx._job.over else ctx._job.too_late())
             if not outcome.done():  # It keeps its slot until it stops, or is cancelled again.
                 await asyncio.wait([outcome])
         return threads.unpack(*outcome.result())

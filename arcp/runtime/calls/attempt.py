@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Coroutine, Mapping
 from threading import Thread
 from typing import Any
 
 from arcp.clock import Timer
+from arcp.runtime.calls import sight, strays
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.census import Census, Found
 from arcp.runtime.calls.past import Past
 from arcp.runtime.calls.scope import current_scope
+from arcp.runtime.calls.strays import Origin, Strays, current_origin
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.slots import Slots
@@ -24,6 +27,7 @@ class Attempt:
 
     _thread: Thread | None = None
     _calls: Calls | None = None
+    _strays: tuple[Origin, Strays] | None = None  # These are cancelled once the agent has stopped.
 
     def __init__(
         self, job: Job, past: Past | None, basics: Basics, slots: Slots, census: Census
@@ -68,6 +72,18 @@ class Attempt:
         """Call it in the agent's task, so that each task that it makes is known for its own."""
         current_scope.set(self.calls.root)
 
+    def claim_tasks_for(self, context: object) -> None:
+        """Call it in the agent's task, before the agent can make any."""
+        current_origin.set(Origin(context))
+
+    def is_current(self) -> bool:
+        """Whether the agent's own task is running."""
+        return self.job.is_on_its_loop() and asyncio.current_task() is self.task
+
+    def may_exit(self) -> bool:
+        """Whether a call may raise `SystemExit`. From another task, that would stop the loop."""
+        return self.is_current() and not self.job.row.spec.durable
+
     def answer(self, answer: AnswerSignal) -> bool:
         """Whether the attempt has taken this answer, now or earlier. Raises for a wrong type."""
         return self.calls.questions.answer(answer)
@@ -93,6 +109,20 @@ class Attempt:
         """The agent has returned or raised, so the task that ends the job needs no cancelling."""
         self._returned = True
 
+    def agent_raised(self, error: BaseException) -> None:
+        """It may have just started a task to report that, so its tasks get their grace."""
+        if self.task is None or (origin := self._disown(self.task)) is None:
+            return
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        left, basics, census = Strays(origin, frames), self._basics, self._census
+
+        def begin_grace(found: Found) -> None:
+            if found.tasks:
+                grace = basics.settings.limits.cancel_grace
+                basics.clock.call_later(grace, lambda: left.cancel(found.tasks))
+
+        census.ask(origin, begin_grace)
+
     def task_ending(self) -> None:
         self._basics.tasks.forget_agent(self.task)
         if self._calls is not None:
@@ -105,9 +135,19 @@ class Attempt:
         if task is None or task.done() or ends_itself:
             self._slots.give_back(self.job)
             return
+        self._note_strays(task)
         task.cancel()
         self._grace = basics.clock.call_later(basics.settings.limits.cancel_grace, self._abandon)
         task.add_done_callback(self._release)
+
+    def _note_strays(self, task: asyncio.Task[None]) -> None:
+        if not self.is_current() and (origin := self._disown(task)) is not None:
+            self._strays = origin, Strays(origin, strays.frames_of(task), sight.shielded_for(task))
+
+    def _disown(self, task: asyncio.Task[None]) -> Origin | None:
+        job = self.job
+        is_unloaded = job.over and job.row.spec.durable and not job.row.ended
+        return None if is_unloaded else strays.disown(task)  # An unload cancels all its tasks.
 
     def _release(self, task: asyncio.Task[None]) -> None:
         if self._grace is not None:
@@ -115,6 +155,9 @@ class Attempt:
         self.task = None  # A cancelled task keeps its frames, which refer back to this.
         self._basics.tasks.forget_agent(task)
         self._slots.give_back(self.job)
+        if self._strays is not None:
+            (origin, left), self._strays = self._strays, None
+            self._census.ask(origin, lambda found: left.cancel(found.tasks))
 
     def _abandon(self) -> None:
         task, self.task = self.task, None

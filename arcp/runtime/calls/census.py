@@ -1,7 +1,6 @@
 """Finding all the tasks and timers that an agent has made, even those that it keeps no hold of."""
 
 import asyncio
-import gc
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from contextvars import Context
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from arcp.runtime.calls import sight
 from arcp.runtime.calls.scope import current_scope
+from arcp.runtime.calls.strays import current_origin
 from arcp.runtime.core.tasks import Tasks
 
 _REST = 20  # After a count, it rests this many times as long as that took.
@@ -31,24 +31,25 @@ class _Idle(NamedTuple):
 
 
 def by_attempt(tasks: Tasks) -> defaultdict[object, Found]:
-    """The keys are the scopes' `pace`. What a finished step has left running is nobody's."""
+    """The keys are the scopes' `pace`, and the tasks' origins.
+
+    What a finished step has left running has no pace.
+    """
     found: defaultdict[object, Found] = defaultdict(Found)
     for task in tasks.foreign():  # An attempt knows its agent's own task already.
-        if (pace := _pace_of(task)) is not None:
-            found[pace].tasks.append(task)
+        if (context := sight.context_of(task)) is not None:
+            for key in (_pace_in(context), context.get(current_origin)):
+                if key is not None:
+                    found[key].tasks.append(task)
     for timer in sight.timers_of(asyncio.get_running_loop()):
-        if (pace := _pace_of(timer)) is not None and not _is_ours(timer):
+        if (pace := _pace_in(sight.context_of(timer))) is not None and not _is_ours(timer):
             found[pace].timers.append(timer)
     return found
 
 
-def _pace_of(holder: object) -> object:
-    # Before Python 3.12, neither a task nor a timer has `get_context`.
-    for context in gc.get_referents(holder):
-        if type(context) is Context:
-            scope = context.get(current_scope)
-            return None if scope is None or scope.finished else scope.pace
-    return None
+def _pace_in(context: Context | None) -> object:
+    scope = None if context is None else context.get(current_scope)
+    return None if scope is None or scope.finished else scope.pace
 
 
 def _is_ours(timer: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
+from arcp import raised
 from arcp.runtime.calls.activity import Activity
 from arcp.runtime.calls.call import Call, runner
 from arcp.runtime.calls.echo import Echo
@@ -97,7 +98,7 @@ class Effects:
         if not self._recorder.durable or recorded == _CANCELLED_WITHIN:
             return error
         rebuilt, whole = recorded_errors.rebuild(recorded)
-        rebuilt.__cause__ = error
+        object.__setattr__(rebuilt, "__cause__", error)  # It may be a frozen dataclass.
         return error if whole or not isinstance(rebuilt, type(error)) else rebuilt
 
     async def _prepare(self, scope: Scope, call: Call) -> None:
@@ -111,7 +112,7 @@ class Effects:
         token = current_scope.set(inner)
         self._makers.step_began(inner)
         try:
-            data = await body()
+            data = await (_without_exits(body) if self._recorder.durable else body())
             inner.end()
         except Exception as error:
             return self._encode(error), error
@@ -167,6 +168,15 @@ class Effects:
         self._speech.end_all()
         if self.result is not None:
             self.result.require_caught_up()
+
+
+async def _without_exits(body: Body) -> bytes:
+    """Only an `Exception` can be recorded."""
+    try:
+        return await body()
+    except raised.EXITS as error:
+        raised.make_ordinary(error, "a step")
+        raise
 
 
 def _cancels() -> int:

@@ -11,12 +11,14 @@ import os
 import sys
 from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
+from contextvars import Context
 from types import (
     AsyncGeneratorType,
     BuiltinMethodType,
     CellType,
     CodeType,
     CoroutineType,
+    FrameType,
     GeneratorType,
     MethodType,
 )
@@ -233,6 +235,33 @@ def _shielded_by(future: Any) -> Iterator[asyncio.Future[Any]]:
         if getattr(callback, "__qualname__", "").startswith("shield."):
             cells = gc.get_referents(*callback.__closure__)
             yield from (one for one in cells if asyncio.isfuture(one) and one is not future)
+
+
+def shielded_for(task: asyncio.Task[Any]) -> Iterator[asyncio.Future[Any]]:
+    """What it awaits through `asyncio.shield`, also within a `gather` or another task."""
+    unread, seen = [getattr(task, "_fut_waiter", None)], set()
+    while unread:
+        if (future := unread.pop()) is not None and future not in seen:
+            seen.add(future)
+            yield from _shielded_by(future)
+            unread += [getattr(future, "_fut_waiter", None), *getattr(future, "_children", ())]
+
+
+def is_shielded(task: asyncio.Task[Any]) -> bool:
+    """Whether some task awaits it through `asyncio.shield`."""
+    callbacks = getattr(task, "_callbacks", None) or ()
+    return any(getattr(one, "__qualname__", "").startswith("shield.") for one, _ in callbacks)
+
+
+def frames_of(task: asyncio.Task[Any]) -> Iterator[FrameType]:
+    for one in _chain(task.get_coro()):
+        names = ("cr_frame", "gi_frame", "ag_frame")
+        yield from filter(None, (getattr(one, name, None) for name in names))
+
+
+def context_of(holder: object) -> Context | None:
+    """Before Python 3.12, neither a task nor a timer has `get_context`."""
+    return next((one for one in gc.get_referents(holder) if type(one) is Context), None)
 
 
 def is_proxy_of(task: asyncio.Task[Any], owner: object) -> bool:

@@ -2,15 +2,38 @@
 
 import asyncio
 import contextvars
+import inspect
 import logging
+import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from arcp.errors import InternalError
+from arcp.runtime.core.logfilter import current_job
 
 logger = logging.getLogger("arcp.runtime")
 
 T = TypeVar("T")
+
+
+class ProtectedTask(asyncio.Task[T]):
+    """A task of the runtime's own. An agent that cancels `asyncio.all_tasks()` fails at it."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        if current_job.get(None) and asyncio.current_task(self.get_loop()) is not None:
+            caller = inspect.currentframe()
+            caller = caller and caller.f_back
+            if caller is not None and not _is_trusted(caller.f_globals.get("__name__", "")):
+                raise InternalError(
+                    "the agent tried to cancel a task of the runtime; asyncio.all_tasks() has the "
+                    "whole server's, so keep the agent's own in a TaskGroup",
+                    retryable=False,
+                )
+        return super().cancel(msg)
+
+
+def _is_trusted(module: str) -> bool:
+    return module.startswith(("arcp.", "asyncio."))
 
 
 class Tasks:
@@ -18,6 +41,7 @@ class Tasks:
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
+        self.thread = threading.get_ident()
         # Tasks start from here, so that no agent inherits another caller's context variables.
         self._context = contextvars.copy_context()
         self._own: set[asyncio.Task[Any]] = set()
@@ -25,7 +49,7 @@ class Tasks:
         self._stopped = False
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = self.loop.create_task(work, context=self._context.copy())
+        task = ProtectedTask(work, loop=self.loop, context=self._context.copy())
         self._own.add(task)
         task.add_done_callback(self._ended)
         return task
@@ -37,7 +61,7 @@ class Tasks:
 
     async def for_caller(self, work: Coroutine[Any, Any, T]) -> T:
         """Do `work` for a task that is not the node's, so that the node's stop ends the wait."""
-        task = self.loop.create_task(work, context=self._context.copy())
+        task = ProtectedTask(work, loop=self.loop, context=self._context.copy())
         self._own.add(task)
         task.add_done_callback(self._own.discard)
         try:

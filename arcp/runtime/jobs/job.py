@@ -10,14 +10,15 @@
   stops the attempt, which cancels the agent's task. A program's process group ends with that task.
   It then runs every `on_stop` callback, which close questions, children's sessions and `ctx.http`.
 
-A thread cannot be stopped, and a task that an agent makes by itself is not known here. Either may
-run on, but its context refuses or ignores all that it asks.
+A thread cannot be stopped, and `calls/strays.py` cancels only some of the tasks that an agent makes
+by itself. Either may run on, but its context refuses or ignores all that it asks.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from decimal import Decimal
 from functools import partial
+from threading import get_ident
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -44,10 +45,11 @@ T = TypeVar("T")
 
 REMAINING = "cost.budget.remaining"
 AGENT_UNAVAILABLE = "agent_unavailable"
+CONTEXT_ENDED = "context_ended"
 SHUT_DOWN = "the runtime shut down while the job ran"
 RUNTIME_LOST = "the runtime was lost while the job ran"
 
-LATE_CALLS, LATE_PAUSE = 200, 0.02  # After so many calls past its end, each one waits this long.
+LATE_CALLS, LATE_PAUSE = 1000, 0.02  # After so many calls past its end, each one waits this long.
 
 _AHEAD = 64 * 1024  # A job may run this many bytes of events ahead of the store.
 _LITTLE = 1024  # It may run this far ahead however many others do.
@@ -115,7 +117,7 @@ class Job(Participant):
         self._limits = basics.settings.limits
         self.commons = basics.commons
         self._tail_size = 0
-        self._loop = basics.tasks.loop
+        self._tasks = basics.tasks
         self._clock = basics.clock
         self._timestamps = basics.timestamps
         self._journal = basics.journal
@@ -190,20 +192,27 @@ class Job(Participant):
         """Come before a call that is too late, since its agent may catch each refusal in a loop."""
         self._late_calls += 1
         # The collector may close such an agent with no loop running. That ends at a bare yield.
-        is_loop = self._late_calls > LATE_CALLS and self._is_on_its_loop()
+        is_loop = self._late_calls > LATE_CALLS and self.is_on_its_loop()
         await asyncio.sleep(LATE_PAUSE if is_loop else 0)
 
-    def _is_on_its_loop(self) -> bool:
-        try:
-            return asyncio.get_running_loop() is self._loop
-        except RuntimeError:
-            return False
+    def is_on_its_loop(self) -> bool:
+        return get_ident() == self._tasks.thread and self._tasks.loop.is_running()
+
+    async def on_its_loop(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """An agent's thread may await the context in a loop of its own, as with `asyncio.run`."""
+        if get_ident() == self._tasks.thread:
+            return await call()
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(), self._tasks.loop))
 
     def why_over(self) -> BaseException:
         """A durable job that is only set aside must not look ended to an `except Exception`."""
         if self.row.spec.durable and not self.row.ended:
             return asyncio.CancelledError(f"job {self.id} goes on in another attempt")
-        return Cancelled(f"job {self.id} has ended")
+        return self.too_late()
+
+    def too_late(self) -> Cancelled:
+        details = {"cause": CONTEXT_ENDED}
+        return Cancelled(f"job {self.id} has ended", details=details, job_id=self.id)
 
     def require_unexpired(self) -> None:
         spec = self.row.spec
@@ -244,6 +253,9 @@ class Job(Participant):
 
     async def keep_pace(self, ahead: int = _AHEAD) -> None:
         """Let the rest of the node work, and wait for the store if the job is far ahead of it."""
+        if get_ident() != self._tasks.thread:
+            await self.on_its_loop(partial(self.keep_pace, ahead))
+            return
         self._require_capacity(self._written + self._tail_size)
         if self._tail_size > _LITTLE and not self.over:
             await self._journal.pace(self.row.principal, self._tail_size, ahead)
@@ -420,10 +432,10 @@ class Job(Participant):
         self.finish(status, records.error(self._timestamps.now(), status, failure))
 
     def fail_from_any_thread(self, error: ARCPError) -> None:
-        if self._is_on_its_loop():
+        if self.is_on_its_loop():
             self.fail(error)
         elif not self.over:
-            self._loop.call_soon_threadsafe(self.fail, error)
+            self._tasks.loop.call_soon_threadsafe(self.fail, error)
 
     def finish(self, status: Status, record: bytes) -> None:
         # §7.3: result, cancel, expiry and timeout can race. With no await here, the first wins.

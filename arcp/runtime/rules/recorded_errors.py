@@ -19,7 +19,7 @@ from uuid import UUID
 
 import msgspec
 
-from arcp import typed
+from arcp import raised, typed
 from arcp.errors import ARCPError
 
 _TEXTUAL = (Enum, Decimal, date, time, timedelta, UUID, PurePath)
@@ -30,7 +30,16 @@ _MOST_TWINS = 64
 
 def encode(error: Exception, redact: Callable[[bytes], bytes] = bytes) -> bytes:
     """`redact` is for the bytes in it, in whose base64 no later step could find a secret."""
-    return msgspec.json.encode(_Writer(redact).error(error, 0))
+    try:
+        return msgspec.json.encode(_Writer(redact).error(error, 0))
+    except Exception:  # Its own `args` or `__getattr__` may raise anything.
+        return msgspec.json.encode(_outline(error) | {"args": [{"lost": {}}], "attributes": {}})
+
+
+def _outline(error: BaseException) -> dict[str, Any]:
+    kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
+    classes = [[kind.__module__, kind.__qualname__] for kind in kinds]
+    return {"classes": classes, "text": _printable(raised.text_of(error))}
 
 
 def rebuild(data: bytes) -> tuple[Exception, bool]:
@@ -75,13 +84,10 @@ class _Writer:
             args = OSError.__reduce__(error)[1]
         elif isinstance(error, BaseExceptionGroup):
             args = (error.message, list(error.exceptions))
-        elif hasattr(error, "from_exception_data"):  # Pydantic's holds its faults in native code.
+        elif hasattr(type(error), "from_exception_data"):  # Pydantic's faults are in native code.
             faults = [(one["type"], one["msg"], one["loc"]) for one in error.errors()]  # type: ignore[attr-defined]
             args = (error.title, faults)  # type: ignore[attr-defined]
-        kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
-        return {
-            "classes": [[kind.__module__, kind.__qualname__] for kind in kinds],
-            "text": _text_of(error),
+        return _outline(error) | {
             "args": [self._value(one, depth + 1) for one in args],
             "attributes": {
                 name: self._value(one, depth + 1) for name, one in _attributes(error).items()
@@ -112,13 +118,6 @@ class _Writer:
         # A handler most often reads a number, such as `error.response.status_code`.
         numbers = {name: one for name, one in _attributes(value).items() if _is_number(one)}
         return {"lost": numbers}
-
-
-def _text_of(error: BaseException) -> str:
-    try:
-        return _printable(str(error))
-    except Exception:
-        return ""
 
 
 class _Lost(SimpleNamespace):
