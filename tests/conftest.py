@@ -60,3 +60,4 @@ def official_python():
 def pytest_addoption(parser):
     parser.addoption("--simulation-seeds", type=int, default=1, help="workloads to simulate")
     parser.addoption("--replay-seeds", type=int, default=4, help="agents of each kind to replay")
+    parser.addoption("--value-seeds", type=int, default=2, help="sets of types to generate")

@@ -112,7 +112,7 @@ class Job:
     async def answer(self, request_id: str, value: Any) -> None:
         """Answer an `events.InputRequired`. A value of the wrong type leaves the question open."""
         self._exchange.require(features.INPUT, "answers to questions")
-        answer = m.Answer(request_id, Raw(typed.encode(value, "the answer")))
+        answer = m.Answer(request_id, Raw(typed.encode_whole(value, "the answer")))
         await self._exchange.call(answer, self.id)
 
     async def send(self, value: Any) -> None:
@@ -122,7 +122,7 @@ class Job:
         """
         self._exchange.require(features.CONVERSATION, "messages to a job")
         # After a reconnect the request goes out again as it is, so the job can tell a repeat.
-        message = m.Send(new_id("msg"), Raw(typed.encode(value, "the message")))
+        message = m.Send(new_id("msg"), Raw(typed.encode_whole(value, "the message")))
         await self._exchange.call(message, self.id)
 
 

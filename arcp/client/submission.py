@@ -38,7 +38,7 @@ def start(
     exchange: Exchange, tracker: Tracker, agent: str, input: Any, options: SubmitOptions, feed: Feed
 ) -> Request:
     """Enter the submit in the table and send it. Its job's frames are to go to `feed`."""
-    submit, trace_id = m.Submit(agent, Raw(typed.encode(input, "the input"))), None
+    submit, trace_id = m.Submit(agent, Raw(typed.encode_whole(input, "the input"))), None
     if options:
         _apply(exchange, submit, options)
     span = _current_span()

@@ -3,8 +3,10 @@
 import typing
 from collections.abc import Callable
 from functools import partial
-from types import NoneType, SimpleNamespace, UnionType
+from types import NoneType, UnionType
 from typing import Any, NamedTuple
+
+from arcp.typed.dumping import Dump, Excerpt
 
 
 class Part(NamedTuple):
@@ -13,6 +15,7 @@ class Part(NamedTuple):
     value: Any
     dress: Callable[[Any], Any] = lambda piece: piece  # It makes a slice ready for the encoder.
     opens: Callable[[Any], bool] = lambda member: True  # Whether a member can be written alone.
+    path: str = ""
 
 
 def split(model: Any, holes: dict[str, str]) -> tuple[Any, dict[str, Part]]:
@@ -21,15 +24,18 @@ def split(model: Any, holes: dict[str, str]) -> tuple[Any, dict[str, Part]]:
         return model, {}
     parts = {name: part for name in holes if (part := _part(model, name)) is not None}
 
-    def dump(**options: Any) -> dict[str, Any]:
-        rest, dumped = model.model_dump(exclude=set(parts), **options), {}
+    def dumped_by(dump: Dump) -> dict[str, Any]:
+        rest, dumped = dump(model, exclude=set(parts)), {}
         for name, field in type(model).model_fields.items():
             key = field.serialization_alias or name
             if name in parts or key in rest:
                 dumped[key] = holes[name] if name in parts else rest[key]
         return {**dumped, **rest}
 
-    return (SimpleNamespace(model_dump=dump) if parts else model), parts
+    if not parts:
+        return model, parts
+    others = {name: value for name, value in vars(model).items() if name not in parts}
+    return Excerpt(dumped_by, others), parts
 
 
 def _dumps_plainly(cls: Any) -> bool:
@@ -64,14 +70,13 @@ def _part(model: Any, name: str) -> Part | None:
     ):
         return None
 
-    def dump(piece: Any, **options: Any) -> Any:
-        dumped = model.model_copy(update={name: piece}).model_dump(include={name}, **options)
-        return next(iter(dumped.values()))
+    def dumped_by(piece: Any, dump: Dump) -> Any:
+        return next(iter(dump(model.model_copy(update={name: piece}), include={name}).values()))
 
     member = (Any, *typing.get_args(kind))[-1]
     return Part(
         value,
-        lambda piece: SimpleNamespace(model_dump=partial(dump, piece)),
+        lambda piece: Excerpt(partial(dumped_by, piece), piece),
         lambda item: type(value) is list and _is_model_of(member, item),
     )
 

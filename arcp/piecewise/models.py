@@ -18,11 +18,11 @@ from pydantic_core import (
     core_schema,
 )
 
-from arcp import typed
 from arcp.piecewise.heap import Hold, growing_dict
 from arcp.piecewise.outline import Large, Outline
 from arcp.piecewise.pacing import Work
-from arcp.typed import SHOWN_PROBLEMS, Problem
+from arcp.typed import respelling
+from arcp.typed.problems import SHOWN, Problem, Problems, first_errors
 
 Schema = dict[str, Any]
 
@@ -47,6 +47,12 @@ class _StandIn(NamedTuple):
     text: bytes | memoryview
 
 
+class _Validator(NamedTuple):
+    compiled: SchemaValidator
+    schema: Schema
+    config: Any
+
+
 class ModelReader:
     """Without `keep`, a value is only checked, and is built only where a validator needs it."""
 
@@ -55,15 +61,17 @@ class ModelReader:
         self._hold = hold
         self._definitions: dict[str, Schema] = {}
         self._problems: list[list[Problem]] = []
+        self._respells = False
 
     def read(self, node: Large, schema: Schema, keep: bool) -> Work[Any]:
+        self._respells = respelling.is_needed(schema)
         if schema["type"] == "definitions":
             self._definitions = {one["ref"]: one for one in schema["definitions"]}
             schema = schema["schema"]
         stand_in = yield self._stand_in(node, schema, None, keep)
         value, problems = self._validate(self._validator(stand_in.schema, None), stand_in.text)
         if problems:
-            raise ValueError(typed.describe_problems(problems))
+            raise Problems(problems)
         return value
 
     def _stand_in(self, node: Large, schema: Schema, config: Any, keep: bool) -> Work[_StandIn]:
@@ -108,13 +116,15 @@ class ModelReader:
         return None
 
     def _union(self, node: Large, schema: Schema, config: Any, keep: bool) -> Work[_Outcome | None]:
+        if self._respells and not node.is_array:
+            return None  # Which member's spelling counts depends on all the keys.
         fitting, problems = list[Any](), list[Problem]()
         for choice in schema["choices"]:
             choice, label = choice if isinstance(choice, tuple) else (choice, None)
             inner = yield self._stand_in(node, choice, config, keep)
             value, found = self._validate(self._validator(inner.schema, config), inner.text)
             if found:
-                label = label or self._validator(choice, None).title
+                label = label or self._validator(choice, None).compiled.title
                 problems += [(text, (label, *at)) for text, at in found]
             elif not keep or schema.get("mode") == "left_to_right":
                 return _Outcome(value, [])
@@ -154,7 +164,7 @@ class ModelReader:
             text = b"[%b]" % bytes(self._outline.text(part)) if isinstance(part, Large) else part
             piece, found = self._validate(of_run, text)
             problems += [(problem, (count + at[0], *at[1:])) for problem, at in found]
-            if len(problems) >= SHOWN_PROBLEMS:
+            if len(problems) >= SHOWN:
                 break
             count += len(_items(text))
             if keep and piece:
@@ -165,7 +175,7 @@ class ModelReader:
 
     def _list(self, node: Large, schema: Schema, config: Any, keep: bool) -> Work[_Outcome]:
         item, longest = schema.get("items_schema", _ANY), schema.get("max_length")
-        shown = 1 if schema.get("fail_fast") else SHOWN_PROBLEMS
+        shown = 1 if schema.get("fail_fast") else SHOWN
         of_run = self._validator({"type": "list", "items_schema": item}, config)
         items, problems, count = list[Any](), list[Problem](), 0
         for part in self._outline.parts(node):
@@ -204,7 +214,7 @@ class ModelReader:
             else:
                 piece, found = self._validate(of_run, part)
             problems += found
-            if len(problems) >= SHOWN_PROBLEMS:
+            if len(problems) >= SHOWN:
                 break
             if keep and piece:
                 members.update(piece)
@@ -246,9 +256,7 @@ class ModelReader:
         members: dict[str, Any] = {}
         for part in self._outline.parts(node):
             found: dict[str, Any] = {part.key: part} if isinstance(part, Large) else _members(part)
-            if extra == "ignore" or (
-                extra == "forbid" and len(members) > len(keys) + SHOWN_PROBLEMS
-            ):
+            if extra == "ignore" or (extra == "forbid" and len(members) > len(keys) + SHOWN):
                 found = {key: found[key] for key in keys if key in found}
             members.update(found)
             yield
@@ -297,24 +305,26 @@ class ModelReader:
 
         return _StandIn(dict(core_schema.no_info_plain_validator_function(give)), b"null")
 
-    def _validator(self, schema: Any, config: Any) -> SchemaValidator:
+    def _validator(self, schema: Any, config: Any) -> _Validator:
         if self._definitions:
             definitions: list[Any] = list(self._definitions.values())
             schema = core_schema.definitions_schema(schema, definitions)
-        return SchemaValidator(schema, config)
+        return _Validator(SchemaValidator(schema, config), schema, config)
 
-    def _validate(self, validator: SchemaValidator, text: bytes | memoryview) -> _Outcome:
+    def _validate(self, validator: _Validator, text: bytes | memoryview) -> _Outcome:
+        if self._respells:
+            text = respelling.respelled(bytes(text), validator.schema, validator.config)
         try:
-            return _Outcome(validator.validate_json(bytes(text)), [])
+            return _Outcome(validator.compiled.validate_json(bytes(text)), [])
         except ValidationError as error:
             problems: list[Problem] = []
-            for one in typed.first_errors(error):
+            for one in first_errors(error):
                 if one["type"] == _FOUND_EARLIER:
                     earlier = self._problems[int(one["msg"])]
                     problems += [(text, (*one["loc"], *at)) for text, at in earlier]
                 else:
                     problems.append((one["msg"], one["loc"]))
-            return _Outcome(None, problems[:SHOWN_PROBLEMS])
+            return _Outcome(None, problems[:SHOWN])
 
 
 def _with(original: Schema, /, **changes: Any) -> Schema:
@@ -369,6 +379,9 @@ def _keys_of_fields(fields: dict[str, Schema]) -> dict[str, str] | None:
         if not isinstance(alias, str) or alias in keys or name in keys:
             return None
         keys[name] = keys[alias] = name
+    for name, field in fields.items():
+        if keys.setdefault(field.get("serialization_alias") or name, name) != name:
+            return None
     return keys
 
 

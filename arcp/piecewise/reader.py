@@ -1,35 +1,25 @@
 """A large text as msgspec would decode it whole: the same value, or the same first error."""
 
-import re
 from typing import Any, Union
 
 import msgspec
 from msgspec import UNSET, Raw, ValidationError
 
-from arcp import typed
 from arcp.piecewise import shapes
 from arcp.piecewise.heap import Hold, growing_dict
 from arcp.piecewise.outline import Large, Outline
 from arcp.piecewise.pacing import Work
 from arcp.piecewise.shapes import Collection, Record
-
-_PLACED = re.compile(r"(.*) - at `(key` in `)?\$(?:\[(\d+)\])?(.*)`", re.DOTALL)
+from arcp.typed import reading
+from arcp.typed.problems import misfit
 
 
 def decode_at(path: str, data: bytes | memoryview, kind: Any, first: int = 0) -> Any:
     """Decode what stands at `path` in the whole text, where its first item has that index."""
     try:
-        return typed.msgspec_decoder(kind)(data)
+        return reading.part_decoder(kind)(data)
     except ValidationError as error:
-        if (found := _PLACED.fullmatch(str(error))) is None:
-            raise _misfit(str(error), path) from None
-        problem, in_key, index, rest = found.groups("")
-        index = index and f"[{first + int(index)}]"
-        raise ValidationError(f"{problem} - at `{in_key}${path}{index}{rest}`") from None
-
-
-def _misfit(problem: str, path: str) -> ValidationError:
-    return ValidationError(f"{problem} - at `${path}`" if path else problem)
+        raise misfit(error, path, first) from None
 
 
 class Reader:
@@ -54,9 +44,9 @@ class Reader:
         )
         name = "array" if node.is_array else "object"
         if length < shape.shortest:
-            raise _misfit(f"Expected `{name}` of length >= {shape.shortest}", path)
+            raise misfit(f"Expected `{name}` of length >= {shape.shortest}", path)
         if shape.longest is not None and length > shape.longest:
-            raise _misfit(f"Expected `{name}` of length <= {shape.longest}", path)
+            raise misfit(f"Expected `{name}` of length <= {shape.longest}", path)
         return value if type(value) is shape.makes else shape.makes(value)
 
     def _array(
@@ -110,11 +100,11 @@ class Reader:
             yield
         for key in shape.required:
             if shape.fields[key][0] not in values:
-                raise _misfit(f"Object missing required field `{key}`", path)
+                raise misfit(f"Object missing required field `{key}`", path)
         try:
             return shape.build(values)
         except (TypeError, ValueError) as error:
-            raise _misfit(str(error), path) from error
+            raise misfit(str(error), path) from error
 
     def _skip(self, node: Large) -> Work[None]:
         for part in self._outline.parts(node):

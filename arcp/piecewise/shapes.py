@@ -2,22 +2,17 @@
 
 import dataclasses
 import typing
-from collections import abc
-from functools import lru_cache
-from types import UnionType
+from collections.abc import Callable
+from types import NoneType
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET, Struct
 
-_ARRAYS: dict[Any, type] = {
-    **dict.fromkeys((list, abc.Collection, abc.Sequence, abc.MutableSequence), list),
-    **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
-    frozenset: frozenset,
-    tuple: tuple,
-}
-_OBJECTS = (dict, abc.Mapping, abc.MutableMapping)
-_WRAPPERS = (Annotated, typing.Final, typing.Required, typing.NotRequired)
+from arcp.typed import constraints, kinds, records, routes
+
+_IN_PIECES = (list, set, frozenset, tuple, dict)
+_SCALARS = (NoneType, bool, int, float, str)
 
 
 class Collection(NamedTuple):
@@ -37,87 +32,78 @@ class Record(NamedTuple):
     fields: dict[str, tuple[str, Any]]  # Each key in JSON has an attribute's name and its type.
     required: list[str]
     partial: Any  # This Struct reads any of the fields, and has `UNSET` for the others.
+    build: Callable[[dict[str, Any]], Any]
 
     @property
     def has_hook(self) -> bool:
         return hasattr(self.cls, "__post_init__")
 
-    def build(self, values: dict[str, Any]) -> Any:
-        if issubclass(self.cls, dict):
-            return values
-        if issubclass(self.cls, Struct):
-            return self.cls(**values)
-        made = self.cls.__new__(self.cls)  # msgspec does not call a dataclass's `__init__` either.
-        for field in dataclasses.fields(self.cls):
-            value = values.get(field.name, field.default)
-            if value is dataclasses.MISSING and callable(field.default_factory):
-                value = field.default_factory()
-            object.__setattr__(made, field.name, value)
-        if self.has_hook:
-            made.__post_init__()
-        return made
 
-
-def of(kind: Any, is_array: bool, metas: tuple[Any, ...] = ()) -> list[Collection | Record]:
+def of(kind: Any, is_array: bool, outer: tuple[Any, ...] = ()) -> list[Collection | Record]:
     """Several are Structs with tags. With none, `kind` refuses the value or needs it whole."""
-    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+    kind, notes = kinds.peel(kind)
+    bounds, origin = constraints.bounds(notes := (*notes, *outer)), kinds.class_of(kind)
+    if constraints.need_pydantic(notes) or any("length" not in name for name, _ in bounds):
+        return []
     if kind is Any or kind is object:
-        return [Collection(list if is_array else dict)]
-    if origin in _WRAPPERS and arguments:
-        return of(arguments[0], is_array, (*metas, *arguments[1:]))
-    if isinstance(kind, typing.NewType):
-        return of(kind.__supertype__, is_array, metas)
-    if type(kind).__name__ == "TypeAliasType":
-        return of(kind.__value__, is_array, metas)
-    if isinstance(kind, typing.TypeVar):
-        return of(kind.__bound__ or Any, is_array, metas)
-    if origin in (typing.Union, UnionType):
-        if Any in arguments:
-            return of(Any, is_array)
-        return [shape for one in arguments for shape in of(one, is_array, metas)]
-    if is_array and origin in _ARRAYS:
-        if origin is tuple and kind is not tuple and arguments[1:] != (...,):
+        return [_bounded(Collection(list if is_array else dict), bounds)]
+    if kinds.is_union(kind):
+        return _of_union(kind, is_array, notes)
+    if (makes := (routes.ARRAYS if is_array else routes.OBJECTS).get(origin)) in _IN_PIECES:
+        if routes.item_kinds(kind) is not None:
             return []
-        return [_bounded(Collection(_ARRAYS[origin], *arguments[:1]), metas)]
-    if not is_array and origin in _OBJECTS:
-        return [_bounded(Collection(dict, *arguments[::-1]), metas)]
-    return [record] if not is_array and (record := _record(kind)) else []
+        arguments = typing.get_args(kind)
+        return [
+            _bounded(Collection(makes, *(arguments[:1] if is_array else arguments[::-1])), bounds)
+        ]
+    return [record] if not (is_array or bounds) and (record := _record(kind)) else []
 
 
-def _bounded(shape: Collection, metas: tuple[Any, ...]) -> Collection:
-    for meta in metas:
-        if isinstance(meta, msgspec.Meta):
-            longest = shape.longest if meta.max_length is None else meta.max_length
-            shape = shape._replace(shortest=meta.min_length or shape.shortest, longest=longest)
-    return shape
+def _of_union(kind: Any, is_array: bool, notes: tuple[Any, ...]) -> list[Collection | Record]:
+    members = kinds.members(kind)
+    if routes.msgspec_decoder(kind) is None:
+        others = [kinds.peel(one)[0] for one in members if one not in _SCALARS]
+        if len(others) > 1 and (is_array or not all(map(_is_tagged, others))):
+            return []
+    elif Any in members:
+        return of(Any, is_array)
+    return [shape for one in members for shape in of(one, is_array, notes)]
 
 
-@lru_cache(maxsize=256)
+def _is_tagged(kind: Any) -> bool:
+    return kinds.is_a(kind, Struct) and bool(_record(kind) and kind.__struct_config__.tag_field)
+
+
+def _bounded(shape: Collection, bounds: list[constraints.Bound]) -> Collection:
+    shortest = max((limit for name, limit in bounds if name == "min_length"), default=0)
+    longest = min((limit for name, limit in bounds if name == "max_length"), default=None)
+    return shape._replace(shortest=shortest, longest=longest)
+
+
+@kinds.remembered
 def _record(kind: Any) -> Record | None:
-    cls = typing.get_origin(kind) or kind
-    options: dict[str, Any] = {}
-    if isinstance(cls, type) and issubclass(cls, Struct):
-        config = cls.__struct_config__
-        if config.array_like:
-            return None
-        options = {
-            name: getattr(config, name) for name in ("tag", "tag_field", "forbid_unknown_fields")
-        }
-        types = {field.name: field.type for field in msgspec.structs.fields(kind)}
-    elif cls is kind and (dataclasses.is_dataclass(cls) or hasattr(cls, "__required_keys__")):
-        types = typing.get_type_hints(cls, include_extras=True)
-    else:
+    if kinds.is_pydantic(kind) or (record := records.of(kind)) is None or record.is_array:
         return None
-    described: Any = msgspec.inspect.type_info(kind)
-    fields = {one.encode_name: (one.name, _bare(types[one.name])) for one in described.fields}
+    cls, options = record.cls, {}
+    if issubclass(cls, Struct):
+        options = {"tag": record.tag, "tag_field": record.tag_field}
+    elif not (dataclasses.is_dataclass(cls) or issubclass(cls, dict)):
+        return None
+    if any(field.alias for field in record.fields):
+        return None
     optional = [
-        (f"f{index}", annotation, msgspec.field(default=UNSET, name=key))
-        for index, (key, (_, annotation)) in enumerate(fields.items())
+        (f"f{index}", _unmarked(field.kind), msgspec.field(default=UNSET, name=field.key))
+        for index, field in enumerate(record.fields)
     ]
-    required = [one.encode_name for one in described.fields if one.required]
-    return Record(cls, fields, required, msgspec.defstruct(cls.__name__, optional, **options))
+    partial = msgspec.defstruct(
+        cls.__name__, optional, forbid_unknown_fields=record.is_closed, **options
+    )
+    fields = {field.key: (field.name, field.kind) for field in record.fields}
+    required = [field.key for field in record.fields if field.required]
+    return Record(cls, fields, required, partial, record.build)
 
 
-def _bare(kind: Any) -> Any:
-    marked = typing.get_origin(kind) in (typing.Required, typing.NotRequired)
-    return typing.get_args(kind)[0] if marked else kind
+def _unmarked(kind: Any) -> Any:
+    """A Struct's field cannot be `NotRequired`, and a pydantic `Field` must add no default."""
+    bare, notes = kinds.peel(kind)
+    return Annotated[bare, *constraints.flattened(notes), None] if notes else bare

@@ -13,8 +13,9 @@ from typing_extensions import TypedDict
 
 import arcp
 from arcp import typed
-from arcp.piecewise import heap, pacing
+from arcp.piecewise import heap, models, pacing
 from arcp.store.artifacts import Artifacts
+from arcp.typed import problems
 from tests.sharing.tally import COUNT, FEW, Item, Tally, items
 from tests.support.waiting import soon, until
 
@@ -97,7 +98,7 @@ async def test_a_misfit_is_refused_as_it_would_be_whole(serve):
 
 
 async def test_pydantic_finds_few_errors_at_once_in_many_empty_objects(serve, monkeypatch):
-    counts, first_errors = [], typed.first_errors
+    counts, first_errors = [], problems.first_errors
     wide = pydantic.create_model("Wide", **{f"f{number}": (int, ...) for number in range(20)})
 
     def counting(error):
@@ -107,7 +108,8 @@ async def test_pydantic_finds_few_errors_at_once_in_many_empty_objects(serve, mo
     async def takes(input: list[wide]):
         pass
 
-    monkeypatch.setattr(typed, "first_errors", counting)
+    monkeypatch.setattr(problems, "first_errors", counting)
+    monkeypatch.setattr(models, "first_errors", counting)
     session = await (await serve(takes)).connect()
     with pytest.raises(arcp.InvalidRequest, match=r"Field required - at `\$.0.f9`$"):
         await soon(session.submit("takes", [{}] * 600))

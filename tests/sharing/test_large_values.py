@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 import arcp
-from arcp import events, typed
+from arcp import events
 from arcp.piecewise import pacing
 from arcp.runtime.calls import values
 from arcp.runtime.rules import fingerprints
+from arcp.typed import writing
 from tests.durable.deployment import DELEGATES, answer, events_of, question, waiting_for
 from tests.sharing.tally import COUNT, FEW, Item, items
 from tests.support.waiting import soon, until
@@ -36,7 +37,7 @@ def encoded(monkeypatch, tally):
 
         return count
 
-    monkeypatch.setattr(typed, "_encode", counting(typed._encode))
+    monkeypatch.setattr(writing._Encoder, "_text", counting(writing._Encoder._text))
     monkeypatch.setattr(fingerprints, "_encode", counting(fingerprints._encode))
 
 

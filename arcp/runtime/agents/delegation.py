@@ -232,9 +232,10 @@ class Children:
             arguments = await values.canonical(parent, calls.makers.scope, input)
         scope, call = calls.makers.make(CHILD, agent, arguments, key=key)
         calls.makers.name_as_released(scope, call, [agent, input])
-        input = Raw(data)
         # A replay asks under the same key, and so finds the child that it has paid for.
         options["idempotency_key"] = f"{parent.id}/{call.legacy or call.id}"
+        family.mask_input(parent, options["idempotency_key"], input, data)
+        input = Raw(data)
         options["trace_id"] = tracing.traceparent(parent.row)
         begun: list[Child] = []
 

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from arcp import typed
 from arcp.blocking.portal import Portal
 from arcp.errors import Cancelled, InternalError, InvalidRequest
 from arcp.piecewise import weighing
@@ -86,7 +87,8 @@ class FunctionTool:
 
 async def _as_type(job: Job, value: Any, kind: Any, what: str) -> Any:
     if kind is not Any:
-        return await values.decode(job, await values.encode(job, value, what), kind, what)
+        data = await values.encode(job, value, what, typed.encoder_for(kind))
+        return await values.decode(job, data, kind, what)
     return await _copy_of_data(job, value) if job.row.spec.durable else value
 
 

@@ -146,7 +146,7 @@ class DurableContext(RecordedContext):
         returned = values.Returned(job, self._facilities.tools.return_type(name), what)
 
         async def body() -> bytes:
-            data = await values.encode(job, await call_now(name, args), what)
+            data = await returned.encode(await call_now(name, args))
             return await returned.read_ahead(data)
 
         arguments = await values.canonical(job, calls.makers.scope, dict(args or {}))

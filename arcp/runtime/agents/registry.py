@@ -126,7 +126,7 @@ def _output_schema(function: Callable[..., Any]) -> dict[str, Any] | None:
     if kind in (NoneType, bytes):  # The result is, or may be, a stream.
         return None
     try:
-        return typed.schema(kind)
+        return typed.schema(kind, written=True)
     except (NameError, TypeError, RuntimeError):
         return None
 

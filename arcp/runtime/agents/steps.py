@@ -46,7 +46,7 @@ async def run(
     scope, call = calls.makers.make(STEP, name, arguments, key=key)
     calls.makers.name_as_released(scope, call, name)
     returned = values.Returned(job, signatures.return_type(fn) if type is None else type, what)
-    body: Body = partial(_call_and_read, returned, partial(_call, job, fn, args, what))
+    body: Body = partial(_call_and_read, returned, partial(_call, job, fn, args, returned))
     if calls.recorder.durable and not _IMMUTABLE.issuperset(map(builtins.type, args)):
         body = partial(_watching_arguments, calls, call, args, body)
     if retry is None:
@@ -76,7 +76,9 @@ async def _call_and_read(returned: values.Returned, call: Body) -> bytes:
     return await returned.read_ahead(await call())
 
 
-async def _call(job: Job, fn: Callable[..., Any], args: tuple[Any, ...], what: str) -> bytes:
+async def _call(
+    job: Job, fn: Callable[..., Any], args: tuple[Any, ...], returned: values.Returned
+) -> bytes:
     try:
         value = fn(*args) if inspect.iscoroutinefunction(fn) else await job.in_thread(fn, *args)
     except TypeError as error:
@@ -85,7 +87,7 @@ async def _call(job: Job, fn: Callable[..., Any], args: tuple[Any, ...], what: s
     if inspect.isawaitable(value):
         value = await value
     try:
-        return await values.encode(job, value, what)
+        return await returned.encode(value)
     except InvalidRequest as error:
         error.details["cause"] = _UNENCODABLE
         raise

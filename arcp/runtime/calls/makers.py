@@ -124,7 +124,7 @@ class Makers:
         if (entry := past.ends.get(call.id) or past.starts.get(call.id)) is not None:
             call.legacy = entry.legacy
         else:
-            data = typed.encode(what, "the call")
+            data = typed.encode_as_released(what, "the call")
             call.legacy = self._legacy.name(call.kind, data, in_step=bool(scope.id))
             call.recalled = self._legacy.take(call.legacy)
 

@@ -8,6 +8,7 @@ from typing import Any
 from arcp.piecewise import decoding, pacing
 from arcp.runtime.calls import values
 from arcp.runtime.jobs.job import Job
+from arcp.typed.kinds import identity
 
 _KEPT = 5.0  # A value that nobody comes back for keeps the next one waiting for this long.
 
@@ -37,9 +38,9 @@ class Readings:
             self._forget()
             self._data = data
         if data == self._data:
-            if (reading := self._by_type.get(kind)) is None:
+            if (reading := self._by_type.get(key := identity(kind))) is None:
                 self._keep()
-                reading = self._by_type[kind] = values.read(self._job, data, kind, what)
+                reading = self._by_type[key] = values.read(self._job, data, kind, what)
                 reading.add_done_callback(self._was_read)
             if reading.done():
                 if (error := reading.exception()) is not None:

@@ -7,12 +7,12 @@ be, the scope is held, and a cancel waits as it would for code that never suspen
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from msgspec import Raw
 
 from arcp import threads, typed
+from arcp.errors import InvalidRequest
 from arcp.piecewise import decoding, pacing, weighing
 from arcp.piecewise.heap import Hold
 from arcp.piecewise.pacing import Work
@@ -20,15 +20,15 @@ from arcp.piecewise.writer import Writer
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import fingerprints
+from arcp.typed import routes
 
 
-async def encode(job: Job, value: Any, what: str) -> bytes:
-    """As `typed.encode`."""
+async def encode(job: Job, value: Any, what: str, by: typed.Encode = typed.encode_whole) -> bytes:
     if weighing.fits(value):
-        return typed.encode(value, what)
+        return by(value, what)
     hold = Hold()
     try:
-        writer = Writer(partial(typed.encode, what=what), hold)
+        writer = Writer(lambda piece: by(piece, what), hold)
         return await pacing.run(writer.text_of(value), job.row.principal)
     finally:
         hold.release()
@@ -37,7 +37,7 @@ async def encode(job: Job, value: Any, what: str) -> bytes:
 async def encode_in_order(job: Job, scope: Callable[[], Scope], value: Any, what: str) -> bytes:
     """As `encode`, for a call that is yet to be made."""
     if not _may_pause_for(job, value):
-        return typed.encode(value, what)
+        return typed.encode_whole(value, what)
     with scope().holding():
         return await encode(job, value, what)
 
@@ -128,9 +128,18 @@ class Returned:
     _reading: asyncio.Future[Any] | None = None
 
     def __init__(self, job: Job, kind: Any, what: str) -> None:
+        """It refuses a type that no value could come back as, before the call has its effect."""
+        if (formless := routes.formless(kind)) is not None:
+            raise InvalidRequest(
+                f"{what} is declared to hold a {formless.__name__}, which has no JSON form; "
+                "return a dict, a dataclass or a model"
+            )
         self._job = job
         self._kind = kind
         self._what = what
+
+    async def encode(self, value: Any) -> bytes:
+        return await encode(self._job, value, self._what, typed.outcome_encoder_for(self._kind))
 
     async def read_ahead(self, data: bytes) -> bytes:
         """Call it within the call's body. A value of the wrong type is recorded all the same."""

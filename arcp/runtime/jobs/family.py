@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from arcp import typed
 from arcp.errors import Cancelled
 from arcp.lease import Budget
 from arcp.runtime.jobs.job import Job
@@ -51,7 +52,16 @@ def release(parent: Job, child: JobRow) -> None:
     parent.note_announced(child.id, announced=True)
 
 
-def announce(parent: Job, child: JobRow, input: bytes, credentials: list[Credential]) -> None:
+def mask_input(parent: Job, key: str | None, input: Any, whole: bytes) -> None:
+    if len(whole) <= _MAX_SHOWN_INPUT and (masked := typed.encode(input, "the input")) != whole:
+        parent.masked_inputs = parent.masked_inputs or {}
+        parent.masked_inputs[key] = masked
+
+
+def announce(
+    parent: Job, child: JobRow, key: str | None, input: bytes, credentials: list[Credential]
+) -> None:
+    input = (parent.masked_inputs or {}).get(key, input)
     if parent.row.spec.durable:  # Each replay submits the child again.
         if child.id not in (parent.row.state.unannounced or ()):
             return

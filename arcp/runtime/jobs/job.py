@@ -95,6 +95,8 @@ class Job(Participant):
     stage = Stage.JOBS
     # The ids of the signals that wait for its attempt to be ready, and so keep it in memory.
     deferred: frozenset[str] = frozenset()
+    # By a child's key, this is what an event may show of an input that holds a secret.
+    masked_inputs: dict[str | None, bytes] | None = None
     _written = 0  # It has sent this many bytes to the store from this node.
     _weighed = 0  # The journal counts this many of them.
     _passed_over = False  # The last commit had no room for its records.

@@ -1,22 +1,22 @@
 """The body of an agent's event, within what any peer can take."""
 
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from arcp import typed
 from arcp.errors import InvalidRequest
 from arcp.piecewise import weighing
+from arcp.typed.kinds import remembered
 from arcp.wire.messages import ASSUMED_FRAME_SIZE
 
 MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # With its envelope, it fits any peer's frame.
 
 _LARGEST_SCHEMA = 64 * 1024
 
-schema = lru_cache(maxsize=256)(typed.schema)  # Each replay of a question needs it again.
+schema = remembered(typed.schema)  # Each replay of a question needs it again.
 
 
-@lru_cache(maxsize=256)
+@remembered
 def storable_schema(kind: Any) -> dict[str, Any] | None:
     """Only plain JSON of a modest size may go into a job's row."""
     with suppress(InvalidRequest, TypeError, ValueError, RuntimeError):

@@ -12,6 +12,7 @@ from arcp.piecewise.dumps import Part
 from arcp.piecewise.heap import Hold
 from arcp.piecewise.pacing import Work
 from arcp.piecewise.writer import SortedWriter
+from arcp.typed import scalars
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _NO_FORM = (TypeError, ValueError, OverflowError, RuntimeError, msgspec.EncodeError)
@@ -96,9 +97,8 @@ def _fields(value: Any) -> dict[str, Any] | None:
 def _scalar(value: Any) -> Any:
     if isinstance(value, str | PurePath):
         return str(value).encode(errors="backslashreplace").decode()
-    for builtin in (bool, int, float):  # Subclasses count, such as numpy's float64.
-        if isinstance(value, builtin):
-            return builtin(value)
+    if (builtin := bool if type(value) is bool else scalars.builtin_of(type(value))) is not None:
+        return builtin(value)
     try:
         return msgspec.Raw(_encode(value))
     except _NO_FORM:

@@ -179,7 +179,8 @@ class Admission:
     def _accept(self, submission: Submission, row: JobRow, credentials: list[Credential]) -> None:
         submission.submitter.accepted(row, credentials)
         if submission.caller.parent and (parent := self._jobs.of_row(submission.caller.parent)):
-            family.announce(parent, row, submission.input, credentials)
+            key = submission.key[1] if submission.key else None
+            family.announce(parent, row, key, submission.input, credentials)
 
     def _undo(self, submission: Submission, create: Create, job: Job | None) -> None:
         submission.submitter.withdrawn(create.row)

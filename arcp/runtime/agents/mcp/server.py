@@ -63,7 +63,7 @@ class McpServer:
 
     async def call(self, name: str, args: dict[str, Any], trace: dict[str, str]) -> Any:
         tool, what = self._listing.tools[name], f"the arguments of tool {name}"
-        plain = typed.decode(typed.encode(args, what), Any, what)
+        plain = typed.decode(typed.encode_whole(args, what), Any, what)
         meta: Any = trace
         result = await self._ask(lambda client: client.call_tool(tool.name, plain, meta=meta))
         if result.is_error:

@@ -1,0 +1,233 @@
+"""A value as JSON: as others are shown it, or whole for the code that is to read it back."""
+
+import copy
+import gc
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, structs
+
+from arcp.errors import InvalidRequest
+from arcp.typed import contents, dumping, kinds, problems, records, routes, scalars
+from arcp.typed.dumping import Excerpt
+
+Encode = Callable[[Any, str], bytes]
+
+CLASS_KEY = "$class"  # It names the member of a union that its fields alone would not tell.
+
+_BUILTINS = contents.SCALARS | {dict, list, tuple}
+_NO_FORM = (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError)
+_DEEPEST_PATH = 64
+_REMEDIES = {
+    "tolist": "call its .tolist()",
+    "to_dict": "call its .to_dict()",
+    "__await__": "await it",
+    "__next__": "make a list of it",
+    "__fields_set__": "a model needs pydantic 2",
+}
+
+
+class _Encoder:
+    """With `whole` it shows secrets. The `declared` classes also keep their hidden fields."""
+
+    def __init__(
+        self,
+        whole: bool,
+        declared: frozenset[type] = frozenset(),
+        twins: frozenset[type] = frozenset(),
+    ) -> None:
+        self._whole = whole
+        self._declared = declared
+        self._twins = twins
+        self._restorer = dumping.Restorer(declared, self._as_builtins)
+        self._encode = msgspec.json.Encoder(enc_hook=self._hook).encode
+
+    def encode(self, value: Any, what: str) -> bytes:
+        """Raises `InvalidRequest` naming `what` and the part that has no faithful JSON form."""
+        try:
+            return self._text(value)
+        except RecursionError as error:
+            problem = "it contains itself, or is nested too deeply"
+            raise InvalidRequest(f"{what} cannot be encoded as JSON: {problem}") from error
+        except _NO_FORM as error:
+            problem = self._culprit(value, error)
+            raise InvalidRequest(f"{what} cannot be encoded as JSON: {problem}") from error
+
+    def _text(self, value: Any) -> bytes:
+        try:
+            encoded = self._encode(value)
+        except TypeError:  # A pydantic dataclass may know how to write what msgspec cannot.
+            encoded = self._encode(self._rewritten(value))
+        else:
+            is_flat = type(value) in _BUILTINS and encoded.find(b"{", 1) < 0
+            if not is_flat and self._holds_misread(value):
+                encoded = self._encode(self._rewritten(value))
+        find = encoded.find  # three times as fast as `in`, on short values
+        if find(b"null") >= 0 or find(b'NaN"') >= 0 or find(b'Infinity"') >= 0:
+            contents.require_finite(value)
+        # Only a `msgspec.Raw` can bring a line break, which would split a frame or a stored record.
+        return encoded.replace(b"\n", b" ")
+
+    def _as_builtins(self, value: Any) -> Any:
+        return msgspec.json.decode(self.encode(value, "it"))
+
+    def _hook(self, value: Any) -> Any:
+        if isinstance(value, Excerpt):
+            return value.dumped_by(self._dump)
+        if contents.is_secret(value):
+            secret = value.get_secret_value() if self._whole else str(value)
+            return secret.decode() if isinstance(secret, bytes) else secret
+        if hasattr(value, "model_dump"):
+            return self._dump(value)
+        if (builtin := scalars.builtin_of(type(value))) is not None:
+            contents.require_finite(scalar := builtin(value))
+            return scalar
+        if kinds.is_pydantic(type(value)):
+            return self._dump(value)
+        if isinstance(value, contents.ARRAYS):
+            return list(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        remedies = (remedy for name, remedy in _REMEDIES.items() if hasattr(type(value), name))
+        remedy = next(remedies, "use a dict, a dataclass or a model")
+        raise TypeError(f"{type(value).__name__} has no JSON form; {remedy}")
+
+    def _dump(self, value: Any, **options: Any) -> Any:
+        dumped, is_all = dumping.dump(value, self._fallback, **options), "include" not in options
+        if self._whole and dumping.may_hold_back(type(value)):
+            dumped = self._restorer.restored(value, dumped, excluded=is_all)
+        return dumped | self._mark(value) if is_all and type(value) in self._twins else dumped
+
+    def _fallback(self, value: Any) -> Any:
+        if kinds.is_pydantic(type(value)):  # The hook would hand it back to pydantic.
+            raise TypeError(f"{type(value).__name__} has no JSON form")
+        return msgspec.json.decode(self._text(value))
+
+    def _mark(self, value: Any) -> dict[str, str]:
+        return {CLASS_KEY: type(value).__qualname__}
+
+    def _holds_misread(self, value: Any) -> bool:
+        """It goes level by level, since plain lists and dicts then take no Python code."""
+        level = [value]
+        while level:
+            if _BUILTINS.issuperset(map(type, level)):
+                level = gc.get_referents(*level)
+                continue
+            inner: list[Any] = []
+            for item in level:
+                if type(item) not in contents.SCALARS:
+                    if self._is_misread(item):
+                        return True
+                    inner += contents.members(item)
+            level = inner
+        return False
+
+    def _is_misread(self, value: Any) -> bool:
+        """Whether msgspec would write it wrongly, and without asking the hook."""
+        cls = type(value)
+        if (names := contents.field_names(cls)) is None:
+            return isinstance(value, OrderedDict)
+        if cls in self._twins or dumping.has_own_form(cls):
+            return True
+        if cls in self._declared and any(records.is_private(cls, name) for name in names):
+            return True
+        # It leaves out a field whose value is the default that the class holds.
+        own = getattr(value, "__dict__", None)
+        return own is not None and not all(map(own.__contains__, names))
+
+    def _rewritten(self, value: Any) -> Any:
+        if (cls := type(value)) in contents.SCALARS:
+            return value
+        if contents.field_names(cls) is None:
+            if isinstance(value, Mapping):
+                return {key: self._rewritten(item) for key, item in value.items()}
+            is_array = isinstance(value, contents.ARRAYS) and value
+            return list(map(self._rewritten, value)) if is_array else value
+        if dumping.has_own_form(cls):
+            return self._dump(value)
+        fields = contents.fields(value)
+        if cls in self._declared:
+            for name, item in contents.fields(value, private=True).items():
+                with suppress(InvalidRequest):  # It may be private for having no JSON form.
+                    fields[name] = item if name in fields else Raw(self.encode(item, "it"))
+        fields = {name: self._rewritten(item) for name, item in fields.items() if item is not UNSET}
+        if isinstance(value, Struct):
+            made = copy.copy(value)
+            for name, item in fields.items():
+                structs.force_setattr(made, name, item)
+            if cls not in self._twins:
+                return made
+            fields = msgspec.json.decode(self._encode(made), type=dict[str, Raw])
+        return fields | self._mark(value) if cls in self._twins else fields
+
+    def _culprit(self, value: Any, error: BaseException) -> str:
+        """The problem of the first part that fails by itself, with the path to it."""
+        path = ""
+        for _ in range(_DEEPEST_PATH):
+            for step, inner, attempt in self._parts(value):
+                try:
+                    attempt()
+                except _NO_FORM as found:
+                    path, value, error = path + step, inner, found
+                    break
+            else:
+                break
+        return problems.placed(str(error), path)
+
+    def _parts(self, value: Any) -> Iterator[tuple[str, Any, Callable[[], Any]]]:
+        value = value.value if isinstance(value, Excerpt) else value
+        if isinstance(value, contents.ARRAYS):
+            for index, item in enumerate(value):
+                yield f"[{index}]", item, partial(self._text, item)
+        elif isinstance(value, Mapping):
+            for key, item in value.items():
+                yield problems.step_to(key), item, partial(self._text, {key: item})
+        elif kinds.is_model(type(value)) and hasattr(value, "model_dump"):
+            for name, item in dumping.held_by(value).items():
+                field = Excerpt(lambda dump, name=name: dump(value, include={name}), item)  # type: ignore[misc]
+                yield f".{name}", item, partial(self._text, field)
+        else:
+            for name, item in contents.fields(value).items():
+                yield f".{name}", item, partial(self._text, item)
+
+
+encode: Encode = _Encoder(whole=False).encode
+encode_whole: Encode = _Encoder(whole=True).encode
+
+
+@kinds.remembered
+def encoder_for(kind: Any) -> Encode:
+    """As `encode_whole`, for a value that this runtime will read back as a `kind`."""
+    return _encoder_for(kind, whole=True)
+
+
+@kinds.remembered
+def outcome_encoder_for(kind: Any) -> Encode:
+    """A secret stays masked unless `kind` can hide it again, as the agent may pass it on."""
+    return _encoder_for(kind, whole=any(kinds.is_pydantic(it.kind) for it in routes.parts(kind)))
+
+
+def _encoder_for(kind: Any, whole: bool) -> Encode:
+    classes = (kinds.class_of(part.kind) for part in routes.parts(kind))
+    declared = frozenset(cls for cls in classes if kinds.is_model(cls) or records.is_attrs(cls))
+    if (twins := routes.twins(kind)) or declared:
+        return _Encoder(whole, declared, twins).encode
+    return encode_whole if whole else encode
+
+
+def encode_as_released(value: Any, what: str) -> bytes:
+    """Release 0.1.0 named a call by this text."""
+
+    def hook(item: Any) -> Any:
+        if hasattr(item, "model_dump"):
+            return item.model_dump(mode="json", by_alias=True)
+        return Raw(encode(item, what))
+
+    try:
+        return msgspec.json.encode(value, enc_hook=hook).replace(b"\n", b" ")
+    except _NO_FORM:
+        return encode(value, what)
