@@ -223,7 +223,8 @@ async def test_a_server_that_exits_at_an_unknown_method_is_greeted_in_the_old_wa
     assert caplog.text.count("has exited") == 2
 
 
-async def test_an_announced_change_moves_a_name_to_the_earlier_server(using):
+async def test_an_announced_change_moves_a_name_to_the_earlier_server(using, monkeypatch):
+    monkeypatch.setattr("arcp.runtime.agents.mcp.listing._BRIEF_WAIT", 20)
     call = (await using([*LEGACY, "--only=grow"], LEGACY)).ctx.call_tool
     later = await soon(call("pid"))
     earlier = await soon(call("grow"))
@@ -238,7 +239,9 @@ async def test_a_key_in_a_commands_environment_is_hidden_in_its_errors(using):
 
 async def test_a_cancelled_call_is_cancelled_at_the_server(using):
     call = (await using(LEGACY)).ctx.call_tool
-    assert await soon(call("cancelled")) == {"count": 0}
-    with pytest.raises(TimeoutError):
-        await soon(call("hang"), 0.1)
+    hanging = asyncio.ensure_future(call("hang"))
+    for _ in range(2):  # The second call certainly follows it.
+        assert await soon(call("cancelled")) == {"count": 0}
+    hanging.cancel()
+    await soon(asyncio.wait([hanging]))
     assert await soon(call("cancelled")) == {"count": 1}
