@@ -8,7 +8,16 @@ import threading
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import lru_cache, partial, update_wrapper, wraps
-from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, Optional, Self, TypedDict, Unpack
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Literal,
+    NotRequired,
+    Optional,
+    Self,
+    TypedDict,
+    Unpack,
+)
 from unittest.mock import AsyncMock, Mock
 
 import pydantic
@@ -107,9 +116,14 @@ def refund(cents: Annotated[int, Field(le=10_000)], days: int = Field(le=5)):
 @pytest.mark.parametrize(
     ("tool", "args", "cause"),
     [
+        (refund, {"cents": 5_000_000, "days": 1}, r"it\(cents=\).*10000"),
+        (refund, {"cents": 1, "days": 6}, r"it\(days=\).* 5"),
+        (search, {"limit": 21}, r"it\(limit=\).*20"),
+        (search, {"from": -1}, r"it\(from=\).* 0"),
         (refund, {"cents": 1}, "missing 'days'; it takes cents, days"),
         (refund, {"cent": 1, "day": 1}, "unexpected 'cent', 'day'; missing 'cents', 'days'"),
         (refund, {"cents": 1, "days": 1, 2: 3}, "unexpected 2"),
+        (refund, '{"cents": 1}', "mapping of names to values, not a str; decode JSON text first"),
         (search, {"from": 1, "start": 1}, "'from' is given under two names"),
     ],
 )
@@ -127,6 +141,27 @@ async def test_none_fits_a_parameter_that_defaults_to_it():
         await call(tool, {"c": None})
 
 
+def annotated(n: Annotated[int, Field(le=5, alias="m", description="Few.")]):
+    return n
+
+
+def assigned(n: int = Field(le=5, description="Few.")):
+    return n
+
+
+@pytest.mark.parametrize("agent", [annotated, assigned])
+async def test_a_field_constrains_an_agents_input_and_its_schema(agent):
+    runtime = arcp.Runtime()
+    runtime.agent(name="it")(agent)
+    async with runtime.connect() as session:
+        assert await soon(session.invoke("it", 5)) == 5
+        for input in (6, None):
+            with pytest.raises(arcp.InvalidRequest, match="the input of it"):
+                await session.submit("it", input)
+        (info,) = session.agents
+    assert info.input_schema == {"type": "integer", "maximum": 5, "description": "Few."}
+
+
 MISSING = object()
 
 
@@ -135,6 +170,7 @@ MISSING = object()
     [
         (str, "world", "world"),
         (int, Field(10), 10),
+        (Point, Field({"x": 5}, validate_default=True), Point(5)),
         (int, None, None),
         (Point, Point(5), Point(5)),
         (Point, None, Point(0)),
@@ -321,6 +357,9 @@ async def test_an_agent_gets_the_context_by_name_place_or_type(agent):
 def context_first(ctx: arcp.Context, input: int): ...
 
 
+def needs_a_thread(thread: threading.Thread): ...
+
+
 class Unbound:
     def method(self, input): ...
 
@@ -333,6 +372,8 @@ class Unbound:
         ("agent", classmethod(by_name), "Class.method"),
         ("agent", {"key": "secret"}, "not a dict$"),
         ("tool", "search", "pass name="),
+        ("agent", needs_a_thread, "Thread has no JSON form"),
+        ("tool", needs_a_thread, r"thread=\).*Thread has no JSON form"),
     ],
 )
 def test_what_could_never_run_is_refused_with_the_remedy(register, function, cause):
@@ -506,3 +547,20 @@ async def test_a_step_says_that_it_keeps_key_for_itself():
 
     with pytest.raises(arcp.InvalidRequest, match=r"keeps key= for itself.*partial"):
         await within(lambda ctx: ctx.step("fetch", fetch, "bucket", key="a"))
+
+
+@pytest.mark.parametrize("kind", [threading.Thread, ["yes", "no"], "int"])
+async def test_a_type_that_nothing_fits_is_refused_before_anything_is_asked_or_run(kind):
+    ran, seen = [], []
+
+    async def body(ctx):
+        for attempt in (
+            lambda: ctx.ask("Which?", kind),
+            lambda: ctx.receive(kind),
+            lambda: ctx.step("step", ran.append, 1, type=kind),
+        ):
+            with pytest.raises(arcp.InvalidRequest, match="cannot be read from JSON"):
+                await attempt()
+
+    await within(body, on_event=seen.append)
+    assert ran == seen == []

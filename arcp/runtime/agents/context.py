@@ -21,6 +21,7 @@ from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.files import Files
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.output import Output, Piece
+from arcp.runtime.agents.tools import as_arguments
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.calls.waits import Wait
@@ -421,7 +422,7 @@ class Context:
         """Call one of the runtime's tools, under `tool.call`."""
         await self._live()
         try:
-            return await self._facilities.tools.call(self._job, name, dict(args or {}), self)
+            return await self._facilities.tools.call(self._job, name, as_arguments(args), self)
         except raised.EXITS as error:
             if not self._attempt.may_exit():
                 raised.make_ordinary(error, f"tool {name}")

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from arcp import typed
-from arcp.blocking.portal import Portal
 from arcp.errors import Cancelled, InternalError, InvalidRequest
 from arcp.piecewise import weighing
 from arcp.runtime.agents import signatures
 from arcp.runtime.agents.blocking_context import Context as BlockingContext
 from arcp.runtime.agents.context import Context
+from arcp.runtime.agents.threaded import JobPortal
 from arcp.runtime.calls import values
 from arcp.runtime.jobs.job import Job
 
@@ -52,7 +52,7 @@ class FunctionTool:
     async def _call_with_blocking_context(
         self, job: Job, given: dict[str, Any], ctx: Context
     ) -> Any:
-        portal = Portal(asyncio.get_running_loop())
+        portal = JobPortal(asyncio.get_running_loop())
         contexts = dict.fromkeys(self._signature.contexts, BlockingContext(portal, ctx))
         try:
             value = await job.in_thread(self._call, given | contexts)

@@ -16,6 +16,7 @@ from arcp.runtime.agents.files import Files, PathLike
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.output import Piece
 from arcp.runtime.agents.patience import patiently
+from arcp.runtime.agents.tools import as_arguments
 from arcp.runtime.calls import values
 from arcp.runtime.calls.authors import NotingAuthor
 from arcp.runtime.calls.call import runner
@@ -149,7 +150,7 @@ class DurableContext(RecordedContext):
             data = await returned.encode(await call_now(name, args))
             return await returned.read_ahead(data)
 
-        arguments = await values.canonical(job, calls.makers.scope, dict(args or {}))
+        arguments = await values.canonical(job, calls.makers.scope, as_arguments(args))
         scope, call = calls.makers.make(TOOL, str(name), arguments)
         return await returned.value(scope, await calls.effects.perform(scope, call, body))
 

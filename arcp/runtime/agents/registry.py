@@ -107,6 +107,8 @@ def define(
         output_schema=output,
     )
     agent = checked(offer, _runner(signature, form), signature.input.type)
+    if signature.input.required:
+        signatures.require_readable(agent.input_type, f"the input type of {name}")
     return replace(agent, parameter=signature.input)
 
 

@@ -19,7 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Portal(Portal):
+class JobPortal(Portal):
     """A thread that catches each refusal in a loop must not keep the GIL from the event loop."""
 
     _late_calls = 0
@@ -48,7 +48,7 @@ def runner(call: Callable[[Any, Any], Any]) -> Callable[[Any, Context], Awaitabl
     async def agent(input: Any, ctx: Context) -> Any:
         ctx._job.keep(holdings.THREAD)
         await ctx._job.commons.yield_loop(ctx.principal)  # Many threads start a few in a turn.
-        portal = _Portal(asyncio.get_running_loop())
+        portal = JobPortal(asyncio.get_running_loop())
         attempt = partial(work, input, BlockingContext(portal, ctx))
         outcome = threads.start(attempt, f"arcp {ctx.job_id}", ctx._attempt.runs_in)
         try:

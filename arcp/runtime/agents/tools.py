@@ -79,3 +79,14 @@ class Toolbox:
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self.servers))
+
+
+def as_arguments(args: Any) -> dict[str, Any]:
+    try:
+        return dict(args or {})
+    except (TypeError, ValueError):
+        remedy = "; decode JSON text first" if isinstance(args, str | bytes) else ""
+        raise InvalidRequest(
+            f"a tool's arguments are a mapping of names to values, not a {type(args).__name__}"
+            f"{remedy}"
+        ) from None

@@ -5,7 +5,7 @@ import typing
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import PurePath
 from types import FunctionType, NoneType, UnionType
-from typing import Annotated, Any, Self, Union
+from typing import Any, Self, Union
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -14,6 +14,7 @@ from arcp import typed
 from arcp.errors import InvalidRequest
 from arcp.runtime.agents.signatures import callables
 from arcp.runtime.agents.signatures.namespaces import Namespace, Unresolved
+from arcp.typed import kinds, routes
 
 # These modules import this one, so their classes are known by name.
 _CONTEXTS = {
@@ -26,12 +27,10 @@ _NOT_DATA = (msgspec.inspect.AnyType, msgspec.inspect.CustomType)
 
 def alternatives(kind: Any) -> list[Any]:
     """The members of a union, or else the one type, without `None` and without metadata."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is Annotated:
-        return alternatives(arguments[0])
-    if origin in (Union, UnionType):
-        return [one for member in arguments for one in alternatives(member)]
-    return [] if kind is NoneType else [kind]
+    bare, _ = kinds.peel(kind)
+    if kinds.is_union(bare):
+        return [one for member in typing.get_args(bare) for one in alternatives(member)]
+    return [] if bare is NoneType else [bare]
 
 
 def is_context(kind: Any) -> bool:
@@ -48,9 +47,7 @@ def is_data(kind: Any) -> bool:
 
 
 def _is_data(kind: Any) -> bool:
-    if dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_validator__"):
-        return True
-    if isinstance(kind, type) and issubclass(kind, PurePath):
+    if dataclasses.is_dataclass(kind) or kinds.is_pydantic(kind) or kinds.is_a(kind, PurePath):
         return True
     try:
         return not isinstance(msgspec.inspect.type_info(kind), _NOT_DATA)
@@ -63,6 +60,11 @@ def require_readable(kind: Any, what: str) -> None:
         typed.decoder(kind)
     except _UNUSABLE as error:
         raise InvalidRequest(f"{what} cannot be read from JSON: {error}") from error
+    if (formless := routes.formless(kind)) is not None:
+        raise InvalidRequest(
+            f"{what} cannot be read from JSON: {kinds.name_of(formless)} has no JSON form; "
+            "use a JSON type, a dataclass or a model"
+        )
 
 
 _return_types: WeakKeyDictionary[FunctionType, Any] = WeakKeyDictionary()

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from arcp.runtime.agents.signatures import callables
+from arcp.typed import kinds
 
 
 class Unresolved(Exception):
@@ -52,9 +53,10 @@ class Namespace:
             hints = typing.get_type_hints(
                 holder, self._globals, self._locals(), include_extras=True
             )
-            return _aliased(hints["it"])
+            kinds.peel(hints["it"])  # A `type` statement is evaluated only now.
         except Exception as error:  # An annotation may be any expression.
             raise Unresolved(error) from error
+        return hints["it"]
 
     def is_lost(self, name: str) -> bool:
         """Whether `name` was local to a factory that has returned."""
@@ -100,21 +102,14 @@ class Namespace:
         return next((one for one in candidates if one.__qualname__ == path), None)
 
 
-def _aliased(kind: Any) -> Any:
-    """What a `type` statement stands for, since that may have a default or be the context."""
-    return _aliased(kind.__value__) if _is_alias(kind) else kind
-
-
-def _is_alias(kind: Any) -> bool:
-    return type(kind).__name__ == "TypeAliasType"  # `typing_extensions` has one too.
-
-
 def _types_in(members: Mapping[str, Any]) -> dict[str, Any]:
     """A method named `list` or `date` must not hide that type."""
     return {
         name: member
         for name, member in members.items()
-        if isinstance(member, type) or typing.get_origin(member) is not None or _is_alias(member)
+        if isinstance(member, type)
+        or typing.get_origin(member) is not None
+        or kinds.is_alias(member)
     }
 
 

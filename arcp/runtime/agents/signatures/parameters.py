@@ -3,13 +3,14 @@
 import inspect
 import re
 import sys
-import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from arcp import typed
 from arcp.runtime.agents.signatures import annotations, callables
 from arcp.runtime.agents.signatures.namespaces import Namespace, Unresolved
+from arcp.typed import kinds
 
 CONTEXT = "ctx"  # A parameter of this name gets the context, whatever its annotation.
 
@@ -58,8 +59,13 @@ class Parameter:
         if self.field is None:
             return self.declared.default
         if getattr(self.field, "default_factory_takes_validated_data", False):
-            return self.field.default_factory(dict(others))
-        return self.field.get_default(call_default_factory=True)
+            value = self.field.default_factory(dict(others))
+        else:
+            value = self.field.get_default(call_default_factory=True)
+        if not self.field.validate_default:
+            return value
+        what = f"the default of {self.name}"
+        return typed.decode(typed.encoder_for(self.type)(value, what), self.type, what)
 
 
 def parameters_of(function: Callable[..., Any], names: Namespace | None = None) -> list[Parameter]:
@@ -74,10 +80,10 @@ def read(declared: inspect.Parameter, names: Namespace) -> Parameter:
     except Unresolved as error:
         kind, unresolved = Any, error.with_traceback(None)
         error.__cause__ = error.__context__ = None  # It is kept, and must hold no frames.
-    bare, *metadata = typing.get_args(kind) if typing.get_origin(kind) is Annotated else (kind,)
+    bare, metadata = kinds.peel(kind)
     has_own_default = declared.default is not declared.empty and not _is_field(declared.default)
     if _is_field(declared.default):
-        metadata.append(declared.default)
+        metadata += (declared.default,)
     fields = [one for one in metadata if _is_field(one)]
     if fields:
         kind = Annotated[bare, *(_constraints(one) if _is_field(one) else one for one in metadata)]
@@ -93,9 +99,7 @@ def read(declared: inspect.Parameter, names: Namespace) -> Parameter:
 
 
 def _is_field(value: Any) -> bool:
-    fields = sys.modules.get("pydantic.fields")
-    # Version 1 of pydantic has another class of this name.
-    return bool(fields and isinstance(value, fields.FieldInfo) and hasattr(value, "is_required"))
+    return kinds.is_field_info(value) and hasattr(value, "is_required")  # Pydantic 1 lacks that.
 
 
 def _constraints(field: Any) -> Any:
