@@ -1,6 +1,5 @@
 """Large data as a stream of bounded pieces, to and from files, never held whole."""
 
-import asyncio
 import hashlib
 import mimetypes
 import os
@@ -8,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
 from pathlib import Path
 
+from arcp import threads
 from arcp.errors import InternalError, InvalidRequest
 from arcp.ids import new_id
 
@@ -43,7 +43,7 @@ async def _blocks(source: Source, size: int) -> AsyncGenerator[memoryview, None]
         yield memoryview(source).cast("B")
     elif isinstance(source, os.PathLike):
         with open(source, "rb") as file:
-            while block := await asyncio.to_thread(file.read, 4 * size):
+            while block := await threads.run(file.read, 4 * size):
                 yield memoryview(block)
     elif isinstance(source, AsyncIterable):
         async for block in source:
@@ -78,7 +78,7 @@ async def save(pieces: AsyncGenerator[bytes, None], path: str | os.PathLike[str]
         async with aclosing(pieces):
             with partial.open("wb") as file:
                 async for piece in pieces:
-                    await asyncio.to_thread(file.write, piece)
+                    await threads.run(file.write, piece)
         if not direct:
             partial.replace(final)
     except OSError as error:

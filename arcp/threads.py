@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from arcp import raised
+from arcp import forks, raised
 from arcp.futures import resolve_from_thread
 
 P = ParamSpec("P")
@@ -33,10 +33,17 @@ def start(
 ) -> _Outcome:
     outcome: _Outcome = asyncio.get_running_loop().create_future()
 
+    def work_here() -> Any:
+        generation = forks.generation
+        try:
+            return work()
+        finally:
+            forks.end_if_child(generation)
+
     def main() -> None:
         value, error = None, None
         try:
-            value = work()
+            value = work_here()
         except BaseException as caught:
             error = caught
         resolve_from_thread(outcome, (value, error))

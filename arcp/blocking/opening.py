@@ -1,11 +1,11 @@
 """The blocking ways to open a session."""
 
-import asyncio
 import inspect
 import os
 from collections.abc import Mapping, Sequence
 from ssl import SSLContext
 
+from arcp import threads
 from arcp.blocking.background import background
 from arcp.blocking.session import Session
 from arcp.client import connect as client
@@ -81,7 +81,7 @@ def _off_the_loop(token: Token) -> Token:
         return token
 
     async def fetch() -> str:
-        value = await asyncio.to_thread(token)
+        value = await threads.run(token)
         return await value if inspect.isawaitable(value) else value
 
     return fetch

@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
+from arcp import forks
 from arcp.cli.exits import INTERRUPTED, SIGNALLED, Failure
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ def handled(loop: asyncio.AbstractEventLoop, handler: Callable[[int], object]) -
     with ExitStack() as restore:
         restore.callback(lambda: timer.cancel())
         if threading.current_thread() is threading.main_thread():
+            restore.enter_context(forks.in_each_child(forks.default_signals))
             for number in (signal.SIGINT, signal.SIGTERM):
                 previous = signal.signal(number, lambda number, _: handler(number))
                 restore.callback(signal.signal, number, previous)

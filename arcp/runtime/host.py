@@ -2,14 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
+from contextvars import Context, copy_context
+from functools import partial
 
+from arcp import forks
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.node import Node
+from arcp.runtime.rules import targets
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.sessions.peer import Origin
 from arcp.store.store import Store, open_store
@@ -18,6 +23,7 @@ from arcp.transport.link import GOING_AWAY, RESTART, Link
 logger = logging.getLogger("arcp.runtime")
 
 _REJOIN_DELAY = 0.5
+_SQLITE = "sqlite:///"
 
 
 class Host:
@@ -34,6 +40,8 @@ class Host:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._turn = asyncio.Lock()
         self._rejoining: asyncio.Task[None] | None = None
+        self._context = Context()  # Each node runs in a copy, and so does each of its jobs.
+        self._fork_guard = ExitStack()
 
     @property
     def running(self) -> bool:
@@ -54,13 +62,15 @@ class Host:
 
     @asynccontextmanager
     async def entered(self) -> AsyncIterator[None]:
-        await self.enter()
+        """For whoever hosts the runtime: if this starts it, jobs get its context variables."""
+        await self.enter(_users_variables())
         try:
             yield
         finally:
             await self.leave()
 
-    async def enter(self) -> None:
+    async def enter(self, context: Context | None = None) -> None:
+        """A mere caller gives no `context`, since its variables are not for others' jobs."""
         loop = asyncio.get_running_loop()
         if not self._users:
             self._loop, self._turn = loop, asyncio.Lock()
@@ -70,8 +80,7 @@ class Host:
         try:
             async with self._turn:
                 if not self._entered:
-                    self.close_code = GOING_AWAY
-                    await self._start()
+                    await self._begin(loop, Context() if context is None else context)
                 self._entered += 1
         except BaseException:
             self._users -= 1
@@ -82,14 +91,37 @@ class Host:
             async with self._turn:
                 self._entered -= 1
                 if not self._entered:
-                    await self._stop()
+                    with self._fork_guard:
+                        await self._stop()
         finally:
             self._users -= 1
 
+    async def _begin(self, loop: asyncio.AbstractEventLoop, context: Context) -> None:
+        self.close_code, self._context = GOING_AWAY, context
+        with suppress(FileNotFoundError):  # The directory may have been deleted.
+            context.run(targets.start_directory.set, os.getcwd())
+        with ExitStack() as guard:
+            guard.enter_context(forks.in_each_child(partial(forks.disown, loop)))
+            await self._start()
+            self._fork_guard = guard.pop_all()
+
     async def _open_store(self) -> Store:
-        return await open_store(self.settings.store)
+        """A node that replaces another must find the same file, whatever agents have done since."""
+        url, directory = self.settings.store, targets.start_directory.get()
+        if url and url.startswith(_SQLITE) and url != f"{_SQLITE}:memory:":
+            url = _SQLITE + os.path.join(directory, os.path.expanduser(url.removeprefix(_SQLITE)))
+        return await open_store(url)
 
     async def _start(self) -> None:
+        try:
+            await asyncio.create_task(self._start_node(), context=self._context.copy())
+        except asyncio.CancelledError:
+            node, self.node = self.node, None
+            if node is not None:  # The cancel came just after the start.
+                await node.stop(self.close_code)
+            raise
+
+    async def _start_node(self) -> None:
         store = await self._open_store()
         node = await Node.start(self.settings, store, self.agents, self.tools, self._replace)
         if self.close_code == RESTART:  # The last node was lost in the middle of a drain.
@@ -126,11 +158,11 @@ class Host:
                 logger.error("cannot start again yet: %s", error)
                 await asyncio.sleep(_REJOIN_DELAY)
 
-    async def drain(self, grace: float) -> None:
+    async def drain(self, grace: float, hurried: Callable[[], bool] = lambda: False) -> None:
         """After this, links close with the code that asks clients to come back."""
         self.close_code = RESTART
         if self.node is not None:
-            await self.node.drain(grace)
+            await self.node.drain(grace, hurried)
 
     def accept(
         self, link: Link, *, exposed: bool = False, trusted: Principal | None = None
@@ -139,3 +171,12 @@ class Host:
             link.close(RESTART, "the runtime is restarting")
         else:
             self.node.parts.sessions.accept(link, Origin(exposed=exposed, trusted=trusted))
+
+
+def _users_variables() -> Context:
+    """The current context, less our own variables: an agent may itself serve a runtime."""
+    context = Context()
+    for variable, value in copy_context().items():
+        if not variable.name.startswith(("arcp.", "arcp_job_id")):
+            context.run(variable.set, value)
+    return context

@@ -114,12 +114,12 @@ class Node:
     def take_no_new_work(self) -> None:
         self.parts.slots.drain()
 
-    async def drain(self, grace: float) -> None:
+    async def drain(self, grace: float, hurried: Callable[[], bool]) -> None:
         """Take no new work, and wait up to `grace` for jobs to end and their callers to hear."""
         self.take_no_new_work()
         loop = self._tasks.loop
         deadline = loop.time() + grace
-        while loop.time() < deadline and not self.lost:
+        while loop.time() < deadline and not (self.lost or hurried()):
             if not any(self.jobs_to_wait_for()) and self.parts.roster.caught_up:
                 return
             await asyncio.sleep(_DRAIN_POLL)

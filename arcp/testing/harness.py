@@ -80,7 +80,8 @@ class Harness:
         if subjects not in self._hosts:
             original = _runtime_of(subjects)._host
             host = Stage(original, {"store": None, "clock": self.clock, **settings})
-            await self._opened.enter_async_context(host.entered())
+            await host.enter()
+            self._opened.push_async_callback(host.leave)
             self._hosts[subjects] = host, settings
         host, first = self._hosts[subjects]
         if settings and settings != first:

@@ -9,7 +9,7 @@ from arcp.ids import new_id
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.host import Host
 from arcp.store.memory import Kept
-from arcp.store.store import Store, open_store
+from arcp.store.store import Store
 from arcp.testing.settling import Settler
 from arcp.transport.link import RESTART
 
@@ -45,7 +45,7 @@ class Stage(Host):
         if self.settings.store in _IN_MEMORY:
             self._kept = self._kept or await Kept.open()
             return Store(self._kept, self._store_id)
-        store = await open_store(self.settings.store)
+        store = await super()._open_store()
         crashed, self._crashed = self._crashed, None
         if crashed is not None and store.shared:  # The test need not wait for `node_timeout`.
             now = self.settings.clock.now() if self.settings.clock else math.inf

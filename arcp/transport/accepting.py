@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
+from arcp import forks, threads
 from arcp.throttle import Throttle
 from arcp.transport.lobby import POLL, Lobby
 
@@ -57,7 +58,7 @@ class Acceptor:
         try:  # A numeric address needs no resolver, and so no thread.
             found = socket.getaddrinfo(name, port, type=kind, flags=flags | socket.AI_NUMERICHOST)
         except socket.gaierror:
-            found = await self._loop.getaddrinfo(name, port, type=kind, flags=flags)
+            found = await threads.run(socket.getaddrinfo, name, port, type=kind, flags=flags)
         return list(dict.fromkeys((family, address) for family, _, _, _, address in found))
 
     def _bind(self, addresses: list[tuple[int, tuple[object, ...]]]) -> None:
@@ -71,7 +72,7 @@ class Acceptor:
                 missing = error
             else:
                 listening.setblocking(False)
-                self._sockets.append(listening)
+                self._sockets.append(forks.withhold(listening))
         if not self._sockets:
             raise missing
 
@@ -105,7 +106,7 @@ class Acceptor:
             accepted.setblocking(False)
             with suppress(OSError):
                 accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._accepted(accepted)
+            self._accepted(forks.withhold(accepted))
 
     def _make_way(self, listening: socket.socket, code: int) -> None:
         if self._warnings.allows():

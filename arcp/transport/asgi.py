@@ -16,6 +16,7 @@ Send = Callable[[Message], Awaitable[None]]
 
 _HIGH_WATER = 256 * 1024
 _NO_STATUS = 1005
+_TO_PRIVATE = 3000  # Close codes from 4000 are for an application's own use.
 _UNEXPECTED = 1011  # ASGI cannot drop a link without a close code; this one lets a client resume
 
 
@@ -84,7 +85,11 @@ class AsgiLink(Link):
 
     async def _read(self) -> None:
         while await self._reading.wait():
-            message = await self._receive()
+            try:
+                message = await self._receive()
+            except (OSError, RuntimeError) as error:  # Granian raises once the link has closed.
+                self._closing(Closure(DROPPED, f"the link dropped: {error!r}"))
+                return
             if message["type"] == "websocket.disconnect":
                 code = message.get("code", _NO_STATUS)
                 reason = message.get("reason") or ""
@@ -123,7 +128,10 @@ class AsgiLink(Link):
                 self._drained()
         code = _UNEXPECTED if self.closure.code == DROPPED else self.closure.code
         reason = self.closure.reason.encode()[:120].decode(errors="ignore")
-        await self._post({"type": "websocket.close", "code": code, "reason": reason})
+        # Daphne refuses most of the standard's codes, and would then leave the socket open.
+        for one in (code, code + _TO_PRIVATE):
+            if await self._post({"type": "websocket.close", "code": one, "reason": reason}):
+                return
 
     async def _post(self, message: Message) -> bool:
         try:

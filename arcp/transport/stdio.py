@@ -13,6 +13,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from itertools import takewhile
 from typing import BinaryIO, cast
 
+from arcp import forks
 from arcp.errors import InvalidRequest, Unavailable
 from arcp.transport.link import CLOSE_TIMEOUT, DROPPED, NORMAL, TOO_BIG, Closure, Link
 
@@ -236,7 +237,8 @@ def reserve_stdio() -> Iterator[tuple[int, int]]:
     if _reserved is not None:
         yield _reserved
         return
-    saved = _reserved = os.dup(0), os.dup(1)
+    copies = _open(os.dup(0), "rb"), _open(os.dup(1), "wb")
+    saved = _reserved = copies[0].fileno(), copies[1].fileno()
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
@@ -247,10 +249,10 @@ def reserve_stdio() -> Iterator[tuple[int, int]]:
     finally:
         sys.stdout.flush()
         _reserved = None
-        for number, copy in enumerate(saved):
-            os.set_blocking(copy, True)
-            os.dup2(copy, number)
-            os.close(copy)
+        for number, copy in enumerate(copies):
+            with copy:
+                os.set_blocking(copy.fileno(), True)
+                os.dup2(copy.fileno(), number)
 
 
 async def open_own(stdin: int, stdout: int, max_frame_size: int) -> Link:
@@ -289,11 +291,12 @@ def _is_pipe(descriptor: int) -> bool:
 
 
 def _open(descriptor: int, mode: str) -> BinaryIO:
-    return cast(BinaryIO, os.fdopen(descriptor, mode, buffering=0))
+    return forks.withhold(cast(BinaryIO, os.fdopen(descriptor, mode, buffering=0)))
 
 
 def _copy(source: int, sink: int, stop: list[int], done: Callable[[], None] | None = None) -> None:
     """Until `source` ends or one of `stop` is readable, as a pipe is once its reader has gone."""
+    ends = _open(source, "rb"), _open(sink, "wb")
     try:
         while select.select([source, *stop], [], [])[0] == [source]:
             if not (data := memoryview(os.read(source, 65536))):
@@ -306,7 +309,7 @@ def _copy(source: int, sink: int, stop: list[int], done: Callable[[], None] | No
     except OSError as error:
         logger.warning("stdin or stdout failed: %s", error)
     finally:
-        os.close(source)
-        os.close(sink)
+        for end in ends:
+            end.close()
         if done is not None:
             done()

@@ -95,8 +95,13 @@ class Client:
             raise Failure(f"cannot read certificates from {self._ca}: {error.strerror}") from None
 
 
-def client_command(*parameters: Parameter) -> Callable[[ClientFunction], Command]:
-    """Make a command of an async function that takes a `Client`, and `parameters` by keyword."""
+def client_command(
+    *parameters: Parameter, prepare: Callable[..., dict[str, Any]] = dict
+) -> Callable[[ClientFunction], Command]:
+    """Make a command of an async function that takes a `Client`, and `parameters` by keyword.
+
+    They first go through `prepare`, while no event loop runs.
+    """
 
     def make(function: ClientFunction) -> Command:
         def start(
@@ -111,7 +116,9 @@ def client_command(*parameters: Parameter) -> Callable[[ClientFunction], Command
             client = Client(
                 url=url, token=token, ca=ca, proxy=proxy, dialect=dialect, as_json=as_json
             )
-            signals.run_interruptibly(function(client, **own), lambda: client.interruption)
+            signals.run_interruptibly(
+                function(client, **prepare(**own)), lambda: client.interruption
+            )
 
         return Command(function, [*parameters, *_OPTIONS], callback=start)
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from arcp import threads
 from arcp.cli import exits, text
@@ -25,8 +25,23 @@ from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
 from arcp.errors import AgentNotAvailable, ARCPError, InvalidRequest
 
+if TYPE_CHECKING:
+    from arcp.runtime.app import Runtime
+
 _CANCEL_TIMEOUT = 10.0
 _TERMS = "The job's terms"
+
+
+def _with_app_loaded(app: str | None, **others: Any) -> dict[str, Any]:
+    """An app may call `asyncio.run` as it is imported."""
+    if others["detach"] and (app or others["file"] or others["answer"]):
+        raise Failure("--detach cannot go with --app, --output or --answer, which need it to stay")
+    if not app:
+        return {"app": None, **others}
+    from arcp.cli.hosting import apps
+
+    with redirect_stdout(sys.stderr):
+        return {"app": apps.load(app, Path.cwd()), **others}
 
 
 @client_command(
@@ -67,6 +82,7 @@ _TERMS = "The job's terms"
     Option("--ttl", metavar="DURATION", help="Keep it so long from its end.", section=_TERMS),
     Option("--priority", metavar="N", help="Higher goes first, of your jobs.", section=_TERMS),
     Option("--idempotency-key", metavar="KEY", help="A repeat gets the first job.", section=_TERMS),
+    prepare=_with_app_loaded,
 )
 async def run(
     client: Client,
@@ -75,7 +91,7 @@ async def run(
     as_text: bool,
     attach: Sequence[str],
     answer: Sequence[str],
-    app: str | None,
+    app: "Runtime | None",
     detach: bool,
     file: Path | None,
     quiet: bool,
@@ -90,8 +106,6 @@ async def run(
     idempotency_key: str | None,
 ) -> None:
     """Run an agent, and print its result. Ctrl-C cancels the job."""
-    if detach and (app or file or answer):
-        raise Failure("--detach cannot go with --app, --output or --answer, which need it to stay")
     options = SubmitOptions(
         lease=requests.read_lease(lease),
         budget=["".join(one.split()) for one in budget] if budget else None,
@@ -139,9 +153,7 @@ async def run(
 
 
 @asynccontextmanager
-async def _embedded(app: str, verbose: bool) -> AsyncIterator[Session]:
-    from arcp.cli.hosting import apps
-
+async def _embedded(app: "Runtime", verbose: bool) -> AsyncIterator[Session]:
     async with AsyncExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # An agent's prints are not its result.
         if not verbose:  # Without a handler, Python would print an agent's traceback.
@@ -152,7 +164,8 @@ async def _embedded(app: str, verbose: bool) -> AsyncIterator[Session]:
             from arcp.cli.hosting import logbook
 
             logbook.start(None, None)
-        yield await stack.enter_async_context(apps.load(app, Path.cwd()).connect())
+        await stack.enter_async_context(app._host.entered())  # Jobs get the app's variables.
+        yield await stack.enter_async_context(app.connect())
 
 
 async def _submit(

@@ -11,6 +11,8 @@ from arcp.cli import text
 from arcp.cli.exits import Failure
 from arcp.runtime.app import Runtime
 
+_GUARD = '; put what a script does under `if __name__ == "__main__":`'
+
 
 def load(app: str, base: Path) -> Runtime:
     """`app` is `module` or `file.py`, with `:attribute` unless there is only one runtime in it."""
@@ -23,7 +25,8 @@ def load(app: str, base: Path) -> Runtime:
     except Failure:
         raise
     except (Exception, SystemExit) as error:
-        raise Failure(f"cannot load {source}: {_describe(error)}") from error
+        advice = _GUARD if isinstance(error, SystemExit) else ""
+        raise Failure(f"cannot load {source}: {_describe(error)}{advice}") from error
     found = {name: one for name, one in vars(module).items() if isinstance(one, Runtime)}
     if not attribute and len(set(map(id, found.values()))) == 1:
         return next(iter(found.values()))

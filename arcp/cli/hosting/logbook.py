@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from arcp.cli import text
 from arcp.secrecy import with_masked_urls
 
+_OUR_LOGGERS = ("arcp.audit", "arcp.client", "arcp.runtime", "arcp.stdio", "arcp.websocket")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 # At debug level these log frames or headers, which hold tokens and cookies.
 _WIRE_LOGGERS = ("websockets", "httpcore", "httpcore2", "hpack")
@@ -50,6 +51,9 @@ def start(level: str | None, format: str | None) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler], force=format is not None)
+    # By default `dictConfig` disables every logger that exists, and ours are older than the app.
+    for name in _OUR_LOGGERS:
+        logging.getLogger(name).disabled = False
     if level is not None:
         logging.getLogger().setLevel(level.upper())
     for name in _WIRE_LOGGERS:

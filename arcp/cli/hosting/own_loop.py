@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from arcp.cli import exits
+from arcp.cli.hosting import leftovers
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -17,7 +16,7 @@ _LEAST_PATIENCE = 1.0
 
 @contextmanager
 def own_loop(
-    factory: Callable[[], asyncio.AbstractEventLoop] | None, patience: float
+    factory: Callable[[], asyncio.AbstractEventLoop], patience: float
 ) -> Iterator[asyncio.AbstractEventLoop]:
     """asyncio waits for every task and pooled thread, and an agent may have left one for ever."""
     runner, status = asyncio.Runner(loop_factory=factory), exits.JOB_FAILED
@@ -36,6 +35,4 @@ def own_loop(
 
 def _leave(status: int) -> None:
     logger.warning("an agent has left a task or a thread that does not stop; exiting without it")
-    with suppress(OSError, ValueError):
-        sys.stdout.flush()
-    os._exit(status)
+    leftovers.abandon(status)

@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import socket
 import ssl
 import sys
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any
 
-from arcp import loops
+from arcp import loops, threads
 from arcp.cli import exits, signals
+from arcp.cli.hosting import leftovers
 from arcp.cli.hosting.own_loop import own_loop
 from arcp.runtime.app import Runtime
 from arcp.runtime.core.tasks import ProtectedTask
@@ -55,11 +59,17 @@ async def on_stdio(runtime: Runtime) -> AsyncIterator[asyncio.Task[None]]:
 def run(runtime: Runtime, door: Door, grace: float, uvloop: bool | None) -> int:
     _allow_many_sockets()
     patience = runtime._host.settings.limits.cancel_grace
-    with own_loop(_loop_factory(uvloop), patience) as loop:
-        shutdown = _Shutdown(loop)
-        with signals.handled(loop, shutdown.signalled):
-            loops.run_until(ProtectedTask(_serve(runtime, door, grace, shutdown), loop=loop))
-    return exits.INTERRUPTED if shutdown.signals > 1 else exits.SUCCESS
+    try:
+        with own_loop(_loop_factory(uvloop), patience) as loop:
+            shutdown = _Shutdown(loop)
+            with signals.handled(loop, shutdown.signalled):
+                loops.run_until(ProtectedTask(_serve(runtime, door, grace, shutdown), loop=loop))
+    except Exception as error:  # A supervisor restarts only a process that has ended.
+        leftovers.exit_within(patience, exits.failure_of(error).status)
+        raise
+    status = exits.INTERRUPTED if shutdown.signals > 1 else exits.SUCCESS
+    leftovers.exit_within(max(grace - shutdown.age, patience), status)
+    return status
 
 
 class _Shutdown:
@@ -70,10 +80,16 @@ class _Shutdown:
         self.asked: asyncio.Future[None] = loop.create_future()
         self.forced: asyncio.Future[None] = loop.create_future()
         self._loop = loop
+        self._asked_at: float | None = None
+
+    @property
+    def age(self) -> float:
+        return 0 if self._asked_at is None else time.monotonic() - self._asked_at
 
     def signalled(self, number: int) -> None:
         self.signals += 1
         if self.signals == 1:
+            self._asked_at = time.monotonic()
             self._loop.call_soon_threadsafe(self.asked.set_result, None)
         elif self.signals == 2:
             self._loop.call_soon_threadsafe(self.forced.set_result, None)
@@ -107,16 +123,31 @@ def _say(line: str) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def _loop_factory(wanted: bool | None) -> Callable[[], asyncio.AbstractEventLoop] | None:
+def _loop_factory(wanted: bool | None) -> Callable[[], asyncio.AbstractEventLoop]:
     if wanted is False:
-        return None
+        return _standard_loop
     try:
         import uvloop
     except ImportError:
         if wanted:
             raise exits.Failure("uvloop is missing: install arcp with its `uvloop` extra") from None
-        return None
+        return _standard_loop
     return uvloop.new_event_loop
+
+
+def _standard_loop() -> asyncio.AbstractEventLoop:
+    """It looks up names outside the default executor, as uvloop does.
+
+    Agents may fill that, and the node would then fail to reach its database.
+    """
+
+    async def getaddrinfo(host: Any, port: Any, **hints: int) -> Any:
+        return await threads.run(socket.getaddrinfo, host, port, **hints)
+
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)  # Python 3.11 attaches its child watcher here.
+    loop.getaddrinfo = getaddrinfo  # type: ignore[method-assign]
+    return loop
 
 
 def _allow_many_sockets() -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from arcp import forks, raised
 from arcp import lease as leases
-from arcp import raised
 from arcp.errors import InternalError
 from arcp.piecewise import pacing
 from arcp.piecewise.heap import Hold
@@ -55,6 +55,7 @@ class Executor:
         spec = job.row.spec
         recorded = spec.retries or spec.durable
         hold = value = None
+        generation = forks.generation
         try:
             if job.row.principal in self._floods.flooding:
                 await self._floods.wait(job.row.principal)
@@ -70,6 +71,7 @@ class Executor:
                 try:
                     value = await agent.run(input, ctx)
                 finally:
+                    forks.end_if_child(generation)
                     attempt.agent_returned()
                 if type(value) is UnawaitedCall:
                     value.refuse("was returned")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from arcp import raised, typed
+from arcp import forks, raised, typed
 from arcp.errors import InvalidRequest
 from arcp.runtime.agents import signatures
 from arcp.runtime.calls import values
@@ -85,7 +85,11 @@ async def _call(
         _explain_taken_keyword(fn, len(args), error)
         raise
     if inspect.isawaitable(value):
-        value = await value
+        generation = forks.generation
+        try:
+            value = await value
+        finally:
+            forks.end_if_child(generation)
     try:
         return await returned.encode(value)
     except InvalidRequest as error:

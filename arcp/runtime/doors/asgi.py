@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
+from arcp import forks
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.doors.asgi_lifespan import SignalLifespan
+from arcp.runtime.doors.server_signals import Delay
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
 from arcp.runtime.rules.targets import is_loopback
@@ -31,6 +33,7 @@ class Application:
         self._links: set[AsgiLink] = set()
         self._lobby: Lobby  # Each run has its own, since it may be on another event loop.
         self._lifespans = 0
+        self._delays: list[Delay] = []  # Each lifespan with a grace has one.
         self._own_lifespan: SignalLifespan | None = None
 
     def mount(self, app: Any, path: str) -> None:
@@ -60,25 +63,70 @@ class Application:
         """Runs the runtime; for a framework that takes such a context manager."""
         self._lifespans += 1
         try:
-            async with self._running():
+            async with self._running(), self._draining_in_time():
                 yield
         finally:
             self._lifespans -= 1
 
+    def _lifespan_by_signals(self) -> SignalLifespan:
+        delay = Delay()
+
+        @asynccontextmanager
+        async def running() -> AsyncIterator[None]:
+            async with self._running():
+                yield
+                if self._grace:
+                    await self._drain(delay)
+
+        return SignalLifespan(running(), delay)
+
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
         self._lobby = self._site.new_lobby()
-        async with self._host.entered():
-            try:
-                yield
-                if self._grace:
-                    await self._host.drain(self._grace)
-            finally:
-                links = list(self._links)
-                for link in links:
-                    link.close(RESTART, "the runtime is shutting down")
-                for link in links:
-                    await link.wait_closed()
+        with forks.in_each_child(forks.default_signals):  # The server's handlers end no child.
+            async with self._host.entered():
+                try:
+                    yield
+                finally:
+                    await self._close_links()
+
+    async def _close_links(self) -> None:
+        links = list(self._links)
+        for link in links:
+            link.close(RESTART, "the runtime is shutting down")
+        for link in links:
+            await link.wait_closed()
+
+    @asynccontextmanager
+    async def _draining_in_time(self) -> AsyncIterator[None]:
+        """Drain at a signal, while callers can still hear, or else at the lifespan's end."""
+        if not self._grace:
+            yield
+            return
+        delay, drained = Delay(), False
+
+        async def drain_early() -> None:
+            nonlocal drained
+            await delay.asked.wait()
+            if self._links:  # With no caller to lose, the app's own requests finish first.
+                await self._drain(delay)
+                drained = True
+                await self._close_links()  # Some servers would drop them, or wait for them.
+            delay.end()
+
+        early = asyncio.create_task(drain_early())
+        self._delays.append(delay)
+        try:
+            yield
+        finally:
+            self._delays.remove(delay)
+            early.cancel()
+            delay.end()
+        if not drained:
+            await self._drain(delay)
+
+    async def _drain(self, delay: Delay) -> None:
+        await self._host.drain(self._grace, delay.hurried.is_set)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -87,8 +135,10 @@ class Application:
         if not self._lifespans:
             lifespan = self._own_lifespan
             if lifespan is None or not lifespan.serves(asyncio.get_running_loop()):
-                lifespan = self._own_lifespan = SignalLifespan(self._running())
+                lifespan = self._own_lifespan = self._lifespan_by_signals()
             await lifespan.started()
+        for delay in self._delays:
+            delay.claim()
         if scope["type"] == "websocket":
             await self._websocket(scope, receive, send)
         elif scope["type"] == "http":
@@ -111,7 +161,7 @@ class Application:
         request = _request(scope)
         if not request.path:
             # The redirect is relative, since a proxy may have changed the scheme and the prefix.
-            last = quote(scope["path"].rpartition("/")[2])
+            last = quote(unquote(_raw_path(scope)).rpartition("/")[2])
             return HttpResponse(307, b"", headers={"Location": f"./{last}/"})
         return await self._site.respond(request)
 
@@ -145,11 +195,22 @@ class _Bare:
         await self._application({**scope, "root_path": scope["path"]}, receive, send)
 
 
+def _raw_path(scope: Scope) -> str:
+    raw: bytes = scope.get("raw_path") or quote(scope["path"]).encode()
+    return raw.decode("latin-1").partition("?")[0]
+
+
+def _below(root: str, path: str) -> str:
+    """A proxy or an older server may have taken the start of `root`, or all of it, off `path`."""
+    while root and not f"{path}/".startswith(f"{root}/"):
+        root = "".join(root[1:].partition("/")[1:])
+    return path.removeprefix(root)
+
+
 def _request(scope: Scope) -> HttpRequest:
-    path: str = scope["path"]
-    root = scope.get("root_path", "").rstrip("/")
-    if f"{path}/".startswith(f"{root}/"):  # Older servers have taken it off already.
-        path = path.removeprefix(root)
+    path = _below(scope.get("root_path", "").rstrip("/"), scope["path"])
+    if not _raw_path(scope).endswith("/"):  # Litestar adds a slash to every path below a mount.
+        path = path.removesuffix("/")
     headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
     ends = (scope.get("client"), scope.get("server"))
     exposed = not all(end and is_loopback(end[0]) for end in ends)

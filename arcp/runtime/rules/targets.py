@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+from contextvars import ContextVar
 from urllib.parse import quote, unquote, urlsplit
 
 from arcp.errors import InvalidRequest, PermissionDenied
@@ -11,6 +12,9 @@ from arcp.lease import Lease, Steps, finish
 
 FILES = ("fs.read", "fs.write")
 NETWORK = "net.fetch"
+
+# The host sets it for a node, so that an agent's `os.chdir` moves no lease and no policy.
+start_directory: ContextVar[str] = ContextVar("arcp.start_directory", default="")
 
 # No file system, server or name service takes more than these.
 _LONGEST_PATH = 4096
@@ -57,12 +61,16 @@ def canonical_lease(lease: Lease) -> Lease:
 def canonical_steps(lease: Lease) -> Steps[Lease]:
     result = dict(lease)
     for namespace in lease.keys() & (*FILES, NETWORK):
-        convert = _url_pattern if namespace == NETWORK else path_pattern
+        convert = _url_pattern if namespace == NETWORK else _leased_path
         result[namespace] = []
         for pattern in lease[namespace]:
             result[namespace].append(convert(pattern))
             yield cost_of(pattern)
     return result
+
+
+def _leased_path(pattern: str) -> str:
+    return path_pattern(pattern, start_directory.get())
 
 
 def cost_of(pattern: str) -> int:
@@ -77,7 +85,7 @@ def real_path(path: str) -> str:
         raise InvalidRequest(f"{path!r} is not a path: {error}") from None
 
 
-def path_pattern(pattern: str) -> str:
+def path_pattern(pattern: str, directory: str = "") -> str:
     """The pattern with the part before its first wildcard resolved like any path."""
     _check_path(pattern)
     parts = pattern.replace(os.sep, "/").split("/")
@@ -89,7 +97,7 @@ def path_pattern(pattern: str) -> str:
         raise InvalidRequest(f"the pattern {pattern!r} has .. after a wildcard")
     if parts[0] == "**":
         return "/".join(rest)
-    root = real_path("/".join([*parts[:wild], ""]) or ".")
+    root = real_path(os.path.join(directory, "/".join([*parts[:wild], ""]) or "."))
     if "*" in root:  # A link's target would otherwise be read as a wildcard.
         raise InvalidRequest(f"the pattern {pattern!r} leads to a path with * in its name")
     return "/".join([root.rstrip("/"), *rest]) if rest else root

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 
 from arcp.errors import ARCPError, HeartbeatLost, InvalidRequest
 from arcp.runtime.core.basics import Basics
@@ -35,6 +36,7 @@ class Connection:
         loop = basics.tasks.loop
         self._peer = Peer(link, origin, loop)
         self._basics = basics
+        self._context = copy_context()
         self._roster = roster
         self._handshake = handshake
         self._serve = serve
@@ -60,6 +62,10 @@ class Connection:
         return delivery.detached or not delivery.follows
 
     def frames_received(self, frames: Sequence[bytes]) -> None:
+        # The link calls in the context of its sender or its server, which no job may inherit from.
+        self._context.copy().run(self._take, frames)
+
+    def _take(self, frames: Sequence[bytes]) -> None:
         peer = self._peer
         for data in frames:
             requests = self._requests

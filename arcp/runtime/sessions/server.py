@@ -1,5 +1,6 @@
 """The ARCP protocol as a way into the service."""
 
+from contextvars import copy_context
 from functools import partial
 
 from arcp.runtime.core.basics import Basics
@@ -30,6 +31,7 @@ class SessionServer:
         hints: Hints,
     ) -> None:
         self._basics = basics
+        self._context = copy_context()
         self._roster = roster
         self._handshake = Handshake(
             basics, roster=roster, catalogue=catalogue, sources=sources, hints=hints
@@ -43,7 +45,8 @@ class SessionServer:
 
     def accept(self, link: Link, origin: Origin) -> None:
         """The link keeps its connection from here on."""
-        Connection(
+        self._context.copy().run(
+            Connection,
             link,
             origin,
             self._basics,
