@@ -13,6 +13,8 @@ from time import thread_time
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
+from arcp import raised
+
 T = TypeVar("T")
 
 # It yields `None` after each step. It may also yield other work, and is then sent that work's
@@ -101,12 +103,20 @@ def _advance(begun: _Begun) -> bool:
         begun.steps.close()
         return False
     try:
-        next(begun.steps)
+        _take_step(begun.steps)
     except StopIteration as end:
         begun.outcome.set_result(end.value)
-    except (Exception, asyncio.CancelledError, SystemExit) as error:  # A validator may raise any.
+    except Exception as error:
         begun.outcome.set_exception(error)
     return not begun.outcome.done()
+
+
+def _take_step(steps: Generator[None, None, Any]) -> None:
+    try:
+        next(steps)
+    except BaseException as error:
+        raised.make_ordinary(error, "a validator")
+        raise
 
 
 _pacers: WeakValueDictionary[asyncio.AbstractEventLoop, _Pacer] = WeakValueDictionary()

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from arcp import raised
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.typed.problems import describe
 from arcp.typed.reading import decoder
@@ -42,3 +43,6 @@ def decode(data: bytes | Raw, kind: Any, what: str) -> Any:
         raise
     except Exception as error:
         raise InvalidRequest(f"{what}: {describe(error)}") from error
+    except BaseException as error:
+        raised.make_ordinary(error, "a validator")
+        raise

@@ -90,6 +90,8 @@ async def test_each_misuse_is_named_and_nothing_follows_it(serve, options):
                 ctx.call_tool("refuse")
             case "returned":
                 return ctx.ask("Delete?", bool)
+            case "as text":
+                return f"Hello {ctx.ask('Name?')}"
             case "compared":
                 if ctx.ask("Delete?") != "no":
                     await delete()
@@ -101,8 +103,15 @@ async def test_each_misuse_is_named_and_nothing_follows_it(serve, options):
         return await ctx.step("delete", delete)
 
     session = await connect(serve, work, **options)
-    misuses = "dropped,never happened,so it never,returned,compared,in an async def,call of result"
-    for misuse in misuses.split(","):
+    dropped = ("dropped", "never happened", "so it never")
+    for misuse in (
+        *dropped,
+        "returned",
+        "as text",
+        "compared",
+        "in an async def",
+        "call of result",
+    ):
         assert misuse in await failure_of(session, misuse)
     assert deleted == []
 
@@ -115,7 +124,7 @@ async def test_every_way_of_awaiting_works(serve, options):
 
         assert inspect.iscoroutinefunction(ctx.ask) and "prompt" in str(inspect.signature(ctx.ask))
         kept = ask(0)
-        assert inspect.iscoroutine(kept) and kept in [None, kept]
+        assert inspect.iscoroutine(kept) and kept in [None, kept] and "ask" in f"{kept}"
         answers = [await kept, await asyncio.create_task(ask(1)), await asyncio.wait_for(ask(2), 9)]
         answers += await asyncio.gather(ask(3), asyncio.shield(ask(4)))
         answers += [await one for one in asyncio.as_completed([ask(5)])]

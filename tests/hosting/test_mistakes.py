@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 
 import anyio
+import opentelemetry.trace  # noqa: F401 - With it loaded, each exception passes through a span.
 import pytest
 
 import arcp
@@ -95,6 +96,34 @@ async def test_a_durable_agent_replays_the_exit_of_a_step(serve):
     assert runs == [1]
 
 
+@dataclass
+class Checked:
+    error: str = ""
+
+    def __post_init__(self):
+        if self.error:
+            kinds = (SystemExit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError)
+            raise next(kind for kind in kinds if kind.__name__ == self.error)
+
+
+@pytest.mark.parametrize("others", [0, 6000])
+async def test_an_exit_in_a_validator_refuses_only_that_value(serve, others):
+    async def work(input: list[Checked], ctx):
+        return len(await ctx.ask("Which?", list[Checked]))
+
+    session = await connect(serve, work)
+    job = await session.submit("work", [])
+    question = await first(job, arcp.events.InputRequired)
+    for name in ("SystemExit", "KeyboardInterrupt", "GeneratorExit", "CancelledError"):
+        value = [{"error": name}] + [{"error": ""}] * others
+        with pytest.raises(arcp.InternalError):
+            await soon(session.submit("work", value))
+        with pytest.raises(arcp.InternalError):
+            await soon(job.answer(question.request_id, value))
+    await soon(job.answer(question.request_id, [{}]))
+    assert await soon(job.result()) == 1
+
+
 def test_an_exit_from_a_signals_handler_is_not_an_agents():
     previous = signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
     try:
@@ -147,7 +176,7 @@ ERRORS = {
     "Proxying: why": lambda: Proxying("why"),
     "Empty: why": lambda: Empty("why"),
     "Argless: why": lambda: Argless("why"),
-    "Frozen": lambda: Frozen(threading.Lock()),
+    "test_mistakes.Frozen": lambda: Frozen(threading.Lock()),
     "OSError: \\udc80": lambda: OSError("\udc80"),
     "ValueError: xxx": lambda: ValueError("x" * 200_000),
     "SyntaxError: bad": lambda: SyntaxError("bad", ("file", 1, 1, "text")),

@@ -84,7 +84,7 @@ async def _out_of_place(job: Job, call: Callable[[], Coroutine[Any, Any, Any]]) 
 class UnawaitedCall:
     """It is a coroutine to `await`, `asyncio` and `inspect`, and refuses to be used as a value."""
 
-    __slots__ = ("__weakref__", "_code", "_coroutine", "_job", "_line", "_name", "_used")
+    __slots__ = ("__weakref__", "_code", "_coroutine", "_job", "_line", "_name", "_shown", "_used")
 
     def __init__(
         self, coroutine: Coroutine[Any, Any, Any], job: Job, name: str, caller: FrameType | None
@@ -94,7 +94,7 @@ class UnawaitedCall:
         self._name = name
         self._code = None if caller is None else caller.f_code
         self._line = 0 if caller is None else caller.f_lineno
-        self._used = False
+        self._used = self._shown = False
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -107,6 +107,10 @@ class UnawaitedCall:
 
     def __repr__(self) -> str:
         return repr(self._coroutine)
+
+    def __str__(self) -> str:
+        self._shown = True  # A helper may log a coroutine before it runs it.
+        return repr(self)
 
     def __await__(self) -> Generator[Any, None, Any]:
         self._used = True
@@ -137,10 +141,14 @@ class UnawaitedCall:
     __hash__ = object.__hash__
 
     def __del__(self) -> None:
-        """Only a call that is a whole statement counts. Of a list of calls, some may be spare."""
+        """Only a call that is lost on its own line counts. Of a list of calls, some may be spare."""
         if self._used or (frame := _caller()) is None or frame.f_code is not self._code:
             return
-        if frame.f_lineno == self._line and frame.f_code.co_code[frame.f_lasti] == _DISCARD:
+        if frame.f_lineno != self._line:
+            return
+        if self._shown:
+            self._fail("was used as text")
+        elif frame.f_code.co_code[frame.f_lasti] == _DISCARD:
             self._fail("was dropped, so it never happened")
 
     def refuse(self, misuse: str) -> NoReturn:

@@ -46,7 +46,7 @@ def _span_id(job: JobRow) -> str:
 
 def job_span(job: JobRow, *, with_principal: bool) -> AbstractContextManager[object]:
     api = sys.modules.get(_API)
-    return _NO_SPAN if api is None else _job_span(api, job, with_principal)
+    return _NO_SPAN if api is None else _Told(_job_span(api, job, with_principal))
 
 
 @contextmanager
@@ -95,7 +95,7 @@ def _samples_root(api: Any, trace_id: str, name: str, attributes: dict[str, Any]
 
 def span(name: str) -> AbstractContextManager[object]:
     api = sys.modules.get(_API)
-    return _NO_SPAN if api is None else _span(api, name)
+    return _NO_SPAN if api is None else _Told(_span(api, name))
 
 
 @contextmanager
@@ -107,8 +107,8 @@ def _span(api: Any, name: str, job: JobRow | None = None, **options: Any) -> Ite
         cause = None
         try:
             yield opened
-        except BaseException as error:
-            cause = type(error).__name__
+        except _Failed as failed:
+            cause = str(failed)
             raise
         finally:
             if job is not None and job.state.error is not None:
@@ -117,3 +117,23 @@ def _span(api: Any, name: str, job: JobRow | None = None, **options: Any) -> Ite
                 cause = None  # It is only set aside.
             if cause is not None:
                 opened.set_status(api.StatusCode.ERROR, cause)
+
+
+class _Failed(Exception):
+    """Its text names the class of what was raised."""
+
+
+class _Told:
+    """It keeps an exception out of the span: `contextlib` writes to one, and it may be frozen."""
+
+    def __init__(self, span: AbstractContextManager[object]) -> None:
+        self._span = span
+
+    def __enter__(self) -> object:
+        return self._span.__enter__()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self._span.__exit__(None, None, None)
+        else:
+            self._span.__exit__(_Failed, _Failed(kind.__name__), None)
