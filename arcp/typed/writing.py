@@ -2,10 +2,12 @@
 
 import copy
 import gc
+import marshal
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -21,6 +23,7 @@ CLASS_KEY = "$class"  # It names the member of a union that its fields alone wou
 
 _BUILTINS = contents.SCALARS | {dict, list, tuple}
 _NO_FORM = (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError)
+_BRACE = ord("{")
 _DEEPEST_PATH = 64
 _REMEDIES = {
     "tolist": "call its .tolist()",
@@ -46,31 +49,33 @@ class _Encoder:
         self._restorer = dumping.Restorer(declared, self._as_builtins)
         self._encode = msgspec.json.Encoder(enc_hook=self._hook).encode
 
-    def encode(self, value: Any, what: str) -> bytes:
-        """Raises `InvalidRequest` naming `what` and the part that has no faithful JSON form."""
+    def encode(self, value: Any, what: str | None) -> bytes:
+        """Raises `InvalidRequest` naming `what` and the part that has no faithful JSON form.
+
+        With no `what` it raises the error as it came.
+        """
         try:
-            return self._text(value)
-        except RecursionError as error:
-            problem = "it contains itself, or is nested too deeply"
-            raise InvalidRequest(f"{what} cannot be encoded as JSON: {problem}") from error
+            try:
+                encoded = self._encode(value)
+            except TypeError:  # A pydantic dataclass may know how to write what msgspec cannot.
+                encoded = self._encode(self._rewritten(value))
+            else:
+                is_flat = type(value) in _BUILTINS and encoded.rfind(_BRACE) < 1
+                if not is_flat and self._holds_misread(value):
+                    encoded = self._encode(self._rewritten(value))
+            find = encoded.find  # three times as fast as `in`, on short values
+            if find(b"null") >= 0 or find(b'NaN"') >= 0 or find(b'Infinity"') >= 0:
+                contents.require_finite(value)
         except _NO_FORM as error:
+            if what is None:
+                raise
             problem = self._culprit(value, error)
             raise InvalidRequest(f"{what} cannot be encoded as JSON: {problem}") from error
-
-    def _text(self, value: Any) -> bytes:
-        try:
-            encoded = self._encode(value)
-        except TypeError:  # A pydantic dataclass may know how to write what msgspec cannot.
-            encoded = self._encode(self._rewritten(value))
-        else:
-            is_flat = type(value) in _BUILTINS and encoded.find(b"{", 1) < 0
-            if not is_flat and self._holds_misread(value):
-                encoded = self._encode(self._rewritten(value))
-        find = encoded.find  # three times as fast as `in`, on short values
-        if find(b"null") >= 0 or find(b'NaN"') >= 0 or find(b'Infinity"') >= 0:
-            contents.require_finite(value)
         # Only a `msgspec.Raw` can bring a line break, which would split a frame or a stored record.
         return encoded.replace(b"\n", b" ")
+
+    def _text(self, value: Any) -> bytes:
+        return self.encode(value, None)
 
     def _as_builtins(self, value: Any) -> Any:
         return msgspec.json.decode(self.encode(value, "it"))
@@ -78,11 +83,11 @@ class _Encoder:
     def _hook(self, value: Any) -> Any:
         if isinstance(value, Excerpt):
             return value.dumped_by(self._dump)
+        if hasattr(value, "model_dump"):
+            return self._dump(value)
         if contents.is_secret(value):
             secret = value.get_secret_value() if self._whole else str(value)
             return secret.decode() if isinstance(secret, bytes) else secret
-        if hasattr(value, "model_dump"):
-            return self._dump(value)
         if (builtin := scalars.builtin_of(type(value))) is not None:
             contents.require_finite(scalar := builtin(value))
             return scalar
@@ -111,38 +116,37 @@ class _Encoder:
         return {CLASS_KEY: type(value).__qualname__}
 
     def _holds_misread(self, value: Any) -> bool:
-        """It goes level by level, since plain lists and dicts then take no Python code."""
+        """Whether msgspec would write a part of it wrongly, and without asking the hook.
+
+        It goes level by level and class by class, so that little Python code runs for each part.
+        """
+        if type(value) in _BUILTINS and _is_plain(value):
+            return False
         level = [value]
         while level:
-            if _BUILTINS.issuperset(map(type, level)):
-                level = gc.get_referents(*level)
-                continue
-            inner: list[Any] = []
-            for item in level:
-                if type(item) not in contents.SCALARS:
-                    if self._is_misread(item):
+            classes, inner = set(map(type, level)), list[Any]()
+            for cls in classes - contents.SCALARS:
+                some = level if len(classes) == 1 else [one for one in level if type(one) is cls]
+                if cls in _BUILTINS:
+                    inner += gc.get_referents(*some)
+                elif (layout := contents.layout(cls)) is not None:
+                    if self._is_special(cls) or not layout.are_set(some):
                         return True
-                    inner += contents.members(item)
+                    inner += layout.values(some)
+                elif issubclass(cls, OrderedDict):
+                    return True
+                elif issubclass(cls, contents.CONTAINERS):
+                    inner += chain.from_iterable(map(contents.members, some))
             level = inner
         return False
 
-    def _is_misread(self, value: Any) -> bool:
-        """Whether msgspec would write it wrongly, and without asking the hook."""
-        cls = type(value)
-        if (names := contents.field_names(cls)) is None:
-            return isinstance(value, OrderedDict)
-        if cls in self._twins or dumping.has_own_form(cls):
-            return True
-        if cls in self._declared and any(records.is_private(cls, name) for name in names):
-            return True
-        # It leaves out a field whose value is the default that the class holds.
-        own = getattr(value, "__dict__", None)
-        return own is not None and not all(map(own.__contains__, names))
+    def _is_special(self, cls: type) -> bool:
+        return cls in self._twins or cls in self._declared or dumping.has_own_form(cls)
 
     def _rewritten(self, value: Any) -> Any:
         if (cls := type(value)) in contents.SCALARS:
             return value
-        if contents.field_names(cls) is None:
+        if contents.layout(cls) is None:
             if isinstance(value, Mapping):
                 return {key: self._rewritten(item) for key, item in value.items()}
             is_array = isinstance(value, contents.ARRAYS) and value
@@ -166,6 +170,8 @@ class _Encoder:
 
     def _culprit(self, value: Any, error: BaseException) -> str:
         """The problem of the first part that fails by itself, with the path to it."""
+        if isinstance(error, RecursionError):
+            return "it contains itself, or is nested too deeply"
         path = ""
         for _ in range(_DEEPEST_PATH):
             for step, inner, attempt in self._parts(value):
@@ -195,6 +201,15 @@ class _Encoder:
                 yield f".{name}", item, partial(self._text, item)
 
 
+def _is_plain(value: Any) -> bool:
+    """No other code of the standard library finds as quickly that a value holds only builtins."""
+    try:
+        marshal.dumps(value, 2)
+    except ValueError:
+        return False
+    return True
+
+
 encode: Encode = _Encoder(whole=False).encode
 encode_whole: Encode = _Encoder(whole=True).encode
 
@@ -213,10 +228,16 @@ def outcome_encoder_for(kind: Any) -> Encode:
 
 def _encoder_for(kind: Any, whole: bool) -> Encode:
     classes = (kinds.class_of(part.kind) for part in routes.parts(kind))
-    declared = frozenset(cls for cls in classes if kinds.is_model(cls) or records.is_attrs(cls))
+    declared = frozenset(filter(_hides_fields, classes))
     if (twins := routes.twins(kind)) or declared:
         return _Encoder(whole, declared, twins).encode
     return encode_whole if whole else encode
+
+
+def _hides_fields(cls: Any) -> bool:
+    if kinds.is_model(cls):
+        return any(field.exclude for field in getattr(cls, "__pydantic_fields__", {}).values())
+    return records.is_attrs(cls) and any(one.name[0] == "_" for one in cls.__attrs_attrs__)
 
 
 def encode_as_released(value: Any, what: str) -> bytes:

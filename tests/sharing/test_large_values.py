@@ -6,10 +6,10 @@ import pytest
 
 import arcp
 from arcp import events
+from arcp import typed
 from arcp.piecewise import pacing
 from arcp.runtime.calls import values
 from arcp.runtime.rules import fingerprints
-from arcp.typed import writing
 from tests.durable.deployment import DELEGATES, answer, events_of, question, waiting_for
 from tests.sharing.tally import COUNT, FEW, Item, items
 from tests.support.waiting import soon, until
@@ -37,7 +37,8 @@ def encoded(monkeypatch, tally):
 
         return count
 
-    monkeypatch.setattr(writing._Encoder, "_text", counting(writing._Encoder._text))
+    for encoder in typed.encode.__self__, typed.encode_whole.__self__:
+        monkeypatch.setattr(encoder, "_encode", counting(encoder._encode))
     monkeypatch.setattr(fingerprints, "_encode", counting(fingerprints._encode))
 
 
