@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack, overload
 
-from arcp import pieces
+from arcp import pieces, typed
 from arcp.client import artifacts, listing, submission, subscription
 from arcp.client.artifacts import OnProgress
 from arcp.client.channel import Channel
@@ -130,6 +130,8 @@ class Session:
         `on_event` sees each event; `on_input` returns the answer to each question. Either may be
         async. If one raises, the job is cancelled and the exception passes on.
         """
+        if result_type is not None:
+            typed.decoder(result_type)  # No job is to run for a result that could not be read.
         has_callbacks = on_event is not None or on_input is not None
         feed = Feed(submitted=True, keeps_events=has_callbacks, position=0)
         request = submission.start(self._exchange, self._tracker, agent, input, options, feed)

@@ -33,6 +33,8 @@ _KEYWORDS = {
     "le": "maximum",
     "multiple_of": "multipleOf",
 }
+_REWRITING = {"PlainSerializer", "WrapSerializer", "EncodedStr", "EncodedBytes", "Json"}
+_UNDOING = {"BeforeValidator", "PlainValidator", "WrapValidator"}
 _COUNTED = {"string": "Length", "array": "Items", "object": "Properties"}
 
 
@@ -64,12 +66,20 @@ _TESTS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {
 }
 
 
-def flattened(notes: Iterable[Any]) -> Iterator[Any]:
+def flattened(notes: Iterable[Any]) -> list[Any]:
+    """Outside a model no serializer runs, so none of them is kept, nor what would undo one."""
+    found = list(_flattened(notes))
+    names = {type(note).__name__ for note in found}
+    unused = _REWRITING | _UNDOING if names & _REWRITING else set()
+    return [note for note in found if type(note).__name__ not in unused]
+
+
+def _flattened(notes: Iterable[Any]) -> Iterator[Any]:
     for note in notes:
         if kinds.is_field_info(note):
-            yield from flattened(note.metadata)
+            yield from _flattened(note.metadata)
         elif getattr(note, "__is_annotated_types_grouped_metadata__", False) is True:
-            yield from flattened(note)
+            yield from _flattened(note)
         else:
             yield note
 

@@ -21,7 +21,7 @@ SCALARS = frozenset({str, int, float, bool, type(None)})
 class Layout:
     """Where the values of a Struct, a dataclass or an attrs class are."""
 
-    def __init__(self, cls: type, names: list[str]) -> None:
+    def __init__(self, cls: Any, names: list[str]) -> None:
         self.names = names
         self.public = [name for name in names if not records.is_private(cls, name)]
         self._outside_slots = {

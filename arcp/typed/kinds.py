@@ -74,6 +74,12 @@ def peel(kind: Any) -> tuple[Any, tuple[Any, ...]]:
             return type(None) if kind is None else kind, notes
 
 
+def marks_of(kind: Any) -> list[str]:
+    """The names of the wrappers around a field's type, such as `NotRequired`."""
+    name = getattr(typing.get_origin(kind), "__name__", "")
+    return [name, *marks_of(typing.get_args(kind)[0])] if name in (*_MARKERS, "Annotated") else []
+
+
 def is_alias(kind: Any) -> bool:
     return type(class_of(kind)).__name__ == "TypeAliasType"
 

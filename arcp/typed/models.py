@@ -14,7 +14,7 @@ def validator(adapter: Any) -> Callable[[Any], Any]:
     """It raises `Problems`."""
     invalid = sys.modules["pydantic"].ValidationError
     if not getattr(adapter, "pydantic_complete", True):
-        adapter.rebuild()
+        adapter.rebuild(raise_errors=False)
     schema = adapter.core_schema
     respells = respelling.is_needed(schema)
 

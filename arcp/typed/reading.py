@@ -24,6 +24,7 @@ from arcp.typed.texts import Read, Text
 
 Decode = Callable[[bytes | memoryview | Raw], Any]
 
+_CLASS_KEY = writing.CLASS_KEY.encode()
 _NULL = Raw(b"null")
 
 _whole = msgspec.json.Decoder(Raw).decode
@@ -136,7 +137,8 @@ class _Builder:
         if makes is defaultdict:
             empty = kinds.class_of(kinds.peel(item)[0])
             makes = partial(defaultdict, empty if empty in (list, dict, set, int, float) else None)
-        read_key = None if key in (str, Any) else partial(_key, self.reader(key))
+        read_key: Any = None if key in (str, Any) else partial(_key, self.reader(key))
+        read_key = _truth if key is bool else read_key
         return partial(_mapping, makes, read_key, self.reader(item))
 
     def _record(self, record: Record) -> Read:
@@ -186,7 +188,9 @@ def _checked(make: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _by_pydantic(kind: Any, validate: Decode, text: Text) -> Any:
-    value = _checked(validate, text.raw)
+    if _CLASS_KEY in (data := bytes(text.raw)) and text.is_object and kinds.is_model(kind):
+        data = bytes(text.without(writing.CLASS_KEY).raw)  # The class may be in a union elsewhere.
+    value = _checked(validate, data)
     if routes.has_meta(kind):
         _checked(models.check_metas, kind, value)
     return value
@@ -224,6 +228,12 @@ def _key(read: Read, key: str) -> Any:
     except msgspec.DecodeError:
         pass
     raise ValidationError(f"{problem} - at `key` in `$`")
+
+
+def _truth(key: str) -> bool:
+    if key not in ("1", "true", "0", "false"):
+        raise ValidationError("Expected `bool`, got `str` - at `key` in `$`")
+    return key in ("1", "true")
 
 
 def _mapping(makes: Any, read_key: Callable[[str], Any] | None, read: Read, text: Text) -> Any:

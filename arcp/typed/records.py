@@ -121,9 +121,9 @@ def _of_attrs(cls: Any) -> Iterator[Field]:
 def _of_typed_dict(cls: Any) -> Iterator[Field]:
     for name, kind in hints(cls).items():
         # The class misses these marks where annotations are postponed.
-        marked = typing.get_origin(kind)
-        required = marked is typing.Required or name in cls.__required_keys__
-        yield Field(name, name, Any, required and marked is not typing.NotRequired)
+        marks = kinds.marks_of(kind)
+        required = "Required" in marks or name in cls.__required_keys__
+        yield Field(name, name, Any, required and "NotRequired" not in marks)
 
 
 def _of_named_tuple(cls: Any) -> Iterator[Field]:

@@ -68,7 +68,8 @@ def msgspec_decoder(kind: Any) -> Callable[[Any], Any] | None:
     for part in parts(kind):
         if kinds.is_pydantic(part.kind) or constraints.are_foreign(part.notes):
             return None
-        if kinds.class_of(part.kind) in _NOT_OF_MSGSPEC:
+        cls = kinds.class_of(part.kind)
+        if cls in _NOT_OF_MSGSPEC or (cls in OBJECTS and key_and_item(part.kind)[0] is bool):
             return None
     try:
         return msgspec.json.Decoder(kind, dec_hook=scalars.read).decode
@@ -126,6 +127,9 @@ def twins(kind: Any) -> frozenset[type]:
             for (one, its), (other, others) in itertools.combinations(keyed, 2):
                 if its.could_be(others):
                     found |= {kinds.class_of(one), kinds.class_of(other)}
+    for part in parts(kind):
+        if not part.in_model and constraints.need_pydantic(part.notes):  # Pydantic chooses there.
+            found -= {kinds.class_of(inner.kind) for inner in parts(part.kind)}
     return frozenset(found)
 
 

@@ -21,9 +21,11 @@ _WIDEST_FLOAT = 8
 def builtin_of(cls: Any) -> type | None:
     """The JSON type that holds every value of `cls`."""
     if (numpy := sys.modules.get("numpy")) is not None and kinds.is_a(cls, numpy.generic):
-        if issubclass(cls, numpy.floating) and cls is not numpy.floating:
-            return float if numpy.dtype(cls).itemsize <= _WIDEST_FLOAT else None
-        return _OF_NUMPY.get(numpy.dtype(_concrete(cls)).kind)
+        if cls in (numpy.generic, numpy.number, numpy.inexact, numpy.complexfloating):
+            return None
+        dtype = numpy.dtype(_concrete(cls))
+        is_too_wide = dtype.kind == "f" and dtype.itemsize > _WIDEST_FLOAT
+        return None if is_too_wide else _OF_NUMPY.get(dtype.kind)
     if kinds.is_a(cls, PurePath):
         return str
     return next((builtin for builtin in (str, int, float) if kinds.is_a(cls, builtin)), None)

@@ -3,6 +3,7 @@
 import enum
 import inspect
 import itertools
+import sys
 import typing
 from contextlib import suppress
 from typing import Any, Literal
@@ -24,7 +25,7 @@ def schema(kind: Any, *, written: bool = False) -> Schema | None:
         return None
     describer = _Describer(written)
     if (adapter := routes.pydantic_adapter(kind)) is not None:
-        return dict(adapter.json_schema(mode=describer.mode))
+        return describer.by_pydantic(kind, adapter, "PydanticInvalidForJsonSchema")
     reading.decoder(kind)
     found, definitions = describer.describe(kind), describer.definitions
     if found.keys() == {"$ref"}:
@@ -72,17 +73,20 @@ def _suits_msgspec(kind: Any) -> bool:
 class _Describer:
     def __init__(self, written: bool) -> None:
         self.definitions: dict[str, Schema] = {}
-        self.mode = "serialization" if written else "validation"
+        self._mode = "serialization" if written else "validation"
         self._written = written
         self._names: dict[object, str] = {}
 
     def describe(self, kind: Any) -> Schema:
         if _suits_msgspec(kind):
-            return self._adopt(msgspec.json.schema(kind, schema_hook=scalars.schema))
+            with suppress(TypeError):  # An older msgspec cannot sort a `Literal` of mixed types.
+                return self._adopt(msgspec.json.schema(kind, schema_hook=scalars.schema))
         bare, notes = kinds.peel(kind)
         # Outside a model, no serializer of pydantic's has a say in what is written.
         if not (self._written and notes) and (adapter := reading.pydantic_part(kind)) is not None:
-            return constraints.described(self._adopt(adapter.json_schema(mode=self.mode)), notes)
+            # The model may name a class that is defined after the agent.
+            found = self.by_pydantic(bare, adapter, "PydanticUserError")
+            return constraints.described(self._adopt(found), notes)
         if kinds.is_alias(kind):
             return self._defined(kind, lambda: constraints.described(self.describe(bare), notes))
         if bare is not kind:
@@ -99,6 +103,12 @@ class _Describer:
         if kinds.is_a(kind, enum.Flag):
             return {"type": "integer", "title": kind.__name__}
         return {"enum": _plain(list(typing.get_args(kind) if cls is Literal else kind))}
+
+    def by_pydantic(self, kind: Any, adapter: Any, tolerated: str) -> Schema:
+        try:
+            return dict(adapter.json_schema(mode=self._mode))
+        except getattr(sys.modules["pydantic"], tolerated):
+            return scalars.schema(kind)
 
     def _free_name(self, name: str) -> str:
         numbered = (f"{name}{number}" for number in itertools.count(2))

@@ -16,6 +16,7 @@ from arcp.errors import InvalidRequest
 from arcp.typed import kinds, problems, records, routes, scalars, writing
 from arcp.typed.texts import Read, Text
 
+_PLAIN = (dict, list, str, int, float)
 _WRITTEN_AS_TEXT = (bytes, bytearray, date, time, timedelta, Decimal, UUID)
 
 
@@ -77,13 +78,18 @@ def _tag_field(kind: Any) -> str | None:
 
 
 def _is_mistaken_for(one: Any, other: Any) -> bool:
-    """Whether each value of `one` would be read as an `other` too."""
-    arrays = [routes.ARRAYS.get(kinds.class_of(kind)) for kind in (one, other)]
-    if all(arrays):
-        items = [set(typing.get_args(kind)) - {...} or {Any} for kind in (one, other)]
-        return arrays[0] is not arrays[1] and (items[0] == items[1] or items[1] == {Any})
+    """Whether the usual values of `one` would be read as an `other` too."""
+    classes = [kinds.class_of(kind) for kind in (one, other)]
+    if all(cls in routes.OBJECTS for cls in classes):
+        return bool(routes.key_and_item(one)[0] != routes.key_and_item(other)[0])
+    if all(arrays := [routes.ARRAYS.get(cls) for cls in classes]):
+        items = set(routes.item_kinds(one) or ())
+        may_clash = not items or set(typing.get_args(other)) - {...} in (items, {Any}, set())
+        return arrays[0] is not arrays[1] and not routes.item_kinds(other) and may_clash
     if other is not str or one is str or kinds.is_a(one, enum.Enum):
         return False
+    if kinds.is_pydantic(one):
+        return not kinds.is_model(one)
     return kinds.is_a(one, _WRITTEN_AS_TEXT) or scalars.builtin_of(one) is str
 
 
@@ -122,7 +128,7 @@ def _rank(kind: Any, value: Any, given: Any) -> tuple[float, int, bool]:
     """A class goes before a plain `dict` or `str` that fits as well."""
     with suppress(InvalidRequest):
         written = msgspec.json.decode(writing.encoder_for(kind)(value, "it"))
-        return _lacks(written, given), _lacks(given, written), type(value) in (dict, list, str)
+        return _lacks(written, given), _lacks(given, written), type(value) in _PLAIN
     return float("inf"), 0, False
 
 

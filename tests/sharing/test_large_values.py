@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 import arcp
-from arcp import events
-from arcp import typed
+from arcp import events, typed
 from arcp.piecewise import pacing
 from arcp.runtime.calls import values
 from arcp.runtime.rules import fingerprints

@@ -153,3 +153,11 @@ async def test_a_step_whose_value_could_never_be_recorded_does_not_run(harness, 
     with pytest.raises(arcp.InvalidRequest, match="declared to hold a ndarray, which has no JSON"):
         await soon((await harness.connect(runtime)).invoke("index"))
     assert not ran
+
+
+async def test_no_job_runs_for_a_result_type_that_cannot_be_read(harness, runtime):
+    runtime.agent(lambda _: "done", name="work")
+    session = await harness.connect(runtime)
+    with pytest.raises(TypeError, match="cannot tell bytes from str"):
+        await session.invoke("work", result_type=str | bytes)
+    assert [job async for job in session.jobs()] == []

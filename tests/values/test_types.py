@@ -155,7 +155,7 @@ class Cat(BaseModel):
     name: str
 
 
-class Dog(BaseModel):
+class Dog(BaseModel, extra="forbid"):
     name: str
 
 
@@ -231,11 +231,14 @@ ROUND_TRIPS = {
     "union": (list[Paid | Declined | Refunded | None], [Declined("a"), Paid("b"), Refunded("c")]),
     "twins": (list[Paid | Voided], [Voided("a"), Paid("a")]),
     "twin models": (list[Cat | Dog], [Dog(name="a"), Cat(name="a")]),
+    "a twin alone": (tuple[Dog, Cat | Dog], (Dog(name="a"), Dog(name="b"))),
+    "twins for pydantic": (Annotated[Dog | Cat, Field(union_mode="left_to_right")], Dog(name="a")),
+    "a pair or many": (tuple[int, int] | list[tuple[int, int]], (1, 2)),
     "enum literals": (Round | Square, Square(Shape.SQUARE)),
     "lists in a union": (list[Paid] | list[Refunded], [Refunded("a", 1)]),
     "a class or a dict": (list[Paid | dict[str, str]], [Paid("a"), {"receipt": "a", "b": "c"}]),
     "computed and renamed": (list[Invoice | Cat], [INVOICE]),
-    "model in a dataclass": (Box[Invoice], Box(INVOICE)),
+    "model in a dataclass": (holder := one_named("Holder", item=Invoice), holder(INVOICE)),
     "root model": (root := pydantic.RootModel[list[Invoice]], root([INVOICE])),
     "extras and Json": (Open, Open(values=list(range(30)), raw='["0.10"]', more=1)),
     "strict": (Strict, Strict(when=datetime.max, days=(date.min,), address=Address("a"))),
@@ -246,6 +249,8 @@ ROUND_TRIPS = {
     "url": (Box[pydantic.HttpUrl], Box(pydantic.HttpUrl("https://example.com/a"))),
     "bytes beside a model": (tuple[Cat, bytes], (Cat(name="a"), b"\xff")),
     "constrained bytes": (Annotated[bytes, Field(max_length=1, strict=True)], b"\xff"),
+    "encodings": (tuple[pydantic.Base64Str, pydantic.Json[list[int]]], ("abcd", [1])),
+    "truths as keys": (dict[bool, int], {True: 1, False: 0}),
     "flags": (list[Access], [Access.READ | Access.WRITE, Access(0)]),
     "one name twice": (tuple[First, Second], (First(1), Second("a"))),
     "numpy": (tuple[numpy.uint8, numpy.float32], (numpy.uint8(255), numpy.float32(0.1))),
@@ -323,7 +328,7 @@ REFUSALS = [
     (Box[Account], {"item": {"cents": -1}}, "must be >= 0: -1 - at `$.item`"),
     (Capped, {"cents": [1] * 9 + [101]}, "<= 100 - at `$.cents[9]`"),
     (tuple[Cat, Annotated[int, Meta(le=1)]], [{"name": "a"}, 2], "<= 1 - at `$[1]`"),
-    (Box[Cat], {"item": {"name": 1}}, "valid string - at `$.item.name`"),
+    (one_named("Holder", item=Cat), {"item": {"name": 1}}, "valid string - at `$.item.name`"),
     (Invoice, {"Total": 1}, "Extra inputs are not permitted - at `$.Total`"),
     (Paid | Declined, {"reason": 1}, "Expected `str`, got `int` - at `$.reason`"),
     (Paid | Voided, {"receipt": "a"}, "It fits both Paid and Voided; give each a `Literal`"),
@@ -365,7 +370,9 @@ class Seeded:
     ("kind", "problem"),
     [
         (str | bytes, "cannot tell bytes from str"),
-        (list[int] | set[int], "cannot tell list"),
+        (list[int] | set[str], "cannot tell list"),
+        (dict[int, int] | dict[str, int], "cannot tell dict"),
+        (SecretStr | str, "cannot tell SecretStr from str"),
         (Seeded, "InitVar"),
         (Annotated[str, Meta(le=1)], "`le`"),
     ],
@@ -391,11 +398,27 @@ def test_a_class_that_is_defined_in_a_function_may_name_itself():
 
 
 def test_a_schema_has_the_constraints_and_the_fields_of_a_nested_model():
-    validator = jsonschema.Draft202012Validator(typed.schema(tuple[Box[Cat], Row]))
+    validator = jsonschema.Draft202012Validator(
+        typed.schema(tuple[one_named("Holder", item=Cat), Row])
+    )
     assert validator.is_valid([{"item": {"name": "a"}}, {"cents": 100}])
     assert not validator.is_valid([{"item": {"name": 1}}, {"cents": 100}])
     assert not validator.is_valid([{"item": {"name": "a"}}, {"cents": 101}])
     assert not validator.is_valid([{"item": {"name": "a"}}, {"cents": 1, "note": "b"}])
+
+
+def test_a_model_that_pydantic_cannot_describe_yet_is_still_read():
+    class Frame(BaseModel, arbitrary_types_allowed=True):
+        pixels: numpy.ndarray | None = None
+
+    class Early(BaseModel):
+        late: "Late"  # noqa: F821
+
+    assert typed.schema(Frame) == {"title": "Frame"}
+    holder = one_named("Holder", item=Early)
+    assert typed.schema(holder)["properties"] == {"item": {"title": "Early"}}
+    Early.model_rebuild(_types_namespace={"Late": int})
+    assert typed.decode(b'{"item":{"late":1}}', holder, "it") == holder(Early(late=1))
 
 
 def test_a_member_that_takes_the_keys_as_they_are_goes_first():
@@ -414,7 +437,7 @@ def test_what_is_hidden_leaves_the_runtime_only_if_it_is_a_secret_for_an_agent()
     assert typed.encoder_for(Hidden)(Hidden(internal=1, client=object()), "it") == b'{"internal":1}'
 
 
-@pytest.mark.parametrize("kind", [list[Login], Box[Login]])
+@pytest.mark.parametrize("kind", [list[Login], one_named("Holder", item=Login)])
 def test_no_traceback_quotes_a_secret(kind):
     login = {"Password": ["hunter" + "2"]}
     with pytest.raises(InvalidRequest, match="Password") as refusal:
