@@ -231,7 +231,7 @@ async def test_type_gives_a_lambdas_value_its_class(deployment):
         (lambda ctx: ctx.step("s", asyncio.sleep(0)), "takes a function"),
         (lambda ctx: ctx.step("s", int, retry=3), "arcp.Retry"),
         (lambda ctx: ctx.step("s", int, key=object()), "the key of step 's'"),
-        (lambda ctx: ctx.step("s", int, type=list[int] | list[str]), "the type of step 's'"),
+        (lambda ctx: ctx.step("s", int, type=str | bytes), "the type of step 's'"),
         (lambda ctx: ctx.sleep(-1), "duration"),
         (lambda ctx: ctx.receive(timeout="soon"), "timeout"),
         (lambda ctx: ctx.changed(None), "named by text"),

@@ -5,6 +5,7 @@ import dataclasses
 import gc
 from typing import Annotated, Any, Literal
 
+import annotated_types
 import msgspec
 import pydantic
 import pytest
@@ -73,6 +74,15 @@ async def test_what_a_pydantic_union_holds_is_built_a_few_items_in_each_turn(ser
     shelf = {"sort": "shelf", "book": {"page": {"items": items()}}, "names": list(range(COUNT))}
     assert await soon(session.invoke("sizes", shelf)) == [COUNT, COUNT]
     assert max(tally.most("made"), tally.most("named")) < FEW
+
+
+async def test_a_short_input_with_many_constraints_is_checked_a_few_in_each_turn(serve, tally):
+    async def length(input: list[Annotated[int, annotated_types.Predicate(count_name)]]):
+        return len(input)
+
+    session = await (await serve(length)).connect()
+    assert await soon(session.invoke("length", [1] * 900)) == 900
+    assert tally.most("named") < 300
 
 
 async def test_no_input_gives_the_defaults_beside_a_large_lease(serve):

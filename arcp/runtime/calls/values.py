@@ -86,7 +86,7 @@ def read(job: Job, data: bytes, kind: Any, what: str) -> asyncio.Future[Any]:
 
 async def decode(job: Job, data: bytes, kind: Any, what: str) -> Any:
     """As `typed.decode`."""
-    if pacing.fits(len(data)):
+    if pacing.fits(decoding.cost(data, kind)):
         return typed.decode(data, kind, what)
     return await read(job, data, kind, what)
 
@@ -144,7 +144,7 @@ class Returned:
     async def read_ahead(self, data: bytes) -> bytes:
         """Call it within the call's body. A value of the wrong type is recorded all the same."""
         self._reading = None
-        if not pacing.fits(len(data)):
+        if not pacing.fits(decoding.cost(data, self._kind)):
             self._reading = reading = read(self._job, data, self._kind, self._what)
             try:
                 await asyncio.wait([reading])

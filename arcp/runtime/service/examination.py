@@ -16,6 +16,7 @@ from arcp.runtime.service.submission import Findings, Submission
 
 _TINY = 64  # Whatever its type, an input of so few bytes is quick to decode.
 _FEW = 8  # With so few objects in it, its length tells all.
+_FEW_MEMBERS = 64
 
 
 class Examiner:
@@ -31,8 +32,10 @@ class Examiner:
         if submission.weight <= _TINY or submission.findings is not None:
             return True
         data, weight = submission.input, submission.weight
-        has_objects = _TINY < len(data) <= pacing.STEP and data.count(b"{") > _FEW
-        if has_objects and (agent := self._agent_for(submission)) is not None:
+        has_parts = _TINY < len(data) <= pacing.STEP and (
+            data.count(b"{") > _FEW or data.count(b",") > _FEW_MEMBERS
+        )
+        if has_parts and (agent := self._agent_for(submission)) is not None:
             weight += decoding.cost(data, agent.input_type) - len(data)
         return pacing.fits(weight)
 
