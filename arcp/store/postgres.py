@@ -387,7 +387,7 @@ async def _migrate(terms: Terms, node: str, name: str) -> None:
 
 
 async def _lock_tables(sql: Sql, name: str) -> None:
-    await sql.rows(f"SET LOCAL lock_timeout = '{_LOCK_WAIT:g}s'")
+    await sql.rows(f"SET LOCAL lock_timeout = '{_LOCK_WAIT * 1000:.0f}ms'")
     await sql.rows("SAVEPOINT unlocked")
     for _ in range(_LOCK_TRIES):
         with suppress(asyncpg.LockNotAvailableError):

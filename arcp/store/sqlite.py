@@ -411,6 +411,8 @@ async def _open_file(path: Path) -> Sqlite:
                 writer.raw.execute(f"PRAGMA {setting}")
             async with _Transaction(writer, None, None) as transaction:
                 await schema.migrate(transaction, version)
+                # SQLite opens a file that it may not write, and says so only at a write.
+                await transaction.rows("DELETE FROM arcp_meta WHERE 0")
             reader = _connect(path.as_uri(), resources)
             reader.raw.execute("PRAGMA query_only = ON")
         except (OSError, sqlite3.Error, StoreError) as error:
@@ -491,6 +493,8 @@ def _refusal(path: Path, error: BaseException) -> StoreError:
         problem = "is locked: another runtime or program has it open"
     elif name.startswith(_DAMAGE):
         problem = f"is corrupt, or not a store: {cause}"
+    elif name.startswith("SQLITE_READONLY"):
+        problem = "is read-only: this user must be able to write the file and its directory"
     elif name.startswith("SQLITE_IOERR_SHM"):
         problem = f"cannot be opened: its disk is full, or {_NO_WAL}"
     else:

@@ -105,12 +105,22 @@ async def test_a_path_that_leads_nowhere_is_refused_by_name(tmp_path, monkeypatc
         await open_store(f"sqlite:///{path}")
 
 
-async def test_a_file_system_without_a_write_ahead_log_is_named(sqlite_store, monkeypatch, caplog):
+def connect_with(monkeypatch, parameter):
     def connect(target, real=sqlite3.connect, **options):
-        """SQLite's driver for such file systems has no shared memory."""
-        return real(target + "?vfs=unix-dotfile" * target.endswith(".db"), **options)
+        return real(target + f"?{parameter}" * target.endswith(".db"), **options)
 
     monkeypatch.setattr(sqlite3, "connect", connect)
+
+
+async def test_a_read_only_file_is_refused_by_name(sqlite_store, monkeypatch):
+    await (await open_store(sqlite_store)).close()
+    connect_with(monkeypatch, "mode=ro")  # Permissions would not stop root.
+    with pytest.raises(arcp.InternalError, match=r"jobs\.db is read-only"):
+        await open_store(sqlite_store)
+
+
+async def test_a_file_system_without_a_write_ahead_log_is_named(sqlite_store, monkeypatch, caplog):
+    connect_with(monkeypatch, "vfs=unix-dotfile")  # It has no shared memory.
     await (await open_store(sqlite_store)).close()
     assert "move it to a local disk" in caplog.text
 
