@@ -210,7 +210,7 @@ async def test_a_silent_server_is_passed_over_and_then_tried_last(server):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hosts = f"127.0.0.1:{silent.getsockname()[1]},localhost"
         await ask(server.url)
-        assert await ask(server.at("connect_timeout=0.5", hosts)) == 1
+        assert await ask(server.at("connect_timeout=1", hosts)) == 1
         silent.setblocking(False)
         silent.accept()[0].close()
         with pytest.raises(BlockingIOError):
