@@ -141,7 +141,7 @@ class UnawaitedCall:
     __hash__ = object.__hash__
 
     def __del__(self) -> None:
-        """Only a call that is lost on its own line counts. Of a list of calls, some may be spare."""
+        """Only a call that is lost on its own line counts. In a list, some may be spare."""
         if self._used or (frame := _caller()) is None or frame.f_code is not self._code:
             return
         if frame.f_lineno != self._line:

@@ -20,6 +20,7 @@ from arcp.runtime.agents.registry import Agent, Unread
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.census import Census
 from arcp.runtime.calls.past import Past
+from arcp.runtime.calls.strays import Origin, current_origin
 from arcp.runtime.core import tracing
 from arcp.runtime.core.logfilter import current_job
 from arcp.runtime.jobs.job import Job
@@ -66,7 +67,7 @@ class Executor:
                 input = await pacing.run(agent.decode_in_steps(input.data, hold), job.row.principal)
             kind = _prepare_replay(attempt, output) if recorded else Context
             ctx = kind(attempt, output, self._facilities)
-            attempt.claim_tasks_for(ctx)
+            current_origin.set(Origin(ctx))
             with tracing.job_span(job.row, with_principal=self._basics.settings.trace_principal):
                 try:
                     value = await agent.run(input, ctx)

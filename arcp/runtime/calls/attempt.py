@@ -13,7 +13,7 @@ from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.census import Census, Found
 from arcp.runtime.calls.past import Past
 from arcp.runtime.calls.scope import current_scope
-from arcp.runtime.calls.strays import Origin, Strays, current_origin
+from arcp.runtime.calls.strays import Origin, Strays
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.slots import Slots
@@ -71,10 +71,6 @@ class Attempt:
     def enter_scope(self) -> None:
         """Call it in the agent's task, so that each task that it makes is known for its own."""
         current_scope.set(self.calls.root)
-
-    def claim_tasks_for(self, context: object) -> None:
-        """Call it in the agent's task, before the agent can make any."""
-        current_origin.set(Origin(context))
 
     def is_current(self) -> bool:
         """Whether the agent's own task is running."""

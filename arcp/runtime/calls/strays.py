@@ -23,13 +23,11 @@ _NOT_THE_AGENTS = tuple(
 )
 
 
-class Origin:
-    """Each task inherits that of the attempt in which it was made."""
+class Origin(ref[object]):
+    """A weak reference to an attempt's context, which each task that is made in it inherits."""
 
-    __slots__ = ("__weakref__", "context")
-
-    def __init__(self, context: object) -> None:
-        self.context = ref(context)
+    __slots__ = ("__weakref__",)
+    __hash__ = object.__hash__  # It is a key also when the context has gone.
 
 
 current_origin: ContextVar[Origin | None] = ContextVar("arcp.origin", default=None)
@@ -69,7 +67,7 @@ class Strays:
     def __init__(
         self, origin: Origin, frames: Iterable[FrameType], shielded: Iterable[object] = ()
     ) -> None:
-        self._context = origin.context
+        self._context = origin
         self._held: set[asyncio.Task[Any]] = set()
         self._spared = set(shielded)
         self._inner: set[CodeType] = set()
