@@ -70,9 +70,14 @@ class Portal:
     def closed(self) -> bool:
         return self._closure is not None
 
+    @property
+    def inherited(self) -> bool:
+        """This is a forked child. What is behind the portal is for its parent to use and close."""
+        return os.getpid() != self._process
+
     def call(self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """`await function(...)` on the loop. Ctrl-C cancels it, and waits for it to unwind."""
-        if os.getpid() != self._process:
+        if self.inherited:
             raise Unavailable("a session does not survive a fork; connect again in this process")
         if threading.get_ident() == self._thread:
             raise InvalidRequest("a blocking call cannot be made from async code that it runs")

@@ -54,8 +54,9 @@ class Session:
 
     def close(self) -> None:
         """End the session. Its jobs run on; waits on them raise `Unavailable`."""
-        self._portal.call(self._session.close)
-        background.closed(self._session.close)
+        if not self._portal.inherited:
+            self._portal.call(self._session.close)
+            background.closed(self._session.close)
 
     def submit(self, agent: str, input: Any = None, **options: Unpack[SubmitOptions]) -> Job:
         """Start a job of `agent` (`name` or `name@version`) and return once it is accepted."""

@@ -101,9 +101,14 @@ class Host:
         with suppress(FileNotFoundError):  # The directory may have been deleted.
             context.run(targets.start_directory.set, os.getcwd())
         with ExitStack() as guard:
-            guard.enter_context(forks.in_each_child(partial(forks.disown, loop)))
+            guard.enter_context(forks.in_each_child(partial(self._disown, loop)))
             await self._start()
             self._fork_guard = guard.pop_all()
+
+    def _disown(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A forked child that leaves `serve` must find no node to stop, and no store to close."""
+        forks.disown(loop)
+        self.node = None
 
     async def _open_store(self) -> Store:
         """A node that replaces another must find the same file, whatever agents have done since."""

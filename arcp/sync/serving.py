@@ -18,6 +18,7 @@ class Server:
         self.url = url
         self.port = port
         self._close = opened.aclose
+        self._portal = background.portal
         background.close_with_main_thread(self._close)
 
     def __enter__(self) -> Self:
@@ -28,8 +29,9 @@ class Server:
 
     def close(self) -> None:
         """Stop listening and close the sessions. The runtime stops if this was its last way in."""
-        background.portal.call(self._close)
-        background.closed(self._close)
+        if not self._portal.inherited:
+            self._portal.call(self._close)
+            background.closed(self._close)
 
 
 def serve(

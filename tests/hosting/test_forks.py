@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import PIPE, run
 from urllib.parse import urlsplit
 
 import pytest
@@ -75,3 +75,19 @@ async def test_a_child_does_not_keep_the_wire_of_stdio_open(tmp_path):
         assert server.stdout.at_eof()
     finally:
         os.kill(found[0], signal.SIGKILL)
+
+
+SCRIPT = """
+import os, sys, arcp.sync, arcp.testing
+runtime = arcp.testing.sample_runtime(store="sqlite:///jobs.db")
+with arcp.sync.serve(runtime) as server, arcp.sync.connect(server.url) as session:
+    if not (child := os.fork()):
+        sys.exit(3)
+    print(session.invoke("echo", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+"""
+
+
+def test_a_child_that_exits_through_its_parents_blocks_closes_nothing(tmp_path):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", SCRIPT]
+    done = run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("3\n", "")

@@ -19,7 +19,9 @@ from tests.support.waiting import collect, soon, until
 UNRULY = """
 import asyncio, concurrent.futures, logging.config, threading
 import arcp
+from arcp.cli.hosting import leftovers
 
+leftovers._QUIET = 0.1
 logging.config.dictConfig({"version": 1})
 threading.Thread(target=threading.Event().wait, name="consumer").start()
 runtime = arcp.Runtime(store="memory", limits=arcp.Limits(cancel_grace=0.1))
