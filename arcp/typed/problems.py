@@ -9,6 +9,13 @@ import msgspec
 SHOWN = 10
 _LONGEST_DESCRIPTION = 4096
 _LONGEST_KEY = 64
+_ABOUT_SHAPE = (
+    "Field required",
+    "Extra inputs",
+    "Unexpected keyword",
+    "Input should be a valid array",
+    "Input should be an object",
+)
 _PLACED = re.compile(r"(.*) - at `(key` in `)?\$(?:\[(\d+)\])?(.*)`", re.DOTALL)
 
 Problem = tuple[str, tuple[Any, ...]]  # This is what pydantic found wrong, and where.
@@ -26,6 +33,10 @@ class Problems(ValueError):
         )
         self.shown = shown
         self.count = count
+
+    def most_telling(self) -> Problem:
+        """Each member of a union complains, and those that were not meant do so about keys."""
+        return max(self.shown, key=lambda one: (not one[0].startswith(_ABOUT_SHAPE), len(one[1])))
 
 
 def first_errors(error: Any) -> list[dict[str, Any]]:

@@ -178,7 +178,7 @@ def _checked(make: Callable[..., Any], *arguments: Any) -> Any:
     except (ARCPError, RecursionError, ValidationError):
         raise
     except problems.Problems as error:
-        text, place = error.shown[0]
+        text, place = error.most_telling()
         text = text.removeprefix("Value error, ") if problems.depth_of(text) else text
         raise misfit(text, problems.path_of(place)) from None
     except TypeError as error:

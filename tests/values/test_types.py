@@ -329,6 +329,11 @@ REFUSALS = [
     (Capped, {"cents": [1] * 9 + [101]}, "<= 100 - at `$.cents[9]`"),
     (tuple[Cat, Annotated[int, Meta(le=1)]], [{"name": "a"}, 2], "<= 1 - at `$[1]`"),
     (one_named("Holder", item=Cat), {"item": {"name": 1}}, "valid string - at `$.item.name`"),
+    (
+        one_named("Holder", item=pydantic.RootModel[Cat | Box[Cents]]),
+        {"item": {"item": 101}},
+        "to 100",
+    ),
     (Invoice, {"Total": 1}, "Extra inputs are not permitted - at `$.Total`"),
     (Paid | Declined, {"reason": 1}, "Expected `str`, got `int` - at `$.reason`"),
     (Paid | Voided, {"receipt": "a"}, "It fits both Paid and Voided; give each a `Literal`"),
