@@ -1,5 +1,6 @@
 """A pydantic model as plain values, with or without what pydantic holds back."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -34,6 +35,9 @@ def dump(value: Any, fallback: Callable[[Any], Any], **options: Any) -> Any:
     try:
         return _dump(value, **options)
     except ValueError:
+        method = getattr(value, "model_dump", None) or _adapter(type(value)).dump_python
+        if "fallback" not in inspect.signature(method).parameters:  # As in an older pydantic.
+            raise
         return _dump(value, fallback=fallback, **options)
 
 
@@ -89,7 +93,7 @@ class Restorer(NamedTuple):
         return self._record(value, dumped, excluded and cls in self.declared)
 
     def _record(self, value: Any, dumped: dict[str, Any], excluded: bool) -> Any:
-        infos = getattr(type(value), "__pydantic_fields__", {})
+        infos = kinds.field_infos(type(value))
         for name, item in held_by(value).items():
             key = getattr(infos.get(name), "serialization_alias", None) or name
             if key in dumped:

@@ -124,3 +124,8 @@ def is_pydantic(kind: Any) -> bool:
 def is_field_info(note: Any) -> bool:
     fields = sys.modules.get("pydantic.fields")
     return fields is not None and isinstance(note, fields.FieldInfo)
+
+
+def field_infos(cls: Any) -> dict[str, Any]:
+    """Those of a pydantic model or dataclass, by name."""
+    return getattr(cls, "model_fields", None) or getattr(cls, "__pydantic_fields__", {})

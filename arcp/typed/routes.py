@@ -73,7 +73,7 @@ def msgspec_decoder(kind: Any) -> Callable[[Any], Any] | None:
             return None
     try:
         return msgspec.json.Decoder(kind, dec_hook=scalars.read).decode
-    except (TypeError, NameError, NotImplementedError):
+    except (TypeError, NameError, NotImplementedError, RecursionError):
         return None
 
 

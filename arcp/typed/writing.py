@@ -236,7 +236,7 @@ def _encoder_for(kind: Any, whole: bool) -> Encode:
 
 def _hides_fields(cls: Any) -> bool:
     if kinds.is_model(cls):
-        return any(field.exclude for field in getattr(cls, "__pydantic_fields__", {}).values())
+        return any(field.exclude for field in kinds.field_infos(cls).values())
     return records.is_attrs(cls) and any(one.name[0] == "_" for one in cls.__attrs_attrs__)
 
 

@@ -44,6 +44,7 @@ T = TypeVar("T")
 Cents = Annotated[int, Field(le=100)]
 Name = NewType("Name", Annotated[str, at.MaxLen(3)])
 Nest = TypeAliasType("Nest", "Cents | list[Nest]")
+Deep = TypeAliasType("Deep", "int | list[Deep]")
 Many = TypeAliasType("Many", list[T], type_params=(T,))
 
 
@@ -227,6 +228,7 @@ ROUND_TRIPS = {
     "generic": (tuple[Box[Cents], Till], (Box(1), Till(2))),
     "recursive": (Tree, Tree(1, [Tree(2, [])])),
     "alias": (tuple[Nest, Many[Cents], Name], ([1, [2, []]], [3], "abc")),
+    "recursive alias": (Deep, [1, [2]]),
     "attrs": (Account, Account(1, pin=7)),
     "union": (list[Paid | Declined | Refunded | None], [Declined("a"), Paid("b"), Refunded("c")]),
     "twins": (list[Paid | Voided], [Voided("a"), Paid("a")]),
