@@ -20,7 +20,7 @@ from arcp.values import Credential
 
 logger = logging.getLogger("arcp.runtime")
 
-_LOWEST = (1, 84, 0)  # An older one lets parallel calls spend any multiple of a key's cap.
+_LOWEST = (1, 84, 0)  # An older one reserves nothing, so no cap holds parallel calls.
 _VERSION_PATIENCE = 2.0
 _FROM_THE_LEASE = {"key", "key_alias", "models", "max_budget", "budget_duration", "spend"}
 # LiteLLM runs a name that has a star as a regular expression, and these names mean every model.
@@ -157,7 +157,7 @@ class LiteLLM(Versioned):
         found = re.match(r"(\d+)\.(\d+)\.(\d+)", str(reply.body.get("litellm_version")))
         if found and tuple(map(int, found.groups())) < _LOWEST:
             raise InvalidRequest(
-                f"LiteLLM {found[0]} lets parallel calls spend past a key's budget; "
+                f"LiteLLM {found[0]} does not limit what a key's parallel calls spend; "
                 f"upgrade it to {'.'.join(map(str, _LOWEST))} or later"
             )
         self._version_passed = reply.status < 500
