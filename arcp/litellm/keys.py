@@ -52,7 +52,8 @@ _CAP_RESETS = (
 )
 
 
-class LiteLLM(Versioned):
+@Versioned.register
+class LiteLLM:
     """Gives each job whose lease has `model.use` a key, bound to its models, dollars and expiry.
 
     `url` is the proxy's root, and `endpoint` its OpenAI API as jobs reach it (by default
