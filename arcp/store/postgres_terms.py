@@ -121,6 +121,10 @@ def read(text: str) -> Terms:
         for name, variable in _UNREAD_VARIABLES.items()
         if os.environ.get(variable, "") not in ("", "disable", "prefer") and name not in given
     ]
+    warnings += [
+        f"the store ignores the parameter {name}, which contradicts its URL before the ?"
+        for name in url.ignored
+    ]
     if (address := given.pop("hostaddr", None)) and given.setdefault("host", address) != address:
         raise BadUrl("hostaddr cannot be used together with a host; give one of them")
     given = {name: os.environ[v] for name, v in _VARIABLES.items() if os.environ.get(v)} | given

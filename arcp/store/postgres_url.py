@@ -21,6 +21,7 @@ class Url:
     parameters: dict[str, str]  # `host` and `port` are lists with commas, as in libpq.
     after_password: list[str]  # These names may be the rest of a password with a `&` in it.
     is_doubtful: bool  # It has a stray `@`, so any part of it may be part of a password.
+    ignored: list[str]  # These parameters contradict the part before the `?`.
 
 
 def malformed(problem: str) -> BadUrl:
@@ -38,15 +39,27 @@ def read(text: str) -> Url:
     written = {"user": user, "password": password, "host": names, "port": ports, "dbname": database}
     parameters = {name: unquote(value) for name, value in written.items() if value}
     pairs = [] if fragment else _pairs(query)
-    parameters |= pairs
+    asked = dict(pairs)
     if "+" in scheme and (listed := [value for name, value in pairs if name == "host"]):
-        parameters["host"] = ",".join(listed)  # SQLAlchemy repeats it for each server.
+        asked["host"] = ",".join(listed)  # SQLAlchemy repeats it for each server.
+    ignored = _contradictions(parameters, asked)
+    parameters |= {name: value for name, value in asked.items() if name not in ignored}
     given = [name for name, _ in pairs]
     secret = next((index for index, name in enumerate(given) if name in _SECRETS), len(given))
     expected = sum(
         item.count("@") for item in query.split("&") if item.partition("=")[0] in _MAY_HOLD_AN_AT
     )
-    return Url(parameters, given[secret + 1 :], rest.count("@") > expected)
+    return Url(parameters, given[secret + 1 :], rest.count("@") > expected, ignored)
+
+
+def _contradictions(written: dict[str, str], asked: dict[str, str]) -> list[str]:
+    """libpq would obey these, but asyncpg does not, so a store is where the written part says."""
+    names = [name for name, value in written.items() if asked.get(name, value) != value]
+    if "host" in names and written["host"] == "localhost" and asked["host"].startswith("/"):
+        names.remove("host")  # Prisma needs some host before Cloud SQL's socket.
+    if "host" in names and "port" in asked and "port" not in written:
+        names.append("port")  # It is the other host's.
+    return names
 
 
 def _split_login(rest: str) -> tuple[str, str]:

@@ -139,6 +139,10 @@ def check_url(url: str | None) -> None:
     text = str(url)
     if url in (None, "memory") or _KNOWN_URL.match(text):
         return
+    if re.search(r"""[\s"'=](postgres(ql)?(\+\w+)?|sqlite)://""", text):
+        raise InvalidRequest(
+            "the store's URL has a quote, a space or other text before it; give it alone"
+        )
     if re.fullmatch(r"(sqlite:)?[\w ./\\~-]*", text):
         shown = f" {text!r}"
     else:  # All but its scheme may hold a password.

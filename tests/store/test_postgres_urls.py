@@ -129,7 +129,8 @@ async def test_a_client_certificate_goes_with_the_systems_roots(server, trusted,
         serialization.BestAvailableEncryption(SECRET.encode()),
     )
     (tmp_path / "own.pem").write_bytes(key + issued.cert_chain_pems[0].bytes())
-    url = server.at(f"user=certified&sslrootcert=system&sslcert={tmp_path}/own.pem")
+    url = server.at(f"sslrootcert=system&sslcert={tmp_path}/own.pem")
+    url = url.replace("//arcp:", "//certified:")
     assert await ask(f"{url}&sslpassword={SECRET}", "SELECT user") == "certified"
     told = await refusal(f"{url}&sslpassword={SECRET}3")
     assert "any sslpassword" in told and SECRET not in told
@@ -188,10 +189,30 @@ async def test_each_form_reaches_the_server(server, form):
         ("postgresql:///d?host=::1,b&port=6", [("::1", "6"), ("b", "6")]),
         ("postgresql://a/d?port=6", [("a", "6")]),
         ("postgresql://:6", [("", "6")]),
+        ("postgresql://a/d?host=b&port=6", [("a", "")]),
     ],
 )
 def test_hosts_and_ports_are_paired(url, servers):
     assert postgres_terms.read(url).servers == servers
+
+
+@pytest.mark.parametrize(
+    "query", ["dbname=template1", "user=me@corp", f"password={SECRET}", "host=127.0.0.1", "port=9"]
+)
+async def test_a_parameter_does_not_move_a_store_from_where_its_url_says(server, caplog, query):
+    assert await ask(server.at(query), "SELECT user || ' ' || current_catalog") == "arcp postgres"
+    assert f"ignores the parameter {query.partition('=')[0]}," in caplog.text
+    assert SECRET not in caplog.text
+
+
+async def test_a_port_out_of_range_is_refused():
+    assert "a port is not" in await refusal("postgresql://localhost/jobs?port=99999")
+
+
+@pytest.mark.parametrize("form", ['"{}"', " {}", "psql '{}'", "DATABASE_URL={}"])
+async def test_text_that_was_copied_with_a_url_is_named(form):
+    told = await refusal(form.format(f"postgresql://arcp:{SECRET}@localhost:9/jobs"))
+    assert "text before it" in told and SECRET not in told
 
 
 async def test_variables_and_files_fill_in_the_url(server, tmp_path, monkeypatch, caplog):
@@ -244,7 +265,6 @@ async def test_the_stand_in_takes_the_same_url(server, trusted):
         ("channel_binding=require&host=/absent", "channel_binding=require needs TLS"),
         ("hostaddr=127.0.0.1", "hostaddr cannot"),
         ("connect_timeout=soon", "connect_timeout must be"),
-        ("port=99999", "a port is not"),
         ("sslmode=verify-full", "or sslrootcert=system"),
         ("sslmode=verify-ca&sslrootcert=/absent", "file of sslrootcert"),
         ("target_session_attrs=standby", "see target_session_attrs"),
