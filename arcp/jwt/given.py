@@ -33,7 +33,8 @@ _BINARY_START = re.compile(
     rb"|\x30(\x81.|\x82..)\x02[\x81\x82]|\0\0\0.(ssh|ecdsa|sk)-"
 )
 _URL = re.compile(
-    r"(?i:https?://|\A[a-z][a-z0-9+-]+://)|\A(localhost|[a-z0-9.-]+\.[a-z]{2,})(:\d+)?/"
+    r"(?i:https?://|\A[a-z][a-z0-9+-]+://)"
+    r"|\A(localhost|[a-z0-9.-]+\.[a-z]{2,})(:\d+)?/[\w./~%@:+=,#-]*(\?\w+=|\Z)"
 )
 # Base64 may start with a slash too, but has no dots and mixes its cases.
 _PATH = re.compile(
@@ -62,10 +63,11 @@ def _public_keys(data: bytes) -> list[Key]:
     """Empty if `data` has no trace of one."""
     if _BINARY_START.match(data):
         return [_from_der(data)]
-    if not (text := _text(data)):
-        return []
+    text = _text(data)
     if keys := _from_json(text):
         return keys
+    # The other forms are ASCII, but a byte order mark may have been read as letters.
+    text = re.sub(r"[^\0-\x7f]", "", text)
     # A variable's value often has its line ends escaped.
     text = re.sub(r"\\+[rn]", "\n", unquote(text)).replace("\\/", "/")
     if block := _PEM.search(text):  # In a chain, the others are authorities.
@@ -103,7 +105,7 @@ def _shared_secret(data: bytes) -> list[Key]:
     if len(data) < _SECRET_SIZES["HS256"]:
         raise InvalidRequest(f"a JWT secret needs at least 32 bytes, not {len(data)}")
     # The issuer may or may not have kept the line end of the secret's file.
-    forms = [data, data.removeprefix(codecs.BOM_UTF8).strip()] if text else [data]
+    forms = [data, data.removeprefix(codecs.BOM_UTF8).strip()]
     return [
         Key(form, [name for name, size in _SECRET_SIZES.items() if len(form) >= size])
         for form in dict.fromkeys(forms)
@@ -111,13 +113,8 @@ def _shared_secret(data: bytes) -> list[Key]:
 
 
 def _text(data: bytes) -> str:
-    """`data` without padding or quotes, or nothing if it is binary. UTF-16 loses its zeros."""
-    data = data.replace(b"\0", b"").removeprefix(codecs.BOM_UTF16_LE)
-    try:
-        text = data.removeprefix(codecs.BOM_UTF16_BE).decode()
-    except UnicodeDecodeError:
-        # A legacy code page may be used in a comment beside a key.
-        return data.decode("latin-1") if b"-----BEGIN" in data else ""
+    """`data` without padding or quotes. UTF-16 loses its zeros and its byte order mark."""
+    text = data.decode(errors="replace").replace("\0", "").lstrip("\ufffd")
     return secrecy.trimmed(secrecy.trimmed(text).strip("\"'"))
 
 

@@ -209,6 +209,11 @@ def spellings(algorithm):
         "escaped PEM": json.dumps(text),
         "PEM on one line": text.replace("\n", " "),
         "PEM in UTF-16": text.encode("utf-16"),
+        "base64 in UTF-16, read as Latin-1": b64(der(key)).encode("utf-16").decode("latin-1"),
+        "hex in UTF-16, read as Latin-1": der(key).hex().encode("utf-16").decode("latin-1"),
+        "OpenSSH in UTF-16": f"{ssh.decode()} josé@host".encode("utf-16"),
+        "JWK in UTF-16": json.dumps(jwk | {"note": "é"}, ensure_ascii=False).encode("utf-16"),
+        "PEM in Latin-1": f"Clé publique\n{text}".encode("latin-1"),
         "PEM in base64": b64(text.encode()),
         "OpenSSH": b"\xef\xbb\xbf " + ssh + b" me@host\n",
         "JWK": json.dumps(jwk),
@@ -246,6 +251,7 @@ WEAK = rsa.generate_private_key(65537, 1024)
 NO_SECRETS = {
     "https://login.example.com/.well-known/jwks.json": "as jwks_url",
     "login.example.com/realms/main/protocol/openid-connect/certs": "as jwks_url",
+    "keys.example.com/v1/jwk/tokens@system.example.com?v=2": "as jwks_url",
     '{"issuer": "https://login.example.com", "jwks_uri": "x"}': "as jwks_url",
     "/run/secrets/JwtVerificationKeyOfProduction": "file's content",
     "C:\\ProgramData\\arcp\\verification key": "file's content",
@@ -275,7 +281,7 @@ def test_what_is_public_and_not_plainly_a_key_is_refused_with_the_remedy(tmp_pat
 async def test_ordinary_secrets_stay_secrets():
     draws = [random.Random(seed).randbytes(32) for seed in range(100)]
     written = ["my.very.long.and.very.secret.key", '{"secret": "a secret in an object"}']
-    written += ["/" + b64(draws[0]), "пароль " * 4]
+    written += ["/" + b64(draws[0]), "пароль " * 4, "aq.co/:)Av#HX':DH8vd:FA@8h&/7!eO"]
     for secret in [*draws, *map(b64, draws), *map(bytes.hex, draws), *written]:
         assert await JWTAuth(secret)(forged(secret))
 
