@@ -7,6 +7,8 @@ from urllib.parse import unquote, unquote_plus
 
 _MASK = "***"
 _SECRET_NAME = re.compile(r"(?i)auth|token|key|secret|cookie|pass|pwd|credential|sig")
+_LOOKALIKE = re.compile(r"(?i)author(?!i[sz])|max.?tokens|tokenizer|keyword|design|assign")
+_WORD = re.compile(r"[A-Z]?[a-z]{1,12}|[a-z]?\d{1,4}")
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent", "origin", "referer", "host")
 _PADDING = " \t\r\n\v\f\0\x1a\u00a0\u200b\ufeff"  # Editors and the clipboard add these.
 _REFERENCE = re.compile(r"\$\{.+\}|\$\(\w+\)|\{\{.+\}\}|\$[A-Z]+_[A-Z0-9_]+|%[A-Z_][A-Z0-9_]+%")
@@ -36,7 +38,7 @@ def held_by(part: object) -> frozenset[str]:
 
 def names_a_secret(name: str) -> bool:
     """Whether a variable, header or parameter of this name is likely to hold one."""
-    return _SECRET_NAME.search(name) is not None
+    return _SECRET_NAME.search(_LOOKALIKE.sub("-", name)) is not None
 
 
 def is_unexpanded(text: str) -> bool:
@@ -79,7 +81,8 @@ def in_request(url: str, headers: Mapping[str, str] | None = None) -> set[str]:
     found = in_url(url)
     for name, value in (headers or {}).items():
         is_long = len(value) >= UNMISTAKABLE and name.lower() not in _PLAIN_HEADERS
-        if is_long or names_a_secret(name):
+        is_words = all(map(_WORD.fullmatch, re.findall(r"[^\W_]+", value)))
+        if (is_long and not is_words) or names_a_secret(name):
             found |= {value.strip(), value.strip().rpartition(" ")[2]}  # A scheme may come first.
     return found | in_url(_proxy_for(url))
 
@@ -113,3 +116,16 @@ def masked(url: object) -> str:
 
 def with_masked_urls(text: str) -> str:
     return re.sub(r"""://[^\s"'<>]+""", lambda found: masked(f"x{found[0]}")[1:], text)
+
+
+def without_passwords(text: str, urls: Iterable[str]) -> str:
+    """`text` without the secrets of `urls`, which it may quote as they are, escaped or as paths."""
+    for url in urls:
+        secrets = {f":{one}@": f":{_MASK}@" for one in re.findall(r"(?s)://[^:/]*:(.+)@", url)}
+        values = {*in_url(url), *re.findall(r"(?i)password=(\S+)", url)}
+        secrets |= {f"={one}": f"={_MASK}" for one in sorted(values, key=len, reverse=True)}
+        for secret, mask in secrets.items():
+            # Escaping adds backslashes, and a path loses a doubled slash.
+            characters = map(re.escape, re.findall(r"[^\\/]", secret))
+            text = re.sub(r"[\\/]*".join(characters), mask, text)
+    return text

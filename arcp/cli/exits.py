@@ -4,11 +4,12 @@ import functools
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, ParamSpec
 
-from arcp import errors
+from arcp import errors, secrecy
 from arcp.cli import text
 
 P = ParamSpec("P")
@@ -23,6 +24,9 @@ INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 _UNREACHABLE = (errors.Unavailable, errors.Unauthenticated, errors.ResumeWindowExpired)
+
+# Any error may quote an argument, and that may be a URL with a password in the wrong place.
+command_line: ContextVar[Sequence[str]] = ContextVar("command_line", default=())
 
 
 class Failure(Exception):
@@ -50,7 +54,7 @@ def guarded(command: Callable[P, int | None]) -> Callable[P, int]:
             return INTERRUPTED
         except Exception as error:
             if os.environ.get("ARCP_DEBUG"):
-                print(text.safe(traceback.format_exc()), file=sys.stderr)
+                print(text.safe(_discreet(traceback.format_exc())), file=sys.stderr)
             return report(failure_of(error), as_json=bool(kwargs.get("as_json")))
 
     return run
@@ -86,11 +90,15 @@ def report(failure: Failure, *, as_json: bool = False) -> int:
     if as_json:
         code = "CANCELLED" if failure.status > SIGNALLED else "INVALID_REQUEST"
         error = failure.error or errors.ARCPError(failure.message, code=code)
-        line = text.json({"error": error_fields(error)})
+        line = text.json({"error": error_fields(error) | {"message": _discreet(error.message)}})
     else:
         coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
         name = "\x1b[1;31marcp:\x1b[0m" if coloured else "arcp:"
-        line = f"{name} {text.one_line(failure.message)}"
+        line = f"{name} {text.one_line(_discreet(failure.message))}"
     with suppress(OSError):
         print(line, file=sys.stderr, flush=True)
     return failure.status
+
+
+def _discreet(message: str) -> str:
+    return secrecy.without_passwords(message, command_line.get())

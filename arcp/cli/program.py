@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
@@ -31,6 +32,7 @@ _COMMANDS = (
 
 def execute(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
+    exits.command_line.set(arguments)
     if request := os.environ.get("_ARCP_COMPLETE"):
         from arcp.cli.parsing import completion
 
@@ -40,6 +42,9 @@ def execute(arguments: Sequence[str]) -> int:
     try:
         status = _program(names).main(list(arguments) or ["--help"], "arcp", standalone_mode=False)
     except click.UsageError as error:
+        if re.search(r"(?im)^--token[\n=]bearer$", "\n".join(arguments)):
+            # Click would quote the token, as an extra argument.
+            return exits.report(exits.Failure("--token takes the token alone, without Bearer"))
         return exits.report(exits.Failure(_explained(error)))
     except click.Abort:
         return exits.INTERRUPTED

@@ -91,3 +91,12 @@ def test_a_proxy_s_password_is_withheld_if_it_is_used(
     found = withheld(runtime, https_proxy=PROXY, WORD="proxy/word")
     assert found == ({"https_proxy", "WORD"} if is_used else set())
     assert ("https_proxy holds a secret" in caplog.text) == is_used
+
+
+def test_a_header_that_is_a_setting_withholds_nothing(withheld):
+    runtime = arcp.Runtime()
+    plain = {"MAX_TOKENS": "4096", "AUTHOR": "Jane", "DEPLOY": "customer-portal-eu-west-1"}
+    hidden = {"ACME": SECRET, "API_TOKENS": "1234", "AUTHORIZATION": "open"}
+    headers = {f"X-{name}": value for name, value in (plain | hidden).items()}
+    runtime.mcp("http://127.0.0.1:9/mcp", headers=headers)
+    assert withheld(runtime, **plain, **hidden) == hidden.keys()

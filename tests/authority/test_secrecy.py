@@ -55,6 +55,21 @@ async def test_an_agent_s_exception_shows_its_caller_no_url_s_secret(serve):
     assert "hunter2" not in failure.value.message
 
 
+@pytest.mark.parametrize(
+    ("server", "remedy"),
+    [
+        ("tools.test/mcp?key=hunter2", "starts with http"),
+        ("me:hunter2@tools.test", "starts with http"),
+        ("KEY=hunter2 tools", "as env="),
+        (["tools --key hunter2"], "each word"),
+    ],
+)
+def test_an_mcp_server_that_can_be_no_program_is_refused_unquoted(server, remedy):
+    with pytest.raises(arcp.InvalidRequest, match=remedy) as refusal:
+        arcp.Runtime().mcp(server)
+    assert "hunter2" not in refusal.value.message
+
+
 def test_a_program_s_variable_of_the_wrong_type_is_not_quoted():
     with pytest.raises(arcp.InvalidRequest, match=r"must be text, not bytes$"):
         arcp.Runtime().command("it", ["true"], env={"KEY": b"hunter2"})

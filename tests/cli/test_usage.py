@@ -22,6 +22,37 @@ async def test_wrong_usage_is_one_line_that_says_where_to_look(cli, line, messag
     assert (outcome.status, outcome.out, outcome.err) == (2, "", f"arcp: {message}\n")
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "URL",
+        "serve URL",
+        "serve app.py URL",
+        "serve --port=URL",
+        "serve --config URL",
+        "store copy a b URL",
+        "jobs --json --since URL",
+        "run echo @URL",
+    ],
+)
+async def test_a_url_in_the_wrong_place_is_shown_without_its_password(cli, monkeypatch, line):
+    monkeypatch.setenv("ARCP_DEBUG", "1")
+    for url in (
+        "postgresql://me:hunter2@db.test/jobs",
+        "postgresql://me:a?b//c@ \\'hunter2@db.test/jobs",
+        "postgresql://db.test/jobs?user=me&password=a&hunter2",
+        "wss://db.test/arcp?token=hunter2",
+        "host=db.test password=hunter2",
+    ):
+        outcome = await cli(*(word.replace("URL", url) for word in line.split()))
+        assert outcome.status == 2 and "db.test" in outcome.err and "hunter2" not in outcome.err
+
+
+async def test_a_token_after_an_unquoted_bearer_is_not_shown(cli):
+    outcome = await cli("jobs", "--token", "Bearer", "hunter2")
+    assert outcome.err == "arcp: --token takes the token alone, without Bearer\n"
+
+
 async def test_help_explains_arguments_and_groups_the_options(cli):
     page = (await cli("run", "-h")).out
     headings = [line for line in page.splitlines() if line.endswith(":") and line[0] != " "]

@@ -1,6 +1,7 @@
 """The way to an MCP server that is a command."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -11,6 +12,14 @@ import anyio
 from mcp import StdioServerParameters, stdio_client
 
 from arcp.errors import InvalidRequest
+
+_NOT_A_PROGRAM = {
+    r"\A\w+=": "give an MCP server's variables as env=, not before its command",
+    r"\s--?\w": "give each word of an MCP server's command as an item of the list",
+    r"://|\?\w+=|\A[\w.-]+:(\d+/|[^/\\]*@)": (
+        "the URL of an MCP server starts with http:// or https://"
+    ),
+}
 
 
 def command(
@@ -26,8 +35,10 @@ def command(
         raise InvalidRequest(
             "an MCP server is a URL, a list of strings, or a command line with its quotes closed"
         ) from None
-    if "://" in program:
-        raise InvalidRequest("the URL of an MCP server starts with http:// or https://")
+    # A caller's error names a program that is missing, and each of these may hold a secret.
+    for pattern, remedy in _NOT_A_PROGRAM.items():
+        if re.search(pattern, program) and not os.path.exists(os.path.join(cwd or "", program)):
+            raise InvalidRequest(remedy)
     return StdioServerParameters(
         command=program,
         args=args,
