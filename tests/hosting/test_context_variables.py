@@ -1,6 +1,7 @@
 """A job sees the context variables of whoever hosts the runtime, and never a caller's."""
 
 import asyncio
+import decimal
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -85,3 +86,18 @@ async def test_a_test_reaches_no_job_even_after_a_restart(runtime):
         session = await harness.connect(runtime)
         await harness.restart()
         assert await soon(session.invoke("peek", {})) == UNSEEN
+
+
+async def test_each_job_has_its_own_copy_of_the_hosts_decimal_context(runtime):
+    @runtime.agent
+    async def divide(_, ctx):
+        quotient = str(decimal.Decimal(2) / 3)
+        decimal.getcontext().prec = 2
+        await ctx.spend("1.234")
+        return [quotient, str(ctx.budget["USD"])]
+
+    with decimal.localcontext(prec=4, rounding=decimal.ROUND_DOWN) as hosts:
+        async with runtime.serve(port=0), runtime.connect() as session:
+            for _ in range(2):
+                seen = await soon(session.invoke("divide", budget="USD:100"))
+                assert (seen, hosts.prec) == (["0.6666", "98.766"], 4)

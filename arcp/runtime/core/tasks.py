@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import decimal
 import inspect
 import logging
 import threading
@@ -44,6 +45,7 @@ class Tasks:
         self.thread = threading.get_ident()
         # Tasks start from here, so that no agent inherits another caller's context variables.
         self._context = contextvars.copy_context()
+        self._arithmetic = decimal.getcontext().copy()
         self._own: set[asyncio.Task[Any]] = set()
         self._agents: set[asyncio.Task[None]] = set()
         self._stopped = False
@@ -75,7 +77,10 @@ class Tasks:
         return task.result()
 
     def start_agent(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
-        task = self.loop.create_task(work, name=name, context=self._context.copy())
+        context = self._context.copy()
+        # Users change this variable's value in place, so a copy of the context would share it.
+        context.run(decimal.setcontext, self._arithmetic.copy())
+        task = self.loop.create_task(work, name=name, context=context)
         self._agents.add(task)
         return task
 
