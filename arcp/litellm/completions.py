@@ -18,6 +18,7 @@ from arcp.errors import (
 from arcp.litellm.gateway import CURRENCY, MODELS, Reply, ask, default_tls
 from arcp.litellm.reservations import within_budget
 from arcp.runtime.agents.context import Context
+from arcp.runtime.core import tracing
 from arcp.values import Credential
 
 _TIMEOUT = 600.0
@@ -50,7 +51,7 @@ async def chat(
             ctx.authorize(MODELS, model)  # The job ended or spent all while this waited: it raises.
         key = ctx.credentials[0]
         url, tls = f"{key.endpoint.rstrip('/')}/chat/completions", ssl or default_tls()
-        reply = await ask(url, key.value, body, tls, _TIMEOUT, traceparent=ctx.traceparent)
+        reply = await ask(url, key.value, body, tls, _TIMEOUT, **tracing.headers(ctx._job.row))
         if reply.kind == "budget_exceeded":
             return None
         if not (reply.succeeded and reply.body):

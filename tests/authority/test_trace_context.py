@@ -10,6 +10,8 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import arcp
 from arcp import traces
+from arcp.litellm import LiteLLM, chat
+from tests.authority.gateway import ADMIN_KEY, Gateway
 from tests.support.waiting import soon
 
 TRACE, SPAN, STATE = "ab" * 16, "cd" * 8, "vendor=a:1,team@acme=2"
@@ -60,6 +62,16 @@ async def test_the_flag_and_the_state_reach_everything(
     sent, own = [(one.headers["traceparent"], one.headers["tracestate"]) for one in server.requests]
     assert [summary(*pair) for pair in (*seen, sent)] == [(TRACE, flags, STATE)] * 3
     assert own == ("mine", None)
+
+
+async def test_they_reach_a_models_gateway(stage, http_server):
+    server = http_server(Gateway())
+    staged = await stage(credentials=LiteLLM(server.url, ADMIN_KEY))
+    with caller(0):
+        held = await staged.start(lease={"model.use": ["fast/*"]})
+    await soon(chat(held.ctx, "fast/a", [{"role": "user", "content": "hi"}]))
+    headers = server.requests[-1].headers
+    assert summary(headers["traceparent"], headers["tracestate"]) == (TRACE, 0, STATE)
 
 
 async def test_they_last_over_a_restart(crash, http_server):
