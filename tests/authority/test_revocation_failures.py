@@ -84,6 +84,24 @@ async def test_a_provisioner_that_swallows_its_timeout(serve, keys, clock, setti
     await until(lambda: clock.advance(10) or not keys.live)
 
 
+async def test_a_revoke_that_returns_its_work_without_awaiting_it(serve, keys, settings):
+    async def revoke(id):
+        return Keys.revoke(keys, id)
+
+    keys.revoke = revoke
+    await soon((await (await serve(**settings)).connect()).invoke("echo"))
+    await until(lambda: keys.values and not keys.live)
+
+
+async def test_a_provisioner_that_is_not_async(serve, keys, settings, caplog):
+    session = await (await serve(**settings)).connect()
+    keys.issue = keys.revoke = lambda _: None
+    with pytest.raises(arcp.InternalError, match="must each be an `async def`"):
+        await soon(session.invoke("echo"))
+    await until(lambda: "(try 1): the provisioner's issue and revoke must each" in caplog.text)
+    del keys.revoke
+
+
 async def test_the_key_of_an_issue_that_failed(serve, keys, clock, settings, caplog):
     served = await serve(**settings)
     keys.issue_error = keys.revoke_error = OSError

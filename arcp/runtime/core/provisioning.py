@@ -1,6 +1,7 @@
 """What an operator implements to give each job a credential of its own (§9.8)."""
 
 import asyncio
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -49,7 +50,13 @@ async def call(method: Callable[[], Awaitable[T]], timeout: float, prefix: str =
     """A provisioner's answer, or an `ARCPError`. Other exceptions' text may quote a key."""
     try:
         async with asyncio.timeout(timeout) as limit:
-            answer = await method()
+            if not inspect.isawaitable(pending := method()):
+                raise InternalError(
+                    f"{prefix}the provisioner's issue and revoke must each be an `async def`"
+                )
+            answer = await pending
+            if inspect.iscoroutine(answer):  # It lacks an `await`, so its work is not done yet.
+                answer = await answer
         if limit.expired():  # It swallowed its cancellation, so its work may be half done.
             raise TimeoutError
         return answer
