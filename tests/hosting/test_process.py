@@ -33,6 +33,7 @@ async def clog(input):
     loop.run_in_executor(None, (release := threading.Event()).wait)
     await loop.getaddrinfo("localhost", 1)
     release.set()
+    logging.config.dictConfig({"version": 1})
     raise RuntimeError("on record")
 """
 

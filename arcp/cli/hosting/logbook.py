@@ -24,6 +24,15 @@ def _mask_urls(record: logging.LogRecord) -> bool:
     return True
 
 
+class _LastingLogger(logging.Logger):
+    """By default `dictConfig` and `fileConfig` disable every logger that exists.
+
+    The app may call them at any time, as Alembic does in each migration.
+    """
+
+    disabled = property(lambda self: False, lambda self, value: None)
+
+
 class TextFormatter(logging.Formatter):
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)-7s %(name)s: %(message)s")
@@ -51,9 +60,10 @@ def start(level: str | None, format: str | None) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler], force=format is not None)
-    # By default `dictConfig` disables every logger that exists, and ours are older than the app.
-    for name in _OUR_LOGGERS:
-        logging.getLogger(name).disabled = False
+    for ours in map(logging.getLogger, _OUR_LOGGERS):
+        ours.disabled = False
+        if type(ours) is logging.Logger:
+            ours.__class__ = _LastingLogger
     if level is not None:
         logging.getLogger().setLevel(level.upper())
     for name in _WIRE_LOGGERS:
