@@ -55,6 +55,28 @@ async def test_an_agent_s_exception_shows_its_caller_no_url_s_secret(serve):
     assert "hunter2" not in failure.value.message
 
 
+async def test_the_events_of_a_failed_tool_and_step_show_no_url_s_secret():
+    runtime = arcp.Runtime()
+
+    @runtime.tool
+    async def fetch():
+        raise OSError("403 for url 'https://me:hunter2@a.test/v1?key=hunter2'")
+
+    @runtime.agent
+    async def tries(_, ctx):
+        with suppress(OSError):
+            await ctx.call_tool("fetch", {})
+        with suppress(OSError):
+            await ctx.step("fetch", fetch, retry=arcp.Retry(2, delay=0))
+
+    async with runtime.connect() as session:
+        job = await session.submit("tries", lease={"tool.call": ["fetch"]})
+        await soon(job.result())
+        told = repr([event async for event in job.events()])
+    assert told.count("a.test/v1") == 2
+    assert "hunter2" not in told
+
+
 @pytest.mark.parametrize(
     ("server", "remedy"),
     [

@@ -21,14 +21,18 @@ def as_failure(job: Job, error: BaseException) -> ARCPError:
     if len(chosen) < len(causes):
         log(job, error)
     if not chosen:
-        summary = raised.summary(causes[0])[:_LONGEST_LOGGED]
-        return InternalError(f"the agent raised {with_masked_urls(summary)}")
+        return InternalError(f"the agent raised {for_callers(raised.summary(causes[0]))}")
     cause = chosen[0]
     if cause.job_id not in (None, job.id) and cause.details.get("cause") == CONTEXT_ENDED:
         log(job, error)
         problem = "the agent used the ctx of another job, which has ended; do not keep a ctx"
         return InternalError(f"{problem}, or a client made from ctx.http", retryable=False)
     return _of_child(cause) if cause.job_id in job.children else cause
+
+
+def for_callers(text: str) -> str:
+    """An exception's text, which may quote a URL with the agent's own key in it."""
+    return with_masked_urls(text[:_LONGEST_LOGGED]).encode(errors="backslashreplace").decode()
 
 
 def is_reportable(error: BaseException) -> TypeGuard[ARCPError]:

@@ -99,7 +99,8 @@ class Operation:
         if isinstance(error, CancelledError):
             error = Cancelled("the agent stopped waiting for it")
         elif not failing.is_reportable(error):
-            error = InternalError(_printable(f"{type(error).__name__}: {raised.text_of(error)}"))
+            text = failing.for_callers(raised.text_of(error))
+            error = InternalError(_printable(f"{type(error).__name__}: {text}"))
         self._emit(b"tool_result", error=failures.to_failure(error))
 
     def _emit(self, kind: bytes, **fields: Any) -> None:

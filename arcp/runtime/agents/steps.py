@@ -9,7 +9,7 @@ from typing import Any
 
 from arcp import forks, raised, typed
 from arcp.errors import InvalidRequest
-from arcp.runtime.agents import signatures
+from arcp.runtime.agents import failing, signatures
 from arcp.runtime.calls import values
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.calls import Calls
@@ -146,7 +146,7 @@ async def _with_tries(
                 raise
             calls.speech.take_back(inner_scope(scope.id, call.id))
             if not decided and call.live:
-                cause = raised.summary(error).encode(errors="backslashreplace").decode()
+                cause = failing.for_callers(raised.summary(error))
                 calls.recorder.job.warn(f"{call} raised {cause:.500}; try {tries + 1} follows")
         if calls.recorder.durable:
             await calls.waits.wait(Wait(scope, pause, pause_after(retry, tries)))
