@@ -11,6 +11,7 @@ from tests.support.waiting import first, soon, until
 
 running = {}
 state = SimpleNamespace()
+cache = {}
 
 
 @pytest.fixture(autouse=True)
@@ -37,19 +38,21 @@ class Pool:
 
 async def start_all(how, ctx):
     async def inner(name):
-        deeper = [asyncio.create_task(idle(f"below {name}"))] if name == "inner" else []
-        await idle(name)
-        return deeper
+        await idle(name, ctx)
 
-    started = [
+    async def worker():
+        await idle("worker")
+
+    held = [
         asyncio.create_task(inner("inner")),
         asyncio.create_task(idle("given ctx", ctx)),
+        asyncio.create_task(worker()),
+        asyncio.create_task(idle("held")),  # A library's cache may hold it too.
     ]
-    del started
-    held = {"a": asyncio.create_task(idle("held"))}
     Pool().start()
     state.keeper = asyncio.create_task(inner("global"))
-    await until(lambda: len(running) == 6)
+    cache["key"] = asyncio.create_task(inner("cached"))
+    await until(lambda: len(running) == 7)
     await ctx.log("started")
     if how == "fail":
         raise OSError
@@ -57,10 +60,11 @@ async def start_all(how, ctx):
         try:
             await asyncio.shield(inner("shielded"))
         finally:
-            held["b"] = asyncio.create_task(inner("cleanup"))
+            held.append(asyncio.create_task(inner("cleanup")))
 
 
-OWN = {"inner", "below inner", "given ctx", "held"}
+OWN = {"inner", "given ctx"}
+SHARED = {"worker", "held", "pool", "global", "cached"}
 
 
 @pytest.mark.parametrize("options", [{}, {"retries": 1}], ids=str)
@@ -71,7 +75,7 @@ async def test_a_cancel_stops_the_agents_own_tasks(serve, options):
     await until(lambda: "shielded" in running)
     await job.cancel()
     await until(lambda: not OWN & running.keys())
-    assert running.keys() == {"pool", "global", "shielded", "cleanup"}
+    assert running.keys() == {*SHARED, "shielded", "cleanup"}
 
 
 async def test_after_a_failure_they_get_their_grace(serve):
@@ -81,7 +85,7 @@ async def test_after_a_failure_they_get_their_grace(serve):
         await soon(session.invoke("start_all", "fail"))
     assert running.keys() >= OWN
     await until(lambda: clock.advance(1) or not OWN & running.keys())
-    assert running.keys() == {"pool", "global"}
+    assert running.keys() == SHARED
 
 
 async def test_a_success_leaves_what_the_agent_started_to_run_on(serve):
@@ -95,7 +99,8 @@ async def test_a_success_leaves_what_the_agent_started_to_run_on(serve):
 
 async def test_a_generator_is_read_at_its_yield_and_other_jobs_keep_their_tasks(serve):
     async def work(name, ctx):
-        task = asyncio.create_task(idle(name))
+        task = asyncio.create_task(idle(name, ctx))
+        cache[name] = asyncio.create_task(idle(f"cached by {name}", ctx))
         await ctx.log("started")
         await asyncio.sleep(600 if name == "other" else 0)
         while not task.done():
@@ -104,7 +109,7 @@ async def test_a_generator_is_read_at_its_yield_and_other_jobs_keep_their_tasks(
     session = await (await serve(work)).connect()
     jobs = [await session.submit("work", name) for name in ("other", "cancelled")]
     await first(jobs[1], arcp.events.Log)
-    await until(lambda: len(running) == 2)
+    await until(lambda: len(running) == 4)
     await jobs[1].cancel()
     await until(lambda: "cancelled" not in running)
-    assert "other" in running
+    assert running.keys() == {"other", "cached by other", "cached by cancelled"}

@@ -2,8 +2,8 @@
 
 Not every task that starts during a job is that job's. A pool or a cache may start its keeper at its
 first use, and later jobs rely on it. To cancel that would break them for good, while a task that is
-missed only runs on. So a task counts only if it is plainly the agent's own: it was given the
-context, or its function is defined within the agent, or one of the agent's variables holds it.
+missed only runs on. So a task counts only if it was given the context, which ends with the job.
+That the agent holds a task, or defines its function, says nothing of who else needs it.
 """
 
 import asyncio
@@ -11,7 +11,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from types import AsyncGeneratorType, CodeType, FrameType
+from itertools import islice
+from types import AsyncGeneratorType, FrameType
 from typing import Any
 from weakref import ref
 
@@ -21,6 +22,7 @@ from arcp.runtime.calls import sight
 _NOT_THE_AGENTS = tuple(
     os.path.dirname(module.__file__ or "") + os.sep for module in (arcp.errors, asyncio)
 )
+_MOST_PARTS = 200
 
 
 class Origin(ref[object]):
@@ -68,29 +70,20 @@ class Strays:
         self, origin: Origin, frames: Iterable[FrameType], shielded: Iterable[object] = ()
     ) -> None:
         self._context = origin
-        self._held: set[asyncio.Task[Any]] = set()
         self._spared = set(shielded)
-        self._inner: set[CodeType] = set()
         users = (one for one in frames if not one.f_code.co_filename.startswith(_NOT_THE_AGENTS))
         for depth, frame in enumerate(users):
             if depth == 0 or self._was_given_context(frame):
-                self._read(frame)
+                self._spared.update(_kept_for_later(frame))
 
     def cancel(self, tasks: Iterable[asyncio.Task[Any]]) -> None:
         """`tasks` are all those of the origin."""
         others = {task for task in tasks if not sight.is_shielded(task)} - self._spared
         self._spared.update(*map(sight.shielded_for, others))
-        own = {task: frame for task in others if (frame := self._frame_if_own(task)) is not None}
-        for frame in own.values():
-            self._read(frame)
-        for task in (own.keys() | (others & self._held)) - self._spared:
-            task.cancel()
-
-    def _frame_if_own(self, task: asyncio.Task[Any]) -> FrameType | None:
-        frame: FrameType | None = getattr(task.get_coro(), "cr_frame", None)
-        if frame is None or frame.f_code in self._inner or self._was_given_context(frame):
-            return frame
-        return None
+        for task in others - self._spared:
+            frame = getattr(task.get_coro(), "cr_frame", None)
+            if frame is not None and self._was_given_context(frame):
+                task.cancel()
 
     def _was_given_context(self, frame: FrameType) -> bool:
         """A shared worker may have the context in a variable, but not as an argument."""
@@ -98,46 +91,26 @@ class Strays:
         given = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] + code.co_freevars
         return context is not None and any(variables.get(name) is context for name in given)
 
-    def _read(self, frame: FrameType) -> None:
-        code, variables = frame.f_code, frame.f_locals
-        self._note_functions_in(code)
-        for name in (*code.co_varnames, *code.co_cellvars):
-            self._held.update(_tasks_in(variables.get(name)))
-        lasting = [frame.f_globals.get(name) for name in code.co_names]
-        if code not in self._inner:  # An inner function's outer variables are the agent's own.
-            lasting += [variables.get(name) for name in (*code.co_freevars, "self")]
-        for value in lasting:
-            self._spared.update(_kept_by(value))
 
-    def _note_functions_in(self, code: CodeType) -> None:
-        for inner in code.co_consts:
-            if type(inner) is CodeType and inner not in self._inner:
-                self._inner.add(inner)
-                self._note_functions_in(inner)
+def _kept_for_later(frame: FrameType) -> Iterator[object]:
+    """A task that is a global, or an attribute or an item of one, is there for other jobs too."""
+    code, variables = frame.f_code, frame.f_locals
+    lasting = [frame.f_globals.get(name) for name in code.co_names]
+    lasting += [variables.get(name) for name in (*code.co_freevars, "self")]
+    for value in lasting:
+        # `isinstance` would run a proxy's code.
+        yield from (one for one in (value, *_parts(value)) if issubclass(type(one), asyncio.Task))
 
 
-def _is_task(value: object) -> bool:
-    return issubclass(type(value), asyncio.Task)  # `isinstance` would run a proxy's code.
-
-
-def _tasks_in(value: Any) -> Iterator[asyncio.Task[Any]]:
-    if _is_task(value):
-        yield value
-    elif type(value) in (list, set, tuple, dict) and value:
-        for group in (value, value.values()) if type(value) is dict else (value,):
-            if _is_task(next(iter(group))):
-                yield from filter(_is_task, list(group))
-
-
-def _kept_by(value: Any) -> list[object]:
-    """A task that is a global, or an attribute of one, is there for other jobs too."""
-    if _is_task(value):
-        return [value]
-    try:
-        return [
-            one
-            for one in list(object.__getattribute__(value, "__dict__").values())
-            if _is_task(one)
-        ]
-    except AttributeError:
-        return []
+def _parts(value: Any) -> list[object]:
+    """Where there are many, the newest are the likeliest to be this job's."""
+    if type(value) is set:
+        return list(islice(value, _MOST_PARTS))
+    if type(value) is list:
+        return value[-_MOST_PARTS:]
+    if type(value) is not dict:
+        try:
+            value = object.__getattribute__(value, "__dict__")
+        except AttributeError:
+            return []
+    return list(islice(reversed(value.values()), _MOST_PARTS))
