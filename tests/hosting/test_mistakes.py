@@ -378,6 +378,36 @@ async def test_an_agent_that_catches_every_refusal_does_not_spin(
     assert len(tries) < 1000
 
 
+REFUSED = {
+    "spend": lambda ctx: ctx.spend(-1),
+    "call_tool": lambda ctx: ctx.call_tool("search", '{"query": "text"}'),
+    "ask": lambda ctx: ctx.ask("Well?", ["yes", "no"]),
+    "sleep": lambda ctx: ctx.sleep(-1),
+    "step": lambda ctx: ctx.step("nothing", None),
+    "say": lambda ctx: ctx.say(None),
+}
+
+
+@pytest.mark.parametrize("durable", [False, True])
+async def test_a_loop_that_repeats_a_refused_call_lets_others_run(serve, durable):
+    async def work(call, ctx):
+        others = asyncio.create_task(asyncio.sleep(0))
+        for _ in range(3000):
+            try:
+                await REFUSED[call](ctx)
+            except arcp.InvalidRequest as error:
+                if others.done():
+                    return error.message
+        return None
+
+    runtime = arcp.Runtime()
+    runtime.agent(durable=durable)(work)
+    session = await (await serve(runtime)).connect()
+    refusals = {call: await soon(session.invoke("work", call)) for call in REFUSED}
+    assert all(refusals.values()), refusals
+    assert "Literal" in refusals["ask"]
+
+
 async def test_a_thread_that_catches_every_refusal_does_not_spin(serve):
     took = []
 
@@ -399,8 +429,11 @@ async def test_a_thread_that_catches_every_refusal_does_not_spin(serve):
 
 async def misbehave(url):
     async with arcp.connect(url, reconnect=False) as session:
-        for how, cause in ("task", "Exit"), ("group", "Exit"), ("cancel all", "all_tasks"):
-            with pytest.raises(arcp.InternalError, match=cause):
+        for how in ("task", "group"):
+            with pytest.raises(arcp.InternalError, match="Exit"):
+                await soon(session.invoke("unruly", how))
+        for how in ("gather all", "await one", "wait for one", "cancel all"):
+            with pytest.raises(arcp.InternalError, match="all_tasks"):
                 await soon(session.invoke("unruly", how))
         for how in ("callback", "stop"):
             assert await soon(session.invoke("unruly", how)) == "went on"

@@ -27,6 +27,11 @@ async def unruly(how: str, ctx: arcp.Context) -> str:
     elif how == "cancel all":
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
             task.cancel()
+    elif how == "gather all":
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+    elif how in ("await one", "wait for one"):
+        task = next(one for one in asyncio.all_tasks() if type(one) is not asyncio.Task)
+        await (task if how == "await one" else asyncio.wait_for(task, 0.001))
     while how == "for ever":
         with suppress(BaseException):
             await ctx.ask("Well?")

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, overload
+from weakref import ref as weak
 
 from arcp import lease as leases
 from arcp import pieces, raised, typed
@@ -43,6 +44,7 @@ T = TypeVar("T")
 Number = int | float | Decimal
 
 _YIELD_EVERY = 0.0005  # An agent that only emits lets others run after this many seconds.
+_CALLS_IN_A_ROW = 256
 _LEVELS = {"warning": "warn", "fatal": "critical", "exception": "error"}
 
 
@@ -51,6 +53,8 @@ class Context:
 
     _yield_at = 0.0
     _logged = 0
+    _begun = 0
+    _last_checked: weak[Any] | None = None
 
     def __init__(self, attempt: Attempt, output: Output, facilities: Facilities) -> None:
         self._attempt = attempt
@@ -168,6 +172,8 @@ class Context:
     @needs_await
     async def spend(self, amount: Number | str, currency: str = "USD") -> None:
         """Report a cost. It is charged in full; only later operations fail if it was too much."""
+        if self._may_be_spinning():
+            await asyncio.sleep(0)
         await self.metric("cost.spent", leases.cost(amount), leases.currency(currency))
 
     def _emit(self, tag: int, kind: bytes, fields: dict[str, Any]) -> bool:
@@ -251,7 +257,20 @@ class Context:
     async def _hold_place(self) -> None:
         await self._attempt.calls.activity.hold_place()
 
+    def _may_be_spinning(self) -> bool:
+        """A refused call never suspends, so a loop that tries it again would hold the server.
+
+        Only a task that comes back pauses, so the calls of a `gather` keep their order.
+        """
+        self._begun += 1
+        if self._begun % _CALLS_IN_A_ROW or (task := asyncio.current_task()) is None:
+            return False
+        before, self._last_checked = self._last_checked, weak(task)
+        return before is not None and before() is task
+
     async def _live(self) -> None:
+        if self._may_be_spinning():
+            await asyncio.sleep(0)
         if self._attempt.may_lack_place:
             await self._hold_place()
         if self._job.over:
@@ -260,6 +279,8 @@ class Context:
 
     async def _admit(self) -> None:
         """Come before a call, so that neither a loop nor a `gather` of calls makes a long turn."""
+        if self._may_be_spinning():
+            await asyncio.sleep(0)
         if not self._job.over:
             await self._attempt.calls.makers.take_turn()
         if self._job.over:  # The call itself will wait for a place.

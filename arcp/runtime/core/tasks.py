@@ -6,8 +6,9 @@ import decimal
 import inspect
 import logging
 import threading
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Generator
+from types import FrameType
+from typing import Any, Self, TypeVar
 
 from arcp.errors import InternalError
 from arcp.runtime.core.logfilter import current_job
@@ -16,25 +17,49 @@ logger = logging.getLogger("arcp.runtime")
 
 T = TypeVar("T")
 
+_GATHER = asyncio.gather.__code__
+
 
 class ProtectedTask(asyncio.Task[T]):
-    """A task of the runtime's own. An agent that cancels `asyncio.all_tasks()` fails at it."""
+    """A task of the runtime's own. An agent that cancels `asyncio.all_tasks()` fails at it.
+
+    So does one that awaits or gathers them, since its own cancel would pass on to this task.
+    """
 
     def cancel(self, msg: Any = None) -> bool:
         if current_job.get(None) and asyncio.current_task(self.get_loop()) is not None:
-            caller = inspect.currentframe()
-            caller = caller and caller.f_back
-            if caller is not None and not _is_trusted(caller.f_globals.get("__name__", "")):
-                raise InternalError(
-                    "the agent tried to cancel a task of the runtime; asyncio.all_tasks() has the "
-                    "whole server's, so keep the agent's own in a TaskGroup",
-                    retryable=False,
-                )
+            _refuse_an_agent("cancel", calling_frame())
         return super().cancel(msg)
 
+    def add_done_callback(self, fn: Callable[[Self], object], /, **options: Any) -> None:
+        if current_job.get(None) and (caller := calling_frame()) and caller.f_code is _GATHER:
+            _refuse_an_agent("wait for", caller)
+        super().add_done_callback(fn, **options)
 
-def _is_trusted(module: str) -> bool:
-    return module.startswith(("arcp.", "asyncio."))
+    def __await__(self) -> Generator[Any, None, T]:
+        if current_job.get(None):
+            _refuse_an_agent("wait for", calling_frame())
+        return super().__await__()
+
+
+def _refuse_an_agent(act: str, caller: FrameType | None) -> None:
+    """`gather` and `wait_for` act for whoever called them."""
+    while caller and caller.f_code.co_filename == _GATHER.co_filename:
+        caller = caller.f_back
+    if caller and not caller.f_globals.get("__name__", "").startswith(("arcp.", "asyncio.")):
+        raise InternalError(
+            f"the agent tried to {act} a task of the runtime; asyncio.all_tasks() has the "
+            "whole server's, so keep the agent's own in a TaskGroup",
+            retryable=False,
+        )
+
+
+def calling_frame() -> FrameType | None:
+    """The frame that called the function which asks."""
+    frame = inspect.currentframe()
+    asking = frame and frame.f_back
+    del frame  # It would refer to itself.
+    return asking and asking.f_back
 
 
 class Tasks:

@@ -59,7 +59,8 @@ def require_readable(kind: Any, what: str) -> None:
     try:
         typed.decoder(kind)
     except _UNUSABLE as error:
-        raise InvalidRequest(f"{what} cannot be read from JSON: {error}") from error
+        cause = "give choices as a Literal[...]" if type(kind) in (list, tuple, set) else error
+        raise InvalidRequest(f"{what} cannot be read from JSON: {cause}") from error
     if (formless := routes.formless(kind)) is not None:
         raise InvalidRequest(
             f"{what} cannot be read from JSON: {kinds.name_of(formless)} has no JSON form; "
