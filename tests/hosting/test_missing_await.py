@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from contextlib import suppress
+from contextlib import closing, suppress
 from unittest.mock import create_autospec
 
 import anyio
@@ -95,6 +95,19 @@ async def test_each_misuse_is_named_and_nothing_follows_it(serve, options):
             case "compared":
                 if ctx.ask("Delete?") != "no":
                     await delete()
+            case "with a value":
+                if ctx.ask("Delete?") not in {"no", "n"}:
+                    await asyncio.sleep(0)
+                    await delete()
+            case "was compared":
+                if ctx.ask("Delete?", bool) is not False:
+                    await asyncio.sleep(0)
+                    await delete()
+            case "condition":
+                approved, other = ctx.ask("Delete?", bool), delete()
+                with closing(other):
+                    if approved:
+                        await other
             case "in an async def":
                 await asyncio.to_thread(lambda: bool(ctx.ask("Delete?", bool)))
             case "call of result":
@@ -109,6 +122,9 @@ async def test_each_misuse_is_named_and_nothing_follows_it(serve, options):
         "returned",
         "as text",
         "compared",
+        "with a value",
+        "was compared",
+        "condition",
         "in an async def",
         "call of result",
     ):
@@ -155,6 +171,52 @@ async def test_a_spare_call_or_an_event_without_its_await_fails_nothing(serve):
         return "done"
 
     assert await soon((await connect(serve, work)).invoke("work", lease=LEASE)) == "done"
+
+
+async def test_a_function_may_test_a_call_that_it_then_awaits(serve):
+    async def work(input, ctx):
+        answers = []
+        for pending in (None, ctx.call_tool("refuse"), "stop"):
+            if pending == "stop":
+                break
+            if pending:
+                answers.append(await pending)
+        if (later := ctx.call_tool("refuse")) and inspect.isawaitable(later):
+            answers.append(await later)
+        return answers
+
+    session = await connect(serve, work)
+    assert await soon(session.invoke("work", lease=LEASE)) == [False, False]
+
+
+async def test_taking_an_item_of_a_call_names_the_remedy(serve):
+    async def work(input, ctx):
+        with closing(ctx.call_tool("refuse")) as call:
+            with pytest.raises(TypeError):
+                iter(call)
+            return call["answer"]
+
+    with pytest.raises(arcp.InternalError, match=r"call_tool at .* write `await`"):
+        await soon((await connect(serve, work)).invoke("work", lease=LEASE))
+
+
+@pytest.mark.parametrize("call", ["is_allowed", "ask"])
+async def test_a_tool_that_returns_a_call_does_not_say_yes(serve, call):
+    async def is_allowed():
+        return False
+
+    async def check(ctx):
+        return ctx.ask("Delete?", bool) if call == "ask" else is_allowed()
+
+    async def work(input, ctx):
+        return await ctx.call_tool("check") is not False
+
+    runtime = arcp.Runtime()
+    runtime.tool(check)
+    runtime.agent(work)
+    session = await (await serve(runtime)).connect()
+    with pytest.raises(arcp.InternalError, match=f"call of {call}.* write `await`"):
+        await soon(session.invoke("work", lease=LEASE))
 
 
 async def test_a_mock_of_the_context_keeps_its_signatures():

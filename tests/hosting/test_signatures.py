@@ -321,6 +321,17 @@ async def test_a_name_in_quotes_means_what_it_does_in_the_functions_own_module()
 # The context
 
 
+async def test_a_stand_in_for_the_context_may_be_its_annotation():
+    @dataclass
+    class FakeContext:
+        job_id: str
+
+    async def agent(input, job: FakeContext):
+        return job.job_id
+
+    assert (await invoke(agent, 1)).startswith("job_")
+
+
 @pytest.mark.parametrize("kind", [int, str | None, list[str], Literal["a"], Point, Model])
 def test_an_agents_second_value_is_refused_with_the_remedy(kind):
     def weather(city: str, days: kind): ...

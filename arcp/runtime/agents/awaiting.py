@@ -5,23 +5,29 @@ do not: they give no value to mistake, and are too frequent to pay for it.
 """
 
 import dis
-import inspect
 from collections.abc import Callable, Coroutine, Generator
 from enum import Enum
-from functools import partial, update_wrapper, wraps
+from functools import lru_cache, partial, update_wrapper, wraps
+from itertools import pairwise
 from numbers import Number
 from os.path import basename
-from types import CoroutineType, FrameType, FunctionType, MethodType
+from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import Any, NoReturn, TypeVar, cast
 
 from arcp.errors import InternalError
+from arcp.runtime.core.tasks import calling_frame
 from arcp.runtime.jobs.job import Job
 
 C = TypeVar("C", bound=type)
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 _VALUES = (str, bytes, Number, Enum, list, dict)
-_DISCARD = dis.opmap["POP_TOP"]
+# These instructions use a call up without asking it anything.
+_LOSSES = {
+    dis.opmap["POP_TOP"]: "was dropped, so it never happened",
+    dis.opmap["IS_OP"]: "was compared with a value",
+    dis.opmap["CONTAINS_OP"]: "was compared with a value",
+}
 
 
 def needs_await(method: F) -> F:
@@ -71,7 +77,7 @@ class _Method:
             coroutine = _out_of_place(job, partial(self._function, owner, *args, **kwargs))
         else:
             coroutine = self._function(owner, *args, **kwargs)
-        return UnawaitedCall(coroutine, job, self._function.__name__, _caller())
+        return UnawaitedCall(coroutine, job, self._function.__name__, calling_frame())
 
 
 async def _out_of_place(job: Job, call: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
@@ -105,6 +111,11 @@ class UnawaitedCall:
             raise AttributeError(self._problem(f"has no attribute {name!r}"))
         return getattr(self._coroutine, name)
 
+    def __getitem__(self, key: object) -> NoReturn:
+        raise TypeError(self._problem("has no items"))
+
+    __iter__ = None  # Otherwise `iter` would take it for a sequence.
+
     def __repr__(self) -> str:
         return repr(self._coroutine)
 
@@ -129,12 +140,13 @@ class UnawaitedCall:
         self._coroutine.close()
 
     def __bool__(self) -> bool:
-        if not self._used:
+        if not self._used and not self._is_awaited_by(calling_frame()):
             self.refuse("was used as a condition")
         return True
 
     def __eq__(self, other: object) -> bool:
-        if not self._used and isinstance(other, _VALUES):
+        is_mistaken = not self._used and isinstance(other, _VALUES)
+        if is_mistaken and not self._is_awaited_by(calling_frame()):
             self.refuse("was compared with a value")
         return NotImplemented
 
@@ -142,14 +154,20 @@ class UnawaitedCall:
 
     def __del__(self) -> None:
         """Only a call that is lost on its own line counts. In a list, some may be spare."""
-        if self._used or (frame := _caller()) is None or frame.f_code is not self._code:
+        if self._used or (frame := calling_frame()) is None or frame.f_code is not self._code:
             return
         if frame.f_lineno != self._line:
             return
         if self._shown:
             self._fail("was used as text")
-        elif frame.f_code.co_code[frame.f_lasti] == _DISCARD:
-            self._fail("was dropped, so it never happened")
+        elif misuse := _LOSSES.get(frame.f_code.co_code[frame.f_lasti]):
+            self._fail(misuse)
+
+    def _is_awaited_by(self, frame: FrameType | None) -> bool:
+        """Code may test for a call before it awaits it, as in `if pending: await pending`."""
+        if frame is None:
+            return False
+        return any(frame.f_locals.get(name) is self for name in _awaited_variables(frame.f_code))
 
     def refuse(self, misuse: str) -> NoReturn:
         raise self._fail(misuse)
@@ -168,9 +186,11 @@ class UnawaitedCall:
         return f"{call} lacks its await and {misuse}; write `await` before it, in an async def"
 
 
-def _caller() -> FrameType | None:
-    """The frame that called the function which asks."""
-    frame = inspect.currentframe()
-    asking = frame and frame.f_back
-    del frame  # It would refer to itself.
-    return asking and asking.f_back
+@lru_cache(maxsize=256)
+def _awaited_variables(code: CodeType) -> set[str]:
+    """From Python 3.13 on, one instruction may name two variables. The last is then on top."""
+    return {
+        load.argval[-1] if isinstance(load.argval, tuple) else load.argval
+        for load, then in pairwise(dis.get_instructions(code))
+        if then.opname == "GET_AWAITABLE" and ("FAST" in load.opname or "DEREF" in load.opname)
+    }

@@ -10,6 +10,7 @@ from arcp import typed
 from arcp.errors import Cancelled, InternalError, InvalidRequest
 from arcp.piecewise import weighing
 from arcp.runtime.agents import signatures
+from arcp.runtime.agents.awaiting import UnawaitedCall
 from arcp.runtime.agents.blocking_context import Context as BlockingContext
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.threaded import JobPortal
@@ -43,7 +44,15 @@ class FunctionTool:
             value = await job.in_thread(self._call, given)
             if not inspect.iscoroutine(value):  # A lambda may have called an async def.
                 return value
-        return await value if inspect.isawaitable(value) else value
+        if inspect.isawaitable(value):
+            value = await value
+        if type(value) is UnawaitedCall:
+            value.refuse("was returned")
+        if inspect.iscoroutine(value):  # The agent would take it for a yes.
+            value.close()
+            problem = f"the tool {self.name} returned a call of {value.__name__}"
+            raise InternalError(f"{problem}; write `await` before it", retryable=False)
+        return value
 
     def _call(self, given: dict[str, Any]) -> Any:
         positional, keywords = self._signature.arrange(given)

@@ -64,6 +64,8 @@ def _is_meant_for_data(parameter: Parameter) -> bool:
         return False
     if name == "context" and (typing.get_origin(kind) or kind) is dict:  # As on AWS Lambda.
         return False
+    if str(getattr(kind, "__name__", "")).endswith("Context"):  # It may be a stand-in for tests.
+        return False
     return annotations.is_data(kind)
 
 
