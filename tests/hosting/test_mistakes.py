@@ -201,7 +201,7 @@ async def test_an_exception_is_told_by_its_class_and_message(serve, caplog, opti
     for name in ERRORS:
         caplog.clear()
         assert name in (await failure_of(session, name)).message
-        assert "in throw" in caplog.text and len(caplog.text) < 100_000
+        assert "in throw" in caplog.text and len(caplog.text.encode()) < 100_000
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, GeneratorExit, StopIteration])

@@ -58,11 +58,12 @@ def _of_child(error: ARCPError) -> ARCPError:
 
 def log(job: Job, error: BaseException) -> None:
     """Handlers get the exception itself, unless it could break them, flood them or leak a key."""
-    extra, text = {"job_id": job.id}, None
+    extra, text, is_plain = {"job_id": job.id}, "", False
     with suppress(Exception):
         text = "".join(traceback.format_exception(error))
+        is_plain = len(text.encode()) <= _LONGEST_LOGGED  # A lone surrogate raises.
     has_secrets = job.credentials is not None and job.credentials.has_secrets
-    if text is not None and len(text) <= _LONGEST_LOGGED and not has_secrets:
+    if is_plain and not has_secrets:
         details = (type(error), error, error.__traceback__)
         logger.error("job %s failed", job.id, exc_info=details, extra=extra)
         return
