@@ -16,6 +16,7 @@ from arcp.typed import kinds, records
 ARRAYS = (list, tuple, set, frozenset, deque)
 CONTAINERS = (*ARRAYS, Mapping)
 SCALARS = frozenset({str, int, float, bool, type(None)})
+MASK = "*" * 10  # Pydantic shows a secret so.
 
 
 class Layout:

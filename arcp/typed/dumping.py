@@ -11,8 +11,6 @@ from arcp.typed import contents, kinds, respelling
 
 Dump = Callable[..., Any]  # It takes a model, and `include` or `exclude`.
 
-_MASK = "*" * 10
-
 
 class Excerpt:
     """A part of a large model, which is written as it would be within that model."""
@@ -77,7 +75,7 @@ class Restorer(NamedTuple):
         if (cls := type(value)) in contents.SCALARS:
             return dumped
         if contents.is_secret(value):  # A serializer of the model's own may have shown it.
-            return self.plain(value) if dumped in (_MASK, str(value)) else dumped
+            return self.plain(value) if dumped in (contents.MASK, str(value)) else dumped
         if getattr(cls, "__pydantic_root_model__", False):
             return self.restored(value.root, dumped)
         if isinstance(value, contents.ARRAYS) and isinstance(dumped, list):

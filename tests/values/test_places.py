@@ -1,8 +1,9 @@
 """Each place where a value crosses JSON keeps its type, its constraints and its secrets."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypedDict, Unpack
 
 import jsonschema
 import numpy
@@ -80,6 +81,70 @@ async def test_a_secret_reaches_the_code_and_no_reader(harness, runtime, caplog)
     assert result[0]["Password"] == "**********"
     told = [result, await job.info(), [event async for event in job.events()], caplog.text]
     assert "hunter" not in repr(told)
+
+
+class Account(pydantic.BaseModel, populate_by_name=True):
+    user: str
+    api_key: pydantic.SecretStr = pydantic.Field(alias="apiKey")
+
+
+MASK = "**********"
+
+
+@pytest.mark.parametrize(
+    ("kind", "plain", "shown"),
+    [
+        (pydantic.SecretStr, "hunter2", MASK),
+        (Account, {"user": "ada", "apiKey": "hunter2"}, {"user": "ada", "apiKey": MASK}),
+        (Account, {"user": "ada", "api_key": "hunter2"}, {"user": "ada", "api_key": MASK}),
+        (list[Account] | None, [{"apiKey": "hunter2"}], [{"apiKey": MASK}]),
+        (dict[str, tuple[int, pydantic.SecretStr]], {"a": [1, "hunter2"]}, {"a": [1, MASK]}),
+    ],
+)
+async def test_plain_data_is_masked_where_it_is_declared_a_secret(
+    harness, runtime, kind, plain, shown
+):
+    @runtime.tool
+    async def echo(given: kind) -> kind:
+        return plain
+
+    @runtime.agent
+    async def child(given: kind):
+        pass
+
+    @runtime.agent
+    async def parent(_, ctx):
+        with suppress(arcp.InvalidRequest):
+            await ctx.call_tool("echo", {"given": plain})
+        with suppress(arcp.InvalidRequest):
+            await (await ctx.delegate("child", plain))
+
+    session = await harness.connect(runtime)
+    job = await session.submit("parent", lease=TOOLS | {"agent.delegate": ["*"]})
+    await soon(job.result())
+    events = [event async for event in job.events()]
+    assert (await harness.wait_for(job, arcp.events.ToolCall)).args == {"given": shown}
+    assert "hunter" not in repr(events)
+
+
+async def test_a_secret_among_a_tools_keywords_is_masked(harness, runtime):
+    class Options(TypedDict):
+        user: str
+        password: pydantic.SecretStr
+
+    @runtime.tool
+    async def sign_in(**options: Unpack[Options]) -> int:
+        return len(options["password"].get_secret_value())
+
+    @runtime.agent
+    async def desk(options, ctx):
+        return await ctx.call_tool("sign_in", options)
+
+    session = await harness.connect(runtime)
+    job = await session.submit("desk", {"user": "ada", "password": "hunter2"}, lease=TOOLS)
+    assert await soon(job.result()) == 7
+    call = await harness.wait_for(job, arcp.events.ToolCall)
+    assert call.args == {"user": "ada", "password": MASK}
 
 
 @pytest.mark.parametrize(

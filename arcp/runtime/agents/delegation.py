@@ -234,7 +234,8 @@ class Children:
         calls.makers.name_as_released(scope, call, [agent, input])
         # A replay asks under the same key, and so finds the child that it has paid for.
         options["idempotency_key"] = f"{parent.id}/{call.legacy or call.id}"
-        family.mask_input(parent, options["idempotency_key"], input, data)
+        schema = self._catalogue.input_schema(agent)
+        family.mask_input(parent, options["idempotency_key"], input, data, schema)
         input = Raw(data)
         options["trace_id"] = tracing.traceparent(parent.row)
         begun: list[Child] = []

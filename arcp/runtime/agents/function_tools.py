@@ -34,6 +34,9 @@ class FunctionTool:
     def return_type(self) -> Any:
         return self._signature.result_type
 
+    def argument_types(self) -> dict[str, Any]:
+        return self._signature.argument_types()
+
     async def call(self, job: Job, args: dict[str, Any], ctx: Context) -> Any:
         given, contexts = await self._checked(job, args), self._signature.contexts
         if self._form == "coroutine":

@@ -20,6 +20,7 @@ from arcp.piecewise import weighing
 from arcp.runtime.agents import failing
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import funds, targets
+from arcp.typed import masking
 from arcp.wire import failures, records
 
 _MAX_SHOWN = 16 * 1024
@@ -118,6 +119,15 @@ def _offer(lease: leases.Lease, namespace: str) -> str:
 
 def _printable(text: str) -> str:
     return str(text)[:4096].encode(errors="backslashreplace").decode()
+
+
+def without_secrets(value: Any, kind: Any) -> Any:
+    """What the log is to show of a value that is declared as a `kind`, but may be plain data."""
+    if (schema := masking.schema_if_secret(kind)) is None:
+        return value
+    if not isinstance(shown := _shown(value), msgspec.Raw):
+        return shown
+    return msgspec.Raw(masking.masked(bytes(shown), schema))
 
 
 def _shown(value: Any) -> Any:

@@ -5,7 +5,7 @@ import time
 from typing import Any, Protocol
 
 from arcp.errors import ARCPError, InvalidRequest
-from arcp.runtime.agents.operations import Operation
+from arcp.runtime.agents.operations import Operation, without_secrets
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs.job import Job
 
@@ -15,6 +15,8 @@ class Tool(Protocol):
 
     @property
     def return_type(self) -> Any: ...
+
+    def argument_types(self) -> dict[str, Any]: ...
 
     async def call(self, job: Job, args: dict[str, Any], ctx: Any) -> Any: ...
 
@@ -52,10 +54,16 @@ class Toolbox:
 
     async def call(self, job: Job, name: str, args: dict[str, Any], ctx: object) -> Any:
         await job.keep_pace()
-        operation = Operation(job, "tool.call", name, tool=name, args=args)
+        operation = Operation(job, "tool.call", name, tool=name, args=self._shown(name, args))
         with operation, tracing.span(f"tool {name}"):
-            operation.result = await self._call(job, name, args, ctx)
-        return operation.result
+            result = await self._call(job, name, args, ctx)
+            operation.result = without_secrets(result, self.return_type(name))
+        return result
+
+    def _shown(self, name: str, args: dict[str, Any]) -> dict[str, Any]:
+        declared = self._functions[name].argument_types() if name in self._functions else {}
+        given = (key for key in declared if key in args)
+        return args | {key: without_secrets(args[key], declared[key]) for key in given}
 
     async def _call(self, job: Job, name: str, args: dict[str, Any], ctx: object) -> Any:
         if (tool := self._functions.get(name)) is not None:

@@ -10,6 +10,7 @@ from arcp.lease import Budget
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import inheritance
 from arcp.store.rows import JobRow
+from arcp.typed import masking
 from arcp.values import Credential
 from arcp.wire import records
 
@@ -52,8 +53,12 @@ def release(parent: Job, child: JobRow) -> None:
     parent.note_announced(child.id, announced=True)
 
 
-def mask_input(parent: Job, key: str | None, input: Any, whole: bytes) -> None:
-    if len(whole) <= _MAX_SHOWN_INPUT and (masked := typed.encode(input, "the input")) != whole:
+def mask_input(
+    parent: Job, key: str | None, input: Any, whole: bytes, schema: dict[str, Any] | None
+) -> None:
+    if len(whole) > _MAX_SHOWN_INPUT:
+        return
+    if (masked := masking.masked(typed.encode(input, "the input"), schema)) != whole:
         parent.masked_inputs = parent.masked_inputs or {}
         parent.masked_inputs[key] = masked
 

@@ -76,6 +76,9 @@ class Catalogue:
     def offers(self) -> list[Offer]:
         return [offer for key, offer in self._offers.items() if "@" in key]
 
+    def input_schema(self, agent: str) -> dict[str, Any] | None:
+        return offer.input_schema if (offer := self._offers.get(agent)) else None
+
     def resolve(self, agent: str) -> Offer:
         if (offer := self._offers.get(agent)) is not None:
             return offer

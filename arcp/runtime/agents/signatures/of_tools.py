@@ -10,6 +10,7 @@ from arcp.errors import InvalidRequest
 from arcp.runtime.agents.signatures import annotations, parameters
 from arcp.runtime.agents.signatures.namespaces import Namespace, Unresolved
 from arcp.runtime.agents.signatures.parameters import CONTEXT, Parameter
+from arcp.typed import routes
 
 _SHOWN_NAMES = 10
 _LONGEST_NAME = 100
@@ -95,6 +96,14 @@ class ToolSignature:
         (kind,) = typing.get_args(self._rest.type)
         annotations.require_readable(kind, f"the type of {self._name}(**{self._rest.name})")
         return kind
+
+    def argument_types(self) -> dict[str, Any]:
+        """By each key that a call may use."""
+        self._settle()
+        declared = {key: one.type for key, one in self._by_key.items()}
+        if self._rest is None or typing.get_origin(self._rest.type) is not Unpack:
+            return declared
+        return (routes.fields_of(typing.get_args(self._rest.type)[0]) or {}) | declared
 
     def match(self, args: dict[str, Any]) -> Matched:
         """Raises `InvalidRequest`, which names each argument that is unknown or missing."""
