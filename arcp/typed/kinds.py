@@ -3,6 +3,7 @@
 import sys
 import typing
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from types import UnionType
 from typing import Annotated, Any, TypeVar
@@ -11,6 +12,14 @@ T = TypeVar("T")
 
 _REMEMBERED = 1024
 _MARKERS = ("Final", "Required", "NotRequired", "ReadOnly")
+
+
+@dataclass(frozen=True)
+class Retyped:
+    """The type of a record whose fields are read as other types than they declare."""
+
+    kind: Any
+    change: Callable[[Any], Any]
 
 
 def remembered(find: Callable[[Any], T]) -> Callable[[Any], T]:
@@ -44,7 +53,7 @@ def _is_hashable(kind: Any) -> bool:
 
 
 def class_of(kind: Any) -> Any:
-    return typing.get_origin(kind) or kind
+    return class_of(kind.kind) if type(kind) is Retyped else typing.get_origin(kind) or kind
 
 
 def is_a(kind: Any, base: Any) -> bool:

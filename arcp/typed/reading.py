@@ -93,7 +93,8 @@ class _Builder:
             return self._object(kind)
         if cls is Literal or kinds.is_a(kind, enum.Enum):
             choices = {writing.encode(one, "it"): one for one in typing.get_args(kind) or kind}
-            return partial(_choice, choices)
+            if choices:  # An enum with no members is only the base of others.
+                return partial(_choice, choices)
         msgspec.json.Decoder(kind)  # Its error says more.
         raise TypeError(f"{kinds.name_of(kind)} cannot be read from JSON")
 

@@ -66,6 +66,9 @@ def is_private(cls: Any, name: str) -> bool:
 @kinds.remembered
 def of(kind: Any) -> Record | None:
     """Raises `NameError` if a field's annotation cannot be resolved."""
+    if isinstance(kind, kinds.Retyped) and (record := of(kind.kind)) is not None:
+        fields = [field._replace(kind=kind.change(field.kind)) for field in record.fields]
+        return record._replace(fields=fields)
     if not isinstance(cls := kinds.class_of(kind), type):
         return None
     if issubclass(cls, Struct):

@@ -21,6 +21,7 @@ OBJECTS: dict[Any, type] = {
     **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
     **{cls: cls for cls in (OrderedDict, defaultdict, Counter)},
 }
+MARKED = object()  # As a note on a union, it has each value name its class, unless a tag does.
 _NOT_OF_MSGSPEC = (abc.Iterable, deque, *(cls for cls, made in OBJECTS.items() if made is not dict))
 
 
@@ -68,6 +69,8 @@ def msgspec_decoder(kind: Any) -> Callable[[Any], Any] | None:
     for part in parts(kind):
         if kinds.is_pydantic(part.kind) or constraints.are_foreign(part.notes):
             return None
+        if isinstance(part.kind, kinds.Retyped):
+            return None
         cls = kinds.class_of(part.kind)
         if cls in _NOT_OF_MSGSPEC or (cls in OBJECTS and key_and_item(part.kind)[0] is bool):
             return None
@@ -103,7 +106,7 @@ def suits_pydantic(kind: Any) -> bool:
     for part in parts(kind):
         if part.in_model or kinds.is_pydantic(part.kind):
             continue
-        if kinds.is_a(part.kind, bytes | bytearray):
+        if kinds.is_a(part.kind, bytes | bytearray) or isinstance(part.kind, kinds.Retyped):
             return False
         if any(getattr(note, "validation_alias", None) for note in part.notes):
             return False
@@ -124,8 +127,9 @@ def twins(kind: Any) -> frozenset[type]:
             bare = [kinds.peel(one)[0] for one in kinds.members(part.kind)]
             bare = [one for one in bare if not kinds.is_a(one, dict)]  # A dict names no class.
             keyed = [(one, keys) for one in bare if (keys := keys_of(one)) is not None]
+            is_marked = any(note is MARKED for note in part.notes)
             for (one, its), (other, others) in itertools.combinations(keyed, 2):
-                if its.could_be(others):
+                if its.shares_tags(others) and (is_marked or its.shares_keys(others)):
                     found |= {kinds.class_of(one), kinds.class_of(other)}
     for part in parts(kind):
         if not part.in_model and constraints.need_pydantic(part.notes):  # Pydantic chooses there.
@@ -138,10 +142,11 @@ class Keys(NamedTuple):
     ever: set[str]
     literals: dict[str, tuple[Any, ...]]
 
-    def could_be(self, other: "Keys") -> bool:
+    def shares_tags(self, other: "Keys") -> bool:
         shared = self.literals.keys() & other.literals.keys()
-        if any(set(self.literals[key]).isdisjoint(other.literals[key]) for key in shared):
-            return False
+        return not any(set(self.literals[key]).isdisjoint(other.literals[key]) for key in shared)
+
+    def shares_keys(self, other: "Keys") -> bool:
         return self.always <= other.ever and other.always <= self.ever
 
 

@@ -143,8 +143,8 @@ class DurableContext(RecordedContext):
         await self._admit()
         calls, call_now, what = self._attempt.calls, super().call_tool, f"the value of {name}"
 
-        job = self._job
-        returned = values.Returned(job, self._facilities.tools.return_type(name), what)
+        job, kind = self._job, self._facilities.tools.return_type(name)
+        returned = values.Returned(job, kind, what, calls.recorder.warn)
 
         async def body() -> bytes:
             data = await returned.encode(await call_now(name, args))

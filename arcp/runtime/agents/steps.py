@@ -45,7 +45,8 @@ async def run(
         arguments = await values.canonical(job, calls.makers.scope, arguments)
     scope, call = calls.makers.make(STEP, name, arguments, key=key)
     calls.makers.name_as_released(scope, call, name)
-    returned = values.Returned(job, signatures.return_type(fn) if type is None else type, what)
+    kind = signatures.return_type(fn) if type is None else type
+    returned = values.Returned(job, kind, what, calls.recorder.warn)
     body: Body = partial(_call_and_read, returned, partial(_call, job, fn, args, returned))
     if calls.recorder.durable and not _IMMUTABLE.issuperset(map(builtins.type, args)):
         body = partial(_watching_arguments, calls, call, args, body)

@@ -20,7 +20,7 @@ from arcp.piecewise.writer import Writer
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import fingerprints
-from arcp.typed import routes
+from arcp.typed import routes, subclasses
 
 
 async def encode(job: Job, value: Any, what: str, by: typed.Encode = typed.encode_whole) -> bytes:
@@ -126,26 +126,37 @@ class Returned:
     """The value of a step or a tool, which comes back from JSON in every attempt."""
 
     _reading: asyncio.Future[Any] | None = None
+    _classes: tuple[type, ...] = ()
 
-    def __init__(self, job: Job, kind: Any, what: str) -> None:
+    def __init__(self, job: Job, kind: Any, what: str, warn: Callable[[str], None]) -> None:
         """It refuses a type that no value could come back as, before the call has its effect."""
-        if (formless := routes.formless(kind)) is not None:
+        formless = routes.formless(kind)
+        if formless is not None and not subclasses.give_form_to(formless):
             raise InvalidRequest(
                 f"{what} is declared to hold a {formless.__name__}, which has no JSON form; "
-                "return a dict, a dataclass or a model"
+                "declare and return a dict, a dataclass or a model"
             )
         self._job = job
         self._kind = kind
         self._what = what
+        self._warn = warn
 
     async def encode(self, value: Any) -> bytes:
-        return await encode(self._job, value, self._what, typed.outcome_encoder_for(self._kind))
+        job, kind, what = self._job, self._kind, self._what
+        if not subclasses.are_possible(kind):
+            return await encode(job, value, what, typed.outcome_encoder_for(kind))
+        narrowed = subclasses.for_writing(kind, type(value), await _classes_in(job, value))
+        self._classes = narrowed.classes
+        self._warn_of(narrowed.lost, "; declare a union that names it")
+        by = typed.outcome_encoder_for(narrowed.kind)
+        return narrowed.headed(await encode(job, value, what, by))
 
     async def read_ahead(self, data: bytes) -> bytes:
         """Call it within the call's body. A value of the wrong type is recorded all the same."""
         self._reading = None
-        if not pacing.fits(decoding.cost(data, self._kind)):
-            self._reading = reading = read(self._job, data, self._kind, self._what)
+        narrowed, text = subclasses.for_reading(self._kind, data, self._classes)
+        if not pacing.fits(decoding.cost(text, narrowed.kind)):
+            self._reading = reading = read(self._job, text, narrowed.kind, self._what)
             try:
                 await asyncio.wait([reading])
             finally:
@@ -154,6 +165,28 @@ class Returned:
 
     async def value(self, scope: Scope, data: bytes) -> Any:
         reading, self._reading = self._reading, None
-        if reading is None:
-            return await decode_recorded(self._job, scope, data, self._kind, self._what)
-        return reading.result()
+        narrowed, text = subclasses.for_reading(self._kind, data, self._classes)
+        self._warn_of(narrowed.lost, ", as no subclass has that name now; import its module early")
+        try:
+            if reading is None:
+                return await decode_recorded(self._job, scope, text, narrowed.kind, self._what)
+            return reading.result()
+        except InvalidRequest as error:
+            if not narrowed.classes:
+                raise
+            self._warn(f"{error.message}; so it is read as its declared type, without subclasses")
+        return await decode_recorded(self._job, scope, text, self._kind, self._what)
+
+    def _warn_of(self, lost: tuple[str, ...], why: str) -> None:
+        for name in lost:
+            self._warn(f"{self._what} holds a {name}, which comes back as its declared class{why}")
+
+
+async def _classes_in(job: Job, value: Any) -> set[type]:
+    found: set[type] = set()
+    search = subclasses.collect(value, found)
+    if weighing.is_large(value):
+        await pacing.run(search, job.row.principal)
+    else:
+        list(search)
+    return found
