@@ -211,7 +211,7 @@ async def cancels_a_child_it_looked_at(ctx, moment):
 async def cancels_a_child_too_late(ctx, moment):
     child = await ctx.delegate("failing")
     await child.info()
-    await child._settled
+    await asyncio.wait([child._settled])
     with suppress(arcp.InvalidRequest):
         await child.cancel()
 
@@ -240,7 +240,7 @@ async def reads_a_stream_that_fails(ctx, moment):
 async def logs_after_its_childs_end(ctx, moment):
     child = await ctx.delegate("failing")
     await child.info()
-    await child._settled
+    await asyncio.wait([child._settled])
     await ctx.log("working")
 
 
