@@ -93,11 +93,16 @@ def is_alias(kind: Any) -> bool:
     return type(class_of(kind)).__name__ == "TypeAliasType"
 
 
+def evaluated(written: Any, outer: dict[str, Any], inner: dict[str, Any]) -> Any:
+    """One annotation with its quoted names resolved. `typing` does that only for a class."""
+    holder = type("Holder", (), {"__annotations__": {"it": written}})
+    return typing.get_type_hints(holder, outer, inner, include_extras=True)["it"]
+
+
 @remembered
 def _value_of(alias: Any) -> Any:
-    holder = type("Holder", (), {"__annotations__": {"it": alias.__value__}})
-    scope = vars(sys.modules.get(alias.__module__, holder))
-    return typing.get_type_hints(holder, dict(scope), {alias.__name__: alias}, True)["it"]
+    scope = getattr(sys.modules.get(alias.__module__), "__dict__", {})
+    return evaluated(alias.__value__, dict(scope), {alias.__name__: alias})
 
 
 def bind(kind: Any, variables: dict[Any, Any]) -> Any:

@@ -7,6 +7,7 @@ from mcp import ConnectionClosedError, MCPError
 from mcp_types import INVALID_PARAMS
 from mcp_types.version import LATEST_PROTOCOL_VERSION, OLDEST_SUPPORTED_VERSION
 
+from arcp import raised
 from arcp.errors import ARCPError, InternalError, InvalidRequest
 from arcp.runtime.agents.mcp.http import Refusal
 from arcp.secrecy import with_masked_urls
@@ -77,8 +78,7 @@ class Failures:
 
 
 def _cause(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = next(raised.leaves(error))
     if isinstance(error, ConnectionClosedError) and error.__cause__ is not None:
         return error.__cause__
     return error

@@ -47,16 +47,13 @@ class Namespace:
             return Any
         if isinstance(written, type):
             return written
-        holder = type("Holder", (), {"__annotations__": {"it": written}})
         try:
             # With locals of its own, `typing` does not reuse what a name meant in another module.
-            hints = typing.get_type_hints(
-                holder, self._globals, self._locals(), include_extras=True
-            )
-            kinds.peel(hints["it"])  # A `type` statement is evaluated only now.
+            kind = kinds.evaluated(written, self._globals, self._locals())
+            kinds.peel(kind)  # A `type` statement is evaluated only now.
         except Exception as error:  # An annotation may be any expression.
             raise Unresolved(error) from error
-        return hints["it"]
+        return kind
 
     def is_lost(self, name: str) -> bool:
         """Whether `name` was local to a factory that has returned."""
