@@ -19,6 +19,15 @@ class Level(enum.StrEnum):
     ROBUST = "ROBUST"  # beyond the text, but users are hurt without it
 
 
+class Spec(enum.StrEnum):
+    """A text that a rule stands in, the newest first. v1.1 takes over nothing from v1.0 by name."""
+
+    V1_1 = "v1.1"
+    V1_0 = "v1.0"
+    RFC1 = "RFC-0001"
+    NONE = "none"  # the ROBUST checks
+
+
 class Failure(Exception):
     """The peer did not do what the check expected."""
 
@@ -38,6 +47,8 @@ class Unusable(Exception):
 
 @dataclass(frozen=True)
 class Check(Generic[Fixture]):
+    """It cites a text only if that text alone asks for all that it tests, at its level."""
+
     id: str
     level: Level
     sections: tuple[str, ...]
@@ -47,6 +58,15 @@ class Check(Generic[Fixture]):
     @property
     def title(self) -> str:
         return (inspect.getdoc(self.run) or self.id).splitlines()[0]
+
+    @property
+    def specs(self) -> set[Spec]:
+        return {Spec(section.split()[0]) for section in self.sections} or {Spec.NONE}
+
+    @property
+    def basis(self) -> Spec:
+        """The newest text that has its rule. Reports group by it."""
+        return next(spec for spec in Spec if spec in self.specs)
 
 
 class Catalogue(Generic[Fixture]):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from arcp_conformance import __version__
-from arcp_conformance.check import Check, Level, Unusable
+from arcp_conformance.check import Check, Level, Spec, Unusable
 from arcp_conformance.client.checks import CLIENT_CHECKS
 from arcp_conformance.client.target import ClientTarget
 from arcp_conformance.link import ChildLink
@@ -56,6 +56,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", action="append", metavar="GLOB", help="only these checks, as in 'resume.*'")
     add("--skip", action="append", metavar="GLOB", default=[], help="leave these checks out")
     add("--level", action="append", type=str.upper, choices=[level.value for level in Level])
+    add(
+        "--spec",
+        action="append",
+        choices=[spec.value for spec in Spec],
+        help="only the checks whose rule stands in this text; the ROBUST ones stand in none",
+    )
 
     running = argparse.ArgumentParser(add_help=False, parents=[choosing])
     add = running.add_argument
@@ -119,6 +125,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         if any(fnmatchcase(check.id, glob) for glob in options.only or ["*"])
         and not any(fnmatchcase(check.id, glob) for glob in options.skip)
         and check.level in (options.level or list(Level))
+        and check.specs.intersection(options.spec or Spec)
     ]
     if not options.checks:
         parser.error("these options leave no check to run")

@@ -9,12 +9,18 @@ from typing import Any
 from xml.etree import ElementTree
 
 from arcp_conformance import __version__
-from arcp_conformance.check import Check
+from arcp_conformance.check import Check, Spec
 from arcp_conformance.runner import Result, Verdict
 
 # A peer's bytes must not drive a terminal, break an XML parser or fail to encode.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _MARKUP = re.compile(r"[\\`*<\[&~]|(?<![^\W_])_")  # an underscore within a word is plain
+_LABELS = {
+    Spec.V1_1: "v1.1",
+    Spec.V1_0: "v1.0 only",
+    Spec.RFC1: "RFC-0001",
+    Spec.NONE: "no text",
+}
 
 
 @dataclass(frozen=True)
@@ -27,12 +33,36 @@ class Report:
 
     @property
     def totals(self) -> Counter[Verdict]:
-        return Counter(result.verdict for result in self.results)
+        return _count(self.results)
+
+    @property
+    def by_basis(self) -> dict[Spec, list[Result]]:
+        groups = {spec: [r for r in self.results if r.check.basis is spec] for spec in Spec}
+        return {spec: results for spec, results in groups.items() if results}
+
+    @property
+    def failures(self) -> dict[Spec, list[Result]]:
+        groups = {
+            spec: [result for result in results if result.verdict is Verdict.FAIL]
+            for spec, results in self.by_basis.items()
+        }
+        return {spec: results for spec, results in groups.items() if results}
+
+
+def _count(results: list[Result]) -> Counter[Verdict]:
+    return Counter(result.verdict for result in results)
+
+
+def _tally(results: list[Result]) -> str:
+    count = _count(results)
+    return (
+        f"{count[Verdict.PASS]} passed, {count[Verdict.FAIL]} failed, {count[Verdict.SKIP]} skipped"
+    )
 
 
 def describe(check: Check[Any]) -> str:
     where = f" ({', '.join(check.sections)})" if check.sections else ""
-    return f"{check.level:6}  {check.id:32}  {check.title}{where}"
+    return f"{check.level:6}  {check.id:32}  {_LABELS[check.basis]:9}  {check.title}{where}"
 
 
 def printable(text: str) -> str:
@@ -49,32 +79,32 @@ def as_text(report: Report) -> str:
         lines.append(f"{result.verdict.upper()}  {describe(result.check)}")
         if result.reason:
             lines.append(f"{'':14}skipped: {result.reason}")
-    for result in report.results:
-        if result.verdict is Verdict.FAIL:
+    for spec, failures in report.failures.items():
+        lines += ["", f"Failures that rest on {_LABELS[spec]}"]
+        for result in failures:
             lines += ["", f"FAIL  {describe(result.check)}"]
             lines += [f"    {line}" for line in _evidence(result)]
-    totals = report.totals
     lines += [
         "",
-        f"{report.role} {report.peer} over {report.transport}: {totals[Verdict.PASS]} passed, "
-        f"{totals[Verdict.FAIL]} failed, {totals[Verdict.SKIP]} skipped in {report.seconds:.1f} s",
+        *(f"{_LABELS[spec]:9}  {_tally(results)}" for spec, results in report.by_basis.items()),
+        f"{report.role} {report.peer} over {report.transport}: "
+        f"{_tally(report.results)} in {report.seconds:.1f} s",
     ]
     return printable("\n".join(lines) + "\n")
 
 
 def as_markdown(report: Report) -> str:
     """What failed and what was skipped, without frames or times: a page to keep or to publish."""
-    totals = report.totals
     lines = [
         f"# {_literal(report.peer)} as a {report.role}, over {report.transport}",
         "",
-        f"arcp-conformance {__version__} wrote this report: {totals[Verdict.PASS]} passed, "
-        f"{totals[Verdict.FAIL]} failed, {totals[Verdict.SKIP]} skipped.",
+        f"arcp-conformance {__version__} wrote this report: {_tally(report.results)}.",
+        "",
+        *(f"- {_LABELS[spec]}: {_tally(results)}" for spec, results in report.by_basis.items()),
     ]
-    if totals[Verdict.FAIL]:
-        lines += ["", "## Failed"]
-    for result in report.results:
-        if result.verdict is Verdict.FAIL:
+    for spec, failures in report.failures.items():
+        lines += ["", f"## Failures that rest on {_LABELS[spec]}"]
+        for result in failures:
             check = result.check
             lines += [
                 "",
@@ -85,7 +115,7 @@ def as_markdown(report: Report) -> str:
                 f"- Expected: {_literal(result.expected)}",
                 f"- Came: {_literal(result.came)}",
             ]
-    if totals[Verdict.SKIP]:
+    if report.totals[Verdict.SKIP]:
         lines += ["", "## Skipped", ""]
     for result in report.results:
         if result.verdict is Verdict.SKIP:
@@ -106,11 +136,15 @@ def as_json(report: Report) -> str:
             "id": check.id,
             "level": check.level,
             "sections": check.sections,
+            "basis": check.basis,
             "title": check.title,
             "verdict": result.verdict,
             "seconds": round(result.seconds, 3),
             **{name: value for name, value in details.items() if value},
         }
+
+    def totals(results: list[Result]) -> dict[Verdict, int]:
+        return dict.fromkeys(Verdict, 0) | _count(results)
 
     document = {
         "suite": __version__,
@@ -118,7 +152,8 @@ def as_json(report: Report) -> str:
         "peer": report.peer,
         "transport": report.transport,
         "seconds": round(report.seconds, 3),
-        "totals": {verdict: report.totals[verdict] for verdict in Verdict},
+        "totals": totals(report.results),
+        "totals_by_basis": {spec: totals(results) for spec, results in report.by_basis.items()},
         "checks": [entry(result) for result in report.results],
     }
     return json.dumps(document, indent=2) + "\n"
@@ -147,8 +182,9 @@ def as_junit(report: Report) -> str:
         if result.verdict is Verdict.SKIP:
             ElementTree.SubElement(case, "skipped", message=result.reason)
         elif result.verdict is Verdict.FAIL:
-            message = f"expected {result.expected}; came {result.came}"
-            failure = ElementTree.SubElement(case, "failure", message=message)
+            basis = result.check.basis
+            message = f"expected {result.expected}; came {result.came} ({_LABELS[basis]})"
+            failure = ElementTree.SubElement(case, "failure", message=message, type=basis.value)
             failure.text = "\n".join([describe(result.check), *_evidence(result)])
     ElementTree.indent(root)
     return printable(ElementTree.tostring(root, encoding="unicode")) + "\n"

@@ -27,6 +27,7 @@ from tests.support.waiting import soon
 
 # With no second token, these pass, fail and are skipped against `broken`.
 THREE = ("--only", "job.result", "--only", "job.unknown-agent", "--only", "list.other-principal")
+SECTIONS = next(list(check.sections) for check in RUNTIME_CHECKS if check.id == "job.result")
 HOSTILE = "\x1b[2J <&> \x00 \ud800 é"
 
 
@@ -68,7 +69,7 @@ async def test_the_text_report_shows_what_was_expected_what_came_and_the_frames(
     assert status == 1
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert lines[0].startswith("PASS MUST job.result ")
-    assert lines[0].endswith("(v1.0 §7.1, v1.0 §7.3)")
+    assert lines[0].endswith(f"({', '.join(SECTIONS)})")
     assert "skipped: it needs a second principal: give --other-token" in lines
     assert "expected: the error AGENT_NOT_AVAILABLE" in lines
     assert r"came: session.error \x1b[2J <&> \x00 \ud800 é" in "\n".join(lines)
@@ -89,7 +90,7 @@ async def test_the_json_report_has_each_verdict_with_its_evidence(run, broken):
     report = json.loads(out)
     assert (status, report["totals"]) == (1, {"pass": 1, "fail": 1, "skip": 1})
     passed, failed, skipped = report["checks"]
-    assert (passed["level"], passed["sections"]) == ("MUST", ["v1.0 §7.1", "v1.0 §7.3"])
+    assert (passed["level"], passed["sections"]) == ("MUST", SECTIONS)
     assert failed["expected"] == "the error AGENT_NOT_AVAILABLE"
     assert HOSTILE in failed["came"]
     assert "session.hello" in failed["frames"][0]
@@ -129,6 +130,61 @@ async def test_the_junit_report_goes_to_a_file_and_the_text_to_stdout(run, broke
         "list.other-principal": ["skipped"],
     }
     assert "no-such-agent" in report.find("testcase/failure").text
+
+
+@pytest.fixture
+async def traceless(mangled):
+    """A runtime that breaks a rule of v1.0 alone, with the options for that check and another."""
+    peer = await mangled(put("job.accepted", "payload/trace_id", "none"))
+    return *peer, "--token", TOKEN, "--only", "trace.generated", "--only", "job.unknown-agent"
+
+
+@pytest.fixture
+async def twice_broken(mangled, traceless):
+    """The same, on a runtime that also breaks a rule that both texts have."""
+    rules = put("job.accepted", "payload/trace_id", "none"), put("session.error", "payload/code", 7)
+    return *await mangled(*rules), *traceless[2:]
+
+
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [("", 1), ("--spec v1.1", 0), ("--spec v1.0", 1), ("--spec v1.1 --spec v1.0", 1)],
+)
+async def test_the_exit_status_goes_by_the_chosen_texts(run, traceless, choice, expected):
+    assert (await run(*traceless, *choice.split()))[0] == expected
+
+
+@pytest.mark.parametrize("format", ["text", "markdown"])
+async def test_a_readable_report_has_the_failures_of_each_text_apart(run, twice_broken, format):
+    _, out, _ = await run(*twice_broken, "--format", format)
+    _, newer, older = out.split("Failures that rest on ")
+    assert re.findall(r"\A.*|job\.unknown-agent|trace\.gen", newer) == ["v1.1", "job.unknown-agent"]
+    assert re.findall(r"\A.*|job\.unknown-agent|trace\.gen", older) == ["v1.0 only", "trace.gen"]
+    assert re.search(r"v1\.1:? +0 passed, 1 failed.*\n.*v1\.0 only:? +0 passed, 1 failed", out)
+
+
+async def test_the_json_report_counts_each_text_apart(run, twice_broken):
+    report = json.loads((await run(*twice_broken, "--format", "json"))[1])
+    assert [entry["basis"] for entry in report["checks"]] == ["v1.1", "v1.0"]
+    one_failure = {"pass": 0, "fail": 1, "skip": 0}
+    assert report["totals_by_basis"] == {"v1.1": one_failure, "v1.0": one_failure}
+
+
+async def test_a_junit_failure_has_its_text_as_its_type(run, twice_broken):
+    _, out, _ = await run(*twice_broken, "--format", "junit")
+    newer, older = ElementTree.fromstring(out).iter("failure")
+    assert (newer.get("type"), older.get("type")) == ("v1.1", "v1.0")
+    assert older.get("message").endswith("(v1.0 only)")
+
+
+def test_list_marks_the_checks_that_v1_1_does_not_have(capsys):
+    def listed(*choice):
+        assert main(["list", *choice]) == 0
+        return set(capsys.readouterr().out.splitlines())
+
+    older = listed("--spec", "v1.0") - listed("--spec", "v1.1")
+    assert older == {line for line in listed() if "  v1.0 only  " in line} != set()
+    assert listed("--spec", "none") == listed("--level", "robust")
 
 
 async def test_a_report_that_cannot_be_written_is_still_printed(run, broken, tmp_path):
