@@ -36,6 +36,7 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     max_running: int | None = None  # This was its principal's cap at the submit.
     sampled: bool = True  # This and the next came with `parent_span_id`.
     tracestate: str | None = None
+    zeros: list[str] | None = None  # A zero of these currencies stops this child at once.
 
     @property
     def recorded(self) -> bool:

@@ -74,6 +74,8 @@ def test_a_child_stays_within_its_parent(fields, expected):
         (None, "USD:1", "0", arcp.BudgetExhausted),
         ("job_parent", "USD:1", "0", arcp.BudgetExhausted),
         ("job_parent", "USD:0", "-0.01", arcp.BudgetExhausted),
+        (None, "USD:0", "0", arcp.BudgetExhausted),
+        ("job_parent", "USD:0", "0", True),  # Release 0.1.0 stored every child of zero like this.
     ],
 )
 def test_whether_a_budget_allows_an_operation(parent_id, given, left, expected):

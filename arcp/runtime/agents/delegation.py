@@ -32,6 +32,7 @@ from arcp.runtime.core import holdings, tracing
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.jobs import family, orphans
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules import funds
 from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.rules.recording import CHILD, EFFECT, JOIN
 from arcp.store.rows import JobRow
@@ -238,6 +239,9 @@ class Children:
         family.mask_input(parent, options["idempotency_key"], input, data, schema)
         input = Raw(data)
         options["trace_id"] = tracing.traceparent(parent.row)
+        options["lease"], options["budget"] = funds.passed_on(
+            parent.row.spec, options.get("lease"), options.get("budget")
+        )
         begun: list[Child] = []
 
         async def begin() -> bytes:

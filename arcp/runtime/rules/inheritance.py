@@ -17,10 +17,11 @@ def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int) -> N
     spec = parent.spec
     if spec.depth >= max_depth:
         raise InvalidRequest(f"delegation has reached the delegation_depth limit of {max_depth}")
+    budget = leases.parse_budget(asked.get(BUDGET, ()))
+    child.zeros = [name for name, amount in budget.items() if not amount] or None
     if remaining := parent.state.budget:
         # A currency that the child leaves out would otherwise be unlimited for it.
-        nothing = dict.fromkeys(remaining, Decimal(0))
-        budget = nothing | leases.parse_budget(asked.get(BUDGET, ()))
+        budget = dict.fromkeys(remaining, Decimal(0)) | budget
         require_affordable(parent, budget)
         asked = asked | {BUDGET: leases.amounts(budget)}
     if spec.lease_deadline is not None:
