@@ -150,16 +150,27 @@ async def test_no_operation_reaches_another_principals_work(serve, store):
 
     running, queued = [await alice.submit("sleep", {"seconds": 600}) for _ in range(2)]
     raw = await served.raw(token="bob-token", features=features.ALL)
+
+    async def refusal(kind, payload, job_id):
+        await raw.send(kind, payload | {"filter": {"job_id": job_id}}, job_id=job_id)
+        error = (await raw.read())["payload"]
+        return error["code"], error["message"].replace(job_id, ""), error.get("details")
+
     for job in (parked, finished, running, queued):
         for kind, payload in [
             ("job.subscribe", {"job_id": job.id, "history": True}),
             ("job.subscribe", {"job_id": job.id, "reattach": True, "submitter": True}),
+        ]:
+            assert (await refusal(kind, payload, job.id))[0] == "PERMISSION_DENIED"
+        for kind, payload in [
+            ("session.list_jobs", {}),
             ("job.cancel", {}),
             (features.VENDOR + "answer", {"question_id": question.request_id, "value": "his"}),
+            (features.VENDOR + "send", {"message_id": "1", "value": "his"}),
         ]:
-            await raw.send(kind, payload, job_id=job.id)
-            reply = await raw.read()
-            assert reply["payload"].get("code") == "PERMISSION_DENIED", (kind, reply)
+            never_used = await refusal(kind, payload, new_id("job"))
+            assert await refusal(kind, payload, job.id) == never_used
+            assert never_used[0] == "JOB_NOT_FOUND"
     assert {job.principal for job in await collect(bob.jobs())} == {"bob"}
 
     theirs, resumer = await served.raw(token="alice-token"), await served.raw(hello=False)
@@ -170,6 +181,18 @@ async def test_no_operation_reaches_another_principals_work(serve, store):
     statuses = [(await job.info()).status for job in (parked, finished, running, queued)]
     assert statuses == ["input_required", "success", "running", "pending"]
     assert [await alice.fetch_artifact(ref) for ref in (made, uploaded)] == [b"private"] * 2
+
+
+async def test_a_stranger_cannot_tell_that_a_session_holds_an_expired_job(serve):
+    clock = ManualClock()
+    served = await serve(tokens=TOKENS, clock=clock, ttl=10)
+    alice, bob = [await served.raw(token=token, features=features.ALL) for token in TOKENS]
+    job_id = (await alice.submit("echo"))["job_id"]
+    await alice.expect("job.result")
+    clock.advance(10)
+    for raw, code in [(alice, None), (bob, "JOB_NOT_FOUND")]:
+        await raw.send("job.subscribe", {"job_id": job_id, "reattach": True})
+        assert (await raw.read())["payload"].get("code") == code
 
 
 @pytest.mark.parametrize("control", [False, True])

@@ -6,6 +6,7 @@ import pytest
 
 import arcp
 from arcp import events
+from arcp.wire import features
 from tests.cluster.fleet import Gate, messages
 from tests.support.waiting import collect, first, soon, until
 
@@ -131,7 +132,8 @@ async def test_a_node_that_missed_a_resume_sweeps_nothing_that_the_session_needs
     left, taker = await fleet.gateway(), await fleet.worker()
     taker.node.lose_hints_of_resumes(monkeypatch)
     old = await left.raw()
-    new = await taker.raw(resume={"resume_token": old.token, "last_event_seq": 0})
+    resume = {"resume_token": old.token, "last_event_seq": 0}
+    new = await taker.raw(resume=resume, features=features.ALL)
     taker.node.stop_sweeping(monkeypatch)
     await new.submit("echo", "kept", ttl_sec=0)
     await new.expect("job.result")

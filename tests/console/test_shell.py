@@ -27,7 +27,7 @@ async def test_a_token_shows_its_own_jobs_until_sign_out(serve, page):
 
     await page.reload()
     await expect(page.locator(".row .agent")).to_have_text(["echo@1"])
-    for job_id, refusal in [(theirs.id, "another principal"), ("%", "there is no job")]:
+    for job_id, refusal in [(theirs.id, "there is no job"), ("%", "there is no job")]:
         await page.get_by_label("Open a job by its id").fill(job_id)
         await page.keyboard.press("Enter")
         await expect(page.get_by_role("alert")).to_contain_text(refusal)

@@ -29,10 +29,10 @@ JOBS = {
 @pytest.mark.parametrize(
     ("stored", "followed", "owner", "watcher", "others"),
     [
-        ("live", False, True, True, PermissionDenied),
-        ("ended", False, True, True, PermissionDenied),
+        ("live", False, True, True, JobNotFound),
+        ("ended", False, True, True, JobNotFound),
         ("expired", False, JobExpired, JobNotFound, JobNotFound),
-        ("expired", True, True, True, PermissionDenied),
+        ("expired", True, True, True, JobNotFound),
         ("swept", False, JobExpired, JobNotFound, JobNotFound),
         ("swept", True, JobExpired, JobNotFound, JobNotFound),
         ("unknown", False, JobNotFound, JobNotFound, JobNotFound),
@@ -73,7 +73,7 @@ def test_whose_jobs_are_listed(who, listed):
         ),
         (caller(features=NO_FEATURES), None, False, PermissionDenied),
         (CALLERS["watcher"], "sess_first", True, PermissionDenied),
-        (caller("bob", session_id="sess_first"), "sess_first", True, PermissionDenied),
+        (caller("bob", session_id="sess_first"), "sess_first", True, JobNotFound),
     ],
 )
 def test_who_may_cancel_and_answer(who, jobs_session, submitted, expected):

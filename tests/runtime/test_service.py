@@ -121,13 +121,13 @@ async def test_every_part_checks_its_caller(start):
     service, job = node.service, await submit(node, "sleep", {"seconds": 60})
     artifact = await service.transfers.put(ALICE, PutArtifact(b"data"))
     limited = caller("bob", policy=arcp.Policy(agents="echo"))
-    for refused in (
-        service.submitting.submit(limited, Submit("sleep")),
-        service.directory.find(BOB, job.id),
-        anext(service.following.follow(BOB, job.id)),
-        service.control.signal(BOB, job.id, CancelSignal()),
+    for refused, error in (
+        (service.submitting.submit(limited, Submit("sleep")), arcp.PermissionDenied),
+        (service.directory.find(BOB, job.id), arcp.JobNotFound),
+        (anext(service.following.follow(BOB, job.id)), arcp.PermissionDenied),
+        (service.control.signal(BOB, job.id, CancelSignal()), arcp.JobNotFound),
     ):
-        with pytest.raises(arcp.PermissionDenied):
+        with pytest.raises(error):
             await soon(refused)
     with pytest.raises(arcp.ArtifactNotFound):
         await service.transfers.find(BOB, artifact.uri.rpartition("/")[2])

@@ -6,6 +6,7 @@ import pytest
 
 import arcp
 from arcp.runtime.rules import rates
+from arcp.wire import features
 
 
 def work(input):
@@ -44,7 +45,7 @@ def test_a_wrong_cap_is_refused_by_name(cap):
 
 async def test_a_wrong_priority_is_refused_by_the_client_and_by_the_runtime(serve):
     served = await serve()
-    session, raw = await served.connect(), await served.raw()
+    session, raw = await served.connect(), await served.raw(features=features.ALL)
     for priority in (1.5, "high", True, 2**53, -(2**53)):
         with pytest.raises(arcp.InvalidRequest, match="priority must be"):
             await session.submit("echo", priority=priority)

@@ -19,9 +19,10 @@ from arcp.store.debris import PIECE_BYTES, Debris
 from arcp.store.jobs import Jobs
 from arcp.store.retention import Retention
 from arcp.testing import ManualClock
+from arcp.wire import features
 from tests.store.kept_agents import LARGE, Keys, make_runtime
 from tests.support.probe import probe
-from tests.support.raw import Raw
+from tests.support.raw import SPECIFIED, Raw
 from tests.support.waiting import collect, first, soon, until
 
 START = 1_700_000_000
@@ -124,7 +125,7 @@ class Writer:
         async with runtime.connect("carol") as session:
             await session.put_artifact(bytes(PIECE_BYTES + 1), ttl=1)
         raw = await Raw.open(url)
-        await raw.hello("alice-token")
+        await raw.hello("alice-token", [*SPECIFIED, features.TTL])
         await raw.submit("echo", "held", ttl_sec=1)
         await raw.expect("job.result")
         await raw.close()

@@ -19,21 +19,33 @@ def owns(caller: Caller, thing: JobRow | Tombstone | ArtifactRow) -> bool:
     return thing.principal == caller.principal.name
 
 
+def may_see(caller: Caller, job: JobRow | Tombstone) -> bool:
+    return owns(caller, job) or caller.permissions.may_watch(job.principal)
+
+
 def visible_job(
     caller: Caller, id: str, job: JobRow | Tombstone | None, now: float, *, followed: bool = False
 ) -> JobRow:
     """`job`, which the store has under `id`, if the caller may read and follow it.
 
     A caller that has `followed` the job since before it expired still sees it. Only the owner
-    learns that a job has expired.
+    learns that a job has expired, and a stranger learns nothing (§6.6).
     """
+    if job is None or not may_see(caller, job):
+        raise _no_such_job(id)
     if isinstance(job, JobRow) and (followed or not lifecycle.has_expired(job, now)):
-        if owns(caller, job) or caller.permissions.may_watch(job.principal):
-            return job
-        raise PermissionDenied(f"job {id} belongs to another principal")
-    if job is not None and owns(caller, job):
-        raise lifecycle.expired(job)
-    raise JobNotFound(f"there is no job {id[:80]!r}")
+        return job
+    raise lifecycle.expired(job) if owns(caller, job) else _no_such_job(id)
+
+
+def require_subscription(caller: Caller, job: JobRow | Tombstone | None, now: float) -> None:
+    """The one refusal that tells a stranger of a job, because §7.6 prescribes its code."""
+    if isinstance(job, JobRow) and not (may_see(caller, job) or lifecycle.has_expired(job, now)):
+        raise PermissionDenied(f"job {job.id} belongs to another principal")
+
+
+def _no_such_job(id: str) -> JobNotFound:
+    return JobNotFound(f"there is no job {id[:80]!r}")
 
 
 def listed_principals(caller: Caller, everyone: Iterable[str]) -> set[str]:
@@ -46,6 +58,8 @@ def require_control(caller: Caller, job: JobRow, *, submitted: bool = False) -> 
 
     `submitted` says that the caller's session has taken the job over as its submitter.
     """
+    if not may_see(caller, job):
+        raise _no_such_job(job.id)
     if not owns(caller, job):
         raise PermissionDenied(f"job {job.id} belongs to another principal")
     same_session = caller.session_id is not None and job.session_id == caller.session_id

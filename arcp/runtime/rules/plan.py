@@ -117,5 +117,6 @@ def _set_expiry(caller: Caller, spec: JobSpec, asked: m.Constraints, now: float)
             raise InvalidRequest(f"expires_at is in the past: {asked.expires_at}")
         spec.expires_at, spec.lease_deadline = asked.expires_at, deadline
     elif asked.expires_in is not None:
+        caller.require(features.DETAILS, "expires_in")
         spec.lease_deadline = now + seconds(asked.expires_in, "expires_in")
         spec.expires_at = timestamp(spec.lease_deadline)

@@ -17,7 +17,7 @@ from arcp.piecewise import pacing
 from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
 from arcp.store.jobs import Jobs, Listing, Place
-from arcp.store.rows import JobRow
+from arcp.store.rows import JobRow, Tombstone
 from arcp.units import parse_time
 from arcp.values import LIVE, TERMINAL
 from arcp.wire import features
@@ -47,23 +47,31 @@ class Directory:
 
     async def find(self, caller: Caller, job_id: str | None, *, followed: bool = False) -> JobRow:
         """`followed` is for a caller that followed the job before it expired, and so keeps it."""
-        if job_id is None:
-            raise InvalidRequest("the request names no job_id")
-        job = await self._stored.get(job_id) if _JOB_ID.fullmatch(job_id) else None
-        return access.visible_job(caller, job_id, job, self._clock.now(), followed=followed)
+        id = _named(job_id)
+        found = await self._get(id)
+        return access.visible_job(caller, id, found, self._clock.now(), followed=followed)
 
     async def find_to_follow(
         self, caller: Caller, job_id: str | None, *, followed: bool = False
     ) -> JobRow:
-        """Like `find`, and it writes the decision to the audit log."""
-        name, extra = caller.principal.name, {"job_id": job_id}
+        """Like `find`, but with a subscription's refusal, and a line in the audit log (§14)."""
+        id = _named(job_id)
+        found, now = await self._get(id), self._clock.now()
+        name, extra = caller.principal.name, {"job_id": id}
         try:
-            job = await self.find(caller, job_id, followed=followed)
+            access.require_subscription(caller, found, now)
         except PermissionDenied:
-            audit.warning("%s may not subscribe to %s", name, job_id, extra=extra)
+            assert found is not None
+            audit.warning(
+                "%s may not subscribe to %s of %s", name, id, found.principal, extra=extra
+            )
             raise
-        audit.debug("%s subscribes to %s of %s", name, job.id, job.principal, extra=extra)
+        job = access.visible_job(caller, id, found, now, followed=followed)
+        audit.debug("%s subscribes to %s of %s", name, id, job.principal, extra=extra)
         return job
+
+    async def _get(self, id: str) -> JobRow | Tombstone | None:
+        return await self._stored.get(id) if _JOB_ID.fullmatch(id) else None
 
     async def search(
         self, caller: Caller, wanted: m.JobFilter, *, limit: int, cursor: str | None = None
@@ -138,6 +146,12 @@ class _Scan:
             if len(found) < query.limit:
                 return
             query.before, query.limit = (found[-1].created_at, found[-1].id), _SCANNED
+
+
+def _named(job_id: str | None) -> str:
+    if job_id is None:
+        raise InvalidRequest("the request names no job_id")
+    return job_id
 
 
 def take_turn(caller: Caller) -> Awaitable[None]:

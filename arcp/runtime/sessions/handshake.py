@@ -14,7 +14,7 @@ from arcp.runtime.core.hints import Hints
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.ledger import Ledger
 from arcp.runtime.rules.offers import Catalogue
-from arcp.runtime.sessions import restoring
+from arcp.runtime.sessions import restoring, vendor_fields
 from arcp.runtime.sessions.delivery import Delivery, Sources
 from arcp.runtime.sessions.pacer import Pacers
 from arcp.runtime.sessions.parties import Parties
@@ -93,13 +93,14 @@ class Handshake:
                 "the resume token is unknown, used or expired; start a new session"
             )
         stored = msgspec.json.decode(row.terms, type=Terms)
+        if agreement is not None and agreement.terms.principal != stored.principal:
+            raise Unauthenticated("the session belongs to another principal")
         if stored.dialect != peer.codec.dialect:
             raise InvalidRequest(f"the session speaks the {stored.dialect} dialect")
         if agreement is None:
             agreement = await self._negotiator.renew(peer, stored, resume.resume_token, token)
             peer.join(self._parties.share_of(stored.principal))
-        elif agreement.terms.principal != stored.principal:
-            raise Unauthenticated("the session belongs to another principal")
+        vendor_fields.drop_unagreed(resume, frozenset(agreement.terms.features))
         if (older := self._roster.get(row.id)) is not None:
             older.resumed_elsewhere()
         self._roster.require_room(stored.principal)

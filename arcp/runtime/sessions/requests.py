@@ -7,6 +7,7 @@ from arcp.errors import InvalidRequest
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.service.submitting import Submitting
+from arcp.runtime.sessions import vendor_fields
 from arcp.runtime.sessions.handlers.submits import Submits
 from arcp.runtime.sessions.handlers.table import Handler, Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.session import Session
@@ -33,6 +34,7 @@ class Requests:
 
     def dispatch(self, frame: m.Frame) -> None:
         session, message = self.session, frame.message
+        vendor_fields.drop_unagreed(message, session.caller.features)
         if isinstance(message, m.Submit):
             if self._submits is None:
                 self._submits = Submits(session, self._submitting.intake(session.caller))

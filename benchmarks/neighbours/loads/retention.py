@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
 import arcp
+from arcp.wire import features
 from benchmarks.neighbours.load import MIB, NEIGHBOUR, TOKEN, Scene, load
 from tests.support.probe import probe
 from tests.support.raw import Raw
@@ -195,7 +196,7 @@ async def many_tombstones(scene: Scene) -> None:
 async def held_by_a_departed_session(scene: Scene) -> None:
     """A session leaves without acknowledging 20,000 expired jobs, which are then filed once."""
     raw = await Raw.open(scene.url)
-    await raw.hello(TOKEN)
+    await raw.hello(TOKEN, features.ALL)
     for _ in range(40):
         for _ in range(500):
             await raw.send("job.submit", {"agent": "echo", "input": 1, "ttl_sec": 0})

@@ -47,7 +47,7 @@ class Observations:
         if scope.job_ids:
             for id in scope.job_ids:
                 await take_turn(caller)
-                yield await self._directory.find(caller, id)
+                yield await self._directory.find_to_follow(caller, id)
             return
         for pages in (own_jobs(caller, created_after=since), own_jobs(caller, statuses=list(LIVE))):
             async for page in pages:
