@@ -184,6 +184,7 @@ class Request(Entry[m.Message]):
         "id",
         "job_id",
         "message",
+        "number",
         "sent_to",
         "size",
         "timeout",
@@ -210,6 +211,7 @@ class Request(Entry[m.Message]):
         self.abandoned = False
         # The table writes the rest.
         self.unanswered = False  # It was sent on the latest link, and no reply has come.
+        self.number = 0  # This is its place in the order of sending.
         self.deadline: float | None = None
         self.size = 0  # This is the size of its frame, or 0 once its data has been let go.
         # This is the id of the store that may have it, or "" if that store has no id.
@@ -256,6 +258,7 @@ class PendingTable:
 
     def __init__(self) -> None:
         self.drained: ARCPError | None = None
+        self.sent_count = 0
         # Those that were sent are in the order of sending. A dict's first would be slow to find.
         self._requests: OrderedDict[str, Request] = OrderedDict()
         # These three hold some of the unanswered requests, so that nobody searches all of them.
@@ -379,6 +382,7 @@ class PendingTable:
         self._requests[request.id] = request
         self._requests.move_to_end(request.id)
         request.unanswered, request.sent_to, request.size = True, store_id or "", size
+        request.number = self.sent_count = self.sent_count + 1
         message = request.message
         if isinstance(message, m.Submit):
             if message.resent:

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from arcp.client import handshake
 from arcp.client.compat import cancels, limits, numbering, sharing
 from arcp.client.compat.attribution import Attribution
+from arcp.client.compat.doubts import Doubts
+from arcp.client.compat.early import EarlyFrames
 from arcp.client.compat.tracker import Tracker
 from arcp.client.compat.watch import ForeignWatch
 from arcp.client.exchange import Exchange
-from arcp.client.pending import Request, Watch
+from arcp.client.pending import Feed, Request, Watch
 from arcp.client.tokens import Tokens
 from arcp.clock import SystemClock
 from arcp.errors import ARCPError, InternalError, Unauthenticated
@@ -55,6 +57,8 @@ class Reader:
         self._tokens = tokens
         self._attribution = attribution
         self._tracker = tracker
+        self._early = EarlyFrames(self._table)
+        self._doubts = Doubts(self._table, self._unnamed_answer)
         self._loop = asyncio.get_running_loop()
         self._seq_restarts = False  # A copy from the terms, since each event asks for it.
         self._broken = False  # Nothing more from this link may be used.
@@ -67,6 +71,8 @@ class Reader:
 
     def forget_link(self) -> None:
         self._broken, self._warnings = False, 0
+        self._early.clear()
+        self._doubts.clear()
         if self._ack_timer is not None:
             self._ack_timer.cancel()
             self._ack_timer = None
@@ -102,19 +108,24 @@ class Reader:
                 if type(message) is m.JobEvent:
                     if (extra := len(data) - _LARGEST_ENVELOPE) > 0 and extra > len(message.body):
                         message.body = message.body.copy()  # It would keep the whole frame alive.
-                    self._event(frame, message)
+                    self._event(frame, message, len(data))
                 elif type(message) is m.JobEnd:
-                    self._end(frame, message)
+                    self._end(frame, message, len(data))
                 elif message is not None:
                     self._other(frame, message, link)
         if self.last_seq > self._acked and self._ack_timer is None and self._exchange.link is link:
             self._ack_timer = self._loop.call_later(_ACK_DELAY, self._acknowledge)
 
     def _other(self, frame: m.Frame, message: m.Message, link: Link) -> None:
-        if type(message) in _ANSWERS:
+        if type(message) is m.Accepted and not self._exchange.terms.positions:
+            self._foreign_acceptance(frame, message)
+        elif type(message) in _ANSWERS:
             self._reply(frame, message)
         elif isinstance(message, m.Failure):
-            self._failure(frame, message)
+            if message.request_id is None:
+                self._doubts.add(frame)
+            else:
+                self._failure(frame, message)
         elif isinstance(message, m.Ping):
             self._exchange.notify_if_read(m.Pong(message.nonce, timestamp(SystemClock.now())))
         elif isinstance(message, m.Pong):
@@ -136,6 +147,8 @@ class Reader:
         if request := self._table.find_unanswered(text_field(frame.payload, "request_id") or ""):
             self._answer(request, error)
         elif frame.event_seq is not None and frame.job_id is not None:
+            if self._table.find_watch(frame.job_id) is None:
+                self._hold(frame.job_id, error, len(frame.job_id) + len(error.message))
             self._table.remove_job(frame.job_id, error)
         elif frame.type not in ("session.ping", "session.pong"):
             # It may have been a job's last frame, after which no gap would ever show.
@@ -174,7 +187,7 @@ class Reader:
 
     # A job's frames
 
-    def _event(self, frame: m.Frame, event: m.JobEvent) -> None:
+    def _event(self, frame: m.Frame, event: m.JobEvent, size: int) -> None:
         watch = self._table.find_watch(frame.job_id or "")
         if type(watch) is Watch:
             for feed in watch.feeds:
@@ -182,21 +195,76 @@ class Reader:
                     feed.add(event)
         elif isinstance(watch, ForeignWatch):
             watch.take(event)
+        elif frame.job_id is not None:
+            self._attribution.disregard(frame.job_id)
+            self._hold(frame.job_id, event, size)
 
-    def _end(self, frame: m.Frame, end: m.JobEnd) -> None:
+    def _end(self, frame: m.Frame, end: m.JobEnd, size: int) -> None:
         job_id = frame.job_id or ""
+        watch = self._table.find_watch(job_id)
         if end.code is not None and (refused := self._attribution.refused_by(frame, end)):
-            self._answer(refused, failures.to_error(end))
-        elif watch := self._table.find_watch(job_id):
-            for feed in watch.feeds.copy():
-                if feed.takes(frame.pos):
-                    self._table.remove_feed(job_id, feed, end)
-            if not self._exchange.terms.positions:
-                self._attribution.disregard(job_id)
-                for cancel, outcome in cancels.answered_by(end, job_id, self._table):
-                    self._answer(cancel, outcome)
+            if end.request_id is None and isinstance(refused.message, m.Submit):
+                if end.code != "DUPLICATE_KEY":
+                    self._hold(job_id, end, size)
+                self._doubts.add(frame)
+            else:
+                self._refuse(refused, job_id, end)
+            return
+        if watch is None or not watch.feeds[0].submitted:
+            self._hold(job_id, end, size)
+        if watch is not None:
+            self._finish(watch, end, frame.pos)
+
+    def _finish(self, watch: Watch, end: m.JobEnd, position: int | None) -> None:
+        job_id = watch.job_id
+        for feed in watch.feeds.copy():
+            if feed.takes(position):
+                self._table.remove_feed(job_id, feed, end)
+        if not self._exchange.terms.positions:
+            self._attribution.disregard(job_id)
+            for cancel, outcome in cancels.answered_by(end, job_id, self._table):
+                self._answer(cancel, outcome)
+
+    def _hold(self, job_id: str, frame: m.JobEvent | m.JobEnd | ARCPError, size: int) -> None:
+        if not self._exchange.terms.positions:  # Our own runtime accepts a job first.
+            self._early.hold(job_id, frame, size)
+
+    def _catch_up(self, job_id: str, feed: Feed) -> None:
+        """Give a job's new feed the frames that came before its acceptance."""
+        held, watch = self._early.take(job_id), self._table.find_watch(job_id)
+        if held is None or not isinstance(watch, ForeignWatch) or watch.feeds[0] is not feed:
+            return
+        for event in held.events:
+            watch.take(event)
+        if isinstance(held.end, ARCPError):
+            self._table.remove_job(job_id, held.end)
+        elif held.end is not None:
+            self._finish(watch, held.end, None)
 
     # Replies
+
+    def _foreign_acceptance(self, frame: m.Frame, accepted: m.Accepted) -> None:
+        self._attribution.disregard(accepted.job_id)  # From now on its error is no refusal.
+        self._doubts.job_accepted(accepted.job_id)
+        if accepted.request_id is not None:
+            self._reply(frame, accepted)
+        elif accepted.delegate_id is None:  # Otherwise it is some job's child.
+            self._doubts.add(frame)
+
+    def _unnamed_answer(self, frame: m.Frame) -> None:
+        answer = frame.message
+        if isinstance(answer, m.Failure):
+            self._failure(frame, answer)
+        elif isinstance(answer, m.Accepted):
+            self._reply(frame, answer)
+        elif submit := self._table.oldest_unanswered((m.Submit,)):
+            assert isinstance(answer, m.JobEnd)
+            self._refuse(submit, frame.job_id or "", answer)
+
+    def _refuse(self, request: Request, job_id: str, failure: m.JobEnd) -> None:
+        if isinstance(request.message, m.Submit):
+            self._attribution.note_refusal(job_id, failure)
+        self._answer(request, failures.to_error(failure))
 
     def _reply(self, frame: m.Frame, reply: m.Message) -> None:
         kinds = _ANSWERS[type(reply)]
@@ -241,6 +309,7 @@ class Reader:
             self._table.add_feed(accepted.job_id, feed, Watch)
         else:
             submit.redirect(sharing.feed_of_accepted_job(self._table, accepted, feed))
+            self._catch_up(accepted.job_id, feed)
         if submit.abandoned:
             self._exchange.abandon(submit)
 
@@ -268,6 +337,7 @@ class Reader:
             self._tokens.retry(request, outcome)
         else:
             self._table.remove(request, outcome)
+            self._early.drop_unclaimed()
 
 
 def _starts_too_early(request: Request, reply: m.Subscribed) -> bool:

@@ -108,6 +108,18 @@ class V1(Voice):
         return self._record(job_id, "job.error", end | more)
 
 
+class Stranger(V1):
+    """An unknown runtime in v1. Its replies name no request, and its frames have no positions."""
+
+    def welcome(self, hello):
+        offered = {"features": ["ack", "list_jobs", "subscribe"]}
+        return self.frame("session.welcome", {"resume_token": "rt", "capabilities": offered})
+
+    def frame(self, type, payload, pos=None, **envelope):
+        payload.pop("request_id", None)
+        return super().frame(type, payload, **envelope)
+
+
 class Rust(Voice):
     """The Rust SDK's runtime: it numbers every frame but the session's own."""
 

@@ -4,14 +4,13 @@ Python names no request in an error, and TypeScript and Go name none in an accep
 also refuses a request with a `job.error`, as if a job had failed.
 """
 
-from collections import deque
-
+from arcp.client.compat.recent import RecentIds
 from arcp.client.exchange import Exchange
 from arcp.client.pending import Request
 from arcp.errors import ARCPError, HeartbeatLost
 from arcp.wire import messages as m
 
-_OF_A_SUBMIT = ("AGENT_NOT_AVAILABLE", "AGENT_VERSION_NOT_AVAILABLE", "DUPLICATE_KEY")
+OF_A_SUBMIT = ("AGENT_NOT_AVAILABLE", "AGENT_VERSION_NOT_AVAILABLE", "DUPLICATE_KEY")
 _OF_A_NAMED_JOB = ("JOB_NOT_FOUND", "PERMISSION_DENIED")
 
 
@@ -21,18 +20,24 @@ class Attribution:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._table = exchange.table
-        self._disregarded: deque[int] = deque(maxlen=4096)  # An id may be of any length.
+        self._disregarded = RecentIds()
+        self._refused = RecentIds()
 
     def disregard(self, job_id: str) -> None:
         """The job exists, but has no feed. If it fails, that is no refusal of a submit."""
-        self._disregarded.append(hash(job_id))
+        self._disregarded.add(job_id)
+
+    def note_refusal(self, job_id: str, failure: m.JobEnd) -> None:
+        """The job's error has answered its submit, so a late acceptance must answer no other."""
+        if failure.code != "DUPLICATE_KEY":  # That one names the job of an earlier submit.
+            self._refused.add(job_id)
 
     def answered_by(
         self, frame: m.Frame, reply: m.Message, kinds: tuple[type[m.Message], ...]
     ) -> Request | None:
         """The request, of one of `kinds`, for a reply without a `request_id`."""
-        if isinstance(reply, m.Accepted) and reply.delegate_id is not None:
-            self.disregard(reply.job_id)  # It is some job's child, and answers no submit.
+        if isinstance(reply, m.Accepted) and reply.job_id in self._refused:
+            self._refused.discard(reply.job_id)
             return None
         return self._table.oldest_unanswered(kinds, getattr(reply, "job_id", frame.job_id))
 
@@ -49,7 +54,7 @@ class Attribution:
             request := table.oldest_unanswered((m.Cancel, m.Subscribe), frame.job_id)
         ):
             return request
-        is_known = table.find_watch(frame.job_id or "") or hash(frame.job_id) in self._disregarded
+        is_known = table.find_watch(frame.job_id or "") or frame.job_id in self._disregarded
         if is_known or code == "JOB_NOT_FOUND":
             return None
         return table.oldest_unanswered((m.Submit,))
@@ -66,7 +71,7 @@ class Attribution:
             elif isinstance(request.message, m.Submit):
                 fits = error.code != "JOB_NOT_FOUND"
             else:
-                fits = error.code not in _OF_A_SUBMIT
+                fits = error.code not in OF_A_SUBMIT
             if fits:
                 return request
             oldest = oldest or request
