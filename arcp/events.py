@@ -156,7 +156,10 @@ class Rewind(_Event, frozen=True):
 
 
 class Unknown(_Event, frozen=True):
-    """An event of a kind that this version does not know, or whose body does not fit its kind."""
+    """A vendor's event, as from `ctx.emit`, with its `body` as plain JSON values.
+
+    It also stands for a kind that this version does not know, or a body that does not fit its kind.
+    """
 
     kind: str
     body: Any

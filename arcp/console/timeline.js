@@ -8,6 +8,7 @@ import { card, options } from "./widgets.js";
 const ROW = 26; // pixels, as in views.css
 const OVERSCAN = 6;
 const LINE = 400; // characters
+const ANY_VENDOR = "x-vendor.";
 const KINDS = [
   ["", "All kinds"],
   ["log", "Logs"],
@@ -19,6 +20,7 @@ const KINDS = [
   ["metric", "Metrics"],
   ["delegate", "Children"],
   ["artifact", "Artifacts"],
+  [ANY_VENDOR, "Vendor events"],
 ];
 
 const words = (...parts) =>
@@ -51,13 +53,15 @@ export function progressText({ current, total, units }) {
 }
 
 function textOf(event) {
-  return (event.text ??= plain(
-    TEXTS.has(event.kind) ? TEXTS.get(event.kind)(event.body) : event.body,
-  ));
+  // The label has no room for a vendor's kind.
+  return (event.text ??= TEXTS.has(event.kind)
+    ? plain(TEXTS.get(event.kind)(event.body))
+    : words(event.kind, event.body));
 }
 
 function labelOf({ kind, body }) {
   if (kind === "log") return body.level;
+  if (kind.startsWith(ANY_VENDOR)) return "vendor";
   if (kind === "status" && body.phase === "input_withdrawn") return "closed";
   return kind === "status" && body.request_id ? "question" : (LABELS.get(kind) ?? kind);
 }

@@ -265,6 +265,7 @@ async def careless(way: str, ctx):
             await ctx.thought(text)
             await ctx.status(text, text)
             await ctx.metric("m", 1, dimensions={text: text})
+            await ctx.emit(f"x-vendor.acme.{value}", {text: [text, key]})
         case "result":
             return {"text": text}
         case "stream":

@@ -30,6 +30,22 @@ async def test_the_result_goes_to_stdout_and_events_to_stderr(start, cli):
     assert "3/3 steps" in (await cli("run", "progress", "--verbose")).err
 
 
+async def test_a_vendor_event_is_shown_as_text_or_as_json(start, cli):
+    kind, body = 'x-vendor.[bold]"x"[/]', {"kind": "log", "said": HOSTILE}
+
+    async def finder(input, ctx):
+        await ctx.emit(kind, body)
+
+    await start(finder)
+    assert (await cli("run", "finder")).err == ""
+    live = json.loads((await cli("run", "finder", "--json")).err)
+    stored = (await cli("logs", live["job_id"], "--json")).json
+    assert [(one["kind"], one["body"]) for one in (live, stored)] == [(kind, body)] * 2
+    for shown in ((await cli("run", "finder", "-v")).err, (await cli("logs", live["job_id"])).out):
+        _, label, rest = shown.split(maxsplit=2)
+        assert (label, json.loads(rest)) == (kind, body) and rest.strip().isprintable()
+
+
 async def test_text_and_bytes_come_as_they_are(start, cli):
     session = await (await start()).connect()
     assert (await cli("run", "echo", "--text", HOSTILE)).out == HOSTILE

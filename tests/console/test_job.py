@@ -186,6 +186,7 @@ async def test_a_jobs_text_stays_text(serve, page, visit):
         await ctx.status(markup, markup)
         await ctx.progress(1, 2, units=markup, message=markup)
         await ctx.metric(markup, 1, markup)
+        await ctx.emit(f"x-vendor.{markup}", {"phase": 7})
         await ctx.put_artifact(markup, content_type=markup)
         await ctx.write(markup, content_type="text/html")
         await ctx.ask(markup, Literal[markup])
@@ -205,6 +206,9 @@ async def test_a_jobs_text_stays_text(serve, page, visit):
     for name in ("Error", "Timeline", "Progress", "Lease", "Artifacts", "Result"):
         await expect(page.get_by_role("region", name=name)).to_contain_text(markup)
     await expect(page.locator(".made")).to_have_count(0)
+    await page.get_by_label("Kind of event").select_option("Vendor events")
+    await expect(page.locator(".event .kind")).to_have_text(["vendor"])
+    await expect(page.locator(".event .text")).to_have_text([f'x-vendor.{markup} {{"phase":7}}'])
 
     # Even a later slip in the console's own code could not make markup.
     other = await page.context.new_page()

@@ -123,6 +123,10 @@ class Context:
         """`arcp.Context.metric`, blocking."""
         self._call(self._ctx.metric, name, value, unit, dimensions=dimensions)
 
+    def emit(self, kind: str, body: object = None) -> None:
+        """`arcp.Context.emit`, blocking."""
+        self._call(self._ctx.emit, kind, body)
+
     def spend(self, amount: Number | str, currency: str = "USD") -> None:
         """`arcp.Context.spend`, blocking."""
         self._call(self._ctx.spend, amount, currency)

@@ -162,6 +162,17 @@ class Context:
         elif pause:
             await self._pause()
 
+    async def emit(self, kind: str, body: object = None) -> None:
+        """Emit an event of your own kind, which callers read as an `arcp.events.Unknown`.
+
+        `kind` starts with `x-vendor.`, but not with `x-vendor.arcp.`. `body` is a dict, a dataclass
+        or a model, nested at most 64 deep. Anything else raises `InvalidRequest`.
+        """
+        name = self._job.redact(events.vendor_kind(kind))
+        self._logged += len(name)
+        if self._emit(records.EVENT, name, events.vendor_body(body)):
+            await self._pause()
+
     def _charge(self, unit: str, cost: Decimal) -> bool:
         """Returns whether a later attempt has to find the money spent."""
         return self._job.charge(unit, cost) and self._job.row.spec.recorded
@@ -176,7 +187,7 @@ class Context:
             await asyncio.sleep(0)
         await self.metric("cost.spent", leases.cost(amount), leases.currency(currency))
 
-    def _emit(self, tag: int, kind: bytes, fields: dict[str, Any]) -> bool:
+    def _emit(self, tag: int, kind: bytes, fields: object) -> bool:
         """Returns whether the agent should pause."""
         job = self._job
         body = typed.encode(fields, "the event")
@@ -419,7 +430,10 @@ class Context:
     # Authority
 
     def authorize(self, namespace: str, target: str) -> None:
-        """Raise `PermissionDenied`, `LeaseExpired` or `BudgetExhausted` unless allowed now."""
+        """Raise `PermissionDenied`, `LeaseExpired` or `BudgetExhausted` unless allowed now.
+
+        For `cost.budget` the target is a currency, in which the job must have money left.
+        """
         with Operation(self._job, namespace, os.fspath(target)):
             pass
 

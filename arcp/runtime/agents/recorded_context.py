@@ -98,7 +98,7 @@ class DurableContext(RecordedContext):
         calls = self._attempt.calls
         return calls.echo.is_repeat(calls.makers.scope())
 
-    def _emit(self, tag: int, kind: bytes, fields: dict[str, Any]) -> bool:
+    def _emit(self, tag: int, kind: bytes, fields: object) -> bool:
         events.encode(fields)  # An event that is refused must not be counted.
         if self._is_set_aside():
             return True  # The pause raises.
