@@ -27,6 +27,26 @@ async def test_ten_tenths_leave_exactly_nothing(stage, store):
     assert (await held.job.info()).budget == {"USD": 0}
 
 
+async def test_a_currency_is_authorized_while_it_has_money_left(hold):
+    held = await hold(budget="USD:1.00")
+    for target in ("USD", "usd", "USD:1.00"):
+        held.ctx.authorize("cost.budget", target)
+    for target in ("EUR", "USD:0.50", "*", ""):
+        with pytest.raises(arcp.PermissionDenied, match=r"it grants USD:1\.00"):
+            held.ctx.authorize("cost.budget", target)
+    await held.ctx.spend(1)
+    with pytest.raises(arcp.BudgetExhausted):
+        held.ctx.authorize("cost.budget", "USD")
+
+
+async def test_a_child_that_was_given_no_money_is_not_authorized_to_spend(stage):
+    stage = await stage()
+    parent = await stage.start(lease={"agent.delegate": ["*"]}, budget="USD:1.00")
+    child = await stage.child(parent)
+    with pytest.raises(arcp.PermissionDenied):
+        child.ctx.authorize("cost.budget", "USD")
+
+
 async def test_an_overspend_is_charged_and_fails_only_later_operations(hold):
     held = await hold(lease=TOOLS, budget="USD:1.00")
     await held.ctx.metric("cost.inference", 1.5, "USD")

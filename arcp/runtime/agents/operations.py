@@ -84,6 +84,8 @@ class Operation:
 
     def check(self) -> None:
         lease, namespace = self._job.row.spec.lease or {}, self._namespace
+        if namespace == leases.BUDGET and funds.is_granted(lease, self.target):
+            return
         if not any(leases.allows(lease, namespace, one) for one in (self.target, *self._aliases)):
             target = _printable(self.target)
             raise PermissionDenied(

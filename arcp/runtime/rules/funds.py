@@ -15,6 +15,13 @@ def require(job: JobRow, budget: leases.Budget | None = None) -> None:
             raise BudgetExhausted(f"the {currency} budget is spent", details={"currency": currency})
 
 
+def is_granted(lease: leases.Lease, target: str) -> bool:
+    """The `target` is a currency, or an entry of the lease as it is written there."""
+    entries = lease.get(BUDGET, ())
+    currency = target.partition(":")[0] if target in entries else target
+    return bool(leases.parse_budget(entries).get(leases.currency(currency)))
+
+
 def passed_on(
     parent: JobSpec, lease: LeaseLike | None, budget: BudgetLike | None
 ) -> tuple[LeaseLike | None, BudgetLike | None]:
