@@ -18,6 +18,11 @@ UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 _WHOLE_FLOAT = re.compile(rb"(-?[0-9]+)\.0+")
 _OBJECT = re.compile(rb"\s*\{")
+_HALF = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
+# It skips a pair and an escaped backslash, so that only half of a pair fills the group.
+_ESCAPE = re.compile(
+    rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
+)
 _OPAQUE = frozenset({"input", "result", "output", "value", "arguments"})  # users' own JSON
 _READ_LATER = frozenset({"payload", "body"})
 _MOST_TIDIED = 4096  # An inner object with more colons than this is taken as it is.
@@ -79,6 +84,13 @@ def _pick(data: bytes | Raw, names: tuple[str, ...]) -> dict[str, Raw]:
     """Those of an object's fields that have these names."""
     found = msgspec.structs.astuple(_picker(names)(data))
     return {name: raw for name, raw in zip(names, found, strict=True) if raw}
+
+
+def without_lone_surrogates(data: bytes) -> bytes:
+    """JavaScript writes one for a string that is cut inside an emoji. It becomes U+FFFD."""
+    if not _HALF.search(data):
+        return data
+    return _ESCAPE.sub(lambda found: b"\\ufffd" if found[1] else found[0], data)
 
 
 def text_field(data: bytes | Raw, name: str) -> str | None:

@@ -11,7 +11,7 @@ from arcp.wire import messages as m
 from arcp.wire import profiles, records
 from arcp.wire.bounds import DEFAULT
 from arcp.wire.codec import BadFrame, Route, put_back
-from arcp.wire.decoding import UNREADABLE, Lenient
+from arcp.wire.decoding import UNREADABLE, Lenient, without_lone_surrogates
 from arcp.wire.features import VENDOR
 
 _EITHER_WAY: dict[str, type[m.Message]] = {
@@ -123,7 +123,12 @@ class ClientSide:
             else:
                 event.message = event.payload
                 return event
-        frame = _decode(data, _RUNTIME_PAYLOADS)
+        try:
+            frame = _decode(data, _RUNTIME_PAYLOADS)
+        except BadFrame:
+            if (mended := without_lone_surrogates(data)) == data:
+                raise
+            return self.decode(mended)
         if frame.type == "job.error":
             end = frame.message
             assert isinstance(end, m.JobEnd)
