@@ -61,7 +61,8 @@ class Runtime:
 
     A node runs `max_running` jobs and queues the rest. A dropped session can be resumed for
     `resume_window`, and a link that is silent for two `heartbeat` intervals is closed. On
-    PostgreSQL, a node that is silent for `node_timeout` is taken for dead.
+    PostgreSQL, a node that is silent for `node_timeout` is taken for dead. Another SDK's client
+    that leaves over `back_pressure_after` frames unacknowledged gets a `back_pressure` status.
 
     A durable job that has only waited for `unload_after`, or sooner among many, leaves memory. It
     is replayed when its wait ends. With 0 it is replayed at every wait, which tests an agent.
@@ -85,6 +86,7 @@ class Runtime:
         heartbeat: Duration = 30,
         node_timeout: Duration = 10,
         max_running: int = 1000,
+        back_pressure_after: int | None = None,
         limits: Limits | None = None,
         origins: Sequence[str] = (),
         trace_principal: bool = False,
@@ -105,6 +107,7 @@ class Runtime:
                 heartbeat=cast(float, heartbeat),
                 node_timeout=cast(float, node_timeout),
                 max_running=max_running,
+                back_pressure_after=back_pressure_after,
                 limits=limits or Limits(),
                 origins=origins,
                 trace_principal=trace_principal,

@@ -84,6 +84,7 @@ def _schema(base: Path) -> Schema:
         "heartbeat": duration,
         "node_timeout": duration,
         "max_running": count,
+        "back_pressure_after": count,
         "grace": duration,
         "uvloop": switch,
         "log_level": partial(readers.choice, ("debug", "info", "warning", "error")),

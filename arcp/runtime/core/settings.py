@@ -34,6 +34,7 @@ class Settings:
     heartbeat: float
     node_timeout: float
     max_running: int
+    back_pressure_after: int | None = None
     limits: Limits = field(default_factory=Limits)
     origins: Sequence[str]
     trace_principal: bool = False
@@ -51,6 +52,8 @@ class Settings:
         self._keep_as_seconds("node_timeout")
         if type(self.max_running) is not int or self.max_running < 1:
             raise InvalidRequest(f"max_running must be 1 or more, not {self.max_running!r}")
+        if (lag := self.back_pressure_after) is not None and (type(lag) is not int or lag < 1):
+            raise InvalidRequest(f"back_pressure_after must be 1 or more, or None, not {lag!r}")
         if isinstance(self.origins, str):
             object.__setattr__(self, "origins", (self.origins,))
         # A blank token is refused now, not at the first hello.

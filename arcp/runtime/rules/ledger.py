@@ -14,6 +14,8 @@ from arcp.store.database import Row
 from arcp.store.writes import ExtendLedger, TrimLedger, Write
 from arcp.wire.codec import Route
 
+NOTICE = -1  # A span at this position is a frame of the session's own, which no log has.
+
 _COMPACT_AFTER_ENTRIES = 256
 _ENTRIES_IN_A_ROW = 1024
 
@@ -161,7 +163,7 @@ class Ledger:
                     if (route := routes.setdefault(entry.route.job_id, entry.route)) == entry.route:
                         entry.route = route
                     self._extend(entry)
-                    if (follow := follows.get(route.job_id)) is not None:
+                    if (follow := follows.get(route.job_id)) is not None and entry.pos != NOTICE:
                         follow.cursor = entry.pos + entry.count - 1
                 elif isinstance(entry, Followed):
                     follows[entry.route.job_id] = entry

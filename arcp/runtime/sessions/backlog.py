@@ -6,8 +6,9 @@ from collections import OrderedDict, deque
 from typing import NamedTuple, Protocol
 
 from arcp.runtime.core.tasks import Tasks
-from arcp.runtime.rules.ledger import Span
+from arcp.runtime.rules.ledger import NOTICE, Span
 from arcp.runtime.service.following import deleted_unread
+from arcp.runtime.sessions import lag
 from arcp.runtime.sessions.follow import Follow
 from arcp.runtime.sessions.history import History, Page
 from arcp.runtime.sessions.pacer import QUERY_WORK, VISIT_WORK, Pacer
@@ -131,6 +132,9 @@ class Backlog:
         codec, frames = self._peer.codec, []
         while self._replay:
             span = self._replay.popleft()
+            if span.pos == NOTICE:
+                frames += lag.encode_notice(codec, span)
+                continue
             follow = self._recipient.follows.get(span.route.job_id)
             log = None if follow is None else follow.log
             page = await self._history.read(span.route, log, span.pos - 1, span.count, room)

@@ -6,7 +6,7 @@ costs only its cursor, and `Backlog` reads for it from the store.
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
@@ -16,7 +16,8 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Logs
 from arcp.runtime.jobs.vault import Vault
-from arcp.runtime.rules.ledger import Dropped, Followed, Ledger, Span
+from arcp.runtime.rules.ledger import NOTICE, Dropped, Followed, Ledger, Span
+from arcp.runtime.sessions import lag
 from arcp.runtime.sessions.backlog import Backlog, Read
 from arcp.runtime.sessions.follow import Follow
 from arcp.runtime.sessions.history import History
@@ -36,6 +37,8 @@ _LEFT_IN_A_TURN = 2048
 _SESSION_AS_FOLLOWERS = 20
 _NOT_STORED = "the store could not take what was about to be sent"
 _NEEDS_FEATURE = {records.PROGRESS: features.PROGRESS, records.CHUNK: features.RESULT_CHUNK}
+
+_Run = tuple[int, Sequence[bytes]]  # Consecutive records, and the position of the first.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,6 +60,7 @@ class Delivery(Participant):
         "_expires_at",
         "_frames",
         "_journal",
+        "_lag",
         "_live",
         "_pacer",
         "_parked",
@@ -109,6 +113,7 @@ class Delivery(Participant):
         # These follows have no open log: they are yet to be reopened, or the link is gone.
         self._parked: dict[str, Followed] = {}
         self._skipped = bytes(tag for tag, needed in _NEEDS_FEATURE.items() if needed not in agreed)
+        self._lag = lag.watch(basics.settings.back_pressure_after, agreed, ledger.seq)
         self._live: list[Follow] = []
         self._reads: list[Read] = []
         self._frames: list[bytes] = []
@@ -187,6 +192,8 @@ class Delivery(Participant):
             self.fall_behind(follow)
 
     def acknowledge(self, seq: int) -> None:
+        if self._lag is not None:
+            self._lag.acknowledge(seq, self.ledger.seq)
         if not self.detached and self.ledger.forget(seq):
             self.acknowledged_at = self._basics.tasks.loop.time()
             self._journal.include(self)
@@ -334,6 +341,8 @@ class Delivery(Participant):
         route, encode = follow.route, self._peer.codec.encode_records
         first = follow.cursor + 1
         runs = self._runs(first, found) if self._skipped else ((first, found),)
+        if self._lag is not None:
+            runs = self._around_notice(self._lag, route, runs, now)
         for pos, run in runs:
             seq = self.ledger.number(route, pos, len(run), now)
             if follow.numbering_changes(pos, seq):
@@ -347,13 +356,26 @@ class Delivery(Participant):
         if found[-1][0] in records.TERMINAL:
             self._drop(follow)
 
-    def _runs(self, pos: int, found: Sequence[bytes]) -> Iterator[tuple[int, Sequence[bytes]]]:
+    def _runs(self, pos: int, found: Sequence[bytes]) -> Iterator[_Run]:
         """The stretches between records whose feature this peer lacks."""
         for skipped, group in groupby(found, lambda record: record[0] in self._skipped):
             run = list(group)
             if not skipped:
                 yield pos, run
             pos += len(run)
+
+    def _around_notice(
+        self, behind: lag.Lag, route: Route, runs: Iterable[_Run], now: float
+    ) -> Iterator[_Run]:
+        """A notice always comes before one of its job's records, so never after the job's end."""
+        for pos, run in runs:
+            if (ahead := behind.take_notice(self.ledger.seq, len(run))) is not None:
+                if ahead:
+                    yield pos, run[:ahead]
+                self.ledger.number(route, NOTICE, 1, now)
+                self._frames += lag.encode_notice(self._peer.codec, self.ledger.spans[-1])
+                pos, run = pos + ahead, run[ahead:]
+            yield pos, run
 
     def _trim(self, now: float) -> None:
         # §6.5: what an acknowledging client has not acknowledged outlasts the window.

@@ -1,6 +1,7 @@
 """The official Python SDK's runtime with these tests' agents. It prints its URL."""
 
 import asyncio
+import json
 import sys
 from collections import defaultdict
 
@@ -52,12 +53,17 @@ async def release(gate, ctx):
     gates[gate].release()
 
 
+async def emitter(bodies, ctx):
+    for body in json.loads(bodies):
+        await ctx.job.emit_event("x-vendor.acme.Found", body)
+
+
 async def main():
     runtime = ARCPRuntime(
         runtime=RuntimeInfo(name="any", version="1"),
         bearer=StaticBearerVerifier({"secret": "alice"}),
     )
-    for agent in (echo, ticker, fail, sleep, blob, gated, stepper, release):
+    for agent in (echo, ticker, fail, sleep, blob, gated, stepper, release, emitter):
         runtime.register_agent(agent.__name__, agent)
     server = await serve_websocket(runtime.accept, host="127.0.0.1", port=0)
     print(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}/arcp", flush=True)
