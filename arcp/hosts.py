@@ -1,5 +1,6 @@
-"""The ASCII form of a host's name, which is what a name service is asked for."""
+"""A host's name: the ASCII form that a name service is asked for, and whether it is loopback."""
 
+import ipaddress
 import re
 import stringprep
 import unicodedata
@@ -8,6 +9,13 @@ _LONGEST_HOST = 253
 _LONGEST_LABEL = 63
 _JOINERS = "\u200c\u200d"
 _PUNCTUATION = re.compile(r"[^a-z0-9_\x80-\U0010ffff-]")
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
 
 
 def ascii_host(host: str) -> str:

@@ -24,6 +24,7 @@ def connect(
     ssl: SSLContext | None = None,
     headers: Mapping[str, str] | None = None,
     proxy: str | bool | None = None,
+    secrets_need_tls: bool = False,
     max_result_size: int = 2 * 1024**3,
 ) -> Session:
     """`arcp.connect`, blocking. The session is open on return; use `with`, or `close` it."""
@@ -37,6 +38,7 @@ def connect(
             ssl=ssl,
             headers=headers,
             proxy=proxy,
+            secrets_need_tls=secrets_need_tls,
             max_result_size=max_result_size,
         )
     )

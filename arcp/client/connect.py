@@ -69,6 +69,7 @@ def connect(
     ssl: SSLContext | None = None,
     headers: Mapping[str, str] | None = None,
     proxy: str | bool | None = None,
+    secrets_need_tls: bool = False,
     max_result_size: int = 2 * 1024**3,
 ) -> Connecting:
     """Open a session with the runtime at `url`. `ARCP_URL` and `ARCP_TOKEN` are the defaults.
@@ -79,8 +80,12 @@ def connect(
     wait for each reply, not for a job. `max_result_size` bounds what `result()` assembles in
     memory. `proxy` is the URL of an HTTP or SOCKS proxy, or `True` for the one that `HTTPS_PROXY`
     and its like name; without it the runtime is dialled directly.
+
+    A token that would cross a network unencrypted gets one warning in the log.
+    With `secrets_need_tls` it raises `InvalidRequest` instead, and nothing is dialled.
     """
-    from arcp.transport import dial, proxies  # websockets takes as long to import as all the rest.
+    # websockets takes as long to import as all the rest.
+    from arcp.transport import cleartext, dial, proxies
 
     uri = dial.parse_url(url or os.environ.get("ARCP_URL") or DEFAULT_URL)
     if ssl is not None and not uri.secure:
@@ -88,9 +93,13 @@ def connect(
     if isinstance(reconnect, bool):
         reconnect = 30 if reconnect else 0
     via = proxies.choose(proxy, uri)
+    token = os.environ.get("ARCP_TOKEN") if token is None else token
+    in_headers = uri.username or any(str(name).lower() == "authorization" for name in headers or ())
+    if token or in_headers:
+        cleartext.check(uri, via, refuse=secrets_need_tls)
     return _connecting(
         partial(dial.dial, uri, ssl=ssl, headers=headers, max_frame_size=MAX_FRAME_SIZE, proxy=via),
-        os.environ.get("ARCP_TOKEN") if token is None else token,
+        token,
         dialect,
         reconnect,
         request_timeout,

@@ -7,6 +7,7 @@ import { labelled } from "./widgets.js";
 
 // For this tab only, and apart from other runtimes under the same origin.
 const TOKEN = `arcp-token:${location.pathname}`;
+const UNENCRYPTED = "This page is not on https://, so the token will cross the network unencrypted.";
 
 function splash(...content) {
   const logo = h("img", { src: "console/icon.svg", alt: "", width: 44, height: 44 });
@@ -24,7 +25,9 @@ function askForToken(problem) {
     const hint = "The bearer token that your clients use. It is kept in this tab only.";
     const alert = h("p.problem", { role: "alert" }, problem);
     const button = h("button.primary", {}, "Sign in");
-    splash(h("form.stack", { onsubmit }, labelled("Token", input, hint), alert, button));
+    // A browser counts https and loopback as secure.
+    const caution = !isSecureContext && h("p.problem", { role: "note" }, UNENCRYPTED);
+    splash(h("form.stack", { onsubmit }, labelled("Token", input, hint), caution, alert, button));
     input.focus();
   });
 }

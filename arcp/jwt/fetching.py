@@ -14,7 +14,8 @@ from urllib import request
 from urllib.error import HTTPError, URLError
 from urllib.parse import unquote, urlsplit
 
-from arcp.runtime.rules.targets import is_loopback, is_private_channel
+from arcp.hosts import is_loopback
+from arcp.runtime.rules.targets import is_private_channel
 from arcp.secrecy import in_request, in_url, masked
 from arcp.version import __version__
 

@@ -21,6 +21,7 @@ from arcp.values import Credential
 logger = logging.getLogger("arcp.runtime")
 
 _LOWEST = (1, 84, 0)  # An older one reserves nothing, so no cap holds parallel calls.
+_TOO_LONG = re.compile(r"\bduration is over max limit")
 _VERSION_PATIENCE = 2.0
 _FROM_THE_LEASE = {"key", "key_alias", "models", "max_budget", "budget_duration", "spend"}
 # LiteLLM runs a name that has a star as a regular expression, and these names mean every model.
@@ -108,11 +109,15 @@ class LiteLLM:
             fields["max_budget"] = float(cap)
             fields["budget_duration"] = None  # The gateway's default would renew the cap.
             constraints[leases.BUDGET] = leases.amounts({CURRENCY: cap})
-        if request.expires_at is not None:
+        if request.expires_at is not None and not (request.backstop and fields.get("duration")):
             deadline = request.expires_at.timestamp()
             fields["duration"] = f"{max(1, int(deadline - time.time()))}s"
-            constraints["expires_at"] = timestamp(deadline)
+            if not request.backstop:
+                constraints["expires_at"] = timestamp(deadline)
         reply = await self._generate(fields)
+        if request.backstop and _TOO_LONG.search(reply.said):
+            # The gateway then gives the key the longest duration that it allows.
+            reply = await self._generate(fields | {"duration": None})
         if not reply.succeeded or not isinstance(key := reply.body.get("key"), str) or not key:
             raise reply.refusal("issue a key")
         resets = "max_budget" in fields and reply.body.get("budget_duration")

@@ -12,6 +12,7 @@ from arcp.client.connect import Connecting, Dialect, open_session
 from arcp.client.session import Session
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest
+from arcp.hosts import is_loopback
 from arcp.runtime.agents import registry
 from arcp.runtime.agents.function_tools import FunctionTool
 from arcp.runtime.agents.programs.command import Argv, Command
@@ -27,7 +28,6 @@ from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.offers import Offer
 from arcp.runtime.rules.policy import PolicySource
-from arcp.runtime.rules.targets import is_loopback
 from arcp.transport import memory, stdio
 from arcp.transport.link import Link
 from arcp.transport.listen import Listener
@@ -58,6 +58,10 @@ class Runtime:
     ask for. `credentials` issues a key to each job, which a database seals under `secret_key`.
     `origins` names the other web origins that may connect. `trace_principal` puts the principal's
     name on each job's OpenTelemetry span.
+
+    `secrets_need_tls` keeps jobs' keys, and the console, from a link that may cross a network
+    unencrypted. `strict` follows the specification where the default is more lenient; the manual's
+    page on conformance lists those rules.
 
     A node runs `max_running` jobs and queues the rest. A dropped session can be resumed for
     `resume_window`, and a link that is silent for two `heartbeat` intervals is closed. On
@@ -90,6 +94,8 @@ class Runtime:
         limits: Limits | None = None,
         origins: Sequence[str] = (),
         trace_principal: bool = False,
+        secrets_need_tls: bool = False,
+        strict: bool = False,
         clock: Clock | None = None,
     ) -> None:
         self._host = Host(
@@ -111,6 +117,8 @@ class Runtime:
                 limits=limits or Limits(),
                 origins=origins,
                 trace_principal=trace_principal,
+                secrets_need_tls=secrets_need_tls,
+                strict=strict,
                 clock=clock,
             )
         )

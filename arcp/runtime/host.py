@@ -170,12 +170,18 @@ class Host:
             await self.node.drain(grace, hurried)
 
     def accept(
-        self, link: Link, *, exposed: bool = False, trusted: Principal | None = None
+        self,
+        link: Link,
+        *,
+        exposed: bool = False,
+        no_secrets: bool = False,
+        trusted: Principal | None = None,
     ) -> None:
         if self.node is None:
             link.close(RESTART, "the runtime is restarting")
         else:
-            self.node.parts.sessions.accept(link, Origin(exposed=exposed, trusted=trusted))
+            origin = Origin(exposed=exposed, no_secrets=no_secrets, trusted=trusted)
+            self.node.parts.sessions.accept(link, origin)
 
 
 def _users_variables() -> Context:

@@ -36,6 +36,7 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     max_running: int | None = None  # This was its principal's cap at the submit.
     sampled: bool = True  # This and the next came with `parent_span_id`.
     tracestate: str | None = None
+    ancestors_deadline: float | None = None  # By then a run limit ends one of its ancestors.
     zeros: list[str] | None = None  # A zero of these currencies stops this child at once.
 
     @property
@@ -65,6 +66,7 @@ class JobState(Struct, omit_defaults=True, gc=False):
     artifacts: bool = False
     artifact_ttls: dict[str, float] | None = None  # These artifacts do not share the job's ttl.
     credentials: bool = False
+    renew_at: float | None = None  # Its credential is near its expiry from then on.
     error: Failure | None = None
     waiting: list[str] | None = None  # It does nothing but wait for these, as in `waiting_for`.
     beside: bool = False  # But some task of it may work beside that wait.

@@ -10,6 +10,7 @@ from websockets.http11 import Request, Response
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
+from arcp.hosts import is_loopback
 from arcp.transport import http, tls
 from arcp.transport.accepting import Acceptor
 from arcp.transport.http import HttpRequest, HttpResponse
@@ -113,7 +114,9 @@ class _ServerLink(WebSocketLink):
 
     def _head_received(self, head: bytes) -> None:
         secure = self._transport.get_extra_info("ssl_object") is not None
-        request = http.parse(head, exposed=self._listener.exposed, secure=secure)
+        caller = self._transport.get_extra_info("peername")
+        nearby = bool(caller) and is_loopback(caller[0])
+        request = http.parse(head, exposed=self._listener.exposed, secure=secure, nearby=nearby)
         if isinstance(request, HttpResponse):
             self._reply(request)
         elif not request.wants_websocket:

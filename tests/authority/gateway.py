@@ -20,6 +20,7 @@ class Gateway:
     def __init__(self):
         self.version = (1, 115, 1)
         self.is_proxy_admin = True
+        self.longest = None  # This is its upper bound for a key's duration, in seconds.
         self.keys = {}  # by value: the fields that it was made with, and its spend
         self.teams = {}
         self.refusals = 0
@@ -58,6 +59,10 @@ class Gateway:
             return failure(403, "internal_server_error", "Disallowed servers: ['no-mcp-servers']")
         if fields.get("max_budget", 0) > 1000:
             return failure(400, "bad_request_error", "max_budget is over max limit set in config")
+        if self.longest is not None:
+            fields = fields | {"duration": fields.get("duration") or f"{self.longest}s"}
+            if int(fields["duration"].removesuffix("s")) > self.longest:
+                return failure(400, "bad_request_error", "duration is over max limit set in config")
         key = fields | {"spend": 0, "reserved": 0, "expires": _expiry(fields)}
         if "budget_duration" not in fields or self.version < (1, 98):
             key["budget_duration"] = "30d"

@@ -1,5 +1,7 @@
 """What a job may do, and until when."""
 
+import time
+
 import pytest
 
 import arcp
@@ -51,6 +53,17 @@ async def test_a_job_ends_when_its_lease_expires(stage):
     held.ctx.authorize("tool.call", "a")
     clock.advance(2)
     with pytest.raises(arcp.LeaseExpired):
+        held.ctx.authorize("tool.call", "a")
+    with pytest.raises(arcp.LeaseExpired):
+        await soon(held.job)
+
+
+async def test_a_clock_that_is_set_back_does_not_prolong_a_lease(hold, monkeypatch):
+    held = await hold(lease={"tool.call": ["a"]}, expires_in=60)
+    set_back, later = time.time() - 3600, time.monotonic() + 61
+    with monkeypatch.context() as patch, pytest.raises(arcp.LeaseExpired):
+        patch.setattr("arcp.clock.SystemClock.now", staticmethod(lambda: set_back))
+        patch.setattr(time, "monotonic", lambda: later)
         held.ctx.authorize("tool.call", "a")
     with pytest.raises(arcp.LeaseExpired):
         await soon(held.job)

@@ -210,6 +210,21 @@ async def test_an_expired_key_is_named(stage, gateway, expires_in, error, cause)
         await chat(ctx, "fast/a", HI)
 
 
+@pytest.mark.parametrize(
+    ("options", "longest", "lasts"),
+    [({}, None, 86400), ({"duration": "60s"}, None, 60), ({}, 90, 90)],
+)
+async def test_in_memory_a_key_expires_within_the_operators_bounds(
+    stage, stand_in, options, longest, lasts
+):
+    stand_in.longest = longest
+    stage = await stage(credentials=LiteLLM(stand_in.url, ADMIN_KEY, key_options=options))
+    (credential,) = (await stage.start(lease=FAST)).job.credentials
+    expires = datetime.fromisoformat(stand_in.keys[credential.value]["expires"])
+    assert lasts - 30 < expires.timestamp() - time.time() <= lasts
+    assert "expires_at" not in credential.constraints
+
+
 async def test_a_budget_over_the_gateways_upper_bound_refuses_the_submit(stage, gateway):
     stage = await stage(credentials=gateway.provisioner())
     with pytest.raises(arcp.InternalError, match="max_budget is over max limit") as refusal:

@@ -37,7 +37,7 @@ def ask(cli, monkeypatch):
         ("arcp artifact ", "put get release"),
         ("arcp --v", "--version"),
         ("arcp --version r", "run result"),
-        ("arcp serve --no-", "--no-listen --no-uvloop"),
+        ("arcp serve --no-", "--no-secrets-need-tls --no-listen --no-strict --no-uvloop"),
         ("arcp jobs --status ", STATUSES),
         ("arcp jobs --status r", "running"),
         ("arcp jobs --dialect r", "rfc1"),

@@ -38,6 +38,17 @@ async def test_a_token_shows_its_own_jobs_until_sign_out(serve, page):
     await until(lambda: served.node.sessions == 2)
 
 
+async def test_a_page_that_is_not_secure_says_so_before_it_takes_a_token(serve, page):
+    served = await serve(tokens={"a": "alice"})
+    for notes in (0, 1):
+        await page.goto(served.url.replace("ws", "http", 1))
+        await expect(page.get_by_label("Token")).to_be_visible()
+        await expect(page.get_by_role("note").filter(has_text="unencrypted")).to_have_count(notes)
+        await page.add_init_script(
+            "Object.defineProperty(window, 'isSecureContext', {value: false})"
+        )
+
+
 async def test_the_list_is_live_and_its_filters_are_in_the_link(serve, page, visit):
     served = await serve()
     session = await served.connect()

@@ -1,6 +1,7 @@
 """Parameters that several commands take. The shell completes them by asking the runtime."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -33,11 +34,15 @@ def _completer(ask: Callable[[Session], Awaitable[Offers]]) -> Completer:
             token=typed.get("token"),
             ca=typed.get("ca"),
             proxy=typed.get("proxy"),
+            secrets_need_tls=bool(typed.get("secrets_need_tls")),
         )
+        logging.disable(logging.WARNING)  # A line on stderr would land in what is being typed.
         try:
             offers = asyncio.run(fetch(client))
         except (ARCPError, Failure, TimeoutError):
             return []
+        finally:
+            logging.disable(logging.NOTSET)
         # Some shells evaluate what they are offered, so only plain words pass.
         return [
             CompletionItem(word, help=re.sub(r"[^\w .,@-]", "", about))

@@ -44,6 +44,12 @@ _OPTIONS = (
         section=_SECTION,
     ),
     Option(
+        "--secrets-need-tls",
+        envvar="ARCP_SECRETS_NEED_TLS",
+        help="Refuse to send the token over a network unencrypted.",
+        section=_SECTION,
+    ),
+    Option(
         "--dialect",
         metavar="[v1|rfc1|auto]",
         type=click.Choice(get_args(Dialect)),
@@ -64,6 +70,7 @@ class Client:
         token: str | None,
         ca: Path | None,
         proxy: str | None,
+        secrets_need_tls: bool,
         dialect: Dialect = "v1",
         as_json: bool = False,
     ) -> None:
@@ -71,6 +78,7 @@ class Client:
         self._token = token
         self._ca = ca
         self._proxy = True if proxy and proxy.lower() in ("env", "true") else proxy
+        self._secrets_need_tls = secrets_need_tls
         self._dialect = dialect
         self.as_json = as_json
         self.output = Output(as_json)
@@ -84,6 +92,7 @@ class Client:
             dialect=self._dialect,
             ssl=self._trust(),
             proxy=self._proxy,
+            secrets_need_tls=self._secrets_need_tls,
         )
 
     def _trust(self) -> ssl.SSLContext | None:
@@ -109,12 +118,19 @@ def client_command(
             token: str | None,
             ca: Path | None,
             proxy: str | None,
+            secrets_need_tls: bool,
             dialect: Dialect,
             as_json: bool,
             **own: Any,
         ) -> None:
             client = Client(
-                url=url, token=token, ca=ca, proxy=proxy, dialect=dialect, as_json=as_json
+                url=url,
+                token=token,
+                ca=ca,
+                proxy=proxy,
+                secrets_need_tls=secrets_need_tls,
+                dialect=dialect,
+                as_json=as_json,
             )
             signals.run_interruptibly(
                 function(client, **prepare(**own)), lambda: client.interruption

@@ -46,6 +46,11 @@ _process = partial(Option, section="Process")
     _listening("--tls-cert", metavar="FILE", help="PEM certificate chain."),
     _listening("--tls-key", metavar="FILE", help="PEM private key."),
     _listening(
+        "--secrets-need-tls/--no-secrets-need-tls",
+        default=None,
+        help="Keep jobs' keys and the console from unencrypted links.",
+    ),
+    _listening(
         "--origin",
         "origins",
         metavar="URL",
@@ -65,6 +70,12 @@ _process = partial(Option, section="Process")
         "--max-running",
         metavar="N",
         help="Jobs at once; the rest queue.",
+        section="Jobs and sessions",
+    ),
+    Option(
+        "--strict/--no-strict",
+        default=None,
+        help="Follow the specification where the default is more lenient.",
         section="Jobs and sessions",
     ),
     _process("--log-level", metavar="LEVEL", help="debug, info, warning (default) or error."),

@@ -77,6 +77,8 @@ def _schema(base: Path) -> Schema:
         "tokens": lambda value: readers.tokens(base, value, settings=schema),
         "origins": readers.names,
         "trace_principal": switch,
+        "secrets_need_tls": switch,
+        "strict": switch,
         "ttl": duration,
         "input_timeout": duration,
         "unload_after": duration,

@@ -517,11 +517,13 @@ class Context:
         """Store bytes, text, a `Path`'s content or an async iterable, for as long as the job is.
 
         With `ttl` it lasts that long from the job's finish instead.
-        A `Path` is the agent's own choice, and is not checked against the lease.
+        A `Path` is the agent's own choice, and needs `fs.read` only on a `strict` runtime.
         """
         await self._live()
         lifetime = None if ttl is None else seconds(ttl, "ttl")
         content_type = str(content_type or pieces.guess_content_type(data))[:256]
+        if isinstance(data, os.PathLike):
+            self._authorize_if_strict("fs.read", data)
         ref = await self._artifacts.put(data, content_type, lifetime)
         body = {"uri": ref.uri, "content_type": content_type, "byte_size": ref.size}
         self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})
@@ -538,8 +540,13 @@ class Context:
 
     @needs_await
     async def save_artifact(self, ref: object, path: str | os.PathLike[str]) -> Path:
-        """Stream an artifact to `path`, which is not checked against the lease."""
+        """Stream an artifact to `path`, which needs `fs.write` only on a `strict` runtime."""
+        self._authorize_if_strict("fs.write", path)
         return await pieces.save(await self._artifact(ref), path)
+
+    def _authorize_if_strict(self, namespace: str, path: str | os.PathLike[str]) -> None:
+        if self._basics.settings.strict:
+            self.authorize(namespace, os.fspath(path))
 
     async def _artifact(self, ref: object) -> AsyncGenerator[bytes, None]:
         await self._live()

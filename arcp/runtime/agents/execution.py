@@ -24,6 +24,7 @@ from arcp.runtime.calls.strays import Origin, current_origin
 from arcp.runtime.core import tracing
 from arcp.runtime.core.logfilter import current_job
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.renewal import Renewal
 
 Launch = Callable[[], None]
 
@@ -62,6 +63,8 @@ class Executor:
                 await self._floods.wait(job.row.principal)
             if spec.lease and leases.may_be_slow(spec.lease):
                 await pacing.turn(job.row.principal)  # `ctx.authorize` cannot wait for a turn.
+            if job.row.state.renew_at is not None:
+                await Renewal(job, self._facilities.vault, self._basics).keep_up()
             if type(input) is Unread:
                 hold = Hold()
                 input = await pacing.run(agent.decode_in_steps(input.data, hold), job.row.principal)

@@ -17,7 +17,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CredentialRequest:
-    """The bounds to bake into a credential. `id` is what `revoke` will be called with."""
+    """The bounds to bake into a credential. `id` is what `revoke` will be called with.
+
+    With the store in memory there is always an `expires_at`. Where the lease has none it is a
+    `backstop`, which only bounds a key that a crash leaves unrevoked.
+    """
 
     id: str
     job_id: str
@@ -26,6 +30,7 @@ class CredentialRequest:
     lease: dict[str, list[str]]
     budget: dict[str, Decimal]
     expires_at: datetime | None
+    backstop: bool = False
 
 
 class Provisioner(Protocol):

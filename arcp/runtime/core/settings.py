@@ -38,6 +38,8 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     origins: Sequence[str]
     trace_principal: bool = False
+    secrets_need_tls: bool = False
+    strict: bool = False
     clock: Clock | None
     authenticator: Authenticator = field(init=False, compare=False)
 

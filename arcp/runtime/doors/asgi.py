@@ -8,13 +8,13 @@ from urllib.parse import quote, unquote
 
 from arcp import forks
 from arcp.errors import ARCPError, InvalidRequest
+from arcp.hosts import is_loopback
 from arcp.runtime.doors.asgi_lifespan import SignalLifespan
 from arcp.runtime.doors.server_signals import Delay
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
-from arcp.runtime.rules.targets import is_loopback
 from arcp.transport.asgi import AsgiLink, Receive, Scope, Send
-from arcp.transport.http import HttpRequest, HttpResponse
+from arcp.transport.http import HttpRequest, HttpResponse, by_name
 from arcp.transport.link import RESTART
 from arcp.transport.lobby import Lobby
 
@@ -211,11 +211,14 @@ def _request(scope: Scope) -> HttpRequest:
     path = _below(scope.get("root_path", "").rstrip("/"), scope["path"])
     if not _raw_path(scope).endswith("/"):  # Litestar adds a slash to every path below a mount.
         path = path.removesuffix("/")
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-    ends = (scope.get("client"), scope.get("server"))
+    headers = by_name((key.decode("latin-1"), it.decode("latin-1")) for key, it in scope["headers"])
+    client, server = ends = (scope.get("client"), scope.get("server"))
     exposed = not all(end and is_loopback(end[0]) for end in ends)
     secure = scope.get("scheme") in ("https", "wss")
-    return HttpRequest(scope.get("method", "GET"), path, headers, exposed, secure)
+    is_unix = not server[1] if server else not client  # It has no port, or no addresses at all.
+    # Either end will do, since a server may put the caller's address in place of a proxy's.
+    nearby = is_unix or any(end and is_loopback(end[0]) for end in ends)
+    return HttpRequest(scope.get("method", "GET"), path, headers, exposed, secure, nearby)
 
 
 async def _respond(send: Send, kind: str, page: HttpResponse, method: str = "GET") -> None:

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 from arcp import console
 from arcp.errors import ARCPError, Unauthenticated
+from arcp.hosts import is_loopback
+from arcp.runtime.doors import encryption
 from arcp.runtime.host import Host
 from arcp.runtime.rules import identity
-from arcp.runtime.rules.targets import is_loopback
 from arcp.throttle import Turnstile
 from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import Link
@@ -20,6 +21,20 @@ logger = logging.getLogger("arcp.runtime")
 
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
 _LOOPBACK_ONLY = HttpResponse(403, b"a runtime without tokens serves loopback only\n")
+_CONSOLE_NEEDS_TLS = HttpResponse(
+    403,
+    b"the console would send its token unencrypted, and secrets_need_tls is set; use https://, "
+    b"here or at a proxy on the runtime's machine that sends X-Forwarded-Proto\n",
+)
+_IN_THE_CLEAR = (
+    "tokens and provisioned keys may be crossing the network in the clear: serve wss://, or have "
+    "the proxy that does send X-Forwarded-Proto"
+)
+_WITHHELD = (
+    "a caller's token may have crossed the network in the clear, so secrets_need_tls gives it no "
+    "provisioned keys: serve wss://, here or at a proxy on this machine that sends "
+    "X-Forwarded-Proto"
+)
 _NOT_READY = HttpResponse(503, b"not ready\n")
 _ALLOW = {"Allow": "GET, HEAD, OPTIONS"}
 _TO_CONSOLE = {"/arcp": "./", "/arcp/": "../"}  # People paste a runtime's URL into a browser.
@@ -63,6 +78,8 @@ class RuntimeSite:
         if request.path in _TO_CONSOLE:
             return HttpResponse(302, b"", headers={"Location": _TO_CONSOLE[request.path]})
         if (file := console.files().get(request.path)) is not None:
+            if self._withholds_secrets(request):
+                return _CONSOLE_NEEDS_TLS
             return HttpResponse(200, file.body, file.content_type, console.HEADERS)
         return HttpResponse(404, b"not found\n")
 
@@ -119,29 +136,32 @@ class RuntimeSite:
         return None
 
     def link_opened(self, link: Link, request: HttpRequest) -> None:
-        exposed = _exposed(request)
-        if exposed and not _encrypted(request) and not self._warned_of_clear_text:
+        exposed, withheld = _exposed(request), self._withholds_secrets(request)
+        claimed = encryption.is_claimed(request)
+        doubtful = exposed if claimed is None else not claimed
+        if (withheld or doubtful) and not self._warned_of_clear_text:
             self._warned_of_clear_text = True
-            logger.warning(
-                "tokens and provisioned keys may be crossing the network in the clear: serve "
-                "wss://, or have the proxy that does send X-Forwarded-Proto"
-            )
-        self._host.accept(link, exposed=exposed)
+            logger.warning(_WITHHELD if withheld else _IN_THE_CLEAR)
+        self._host.accept(link, exposed=exposed, no_secrets=withheld)
+
+    def _withholds_secrets(self, request: HttpRequest) -> bool:
+        return self._host.settings.secrets_need_tls and not encryption.is_private(
+            request, direct=_is_direct(request)
+        )
 
 
 def _is_local(request: HttpRequest) -> bool:
+    return not request.exposed and _is_direct(request)
+
+
+def _is_direct(request: HttpRequest) -> bool:
     """A proxy's caller is not local, nor is a page whose name was made to resolve to loopback."""
     host = _split(f"//{request.headers.get('host', '')}")
-    return not _exposed(request) and is_loopback(host.name)
+    return request.headers.keys().isdisjoint(_FORWARDED) and is_loopback(host.name)
 
 
 def _exposed(request: HttpRequest) -> bool:
     return request.exposed or any(name in request.headers for name in _FORWARDED)
-
-
-def _encrypted(request: HttpRequest) -> bool:
-    said = " ".join(request.headers.get(name, "") for name in ("x-forwarded-proto", "forwarded"))
-    return request.secure or any(scheme in said.lower() for scheme in ("https", "wss"))
 
 
 class _HostName(NamedTuple):

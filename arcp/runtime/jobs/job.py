@@ -15,6 +15,8 @@ by itself. Either may run on, but its context refuses or ignores all that it ask
 """
 
 import asyncio
+import math
+import time
 from collections.abc import Callable, Coroutine, Mapping
 from decimal import Decimal
 from functools import partial
@@ -24,7 +26,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from arcp import lease as leases
-from arcp.clock import Timer
+from arcp.clock import SystemClock, Timer
 from arcp.errors import ARCPError, Cancelled, InternalError, InvalidRequest, LeaseExpired
 from arcp.lease import Budget
 from arcp.runtime.core.basics import Basics
@@ -102,6 +104,7 @@ class Job(Participant):
     _passed_over = False  # The last commit had no room for its records.
     _held_as_parent = 0
     _late_calls = 0
+    _lease_ends = math.inf  # This is by the monotonic clock, which nobody can set back (§14).
 
     def __init__(self, row: JobRow, log: Log, basics: Basics, owner: Owner) -> None:
         self.id = row.id
@@ -154,6 +157,8 @@ class Job(Participant):
         if (deadline := lifecycle.deadline_of(self.row.spec)) is not None:
             delay = max(0, deadline - self._clock.now())
             self._deadline = self._clock.call_later(delay, self.expire)
+            if (lease := self.row.spec.lease_deadline) and isinstance(self._clock, SystemClock):
+                self._lease_ends = time.monotonic() + lease - self._clock.now()
 
     def hold(self, credentials: dict[str, Credential]) -> None:
         self.credentials = HeldCredentials(credentials, before=self.credentials)
@@ -218,7 +223,9 @@ class Job(Participant):
 
     def require_unexpired(self) -> None:
         spec = self.row.spec
-        if spec.lease_deadline is not None and self._clock.now() >= spec.lease_deadline:
+        if spec.lease_deadline is not None and (
+            self._clock.now() >= spec.lease_deadline or time.monotonic() >= self._lease_ends
+        ):
             raise LeaseExpired(f"the lease expired at {spec.expires_at}")
 
     # The log

@@ -19,6 +19,8 @@ async def rotate(job: Job, known_as: str, vault: Vault, journal: Journal) -> Cre
     """The new credential keeps the id `known_as`, by which the job and its submitter know it."""
     if known_as not in (one.id for one in held_by(job).values()):
         raise InvalidRequest(f"the job has no credential {known_as!r}")
+    job.expire_if_due()  # Its timer may not have had its turn yet.
+    job.require_live()
     issued = await vault.issue(job.row, known_as)
     if issued is None:
         raise InternalError("the provisioner issued no replacement for the credential")
@@ -29,6 +31,7 @@ async def rotate(job: Job, known_as: str, vault: Vault, journal: Journal) -> Cre
         vault.retire(id)
     journal.write(issued.keep)
     job.hold({issued.id: issued.credential})
+    job.note(renew_at=issued.renew_at)
     job.log.keep_secrets(job.id, [issued.credential])
     body = {"phase": records.CREDENTIAL_ROTATED, "id": known_as}
     job.emit(records.ROTATION, b"status", msgspec.json.encode(body))

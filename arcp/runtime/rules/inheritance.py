@@ -6,10 +6,11 @@ from arcp import lease as leases
 from arcp.errors import InvalidRequest, LeaseSubsetViolation
 from arcp.ids import new_id
 from arcp.lease import BUDGET, Budget, Lease
+from arcp.runtime.rules import lifecycle
 from arcp.store.rows import JobRow, JobSpec
 
 
-def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int) -> None:
+def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int, strict: bool) -> None:
     """Complete the `child`, or raise unless it lies within its parent.
 
     The patterns of `asked` are known to, from `grants`.
@@ -18,12 +19,14 @@ def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int) -> N
     if spec.depth >= max_depth:
         raise InvalidRequest(f"delegation has reached the delegation_depth limit of {max_depth}")
     budget = leases.parse_budget(asked.get(BUDGET, ()))
-    child.zeros = [name for name, amount in budget.items() if not amount] or None
+    left_out = set() if strict else (parent.state.budget or {}).keys() - budget.keys()
     if remaining := parent.state.budget:
         # A currency that the child leaves out would otherwise be unlimited for it.
         budget = dict.fromkeys(remaining, Decimal(0)) | budget
         require_affordable(parent, budget)
         asked = asked | {BUDGET: leases.amounts(budget)}
+    child.zeros = [name for name, it in budget.items() if not it and name not in left_out] or None
+    child.ancestors_deadline = lifecycle.latest_end(spec)
     if spec.lease_deadline is not None:
         if child.lease_deadline is None:
             child.expires_at, child.lease_deadline = spec.expires_at, spec.lease_deadline

@@ -32,6 +32,11 @@ def deadline_of(spec: JobSpec) -> float | None:
     return min(lease, runtime)
 
 
+def latest_end(spec: JobSpec) -> float | None:
+    """When its own run limits, or an ancestor's, will have ended the job."""
+    return min(filter(None, (deadline_of(spec), spec.ancestors_deadline)), default=None)
+
+
 def unstorable(problem: str) -> InternalError:
     return InternalError(problem, retryable=False, details={"cause": "unstorable"})
 

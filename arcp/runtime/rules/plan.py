@@ -18,10 +18,13 @@ from arcp.wire import messages as m
 class Planner:
     """It holds what is the same for all of a node's submits."""
 
-    def __init__(self, catalogue: Catalogue, limits: Limits, default_ttl: float) -> None:
+    def __init__(
+        self, catalogue: Catalogue, limits: Limits, default_ttl: float, *, strict: bool = False
+    ) -> None:
         self._catalogue = catalogue
         self._limits = limits
         self._default_ttl = default_ttl
+        self._strict = strict
 
     def plan(
         self,
@@ -58,7 +61,7 @@ class Planner:
         if spec.max_runtime is not None:
             spec.runtime_deadline = now + spec.max_runtime
         if submit.lease_constraints is not None:
-            _set_expiry(caller, spec, submit.lease_constraints, now)
+            _set_expiry(caller, spec, submit.lease_constraints, now, strict=self._strict)
         if lease is None:
             lease = grants.at_once(caller, submit.lease_request) if submit.lease_request else {}
         elif isinstance(lease, ARCPError):
@@ -66,7 +69,8 @@ class Planner:
         if caller.parent is None:
             spec.lease = caller.permissions.cap_budget(lease) or None
         else:
-            inheritance.derive(caller.parent, spec, lease, max_depth=self._limits.delegation_depth)
+            depth = self._limits.delegation_depth
+            inheritance.derive(caller.parent, spec, lease, max_depth=depth, strict=self._strict)
         row = _pending_row(caller, offer.id, spec, created_at)
         if spec.lease and leases.BUDGET in spec.lease:
             row.state.budget = leases.parse_budget(spec.lease[leases.BUDGET])
@@ -107,11 +111,13 @@ def _continue_trace(spec: JobSpec, trace: str, submit: m.Submit) -> None:
         spec.tracestate = traces.state(submit.tracestate)
 
 
-def _set_expiry(caller: Caller, spec: JobSpec, asked: m.Constraints, now: float) -> None:
+def _set_expiry(
+    caller: Caller, spec: JobSpec, asked: m.Constraints, now: float, *, strict: bool
+) -> None:
     if asked.expires_at is not None:
         caller.require(features.LEASE_EXPIRES_AT, "expires_at")
         deadline = parse_time(asked.expires_at, "expires_at").timestamp()
-        if not asked.expires_at.endswith(("Z", "+00:00")):
+        if not asked.expires_at.endswith("Z" if strict else ("Z", "+00:00")):
             raise InvalidRequest(f"expires_at must be in UTC and end with Z: {asked.expires_at}")
         if deadline <= now:
             raise InvalidRequest(f"expires_at is in the past: {asked.expires_at}")

@@ -1,13 +1,12 @@
 """Paths and URLs in the one form that leases are matched in (v1.0 §14)."""
 
-import ipaddress
 import os
 import re
 from contextvars import ContextVar
 from urllib.parse import quote, unquote, urlsplit
 
 from arcp.errors import InvalidRequest, PermissionDenied
-from arcp.hosts import ascii_host
+from arcp.hosts import ascii_host, is_loopback
 from arcp.lease import Lease, Steps, finish
 
 FILES = ("fs.read", "fs.write")
@@ -101,13 +100,6 @@ def path_pattern(pattern: str, directory: str = "") -> str:
     if "*" in root:  # A link's target would otherwise be read as a wildcard.
         raise InvalidRequest(f"the pattern {pattern!r} leads to a path with * in its name")
     return "/".join([root.rstrip("/"), *rest]) if rest else root
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def is_private_channel(url: str) -> bool:

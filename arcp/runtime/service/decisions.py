@@ -49,7 +49,7 @@ class Decider:
     def __init__(self, basics: Basics, *, registry: Registry, slots: Slots, vault: Vault) -> None:
         self._limits = basics.settings.limits
         ttl = basics.settings.default_ttl(durable=basics.store.durable)
-        self._planner = Planner(registry, self._limits, ttl)
+        self._planner = Planner(registry, self._limits, ttl, strict=basics.settings.strict)
         self._clock = basics.clock
         self._timestamps = basics.timestamps
         self._store = basics.store
@@ -135,6 +135,7 @@ class Decider:
         if self._vault.enabled:
             create.issued = await self._vault.issue(row)
             row.state.credentials = create.issued is not None
+            row.state.renew_at = None if create.issued is None else create.issued.renew_at
         return create
 
 

@@ -48,7 +48,7 @@ class Handshake:
         self._basics = basics
         self._journal = basics.journal
         self._store = basics.store
-        self._negotiator = Negotiator(basics.settings, basics.clock)
+        self._negotiator = Negotiator(basics.settings, basics.clock, durable=basics.store.durable)
         self._roster = roster
         self._catalogue = catalogue
         self._sources = sources
@@ -119,7 +119,7 @@ class Handshake:
         self, peer: Peer, agreement: Agreement, id: str, epoch: int, ledger: Ledger
     ) -> Session:
         terms = agreement.terms
-        agreed = _shared_set(tuple(terms.features))
+        agreed = _shared_set(self._negotiator.on_link(peer, terms))
         takes_chunks = features.RESULT_CHUNK in agreed
         caller = Caller(
             principal=agreement.principal,

@@ -26,6 +26,7 @@ class Origin:
     """What is known of a link before its first frame."""
 
     exposed: bool = False  # It comes from beyond loopback.
+    no_secrets: bool = False  # It may not be encrypted, and `secrets_need_tls` is set.
     trusted: Principal | None = None  # It comes from this process, and needs no token.
     parent: JobRow | None = None  # This job submits its children on it.
 

@@ -46,11 +46,11 @@ class Agreement(NamedTuple):
 class Negotiator:
     """It asks the operator's `auth` and `policy`, and changes nothing in the runtime."""
 
-    def __init__(self, settings: Settings, clock: Clock) -> None:
+    def __init__(self, settings: Settings, clock: Clock, *, durable: bool) -> None:
+        # §14: a store in memory cannot promise a revocation after a crash.
+        offers_keys = settings.credentials is not None and (durable or not settings.strict)
         self.features = [
-            name
-            for name in features.ALL
-            if name != features.CREDENTIALS or settings.credentials is not None
+            name for name in features.ALL if name != features.CREDENTIALS or offers_keys
         ]
         self._settings = settings
         self._clock = clock
@@ -100,6 +100,12 @@ class Negotiator:
                 principal, terms.receipt, old_token, new_token
             )
         return await self._admit(peer, terms, principal)
+
+    def on_link(self, peer: Peer, terms: Terms) -> tuple[str, ...]:
+        """The features in force. The terms keep the rest, for a resume over a better link."""
+        if peer.origin.no_secrets:
+            return tuple(name for name in terms.features if name != features.CREDENTIALS)
+        return tuple(terms.features)
 
     async def _admit(self, peer: Peer, terms: Terms, principal: Principal) -> Agreement:
         identity.require_current(principal, self._clock.now())
