@@ -1,7 +1,7 @@
 """ARCP v1.1, with v1.0 beneath it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -77,6 +77,12 @@ class _Envelope(m.Frame, gc=False):
     message: Any = None
 
 
+class _Request(_Envelope, gc=False):
+    """Only a runtime gives positions, so a client's `pos` is an unknown field too."""
+
+    pos: Any = None
+
+
 class _EventFrame(_Envelope, kw_only=True, gc=False):
     """Nearly all frames are events, so these are read in one pass."""
 
@@ -84,13 +90,15 @@ class _EventFrame(_Envelope, kw_only=True, gc=False):
     payload: m.JobEvent  # type: ignore[assignment]
 
 
+_E = TypeVar("_E", bound=_Envelope)
 _ENVELOPE = Lenient(_Envelope)
+_REQUEST = Lenient(_Request)
 _decode_event_frame = msgspec.json.Decoder(_EventFrame).decode
 
 
-def _decode(data: bytes, payloads: Mapping[str, Lenient[Any]]) -> m.Frame:
+def _decode(data: bytes, envelope: Lenient[_E], payloads: Mapping[str, Lenient[Any]]) -> m.Frame:
     try:
-        frame = _ENVELOPE.decode(data)
+        frame = envelope.decode(data)
     except UNREADABLE as error:
         raise BadFrame.of_envelope(data, error) from None
     payload = payloads.get(frame.type)
@@ -99,6 +107,12 @@ def _decode(data: bytes, payloads: Mapping[str, Lenient[Any]]) -> m.Frame:
     except UNREADABLE as error:
         raise BadFrame.of_payload(frame, error) from None
     return frame
+
+
+def _name_agents_only(offered: m.Capabilities | None) -> None:
+    """v1.0 §6.2 lists names. A client that has named features knows the later form."""
+    if offered is not None and not offered.features:
+        offered.agents = [agent.name for agent in offered.agents or ()]
 
 
 class ClientSide:
@@ -124,7 +138,7 @@ class ClientSide:
                 event.message = event.payload
                 return event
         try:
-            frame = _decode(data, _RUNTIME_PAYLOADS)
+            frame = _decode(data, _ENVELOPE, _RUNTIME_PAYLOADS)
         except BadFrame:
             if (mended := without_lone_surrogates(data)) == data:
                 raise
@@ -160,7 +174,7 @@ class RuntimeSide:
         bounds = self.bounds
         try:
             small = len(data) <= bounds.small
-            frame = _decode(data, _CLIENT_PAYLOADS) if small else self._decode_large(data)
+            frame = _decode(data, _REQUEST, _CLIENT_PAYLOADS) if small else self._decode_large(data)
             bounds.check_id(frame)
         except (InvalidRequest, *UNREADABLE) as error:
             raise BadFrame.of_envelope(data, error) from None
@@ -174,7 +188,7 @@ class RuntimeSide:
 
     def _decode_large(self, data: bytes) -> m.Frame:
         fields, value, has_long_text = self.bounds.split(data, _VALUE_NAMES)
-        frame = _decode(fields, _CLIENT_PAYLOADS)
+        frame = _decode(fields, _REQUEST, _CLIENT_PAYLOADS)
         if has_long_text:
             self.bounds.check_id(frame)
             self.bounds.check_lengths(frame, frame.message)
@@ -188,6 +202,8 @@ class RuntimeSide:
     ) -> bytes:
         if self.profile.budget_as_text and isinstance(message, m.Accepted) and message.budget:
             message.budget = {name: f"{name}:{left}" for name, left in message.budget.items()}
+        if self._version == "1" and isinstance(message, m.Welcome):
+            _name_agents_only(message.capabilities)
         kind, id = _TYPE_NAMES[type(message)], self._ids.next()
         payload: Any = message
         return _encode(

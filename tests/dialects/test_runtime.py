@@ -201,12 +201,11 @@ async def test_a_resume_replays_and_goes_on_with_a_running_job(serve, old):
 
 async def test_a_session_is_resumed_only_in_its_own_dialect(serve, old):
     served = await serve()
-    resume = {"resume_token": (await served.raw()).token, "last_event_seq": 0}
-    rejected = await (await old(served, greet=False)).ask("session.resume", resume)
-    assert "speaks the v1 dialect" in rejected["payload"]["message"]
-    newer = await served.raw(hello=False)
-    await newer.send("session.resume", resume)
-    assert (await newer.welcome())["type"] == "session.welcome"
+    resume = {"resume_token": (await old(served)).accepted["resume_token"], "last_event_seq": 0}
+    refusal = await (await served.raw(hello=False)).hello(resume=resume)
+    assert "speaks the rfc1 dialect" in refusal["payload"]["message"]
+    resumed = await (await old(served, greet=False)).ask("session.resume", resume)
+    assert resumed["type"] == "session.resumed"
 
 
 async def test_a_request_before_the_handshake_is_refused_in_its_dialect(serve, old):

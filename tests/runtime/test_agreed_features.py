@@ -112,3 +112,14 @@ async def test_a_plain_session_is_resumed_whatever_its_close_and_its_resume_add(
     await served.node.committed()
     resume = {"resume_token": raw.token, "last_event_seq": 0, "last_request_id": "never sent"}
     assert (await again.hello(resume=resume))["type"] == "session.welcome"
+
+
+async def test_an_acknowledgement_without_its_feature_frees_nothing(serve):
+    served = await serve()
+    raw = await served.raw(features=["heartbeat"])
+    await raw.submit("echo")
+    await raw.expect("job.result")
+    await raw.send("session.ack", {"last_processed_seq": 1})
+    await raw.settle()
+    again = await served.raw(resume={"resume_token": raw.token, "last_event_seq": 0})
+    assert (await again.expect("job.result"))["event_seq"] == 1

@@ -221,7 +221,7 @@ class Output:
             raise self._break(f"the result exceeds the result_size limit of {limit} bytes")
         if len(encoded) <= MAX_RECORD or job.row.spec.inline_limit is not None:
             self._require_inline(len(encoded))
-            if self._before is not None:
+            if self._before is not None or self._count:  # An earlier attempt has sent chunks.
                 self._diverge("other bytes")
             job.finish("success", records.inline_result(self._timestamps.now(), encoded))
             return

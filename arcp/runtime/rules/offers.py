@@ -98,7 +98,10 @@ class Catalogue:
         described = []
         for name, listed in versions.items():
             main = self._offers[name]
-            info = AgentInfo(name, listed, main.version)
+            default = main.version if main.version in listed else None
+            if default is None:  # The caller may not run it, and so must pin another version.
+                main = self._offers[f"{name}@{listed[0]}"]
+            info = AgentInfo(name, listed, default)
             if schemas:
                 info = structs.replace(
                     info,

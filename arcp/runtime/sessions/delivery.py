@@ -23,6 +23,7 @@ from arcp.runtime.sessions.follow import Follow
 from arcp.runtime.sessions.history import History
 from arcp.runtime.sessions.pacer import RECORD_WORK, VISIT_WORK, Pacer
 from arcp.runtime.sessions.peer import Peer
+from arcp.runtime.sessions.terms import promised
 from arcp.runtime.upkeep.remote_logs import RemoteLogs
 from arcp.store.batch import Batch
 from arcp.store.store import LeftOut
@@ -72,6 +73,7 @@ class Delivery(Participant):
         "_sources",
         "_spans",
         "_unsendable",
+        "_window",
         "_writes",
         "acknowledged_at",
         "epoch",
@@ -103,6 +105,7 @@ class Delivery(Participant):
         self._principal = principal
         self._peer = peer
         self._agreed = agreed
+        self._window = promised(basics.settings.resume_window, agreed)
         self._basics = basics
         self._journal = basics.journal
         self._sources = sources
@@ -379,10 +382,10 @@ class Delivery(Participant):
 
     def _trim(self, now: float) -> None:
         # §6.5: what an acknowledging client has not acknowledged outlasts the window.
-        settings, pacer = self._basics.settings, self._pacer
+        pacer = self._pacer
         self.ledger.trim(
             keep=pacer.spans_for_a_session(),
-            older_than=0 if features.ACK in self._agreed else now - settings.resume_window,
+            older_than=0 if features.ACK in self._agreed else now - self._window,
         )
         spans = len(self.ledger.spans) if self._expires_at is None else 0
         pacer.spans += spans - self._spans
@@ -403,7 +406,7 @@ class Delivery(Participant):
         self._sources.logs.audience.leave(_SESSION_AS_FOLLOWERS)
         self._expires_at = 0.0
         if self._peer.may_resume:
-            self._expires_at = self._basics.clock.now() + self._basics.settings.resume_window
+            self._expires_at = self._basics.clock.now() + self._window
         self._live, self._reads = [], []
         self._park_some()
         if self._backlog is not None:

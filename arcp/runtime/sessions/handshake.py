@@ -1,6 +1,5 @@
 """Opening a session, or resuming one in either form (§6.2, §6.3)."""
 
-import math
 import sys
 from functools import lru_cache, partial
 
@@ -21,10 +20,10 @@ from arcp.runtime.sessions.parties import Parties
 from arcp.runtime.sessions.peer import Peer
 from arcp.runtime.sessions.roster import Roster
 from arcp.runtime.sessions.session import Session
-from arcp.runtime.sessions.terms import Agreement, Negotiator, Terms
+from arcp.runtime.sessions.terms import Agreement, Negotiator, Terms, promised
 from arcp.store.writes import OpenSession
 from arcp.version import __version__
-from arcp.wire import features
+from arcp.wire import features, v1
 from arcp.wire import messages as m
 
 _ENVELOPE_SIZE = 8192
@@ -95,6 +94,8 @@ class Handshake:
         stored = msgspec.json.decode(row.terms, type=Terms)
         if agreement is not None and agreement.terms.principal != stored.principal:
             raise Unauthenticated("the session belongs to another principal")
+        if agreement is None and (stored.dialect, peer.codec.dialect) == ("v1", "rfc1"):
+            peer.speak(v1.RuntimeSide())  # Its unknown field `timestamp` must be ignored (§5).
         if stored.dialect != peer.codec.dialect:
             raise InvalidRequest(f"the session speaks the {stored.dialect} dialect")
         if agreement is None:
@@ -153,8 +154,7 @@ class Handshake:
         agreed = caller.features
         interval = None
         if features.HEARTBEAT in agreed and peer.origin.trusted is None:
-            exact = features.DETAILS in agreed
-            interval = settings.heartbeat if exact else math.ceil(settings.heartbeat)
+            interval = promised(settings.heartbeat, agreed)
         agents = self._catalogue.describe(
             caller.permissions.may_run, schemas=features.SCHEMAS in agreed
         )
@@ -162,7 +162,7 @@ class Handshake:
             runtime=m.Software("arcp", __version__),
             session_id=session.id,
             resume_token=token,
-            resume_window_sec=math.ceil(settings.resume_window),
+            resume_window_sec=promised(settings.resume_window, agreed),
             heartbeat_interval_sec=interval,
             capabilities=m.Capabilities(
                 encodings=["json"],

@@ -12,7 +12,7 @@ from arcp.runtime.sessions.handlers.submits import Submits
 from arcp.runtime.sessions.handlers.table import Handler, Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.session import Session
 from arcp.transport.link import NORMAL
-from arcp.wire import failures
+from arcp.wire import failures, features
 from arcp.wire import messages as m
 from arcp.wire.codec import BadFrame
 
@@ -20,7 +20,15 @@ from arcp.wire.codec import BadFrame
 class Requests:
     """It has a task only while a request is under way, so an idle session costs none."""
 
-    __slots__ = ("_basics", "_handlers", "_queues", "_submits", "_submitting", "session")
+    __slots__ = (
+        "_basics",
+        "_handlers",
+        "_leaving",
+        "_queues",
+        "_submits",
+        "_submitting",
+        "session",
+    )
 
     def __init__(
         self, session: Session, basics: Basics, handlers: Handlers, submitting: Submitting
@@ -30,29 +38,40 @@ class Requests:
         self._handlers = handlers
         self._submitting = submitting
         self._submits: Submits | None = None
+        self._leaving = False
         self._queues: dict[RequestQueue, deque[tuple[Handler, m.Frame]]] = {}
 
     def dispatch(self, frame: m.Frame) -> None:
         session, message = self.session, frame.message
         vendor_fields.drop_unagreed(message, session.caller.features)
+        if self._leaving and not isinstance(message, m.Ack | m.Close | m.Bye):
+            return  # v1.0 §6.4: nothing that follows a goodbye is answered.
         if isinstance(message, m.Submit):
             if self._submits is None:
                 self._submits = Submits(session, self._submitting.intake(session.caller))
             self._submits.add(frame, message)
         elif isinstance(message, m.Ack):
-            session.delivery.acknowledge(message.last_processed_seq)
+            if self._may_use(features.ACK):
+                session.delivery.acknowledge(message.last_processed_seq)
         elif isinstance(message, m.Ping):
             session.peer.send(m.Pong(message.nonce or "", self._basics.timestamps.now().decode()))
         elif (handling := self._handlers.get(type(message))) is not None:
             self._start(handling, frame)
         elif isinstance(message, m.Close | m.Bye):
+            self._leaving = True
             session.peer.said_goodbye(final=isinstance(message, m.Close) and message.final)
             self._start(Handling(self._close, RequestQueue.QUERIES), frame)
         elif isinstance(message, m.Hello | m.Resume):
             raise InvalidRequest("this session has had its handshake already")
 
+    def _may_use(self, feature: str) -> bool:
+        """The older dialect has acknowledgements and pings without a capability for them."""
+        return feature in self.session.caller.features or self.session.peer.codec.dialect != "v1"
+
     def refuse_unreadable(self, bad: BadFrame) -> None:
         """A client may match replies by order, so this one waits for the submits before it."""
+        if self._leaving:
+            return
         if self._submits is not None and self._submits.unanswered:
             # Only these wait, and they count as a request. The error would keep the whole frame.
             request = m.Frame("", id=bad.envelope.id if bad.envelope else None)

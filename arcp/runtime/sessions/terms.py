@@ -1,6 +1,7 @@
 """Who a client is, what it may do, and which features both sides have (§6.1, §6.2)."""
 
 import asyncio
+import math
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -41,6 +42,11 @@ class Agreement(NamedTuple):
     terms: Terms
     principal: Principal
     permissions: Permissions
+
+
+def promised(seconds: float, agreed: frozenset[str]) -> float:
+    """A duration as the welcome names it, and as the runtime then keeps it."""
+    return seconds if seconds % 1 and features.DETAILS in agreed else math.ceil(seconds)
 
 
 class Negotiator:

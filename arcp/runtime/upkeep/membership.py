@@ -113,7 +113,8 @@ class Membership:
         await self.announce()
 
     async def _remove(self, id: str, *, seen_by: float) -> bool:
-        until = self._clock.now() + self._settings.resume_window
+        # Most welcomes promise whole seconds.
+        until = self._clock.now() + math.ceil(self._settings.resume_window)
         return await self._nodes.remove(id, seen_by=seen_by, sessions_until=until)
 
     def _report(self) -> _Report:
