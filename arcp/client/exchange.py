@@ -10,7 +10,7 @@ from arcp.errors import ARCPError, InvalidRequest, Unavailable
 from arcp.ids import MessageIds
 from arcp.transport.link import Link
 from arcp.wire import messages as m
-from arcp.wire.dialects import Dialect
+from arcp.wire.dialects import Dialect, refit
 
 _FLUSH_AT = 32  # The runtime starts on this many frames while we prepare the next.
 _UNREAD_NOTICES = 64 * 1024  # A link that is full takes this many bytes of pongs and the like.
@@ -42,6 +42,7 @@ class Exchange:
 
     def use_terms(self, terms: Terms, session_id: str | None) -> None:
         self.terms = terms
+        self.codec = refit(self.codec, terms.profile)
         self.codec.session_id = session_id
 
     def mark_ready(self) -> None:

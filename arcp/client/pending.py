@@ -95,6 +95,7 @@ class Feed(Entry[m.JobEnd]):
         "in_doubt",
         "keeps_events",
         "last_ts",
+        "marks_last_chunk",
         "opening",
         "position",
         "spool",
@@ -114,6 +115,7 @@ class Feed(Entry[m.JobEnd]):
         self.credentials: list[Credential] = []
         self.spool: Spool | None = None
         self.chunk_bytes = 0  # The chunks of its result took this much as JSON.
+        self.marks_last_chunk = True  # If not, the size in the job's end shows that all have come.
 
     def open(self, reply: m.Accepted | m.Subscribed) -> None:
         """Take the reply that describes the job. Only a submitter gets its credentials."""

@@ -61,6 +61,7 @@ class Reader:
         self._doubts = Doubts(self._table, self._unnamed_answer)
         self._loop = asyncio.get_running_loop()
         self._seq_restarts = False  # A copy from the terms, since each event asks for it.
+        self._numbers_kept = False  # This is another.
         self._broken = False  # Nothing more from this link may be used.
         self._stray_error: ARCPError | None = None
         # The last request that began to follow a job, and `last_seq` when it was answered.
@@ -103,7 +104,7 @@ class Reader:
             except BadFrame as bad:
                 self._unreadable(bad)
                 continue
-            if frame.event_seq is None or self._in_sequence(frame.event_seq, frame.job_id):
+            if frame.event_seq is None or self._in_sequence(frame.event_seq, frame):
                 message = frame.message
                 if type(message) is m.JobEvent:
                     if (extra := len(data) - _LARGEST_ENVELOPE) > 0 and extra > len(message.body):
@@ -142,7 +143,7 @@ class Reader:
         frame = bad.envelope
         if frame is None:
             return
-        if frame.event_seq is not None and not self._in_sequence(frame.event_seq, frame.job_id):
+        if frame.event_seq is not None and not self._in_sequence(frame.event_seq, frame):
             return
         if request := self._table.find_unanswered(text_field(frame.payload, "request_id") or ""):
             self._answer(request, error)
@@ -156,10 +157,15 @@ class Reader:
 
     # The sequence
 
-    def _in_sequence(self, seq: int, job_id: str | None) -> bool:
+    def _in_sequence(self, seq: int, frame: m.Frame) -> bool:
         if self._seq_restarts:
-            watch = self._table.find_watch(job_id or "")
+            watch = self._table.find_watch(frame.job_id or "")
             self.last_seq = numbering.last_seq_after(self.last_seq, seq, watch)
+        elif self._numbers_kept:
+            if seq == self.last_seq + 1 and frame.session_id == self._exchange.codec.session_id:
+                self.last_seq = seq
+            if numbering.is_repeat(seq, self._table.find_watch(frame.job_id or "")):
+                return False
         elif seq == self.last_seq + 1:
             self.last_seq = seq
         else:
@@ -198,6 +204,8 @@ class Reader:
         elif frame.job_id is not None:
             self._attribution.disregard(frame.job_id)
             self._hold(frame.job_id, event, size)
+            if self._numbers_kept and frame.event_seq is not None:
+                self._early.note_number(frame.job_id, frame.event_seq)
 
     def _end(self, frame: m.Frame, end: m.JobEnd, size: int) -> None:
         job_id = frame.job_id or ""
@@ -219,6 +227,7 @@ class Reader:
         job_id = watch.job_id
         for feed in watch.feeds.copy():
             if feed.takes(position):
+                feed.marks_last_chunk = self._exchange.terms.profile.marks_last_chunk
                 self._table.remove_feed(job_id, feed, end)
         if not self._exchange.terms.positions:
             self._attribution.disregard(job_id)
@@ -234,6 +243,7 @@ class Reader:
         held, watch = self._early.take(job_id), self._table.find_watch(job_id)
         if held is None or not isinstance(watch, ForeignWatch) or watch.feeds[0] is not feed:
             return
+        watch.last_number = held.last_number
         for event in held.events:
             watch.take(event)
         if isinstance(held.end, ARCPError):
@@ -295,6 +305,7 @@ class Reader:
         terms = handshake.agree(hello, welcome)
         self._exchange.use_terms(terms, session_id)
         self._seq_restarts = terms.profile.subscriptions_restart_seq
+        self._numbers_kept = terms.profile.events_keep_numbers
         self._last_follow = None  # A store that knows the new token has all that came before it.
         if hello.resume is None or session_id != hello.resume.session_id:
             self.last_seq = self._acked = 0
@@ -310,6 +321,7 @@ class Reader:
         else:
             submit.redirect(sharing.feed_of_accepted_job(self._table, accepted, feed))
             self._catch_up(accepted.job_id, feed)
+            self._tracker.accepted(submit, accepted.job_id)
         if submit.abandoned:
             self._exchange.abandon(submit)
 

@@ -41,14 +41,14 @@ class Recovery:
         table.forget_link()
         requests, watches = table.waiting(), table.watches()
         resuming.renew_request_ids(table, terms.profile)
+        if not terms.positions:  # First, or a cancel would end a job whose frames go nowhere.
+            self._tracker.reconnected(resumed=resumed)
         for request in [*abandoned, *requests]:
             # Without positions, it is the tracker that sends subscriptions again.
             if terms.positions or not isinstance(request.message, m.Subscribe):
                 self._send_again(request)
         if terms.positions:
             resuming.end_jobs_of_another_runtime(table)
-        else:
-            self._tracker.reconnected(resumed=resumed)
         if not resumed:
             asked_again = {request.feed for request in requests}
             for watch in watches:

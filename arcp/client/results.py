@@ -90,9 +90,9 @@ class _Assembly:
     def _check(self, end: JobEnd) -> None:
         if self.count == 0 and end.result_id is None:
             return
-        if not self._complete:
+        if not self._complete and (self._feed.marks_last_chunk or end.result_size is None):
             raise self._broken("its last chunk is missing")
-        if end.result_id != self._result_id:
+        if self.count and end.result_id != self._result_id:
             raise self._broken("the job's end does not name it")
         if end.result_size not in (None, self._size):
             raise self._broken(f"{self._size} bytes came of {end.result_size}")
@@ -109,8 +109,8 @@ async def stream(feed: Feed, job_id: str) -> AsyncGenerator[bytes, None]:
             yield piece
     finally:
         await pieces.aclose()
-    if assembly.count == 0:
-        inline = inline_result(_success(feed, job_id))
+    if (end := _success(feed, job_id)).result_id is None:
+        inline = inline_result(end)
         is_text = memoryview(inline)[0] == ord('"')
         yield typed.decode(inline, str, "the result").encode() if is_text else bytes(inline)
 
@@ -161,8 +161,10 @@ async def _assemble(
     finally:
         await pieces.aclose()
     end, data = _success(feed, job_id), gathered.getvalue()
-    if assembly.count == 0 or end.content_type == _JSON:
-        return await _decode(data if assembly.count else bytes(inline_result(end)), kind, decode)
+    if end.result_id is None:
+        return await _decode(bytes(inline_result(end)), kind, decode)
+    if end.content_type == _JSON:
+        return await _decode(data, kind, decode)
     text = end.content_type.startswith("text/") if end.content_type else assembly.all_text
     if kind is bytes or (kind is None and not text):
         return data

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from arcp.wire import features, v1
+from arcp.wire import features, profiles, v1
+from arcp.wire import messages as m
 from arcp.wire.codec import OWN_JOBS_LISTED, WHOLE_ARTIFACTS, ClientCodec, RuntimeCodec
-from arcp.wire.decoding import UNREADABLE, Lenient
+from arcp.wire.decoding import UNREADABLE, Lenient, text_field
 from arcp.wire.rfc1 import client as rfc1_client
 from arcp.wire.rfc1 import runtime as rfc1_runtime
+from arcp.wire.ruby import client as ruby_client
+from arcp.wire.ruby import runtime as ruby_runtime
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +34,17 @@ _RFC1 = Dialect("rfc1", rfc1_client.ClientSide, _RFC1_FEATURES, has_bye=False)
 CHOICES = {"v1": (_V1,), "rfc1": (_RFC1,), "auto": (_V1, _RFC1)}
 
 
+def refit(codec: ClientCodec, runtime: profiles.RuntimeProfile) -> ClientCodec:
+    """The client's side to go on with, after a welcome from this kind of runtime."""
+    if runtime.own_spellings == isinstance(codec, ruby_client.ClientSide):
+        return codec
+    return ruby_client.ClientSide() if runtime.own_spellings else v1.ClientSide()
+
+
 class _Opening(Struct):
     type: str
     timestamp: str | None = None
+    payload: Raw = m.ABSENT
 
 
 _OPENING = Lenient(_Opening)
@@ -47,4 +58,11 @@ def detect(first_frame: bytes) -> RuntimeCodec:
         return v1.RuntimeSide()
     # Both have a session.resume, and both say version 1.1. Only the older one has a timestamp.
     older = frame.type == "session.open" or (frame.type != "session.hello" and frame.timestamp)
-    return rfc1_runtime.RuntimeSide() if older else v1.RuntimeSide()
+    if older:
+        return rfc1_runtime.RuntimeSide()
+    # The rest of the hello can be read only by the right side.
+    named = m.Hello(client_name=text_field(frame.payload, "client_name"))
+    if named.client_name is None:
+        return v1.RuntimeSide()
+    profile = profiles.of_client(text_field(first_frame, "id"), named)
+    return ruby_runtime.RuntimeSide() if profile.own_spellings else v1.RuntimeSide()

@@ -79,6 +79,7 @@ class Hello(Message):
     auth: Auth | None = None
     capabilities: Capabilities | None = None
     resume: Resume | None = None
+    client_name: str | None = None  # Ruby's client sends this instead of `client`.
 
 
 class Welcome(Message):
@@ -90,6 +91,7 @@ class Welcome(Message):
     capabilities: Capabilities | None = None
     accepted_at: str | None = None
     store_id: str | None = None  # DURABLE_KEYS: keys hold for as long as this is the same
+    runtime_name: str | None = None  # Ruby's runtime sends this instead of `runtime`.
 
     def __repr__(self) -> str:
         return f"Welcome(runtime={self.runtime!r}, session_id={self.session_id!r})"

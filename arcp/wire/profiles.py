@@ -18,6 +18,7 @@ class ClientProfile:
     """How a runtime must speak to a kind of client."""
 
     name: str
+    own_spellings: bool = False  # It has its own names for fields, which `arcp.wire.ruby` knows.
     # False where it takes a `session.error` as the failure of all its jobs. While others are in
     # flight, a submit is then refused by accepting it and failing its job.
     takes_nacks: bool = True
@@ -34,6 +35,12 @@ class RuntimeProfile:
     """What a client must expect of a kind of runtime."""
 
     name: str
+    own_spellings: bool = False  # It has its own names for fields, which `arcp.wire.ruby` knows.
+    # An event has the number that its submitter's session gave it, however and wherever it is sent.
+    events_keep_numbers: bool = False
+    # A lost link's close stops the frames of all its session's jobs, even after a resume.
+    late_close_drops_jobs: bool = False
+    marks_last_chunk: bool = True  # False where that is left to the agent, which may not
     subscriptions_restart_seq: bool = False  # so a replay cannot be told from a subscription
     history_precedes_reply: bool = False
     resume_keeps_jobs: bool = True  # False where a running job's later frames are never sent
@@ -63,6 +70,9 @@ CLIENTS = {
             announce_children=False,
         ),
         ClientProfile(name="typescript", takes_nacks=False, announce_children=False),
+        ClientProfile(
+            name="ruby", own_spellings=True, result_fields=("result",), announce_children=False
+        ),
         ClientProfile(name="go", result_fields=("output", "result"), announce_children=False),
     )
 }
@@ -93,6 +103,17 @@ RUNTIMES = {
             agent_names=re.compile(r"[a-z0-9][a-z0-9._-]*(@.+)?"),
         ),
         RuntimeProfile(
+            name="ruby",
+            own_spellings=True,
+            events_keep_numbers=True,
+            late_close_drops_jobs=True,
+            marks_last_chunk=False,
+            history_precedes_reply=True,
+            resume_keeps_jobs=False,
+            repeats_are_silent=True,
+            refuses_with_job_error=False,
+        ),
+        RuntimeProfile(
             name="go", repeats_are_silent=True, refuses_with_job_error=False, ack_lag=1000
         ),
     )
@@ -101,6 +122,8 @@ RUNTIMES = {
 
 def of_client(message_id: str | None, hello: Hello) -> ClientProfile:
     offered = hello.capabilities
+    if hello.client_name is not None and re.fullmatch(_UUID7, message_id or ""):
+        return CLIENTS["ruby"]
     if offered and features.POSITIONS in (offered.features or ()):
         return CLIENTS["native"]
     if offered and offered.agents == [] and re.fullmatch(_ULID, message_id or ""):
@@ -121,6 +144,8 @@ def of_runtime(welcome: Welcome) -> RuntimeProfile:
     token = welcome.resume_token or ""
     if re.fullmatch(f"rtk_{_ULID}", token):
         return RUNTIMES["python"]
+    if welcome.runtime_name is not None and re.fullmatch("[A-Za-z0-9_-]{32}", token):
+        return RUNTIMES["ruby"]
     if welcome.accepted_at is None and not (welcome.runtime and welcome.runtime.name == "arcp"):
         if re.fullmatch("rt_[0-9a-f]{64}", token):
             return RUNTIMES["typescript"]

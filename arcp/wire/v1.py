@@ -116,6 +116,8 @@ def _name_agents_only(offered: m.Capabilities | None) -> None:
 
 
 class ClientSide:
+    payloads: Mapping[str, Lenient[Any]] = _RUNTIME_PAYLOADS
+
     def __init__(self) -> None:
         self.session_id: str | None = None
 
@@ -124,9 +126,11 @@ class ClientSide:
     ) -> bytes:
         kind = _TYPE_NAMES[type(message)]
         payload: Any = message  # encoded in the same pass as its envelope
-        return _encode(
-            m.Frame(kind, "1.1", id, self.session_id, job_id, trace_id, None, None, payload)
-        )
+        session_id = self.session_id
+        if type(message) is m.Hello and message.resume is None:
+            # Ruby's runtime needs one, and gives it to the new session. The others ignore it.
+            session_id = new_id("sess")
+        return _encode(m.Frame(kind, "1.1", id, session_id, job_id, trace_id, None, None, payload))
 
     def decode(self, data: bytes) -> m.Frame:
         if data.find(b'"job.event"', 0, 96) >= 0:
@@ -138,7 +142,7 @@ class ClientSide:
                 event.message = event.payload
                 return event
         try:
-            frame = _decode(data, _ENVELOPE, _RUNTIME_PAYLOADS)
+            frame = _decode(data, _ENVELOPE, self.payloads)
         except BadFrame:
             if (mended := without_lone_surrogates(data)) == data:
                 raise
@@ -153,6 +157,7 @@ class ClientSide:
 
 class RuntimeSide:
     dialect = "v1"
+    payloads: Mapping[str, Lenient[Any]] = _CLIENT_PAYLOADS
 
     def __init__(self) -> None:
         # A strict client drops even the refusal of its handshake unless it names some session.
@@ -174,7 +179,7 @@ class RuntimeSide:
         bounds = self.bounds
         try:
             small = len(data) <= bounds.small
-            frame = _decode(data, _REQUEST, _CLIENT_PAYLOADS) if small else self._decode_large(data)
+            frame = _decode(data, _REQUEST, self.payloads) if small else self._decode_large(data)
             bounds.check_id(frame)
         except (InvalidRequest, *UNREADABLE) as error:
             raise BadFrame.of_envelope(data, error) from None
@@ -188,7 +193,7 @@ class RuntimeSide:
 
     def _decode_large(self, data: bytes) -> m.Frame:
         fields, value, has_long_text = self.bounds.split(data, _VALUE_NAMES)
-        frame = _decode(fields, _REQUEST, _CLIENT_PAYLOADS)
+        frame = _decode(fields, _REQUEST, self.payloads)
         if has_long_text:
             self.bounds.check_id(frame)
             self.bounds.check_lengths(frame, frame.message)

@@ -21,6 +21,7 @@ class Held:
     size: int = 0
     events: list[m.JobEvent] = field(default_factory=list)
     end: m.JobEnd | ARCPError | None = None
+    last_number: int = 0  # See `ForeignWatch`.
 
 
 class EarlyFrames:
@@ -52,6 +53,10 @@ class EarlyFrames:
             self._overflow(job_id)
         while self._size > LIMIT:
             self._overflow(next(iter(self._jobs)))
+
+    def note_number(self, job_id: str, seq: int) -> None:
+        if held := self._jobs.get(job_id):
+            held.last_number = seq
 
     def take(self, job_id: str) -> Held | None:
         """What came of the job, which has now been accepted."""

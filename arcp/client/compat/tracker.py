@@ -57,6 +57,7 @@ class Tracker:
         self._on_pong: dict[str, Callable[[m.Pong], None]] = {}
         self._tracked: dict[ForeignWatch, _Tracked] = {}
         self._polling: asyncio.Task[None] | None = None
+        self._doubts_new_jobs = False
 
     # Round trips
 
@@ -73,10 +74,21 @@ class Tracker:
         if then := self._on_pong.pop(pong.ping_nonce or "", None):
             then(pong)
 
-    # A submit with the caller's own key
+    # Submits
+
+    def accepted(self, submit: Request, job_id: str) -> None:
+        if self._doubts_new_jobs:
+            watch = self._table.find_watch(job_id)
+            if isinstance(watch, ForeignWatch):
+                # This comes after `_keyed_submit_ended`, which passes over a tracked job.
+                submit.on_end(lambda: self._doubt(watch))
+
+    def _doubt(self, watch: ForeignWatch) -> None:
+        if self._table.find_watch(watch.job_id) is watch and watch not in self._tracked:
+            self._track(watch, Unavailable)
 
     def expect_repeat(self, submit: Request) -> None:
-        """Call before it is sent. A job accepted before then, by the runtime's clock, is old."""
+        """Call before a key is sent. A job accepted before then, by the runtime's clock, is old."""
         pongs: list[m.Pong] = []
         if self._exchange.terms.profile.repeats_are_silent:
             self._after_round_trip(pongs.append)
@@ -114,7 +126,9 @@ class Tracker:
 
     def reconnected(self, *, resumed: bool) -> None:
         """Get every job's frames flowing on the new link."""
-        keeps_jobs = self._exchange.terms.profile.resume_keeps_jobs
+        profile = self._exchange.terms.profile
+        keeps_jobs, numbered = profile.resume_keeps_jobs, profile.events_keep_numbers
+        self._doubts_new_jobs = resumed and profile.late_close_drops_jobs
         self._on_pong.clear()
         subscribing = {
             request.feed: request
@@ -128,8 +142,8 @@ class Tracker:
                 job = self._track(watch, Unavailable)
                 request = subscribing.pop(watch.feeds[0], None)
                 if request is not None or not (resumed and keeps_jobs):
-                    self._subscribe_again(job, request, unsubscribe_first=resumed)
-                if not keeps_jobs:
+                    self._subscribe_again(job, request, unsubscribe_first=resumed and not numbered)
+                if not (keeps_jobs or (numbered and watch.rewind())):
                     logger.warning(
                         "job %s may have lost events while the link was down", watch.job_id
                     )

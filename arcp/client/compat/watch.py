@@ -26,6 +26,7 @@ class ForeignWatch(Watch):
         "_on_removed",
         "_to_skip",
         "frames",
+        "last_number",
         "new_events",
         "subscribed",
     )
@@ -35,6 +36,7 @@ class ForeignWatch(Watch):
         self.subscribed = not feed.submitted  # Its frames come by subscription.
         self.frames = 0  # This counts repeats too, since they are a sign of life.
         self.new_events = 0
+        self.last_number = 0  # Where events keep their numbers, this alone tells a repeat.
         self._on_removed: Callable[[ForeignWatch], None] | None = None
         self._from_start = feed.position == 0
         self._latest: datetime | None = None
@@ -46,6 +48,8 @@ class ForeignWatch(Watch):
 
     def rewind(self) -> bool:
         """Expect the history again. False if it must not be asked for: there is no place in it."""
+        if self.last_number:
+            return True
         history = self._from_start or self._latest is not None
         self._to_skip = self._count if history else 0
         return history
