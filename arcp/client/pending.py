@@ -119,8 +119,9 @@ class Feed(Entry[m.JobEnd]):
 
     def open(self, reply: m.Accepted | m.Subscribed) -> None:
         """Take the reply that describes the job. Only a submitter gets its credentials."""
-        self.opening = reply
-        if self.submitted and reply.credentials:
+        # The opening outlives the job, and a credential must not (§9.8.2).
+        self.opening = replace(reply, credentials=None) if reply.credentials else reply
+        if self.submitted and reply.credentials and self.outcome is None:
             self.credentials = [one for one in reply.credentials if one.scheme == "bearer"]
 
     def doubt(self) -> None:

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import gc
 import json
 import logging
 
@@ -334,6 +335,14 @@ async def test_a_value_is_in_no_frame_log_line_or_store_file_but_the_submitters(
     places |= {path.name: path.read_bytes().decode("latin-1") for path in tmp_path.iterdir()}
     assert any(job_id in text for name, text in places.items() if name.startswith("jobs.db"))
     assert [name for name, text in places.items() for value in keys.values if value in text] == []
+
+
+async def test_a_client_keeps_no_value_past_the_jobs_end(stage, vault):
+    held = await (await stage(**vault)).start()
+    (given,) = held.job.credentials
+    held.end()
+    await soon(held.job)
+    assert [one for one in gc.get_referrers(given) if isinstance(one, list)] == []
 
 
 async def test_no_repr_and_no_observers_handle_has_a_value(stage, keys, vault):
