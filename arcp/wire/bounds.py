@@ -153,6 +153,12 @@ def depth_of(structure: bytes) -> int:
     return max(accumulate(array("b", structure.translate(_UP_OR_DOWN, _NOT_BRACKETS))), default=0)
 
 
+def nests_beyond(json: bytes, depth: int) -> bool:
+    if json.count(b"[") + json.count(b"{") <= depth:
+        return False
+    return depth_of(b"".join(pieces_of(json)[::2])) > depth
+
+
 def _candidates(data: bytes, reach: int) -> Iterator[tuple[int, int]]:
     """The start and end of each value within `reach` whose key is named as a user's value is.
 

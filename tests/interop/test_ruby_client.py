@@ -1,6 +1,7 @@
 """A model of the Ruby client on our runtime."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -92,6 +93,20 @@ async def test_it_can_read_chunks_progress_and_a_delegation(client):
         assert kind in [event["kind"] for event in await client.events(job_id)]
         await client.result(job_id)
     assert [frame["type"] for frame in client.frames].count("job.accepted") == 3
+
+
+async def test_what_is_too_deep_for_its_parser_costs_only_that_job(serve, connect):
+    async def nested(depth, ctx):
+        value = json.loads("[" * depth + "]" * depth)
+        await ctx.metric("m", 1, dimensions={"deep": value})
+        return value
+
+    client = await connect((await serve(nested, tokens={"secret": "alice"})).url)
+    job_id = await start(client, "nested", 99)
+    assert "a metric event is nested too deeply" in (await logs(client, job_id))[0]
+    with pytest.raises(Failed, match="INTERNAL_ERROR"):
+        await client.result(job_id)
+    assert len(await run(client, "nested", 98)) == 1
 
 
 async def test_capabilities_grant_a_namespace_or_one_pattern(client):

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from arcp.wire import messages as m
-from arcp.wire.bounds import depth_of, pieces_of
+from arcp.wire.bounds import nests_beyond
 from arcp.wire.codec import BadFrame
 from arcp.wire.decoding import UNREADABLE, Lenient
 
@@ -126,6 +126,4 @@ def remaining_fields(message: m.Message, form: Form) -> dict[str, Raw]:
 
 
 def too_deep(json: bytes) -> bool:
-    if json.count(b"[") + json.count(b"{") <= MAX_DEPTH:
-        return False
-    return depth_of(b"".join(pieces_of(json)[::2])) > MAX_DEPTH
+    return nests_beyond(json, MAX_DEPTH)

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from arcp.errors import LeaseSubsetViolation
 from arcp.lease import BUDGET, parse_budget
 from arcp.wire import messages as m
 from arcp.wire import records, v1
+from arcp.wire.bounds import nests_beyond
 from arcp.wire.codec import BadFrame, Route
 from arcp.wire.ruby import leases
 from arcp.wire.ruby.payloads import Fields, Respelled, fields_of, read
+
+_DEEPEST_PAYLOAD = 99  # Ruby reads JSON to a depth of 100, and the envelope takes one level.
+_LARGEST_MEASURED = 2 * 1024 * 1024  # A larger record would hold up the event loop.
+_TOO_DEEP = "is nested too deeply for Ruby's JSON parser; flatten it, or send it as text"
 
 _encode = msgspec.json.encode
 
@@ -101,7 +107,8 @@ class RuntimeSide(v1.RuntimeSide):
     def encode_records(
         self, route: Route, log: Sequence[bytes], seq: int, pos: int, /
     ) -> list[bytes]:
-        frames = super().encode_records(route, [_with_fields(one) for one in log], seq, pos)
+        log = [_readable(_with_fields(record)) for record in log]
+        frames = super().encode_records(route, log, seq, pos)
         if log and log[-1][0] in records.TERMINAL:  # The payload is the frame's last field.
             frames[-1] = b'%b,"job_id":%b}}' % (frames[-1][:-2], _encode(route.job_id))
         return frames
@@ -120,6 +127,18 @@ def _listed(job: m.JobSummary) -> Fields:
         "lease_expires_at": job.lease_constraints and job.lease_constraints.expires_at,
         "budget_remaining": job.budget and {name: str(left) for name, left in job.budget.items()},
     }
+
+
+def _readable(record: bytes) -> bytes:
+    """One frame that Ruby cannot parse ends its reader, and with it all the session's calls."""
+    if len(record) > _LARGEST_MEASURED or not nests_beyond(record, _DEEPEST_PAYLOAD):
+        return record
+    if record[0] in records.TERMINAL:
+        lost = m.Failure("INTERNAL_ERROR", f"the job's outcome {_TOO_DEEP}", retryable=False)
+        return records.error((records.read_end(record).completed_at or "").encode(), "error", lost)
+    event = records.read_event(record)
+    body = {"level": "warn", "message": f"a {event.kind} event {_TOO_DEEP}"}
+    return b"%c%b" % (records.EVENT, _encode(m.JobEvent("log", event.ts, Raw(_encode(body)))))
 
 
 def _with_fields(record: bytes) -> bytes:

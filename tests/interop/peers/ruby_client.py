@@ -35,6 +35,11 @@ def fetch(fields, *names):
     return [fields[name] for name in names]
 
 
+def depth_of(value):
+    inner = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(depth_of, inner), default=0) if isinstance(value, dict | list) else 0
+
+
 class RubyClient:
     """It matches a reply only by `reply_to`, and ignores any error that has none."""
 
@@ -124,6 +129,7 @@ class RubyClient:
 
     def _parse(self, text):
         self.frames.append(frame := json.loads(text))
+        assert depth_of(frame) <= 100
         assert frame["arcp"] == "1.1"
         assert isinstance(frame["session_id"], str)
         assert re.fullmatch("[0-9a-f]{32}", frame.get("trace_id", "0" * 32))
