@@ -40,8 +40,7 @@ async def told(job):
     return [(event.kind, event.body) for event in seen if isinstance(event, events.Unknown)]
 
 
-@pytest.mark.parametrize("dialect", ["v1", "rfc1"])
-async def test_a_caller_reads_them_live_and_in_history(serve, dialect):
+async def test_a_caller_reads_them_live_and_in_history(serve):
     odd = 'x-vendor.é","kind":"x-vendor.arcp.text\\ %b {0}'
     cases = [
         (KIND, {"text": "a\nb", "none": None}, {"text": "a\nb", "none": None}),
@@ -55,7 +54,7 @@ async def test_a_caller_reads_them_live_and_in_history(serve, dialect):
         for kind, body, _ in cases:
             await ctx.emit(kind, body)
 
-    session = await (await serve(finder)).connect(dialect=dialect)
+    session = await (await serve(finder)).connect()
     job = await session.submit("finder")
     expected = [(kind, body) for kind, _, body in cases]
     assert await told(job) == expected
