@@ -106,6 +106,27 @@ async def test_the_largest_fits_any_peers_frame(serve):
     assert MAX_RECORD < len(msgspec.json.encode(await raw.expect("job.event"))) < ASSUMED_FRAME_SIZE
 
 
+async def test_masking_a_key_makes_no_frame_too_large_or_unreadable(serve):
+    class Keys:
+        async def issue(self, request):
+            endpoint = "https://a.test"
+            return arcp.Credential(
+                id=request.id, scheme="bearer", value="12345678", endpoint=endpoint
+            )
+
+        async def revoke(self, id):
+            pass
+
+    async def careless(input, ctx):
+        for value in (12345678, "12345678" * (MAX_RECORD // 9)):
+            with pytest.raises(arcp.InvalidRequest):
+                await ctx.emit(KIND, {"key": value})
+        await ctx.emit(KIND, {"key": "12345678"})
+
+    session = await (await serve(careless, credentials=Keys())).connect()
+    assert await told(await session.submit("careless")) == [(KIND, {"key": "[credential]"})]
+
+
 async def test_an_agent_that_only_emits_is_held_to_the_stored_bytes_limit(serve):
     async def endless(input, ctx):
         for _ in range(5000):

@@ -168,9 +168,10 @@ class Context:
         `kind` starts with `x-vendor.`, but not with `x-vendor.arcp.`. `body` is a dict, a dataclass
         or a model, nested at most 64 deep. Anything else raises `InvalidRequest`.
         """
-        name = self._job.redact(events.vendor_kind(kind))
+        redact = self._job.redact
+        name = redact(events.vendor_kind(kind))
         self._logged += len(name)
-        if self._emit(records.EVENT, name, events.vendor_body(body)):
+        if self._emit(records.EVENT, name, events.vendor_body(body, redact)):
             await self._pause()
 
     def _charge(self, unit: str, cost: Decimal) -> bool:

@@ -1,5 +1,6 @@
 """The kind and body of an agent's event, within what any peer can take."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -58,10 +59,10 @@ def vendor_kind(kind: object) -> bytes:
     return msgspec.json.encode(str.__str__(kind))[1:-1]
 
 
-def vendor_body(body: object) -> msgspec.Raw:
-    """A JSON object, since some peers take nothing else for a body."""
+def vendor_body(body: object, redact: Callable[[bytes], bytes]) -> msgspec.Raw:
+    """A JSON object, since some peers take nothing else. It is checked as they will get it."""
     require_room_for(body)
-    data = encode({} if body is None else body).strip()
+    data = redact(encode({} if body is None else body)).strip()
     if not data.startswith(b"{"):
         raise InvalidRequest(
             f"an event's body is a JSON object, not a {type(body).__name__}; "
