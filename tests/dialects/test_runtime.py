@@ -199,6 +199,20 @@ async def test_a_resume_replays_and_goes_on_with_a_running_job(serve, old):
     assert rejected["payload"]["code"] == "RESUME_WINDOW_EXPIRED"
 
 
+@pytest.mark.parametrize(("strict", "answer"), [(False, "accepted"), (True, "refused")])
+async def test_a_strict_runtime_lets_only_the_submitter_cancel(serve, old, strict, answer):
+    served = await serve(strict=strict)
+    submitter, other = await old(served), await old(served)
+    ids = [(await submitter.invoke("sleep", {"seconds": 600}))["job_id"] for _ in range(3)]
+    await other.ask("job.subscribe", {"job_id": ids[0]})
+    for raw, id, expected in [(other, ids[0], answer), (submitter, ids[1], "accepted")]:
+        reply = await raw.ask("cancel", {"target": "job", "target_id": id})
+        assert reply["type"] == f"cancel.{expected}"
+    ours = await (await served.connect(dialect="rfc1")).subscribe(ids[2])
+    await ours.cancel()
+    assert (await ours.info()).status == "cancelled"
+
+
 async def test_a_session_is_resumed_only_in_its_own_dialect(serve, old):
     served = await serve()
     resume = {"resume_token": (await old(served)).accepted["resume_token"], "last_event_seq": 0}

@@ -1,5 +1,6 @@
 """A runtime's configuration, checked once."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ from arcp.clock import Clock
 from arcp.errors import InvalidRequest
 from arcp.runtime.core.authentication import Auth, Authenticator
 from arcp.runtime.core.provisioning import Provisioner
+from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.policy import PolicySource
@@ -49,6 +51,8 @@ class Settings:
             self._keep_as_seconds("ttl", zero=True)
         self._keep_as_seconds("input_timeout")
         self._keep_as_seconds("resume_window", zero=True)
+        if self.ttl is not None:
+            lifecycle.require_purged_in_time(self.ttl, self.longest_ttl)
         self._keep_as_seconds("unload_after", zero=True)
         self._keep_as_seconds("heartbeat")
         self._keep_as_seconds("node_timeout")
@@ -64,8 +68,18 @@ class Settings:
     def _keep_as_seconds(self, name: str, *, zero: bool = False) -> None:
         object.__setattr__(self, name, seconds(getattr(self, name), name, zero=zero))
 
+    @property
+    def longest_ttl(self) -> float:
+        """v1.0 §14 has events purged when the resume window has passed."""
+        return self.resume_window if self.strict else math.inf
+
+    @property
+    def guards_totals(self) -> bool:
+        """Without tokens, all callers are one principal."""
+        return self.strict and self.authenticator.required
+
     def default_ttl(self, *, durable: bool) -> float:
         """The retention of a job or an artifact that asks for none."""
         if self.ttl is not None:
             return self.ttl
-        return _DATABASE_TTL if durable else _MEMORY_TTL
+        return min(_DATABASE_TTL if durable else _MEMORY_TTL, self.longest_ttl)

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from arcp import console
-from arcp.errors import ARCPError, Unauthenticated
+from arcp.errors import ARCPError, PermissionDenied, Unauthenticated
 from arcp.hosts import is_loopback
+from arcp.runtime.core.authentication import permissions_of
 from arcp.runtime.doors import encryption
 from arcp.runtime.host import Host
-from arcp.runtime.rules import identity
+from arcp.runtime.rules import access, identity
 from arcp.throttle import Turnstile
 from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import Link
@@ -92,6 +93,8 @@ class RuntimeSite:
         except Unauthenticated as error:
             challenge = {"WWW-Authenticate": "Bearer"}
             return HttpResponse(401, f"{error.message}\n".encode(), headers=challenge)
+        except PermissionDenied as error:
+            return HttpResponse(403, f"{error.message}\n".encode())
         except (ARCPError, TimeoutError):
             return HttpResponse(503, b"the runtime could not check the token\n")
         try:
@@ -114,7 +117,10 @@ class RuntimeSite:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         async with asyncio.timeout(settings.limits.handshake_timeout):
             bearer = token.strip() if scheme.lower() == "bearer" else None
-            identity.require_current(await settings.authenticator.identify(bearer), now)
+            principal = await settings.authenticator.identify(bearer)
+            identity.require_current(principal, now)
+            if settings.guards_totals:
+                access.require_overview(await permissions_of(settings.policy, principal, True))
 
     def _is_stranger(self, request: HttpRequest) -> bool:
         return not self._host.settings.authenticator.required and not _is_local(request)

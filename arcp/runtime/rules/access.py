@@ -6,6 +6,7 @@ from arcp.errors import ArtifactNotFound, JobNotFound, PermissionDenied
 from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.offers import Offer
+from arcp.runtime.rules.policy import Permissions
 from arcp.store.rows import ArtifactRow, JobRow, Tombstone
 from arcp.wire import features
 
@@ -51,6 +52,12 @@ def _no_such_job(id: str) -> JobNotFound:
 def listed_principals(caller: Caller, everyone: Iterable[str]) -> set[str]:
     """Those whose jobs the caller's listings hold."""
     return {caller.principal.name, *filter(caller.permissions.may_watch, everyone)}
+
+
+def require_overview(permissions: Permissions) -> None:
+    """For a strict runtime's totals, which count the jobs and sessions of every principal."""
+    if "*" not in permissions.watch:
+        raise PermissionDenied('a strict runtime shows its totals only to a policy with watch="*"')
 
 
 def require_control(caller: Caller, job: JobRow, *, submitted: bool = False) -> None:

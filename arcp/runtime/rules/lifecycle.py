@@ -2,7 +2,15 @@
 
 from enum import Enum, auto
 
-from arcp.errors import ARCPError, Cancelled, InternalError, JobExpired, LeaseExpired, Timeout
+from arcp.errors import (
+    ARCPError,
+    Cancelled,
+    InternalError,
+    InvalidRequest,
+    JobExpired,
+    LeaseExpired,
+    Timeout,
+)
 from arcp.store.rows import JobRow, JobSpec, Tombstone
 from arcp.units import timestamp
 from arcp.values import TERMINAL, Status
@@ -110,6 +118,14 @@ def stranded_message(job: JobRow) -> str:
 
 
 # Retention
+
+
+def require_purged_in_time(ttl: float, longest: float) -> None:
+    if ttl > longest:
+        raise InvalidRequest(
+            f"a strict runtime keeps a finished job for at most its resume_window of {longest:g} "
+            f"s, not for {ttl:g} s; lower the ttl, or raise the window"
+        )
 
 
 def has_expired(job: JobRow, now: float) -> bool:

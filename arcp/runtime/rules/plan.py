@@ -1,10 +1,12 @@
 """From a submit to the row of its job, or to the reason why not. Nothing is changed here."""
 
+import math
+
 from arcp import lease as leases
 from arcp import traces
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id, new_trace_id
-from arcp.runtime.rules import access, grants, inheritance
+from arcp.runtime.rules import access, grants, inheritance, lifecycle
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.offers import Catalogue
@@ -19,11 +21,18 @@ class Planner:
     """It holds what is the same for all of a node's submits."""
 
     def __init__(
-        self, catalogue: Catalogue, limits: Limits, default_ttl: float, *, strict: bool = False
+        self,
+        catalogue: Catalogue,
+        limits: Limits,
+        default_ttl: float,
+        *,
+        longest_ttl: float = math.inf,
+        strict: bool = False,
     ) -> None:
         self._catalogue = catalogue
         self._limits = limits
         self._default_ttl = default_ttl
+        self._longest_ttl = longest_ttl
         self._strict = strict
 
     def plan(
@@ -54,6 +63,7 @@ class Planner:
             _continue_trace(spec, trace, submit)
         if submit.ttl_sec is not None:
             spec.ttl = seconds(submit.ttl_sec, "ttl", zero=True)
+            lifecycle.require_purged_in_time(spec.ttl, self._longest_ttl)
         asked = submit.max_runtime_sec
         spec.max_runtime = caller.permissions.max_runtime(
             None if asked is None else seconds(asked, "max_runtime_sec")

@@ -49,7 +49,13 @@ class Decider:
     def __init__(self, basics: Basics, *, registry: Registry, slots: Slots, vault: Vault) -> None:
         self._limits = basics.settings.limits
         ttl = basics.settings.default_ttl(durable=basics.store.durable)
-        self._planner = Planner(registry, self._limits, ttl, strict=basics.settings.strict)
+        self._planner = Planner(
+            registry,
+            self._limits,
+            ttl,
+            longest_ttl=basics.settings.longest_ttl,
+            strict=basics.settings.strict,
+        )
         self._clock = basics.clock
         self._timestamps = basics.timestamps
         self._store = basics.store

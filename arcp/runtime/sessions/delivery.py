@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
 
-from arcp.errors import ResumeWindowExpired
+from arcp.errors import InternalError, ResumeWindowExpired
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Logs
@@ -31,6 +31,7 @@ from arcp.store.writes import AddWatcher, DetachSession, NoteNumbering, Write
 from arcp.transport.link import RESTART
 from arcp.wire import features, records
 from arcp.wire.codec import Route
+from arcp.wire.messages import Failure
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -63,6 +64,7 @@ class Delivery(Participant):
         "_journal",
         "_lag",
         "_live",
+        "_overflowed",
         "_pacer",
         "_parked",
         "_peer",
@@ -122,6 +124,7 @@ class Delivery(Participant):
         self._frames: list[bytes] = []
         self._sent = 0  # The commit under way numbers what follows this `event_seq`.
         self._unsendable = False
+        self._overflowed = False
         self._writes: list[Write] = []
         self._backlog: Backlog | None = None
         self._expires_at: float | None = None  # This is set once the link is gone.
@@ -308,6 +311,8 @@ class Delivery(Participant):
             self._peer.close(RESTART, _NOT_STORED)
         else:
             self._peer.flush(frames)
+            if self._overflowed and not self.detached:
+                self._end_for_overflow()
         self._pacer.flushed(self._peer.link)
 
     @property
@@ -382,16 +387,34 @@ class Delivery(Participant):
 
     def _trim(self, now: float) -> None:
         # §6.5: what an acknowledging client has not acknowledged outlasts the window.
-        pacer = self._pacer
-        self.ledger.trim(
-            keep=pacer.spans_for_a_session(),
-            older_than=0 if features.ACK in self._agreed else now - self._window,
-        )
+        pacer, kept = self._pacer, self.ledger.spans
+        keep = pacer.spans_for_a_session()
+        older_than = 0 if features.ACK in self._agreed else now - self._window
+        if len(kept) > keep and kept[-keep - 1].at >= older_than:
+            self._note_overflow()
+        self.ledger.trim(keep=keep, older_than=older_than)
         spans = len(self.ledger.spans) if self._expires_at is None else 0
         pacer.spans += spans - self._spans
         self._spans = spans
 
+    def _note_overflow(self) -> None:
+        """A parent's link never resumes, so it loses nothing."""
+        tells = self._basics.settings.strict and not self._peer.origin.internal
+        if tells and not (self._overflowed or self.detached):
+            self._overflowed = True
+            self._journal.include(self)
+
     # Ending
+
+    def _end_for_overflow(self) -> None:
+        """v1.0 §14 asks for the one `INTERNAL_ERROR` that is not retryable."""
+        problem = (
+            "the session has passed the unacknowledged_spans limit and cannot be resumed; its jobs "
+            "run on, so subscribe to them in a new session that acknowledges its events"
+        )
+        self._peer.said_goodbye(final=True)
+        self._peer.send(Failure(InternalError.code, problem, retryable=False))
+        self._peer.close(RESTART, "the session has passed the unacknowledged_spans limit")
 
     def resumed_elsewhere(self) -> None:
         self._peer.drop("the session was resumed on another connection")

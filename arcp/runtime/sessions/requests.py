@@ -54,6 +54,8 @@ class Requests:
             if self._may_use(features.ACK):
                 session.delivery.acknowledge(message.last_processed_seq)
         elif isinstance(message, m.Ping):
+            if self._basics.settings.strict and not self._may_use(features.HEARTBEAT):
+                session.caller.require(features.HEARTBEAT, "session.ping")
             session.peer.send(m.Pong(message.nonce or "", self._basics.timestamps.now().decode()))
         elif (handling := self._handlers.get(type(message))) is not None:
             self._start(handling, frame)

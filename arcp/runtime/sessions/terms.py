@@ -84,6 +84,9 @@ class Negotiator:
         if peer.origin.internal:
             # A child's credential is not for its parent, whose log would not redact it.
             wanted.discard(features.CREDENTIALS)
+        is_foreign_rfc1 = peer.codec.dialect == "rfc1" and features.POSITIONS not in wanted
+        if is_foreign_rfc1 and self._settings.strict:
+            wanted.discard(features.CONTROL)  # Its dialect implies it; the client never named it.
         terms = Terms(
             principal=principal.name,
             features=[feature for feature in self.features if feature in wanted],

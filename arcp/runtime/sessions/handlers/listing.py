@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from arcp.runtime.rules import access
 from arcp.runtime.service.directory import Directory, cursor_after
 from arcp.runtime.sessions import views
 from arcp.runtime.sessions.session import Session
@@ -25,7 +26,10 @@ class Listings:
         directory: Directory,
         stored: Jobs,
         describe_nodes: Callable[[], Awaitable[list[m.NodeSummary]]],
+        *,
+        guards_totals: bool,
     ) -> None:
+        self._guards_totals = guards_totals
         self._directory = directory
         self._stored = stored
         self._describe_nodes = describe_nodes
@@ -61,4 +65,6 @@ class Listings:
 
     async def nodes(self, session: Session, frame: m.Frame, request: m.ListNodes) -> None:
         session.caller.require(features.NODES, "listing nodes")
+        if self._guards_totals:
+            access.require_overview(session.caller.permissions)
         session.peer.send(m.Nodes(await self._describe_nodes(), frame.id))

@@ -39,7 +39,12 @@ def handlers(basics: Basics, service: Service, vault: Vault) -> Handlers:
     control = ControlRequests(service.control, basics.journal)
     subscriptions = Subscriptions(basics, service.directory, vault)
     observations = Observations(service.directory, basics.clock, basics.tasks)
-    listings = Listings(service.directory, basics.store.jobs, service.describe_nodes)
+    listings = Listings(
+        service.directory,
+        basics.store.jobs,
+        service.describe_nodes,
+        guards_totals=basics.settings.guards_totals,
+    )
     artifacts = ArtifactRequests(service.transfers, basics.settings.limits)
     return {
         m.Cancel: Handling(control.cancel, queue=None),
