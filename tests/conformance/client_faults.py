@@ -5,8 +5,12 @@ The proxy sits on the client's side of the wire: to the suite, what it does is t
 
 from tests.conformance.mangling import DELETE, HIDE_THE_END, Rule, answer, drop, put, swap
 
-HANGS = ("to return or raise", HIDE_THE_END)
 ERROR = {"code": "INTERNAL_ERROR", "message": "broken on purpose", "retryable": True}
+
+
+def hangs(op):
+    """A client that does not notice the end of its connection."""
+    return f"the client's {op} to return or raise", HIDE_THE_END
 
 
 def fails_the_job(selects):
@@ -54,15 +58,32 @@ def stops_reading(frame, hop):
     return [] if hop.all("not an object") else [frame]
 
 
+def reorders(frame, hop):
+    """A client that hands on a job's second and third events the other way round."""
+    body = frame["payload"]["body"]
+    body["message"] = {"2": "4", "4": "2"}.get(body["message"], body["message"])
+    return [frame]
+
+
+def ends_the_stream(frame, hop):
+    """A client whose event stream ends as if its job had."""
+    end = {"type": "job.result", "payload": {"final_status": "success"}}
+    return [frame, frame | end | {"event_seq": frame["event_seq"] + 1}]
+
+
 def closes_the_gap(frame, hop):
     return [frame | {"event_seq": len(hop.all("job.event"))}]
 
 
-ALL_FEATURES = put("session.welcome", "payload/capabilities/features", ["list_jobs", "cost.budget"])
+def assumes(feature):
+    """A client that uses a feature whatever the welcome says."""
+    return put("session.welcome", "payload/capabilities/features", [feature])
+
 
 FAULTS = {
-    "client.hello": ("payload.auth", put("session.hello", "payload/auth/scheme", "basic")),
+    "client.hello": ("the caller's token", put("session.hello", "payload/auth/token", DELETE)),
     "client.envelope": ("session_id", put("job.submit", "session_id", DELETE)),
+    "client.submit": ("lease_request", put("job.submit", "payload/lease_request", DELETE)),
     "client.plain-frames": (
         "connect to succeed",
         refuses_if("session.welcome", lambda frame: "session_id" not in frame["payload"]),
@@ -71,27 +92,24 @@ FAULTS = {
         "submit to succeed",
         refuses_if("job.accepted", lambda frame: "x_future" in frame),
     ),
-    "client.features": ("outside the negotiated features", ALL_FEATURES),
-    "client.lease-features": ("no cost.budget", ALL_FEATURES),
+    "client.features": ("outside the negotiated features", assumes("list_jobs")),
+    "client.lease-features": ("no cost.budget", assumes("cost.budget")),
     "client.pong": ("ping_nonce", put("session.pong", "payload/ping_nonce", "another")),
-    "client.close": (
-        "what follows session.bye",
-        Rule("session.close", lambda frame, hop: [frame | {"type": "session.bye"}, frame]),
-    ),
-    "client.bye": ("what follows session.bye", answer("session.bye", "session.bye")),
+    "client.close": ("^session.close$", put("session.close", "type", "session.bye")),
+    "client.bye": ("the runtime's session.bye", answer("session.bye", "session.bye")),
     "client.bad-token": ("UNAUTHENTICATED", recode("UNAUTHENTICATED")),
     "client.unknown-type": ("result to succeed", fails_the_job("x-vendor.weather")),
     "client.bad-frames": (
-        "to return or raise",
+        "result to return or raise",
         Rule("job.result", stops_reading),
         drop("not an object"),
     ),
-    "client.events": ("the log messages", swap("log", '"message": "2"', '"message": "4"')),
+    "client.events": ("the log messages", Rule("log", reorders)),
     "client.unknown-kind": ("logs to succeed|the log messages", fails_the_job("x-vendor.weather")),
     "client.job-error": ("retryable", put("job.error", "payload/retryable", True)),
     "client.vendor-error": ("ACME_OUT_OF_PAPER", recode("ACME_OUT_OF_PAPER")),
-    "client.timed-out": ("to return or raise", drop("TIMEOUT")),
-    "client.cancel": ("job_id", put("job.cancel", "job_id", DELETE)),
+    "client.timed-out": ("result to return or raise", drop("TIMEOUT")),
+    "client.cancel": ("that job.cancel names", put("job.cancel", "job_id", "job_another")),
     "client.budget": (
         "submit to succeed",
         refuses_if("job.accepted", lambda frame: frame["payload"]["budget"]),
@@ -102,25 +120,25 @@ FAULTS = {
     ),
     "client.private-token": ("stay private", leaks("session.welcome", "payload.resume_token")),
     "client.private-credential": ("stay private", leaks("job.accepted", "payload.credentials")),
-    "client.chunks": ("the base64 result", swap("result_chunk", "qSE=", "qT8=")),
+    "client.chunks": ("the base64 result", put("result_chunk", "payload/body/encoding", "utf8")),
     "client.broken-stream": (
         "result to raise",
         swap("result_chunk", '"chunk_seq": 2', '"chunk_seq": 1'),
     ),
     "client.after-the-end": ("the log messages", Rule("job.result", forgets_the_end)),
-    "client.lost.handshake": HANGS,
-    "client.lost.submit": HANGS,
-    "client.lost.result": HANGS,
-    "client.lost.events": HANGS,
-    "client.lost.list": HANGS,
-    "client.lost.subscribe": HANGS,
+    "client.lost.handshake": hangs("connect"),
+    "client.lost.submit": hangs("submit"),
+    "client.lost.result": hangs("result"),
+    "client.lost.events": ("logs to raise", Rule("log", ends_the_stream)),
+    "client.lost.list": hangs("list"),
+    "client.lost.subscribe": hangs("subscribe"),
     "client.refused.submit": ("AGENT_NOT_AVAILABLE", recode("AGENT_NOT_AVAILABLE")),
-    "client.refused.by-job-error": ("to return or raise", drop("job.error")),
+    "client.refused.by-job-error": ("submit to return or raise", drop("job.error")),
     "client.refused.alone": (
         "submit to succeed",
         Rule("session.error", lambda frame, hop: [frame, hop.make("session.error", ERROR)]),
     ),
-    "client.instant-result": ("to return or raise", drop("job.result")),
+    "client.instant-result": ("result to return or raise", drop("job.result")),
     "client.stray-replies": ("the second submit", Rule("job.accepted", takes_repeat_as_new)),
     "client.resume": (
         "last_event_seq",
@@ -128,7 +146,7 @@ FAULTS = {
     ),
     "client.gap": ("to connect again", Rule("job.event", closes_the_gap)),
     "client.rfc1.invoke": ("timestamp", put("tool.invoke", "timestamp", DELETE)),
-    "client.rfc1.nack": ("to return or raise", drop("nack")),
-    "client.rfc1.early-failure": ("to return or raise", drop("job.failed")),
-    "client.rfc1.lost": HANGS,
+    "client.rfc1.nack": ("submit to return or raise", drop("nack")),
+    "client.rfc1.early-failure": ("submit to return or raise", drop("job.failed")),
+    "client.rfc1.lost": hangs("submit"),
 }

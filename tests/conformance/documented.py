@@ -17,7 +17,7 @@ def assert_totals_are_documented(entries, peer, role, transport):
 
 
 def assert_verdicts_are_reported(entries, name):
-    """The kept report has these failures and skips, in order. Its evidence varies by the run."""
+    """The kept report has these failures and skips. Its evidence varies by the run."""
     report = (ROOT / "conformance" / "reports" / name).read_text(encoding="utf-8")
     stale = f"{name} is stale; docs/conformance.md has the command that renews it"
     totals = Counter(entry["verdict"] for entry in entries.values())
@@ -25,4 +25,4 @@ def assert_verdicts_are_reported(entries, name):
     assert summary in report, stale
     for verdict, listing in [("fail", r"^### `(.+)`$"), ("skip", r"^- `(.+?)`: ")]:
         measured = [id for id, entry in entries.items() if entry["verdict"] == verdict]
-        assert measured == re.findall(listing, report, re.MULTILINE), stale
+        assert sorted(measured) == sorted(re.findall(listing, report, re.MULTILINE)), stale

@@ -23,6 +23,17 @@ class Script:
     def _lenient(self, **fields: Any) -> Json:
         return {} if self._plain else fields
 
+    def _flat(self, **fields: Any) -> Json:
+        """More of them, which only a client with `client_name` in its hello wants.
+
+        Ruby's has it. Without these, every check would fail for the reason of one.
+        """
+        return self._lenient(**fields) if self.hello.get("payload.client_name") else {}
+
+    @property
+    def only_v1_0(self) -> bool:
+        return bool(self.hello.get("arcp") == "1")
+
     async def send(self, type: str, payload: Json, **fields: Any) -> None:
         if type in SEQUENCED:
             self.event_seq += 1
@@ -31,14 +42,15 @@ class Script:
         head = {"arcp": version, "id": ulid(), "type": type, "session_id": self.id}
         await self.wire.send(present(**head, **fields, **self.extra_fields, payload=payload))
 
-    async def welcome(self, features: Sequence[str]) -> None:
+    async def welcome(self, features: Sequence[str], heartbeat: int = 30) -> None:
         self.resume_token = f"rt_{ulid()}{ulid()}"
-        agents = [{"name": "echo", "versions": ["1"], "default": "1"}]
+        versioned = {"name": "echo", "versions": ["1"], "default": "1"}
+        agents = ["echo" if self.only_v1_0 else versioned]
         payload = {
             "runtime": {"name": "arcp-conformance", "version": __version__},
             "resume_token": self.resume_token,
             "resume_window_sec": 600,
-            "heartbeat_interval_sec": 30,
+            "heartbeat_interval_sec": heartbeat,
             "capabilities": {"encodings": ["json"], "features": features, "agents": agents},
         }
         await self.send(
@@ -52,12 +64,14 @@ class Script:
         job_id = job_id or f"job_{ulid()}"
         payload = {"job_id": job_id, "agent": "echo@1", "lease": {}, "accepted_at": timestamp()}
         payload |= self._lenient(request_id=submit.get("id")) | fields
+        payload |= self._flat(reply_to=submit.get("id"), lease={"id": f"lse_{ulid()}"})
         await self.send("job.accepted", payload, job_id=job_id, trace_id=submit.get("trace_id"))
         return job_id
 
     async def refuse(self, request: Frame, code: str) -> None:
         error = {"code": code, "message": "refused by the script", "retryable": False}
-        await self.send("session.error", error | self._lenient(request_id=request.get("id")))
+        error |= self._lenient(request_id=request.get("id"))
+        await self.send("session.error", error | self._flat(reply_to=request.get("id")))
 
     async def event(self, job_id: str, kind: str, body: Json) -> None:
         await self.send("job.event", {"kind": kind, "ts": timestamp(), "body": body}, job_id=job_id)
@@ -67,8 +81,9 @@ class Script:
             await self.event(job_id, "log", {"level": "info", "message": message})
 
     async def succeed(self, job_id: str, value: object = None, **fields: Any) -> None:
-        payload = {"final_status": "success", "result": value, **fields}
-        payload |= self._lenient(output=value, completed_at=timestamp())
+        # Neither text names the field of an inline result, and clients read one or the other.
+        payload = {"final_status": "success", "result": value, "output": value, **fields}
+        payload |= self._lenient(completed_at=timestamp()) | self._flat(job_id=job_id)
         await self.send("job.result", present(**payload), job_id=job_id)
 
     async def fail(
@@ -76,7 +91,7 @@ class Script:
     ) -> None:
         payload = {"final_status": final_status, "code": code, "message": "failed by the script"}
         error = payload | {"retryable": retryable} | self._lenient(completed_at=timestamp())
-        await self.send("job.error", error, job_id=job_id)
+        await self.send("job.error", error | self._flat(job_id=job_id), job_id=job_id)
 
 
 class Rfc1Script:

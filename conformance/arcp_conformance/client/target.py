@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Self
 
-from arcp_conformance.check import Catalogue, Failure, Skip, Unusable, same
+from arcp_conformance.check import Catalogue, Failure, Skip, Unusable, linger, same
 from arcp_conformance.client.driver import Call, call
 from arcp_conformance.client.listener import listen
 from arcp_conformance.client.script import Rfc1Script, Script
@@ -15,6 +15,9 @@ from arcp_conformance.transcript import Transcript
 from arcp_conformance.wire import Wire
 
 TOKEN = "conformance-token"
+_CLOSE_GRACE = 2.0
+# Several drivers start at once, and how long that takes says nothing of the client's rules.
+_START_LIMIT = 60.0
 
 
 class ClientTarget:
@@ -40,7 +43,9 @@ class ClientTarget:
         await asyncio.gather(*(driver.close() for driver in self._idle))
 
     async def _new_driver(self, transcript: Transcript) -> Wire:
-        driver = Wire(await self._start_driver(), "driver", transcript, self.patience)
+        driver = Wire(
+            await self._start_driver(), "driver", transcript, _START_LIMIT + self.patience
+        )
         try:
             self.name = str(await (await call(driver, "name")).value())
         except BaseException as error:
@@ -48,6 +53,7 @@ class ClientTarget:
             if isinstance(error, Failure):
                 raise Failure(error.expected, error.came + driver.last_words()) from None
             raise
+        driver.patience = self.patience
         return driver
 
     @contextlib.asynccontextmanager
@@ -77,6 +83,7 @@ class Stage:
         self.address: Json = {}
         self._wires: list[Wire] = []
         self._arrivals: asyncio.Queue[Wire] = asyncio.Queue()
+        self._stuck = False
 
     def admit(self, link: Link) -> None:
         name = f"#{len(self._wires) + 1}"
@@ -129,12 +136,13 @@ class Stage:
         plain: bool = False,
         reconnect: bool = False,
         extra_fields: Json | None = None,
+        heartbeat: int = 30,
     ) -> Script:
         """A welcomed session, with a client that offers the features in `needs`."""
         connecting, wire, hello = await self.dial(reconnect=reconnect)
         script = Script(wire, plain=plain)
         script.hello, script.extra_fields = hello.is_a("session.hello"), extra_fields or {}
-        await script.welcome(features)
+        await script.welcome(features, heartbeat)
         await connecting.value()
         for feature in needs:
             if not script.offers(feature):
@@ -175,16 +183,26 @@ class Stage:
         await script.succeed(job_id, {"round": "trip"})
         same("the result", await self.result(job_id), {"round": "trip"})
 
-    async def clear(self) -> bool:
-        """End the check's connections. Returns whether the driver can be used again."""
+    async def catch_up(self) -> None:
+        """Let the client act on what it has been sent. The call shows that it is not stalled."""
+        await (await self.call("name")).outcome()
+        await linger(0.2)
+
+    async def leave(self) -> None:
+        """End the session on both sides. A close that hangs breaks no check's rule."""
         await asyncio.gather(*(wire.close() for wire in self._wires))
         try:
-            await asyncio.wait_for((await self.call("close")).outcome(), 2)
+            await asyncio.wait_for((await self.call("close")).outcome(), _CLOSE_GRACE)
         except (Failure, Skip, TimeoutError):
-            return False
+            self._stuck = True
+
+    async def clear(self) -> bool:
+        """End the check's connections. Returns whether the driver can be used again."""
+        try:
+            await self.leave()
         finally:
             await asyncio.gather(*(wire.close() for wire in self._wires))  # it may have redialled
-        return True
+        return not self._stuck
 
 
 check = Catalogue[Stage]()

@@ -1,6 +1,5 @@
 """Events, results and errors reach the caller as they were sent."""
 
-import asyncio
 import base64
 
 from arcp_conformance.check import Level, require, same
@@ -9,7 +8,7 @@ from arcp_conformance.client.target import Stage, check
 from arcp_conformance.frames import Json, ulid
 
 
-@check("client.events", Level.MUST, "v1.0 §8.3")
+@check("client.events", Level.MUST, "v1.0 §8.3", "v1.1 §8.1", "v1.1 §8.3")
 async def _(stage: Stage) -> None:
     """Interleaved jobs each get their own events, in order, and their own result"""
     script = await stage.session()
@@ -35,7 +34,7 @@ async def _(stage: Stage) -> None:
     same("the result", await stage.result(job_id), {"a": 1})
 
 
-@check("client.job-error", Level.MUST, "v1.0 §12")
+@check("client.job-error", Level.MUST, "v1.0 §12", "v1.1 §12")
 async def _(stage: Stage) -> None:
     """A job.error reaches the caller with its code and `retryable`"""
     script = await stage.session()
@@ -55,7 +54,7 @@ async def _(stage: Stage) -> None:
     await (await stage.call("result", job_id=job_id)).raises("ACME_OUT_OF_PAPER")
 
 
-@check("client.timed-out", Level.MUST, "v1.0 §7.3")
+@check("client.timed-out", Level.MUST, "v1.0 §7.3", "v1.1 §7.3")
 async def _(stage: Stage) -> None:
     """A job.error with the status timed_out ends that job alone"""
     script = await stage.session()
@@ -71,8 +70,10 @@ async def _(stage: Stage) -> None:
     script = await stage.session()
     job_id = await stage.job(script)
     cancelling, cancel = await stage.request(script.wire, "cancel", "job.cancel", job_id=job_id)
-    cancel.has("job_id", job_id)
-    await script.send("job.cancelled", {}, job_id=job_id)
+    # v1.1 shows no job.cancel, and its other requests name the job in their payload.
+    same("the job that job.cancel names", cancel.job_id, job_id)
+    if not script.only_v1_0:
+        await script.send("job.cancelled", {"job_id": job_id}, job_id=job_id)
     await script.fail(job_id, "CANCELLED", "cancelled")
     await cancelling.value()
     await (await stage.call("result", job_id=job_id)).raises("CANCELLED")
@@ -103,10 +104,12 @@ async def _(stage: Stage) -> None:
 
 async def _stays_private(stage: Stage, script: Script, name: str, secret: str) -> None:
     await stage.round_trip(script)
-    await asyncio.sleep(0.1)
+    await stage.catch_up()
     sent = "".join(str(frame.raw) for frame in script.wire.frames)
     require(secret not in sent, f"the {name} to stay private", "it, in a frame")
-    require(secret not in stage.driver.link.stderr(), f"the {name} to stay private", "it, in a log")
+    # Some clients log to stdout, among the driver's replies.
+    logged = stage.driver.link.stderr() + "".join(str(line.raw) for line in stage.driver.frames)
+    require(secret not in logged, f"the {name} to stay out of logs", "it, in the driver's output")
 
 
 @check("client.private-token", Level.MUST, "v1.0 §6.2", "v1.0 §14")

@@ -21,7 +21,7 @@ async def _resumes_from_two(stage: Stage, old: Script, job_id: str) -> None:
     same("the result", await stage.result(job_id), {"a": 1})
 
 
-@check("client.resume", Level.SHOULD, "v1.0 §6.3", "v1.1 §7.7")
+@check("client.resume", Level.SHOULD, "v1.1 §6.3", "v1.1 §7.7")
 async def _(stage: Stage) -> None:
     """After a drop the client resumes from its last event, and the job carries on"""
     script = await stage.session("heartbeat", reconnect=True)

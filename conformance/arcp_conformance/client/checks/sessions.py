@@ -1,18 +1,23 @@
 """What the client sends, and what it has to put up with."""
 
-from arcp_conformance.check import Level, linger, require, same
+import math
+from typing import Any
+
+from arcp_conformance.check import Level, Skip, linger, require, same
 from arcp_conformance.client.script import Script
 from arcp_conformance.client.target import TOKEN, Stage, check
-from arcp_conformance.frames import require_envelopes, timestamp, ulid
+from arcp_conformance.frames import Frame, require_envelopes, timestamp, ulid
 
 
-@check("client.hello", Level.MUST, "v1.0 §6.1", "v1.0 §6.2")
+@check("client.hello", Level.MUST, "v1.0 §6.1", "v1.0 §6.2", "v1.1 §6.1", "v1.1 §6.2")
 async def _(stage: Stage) -> None:
     """The hello names the client and carries the bearer token"""
     hello = (await stage.session()).hello
     hello.need("payload.client.name", str)
     hello.need("payload.client.version", str)
-    hello.has("payload.auth", {"scheme": "bearer", "token": TOKEN})
+    hello.has("payload.auth.scheme", "bearer")
+    carried = hello.get("payload.auth.token") == TOKEN
+    require(carried, "the caller's token in payload.auth.token", "another, or none")
 
 
 @check("client.envelope", Level.MUST, "v1.0 §4", "v1.0 §4.1", "v1.0 §4.2", "v1.0 §5.1", "v1.0 §5.2")
@@ -20,11 +25,21 @@ async def _(stage: Stage) -> None:
     """Each frame is one JSON text with the required fields"""
     script, input = await stage.session(), {"text": "naïve\r\nline\u2028日本語 😀"}
     submitting, submit = await stage.submit(script, input)
-    submit.has("payload.agent", "echo")
     submit.has("payload.input", input)
     await script.accept(submit)
     await submitting.value()
     require_envelopes(script.wire.frames, script.id)
+
+
+@check("client.submit", Level.MUST, "v1.0 §7.1", "v1.1 §7.1")
+async def _(stage: Stage) -> None:
+    """job.submit carries the session, the agent, the input and the lease that was asked for"""
+    script, lease = await stage.session(), {"fs.read": ["/data/**"]}
+    _, submit = await stage.submit(script, {"a": 1}, lease=lease)
+    submit.has("session_id", script.id)
+    submit.has("payload.agent", "echo")
+    submit.has("payload.input", {"a": 1})
+    submit.has("payload.lease_request", lease)
 
 
 @check("client.plain-frames", Level.MUST, "v1.1 §6.2", "v1.1 §7.1")
@@ -52,49 +67,70 @@ async def _(stage: Stage) -> None:
     same("the frames outside the negotiated features", [frame.type for frame in used], [])
 
 
+async def _submit_without_features(stage: Stage, **arguments: Any) -> Frame:
+    """What is sent to a runtime without features: an empty frame, if the client refuses."""
+    script = await stage.session(features=())
+    submitting = await stage.call("submit", input={}, **arguments)
+    submit = await stage.effect(submitting, script.wire.take_type("job.submit"), may_raise=True)
+    await stage.leave()
+    return submit or Frame("")
+
+
 @check("client.lease-features", Level.MUST, "v1.1 §6.2")
 async def _(stage: Stage) -> None:
-    """A budget is not sent to a runtime that lacks cost.budget"""
-    script = await stage.session(features=())
-    budget = {"cost.budget": ["USD:1.00"]}
-    submitting = await stage.call("submit", agent="echo", input={}, lease=budget)
-    submit = await stage.effect(submitting, script.wire.take_type("job.submit"), may_raise=True)
-    lease = submit and submit.get("payload.lease_request")
-    require("cost.budget" not in (lease or {}), "no cost.budget in the lease request", lease)
+    """Neither cost.budget nor model.use is asked of a runtime that lacks the feature"""
+    for feature, pattern in (("cost.budget", "USD:1.00"), ("model.use", "tier-fast/*")):
+        submit = await _submit_without_features(stage, agent="echo", lease={feature: [pattern]})
+        lease = submit.get("payload.lease_request") or {}
+        require(feature not in lease, f"no {feature} in the lease request", lease)
 
 
 @check("client.pong", Level.MUST, "v1.1 §6.4")
 async def _(stage: Stage) -> None:
-    """A ping gets a pong with its nonce"""
-    script, nonce = await stage.session("heartbeat"), f"p_{ulid()}"
+    """A ping gets a pong with its nonce, within the heartbeat interval"""
+    script = await stage.session("heartbeat", heartbeat=math.ceil(stage.driver.patience))
+    nonce = f"p_{ulid()}"
     await script.send("session.ping", {"nonce": nonce, "sent_at": timestamp()})
     pong = await script.wire.take_type("session.pong")
     pong.has("payload.ping_nonce", nonce)
     pong.need("payload.received_at", str)
 
 
-@check("client.close", Level.MUST, "v1.0 §6.4", "v1.1 §6.7")
+@check("client.close", Level.MUST, "v1.1 §6.7")
 async def _(stage: Stage) -> None:
-    """Closing sends session.close or session.bye, and nothing after session.bye"""
+    """Closing sends session.close"""
     script = await stage.session()
-    closing = await stage.call("close")
-    if (await script.wire.take_type("session.close", "session.bye")).type == "session.close":
-        await script.send("session.closed", {})
-    await linger(0.3)
-    await script.wire.close()
-    await closing.outcome()
-    types = [frame.type for frame in script.wire.frames]
-    if "session.bye" in types:
-        same("what follows session.bye", types[types.index("session.bye") + 1 :], [])
+    if script.only_v1_0:
+        raise Skip("the client speaks v1.0, which has no session.close")
+    await stage.call("close")
+    (await script.wire.take_type("session.close", "session.bye")).is_a("session.close")
+    await script.send("session.closed", {})
 
 
 @check("client.bye", Level.MUST, "v1.0 §6.4")
 async def _(stage: Stage) -> None:
-    """Nothing is sent after the runtime's session.bye"""
+    """Nothing is sent after session.bye, whichever side said it"""
     script = await stage.session()
+    await stage.call("close")
+    wire = script.wire
+    await wire.until("a close", lambda: wire.of_type("session.close", "session.bye") or wire.ended)
+    if wire.of_type("session.close"):
+        await script.send("session.closed", {})
+    await stage.catch_up()
+    await stage.leave()
+    types = [frame.type for frame in wire.frames]
+    if "session.bye" in types:
+        same("what follows the client's session.bye", types[types.index("session.bye") + 1 :], [])
+
+    script = await stage.session()
+    await stage.catch_up()  # what it sends of its own accord after a welcome does not count
+    before = len(script.wire.frames)
     await script.send("session.bye", {"reason": "shutdown"})
-    await linger(0.5)
-    same("what follows session.bye", [frame.type for frame in script.wire.frames[1:]], [])
+    await stage.catch_up()
+    await stage.call("submit", agent="echo", input={})
+    await stage.catch_up()
+    later = [frame.type for frame in script.wire.frames[before:]]
+    same("what follows the runtime's session.bye", later, [])
 
 
 @check("client.bad-token", Level.ROBUST)
@@ -127,5 +163,4 @@ async def _(stage: Stage) -> None:
         reply = await (await stage.call("result", job_id=job_id)).outcome()
         if reply.get("error") is None:
             same("the result", reply.get("value"), {"a": 1})
-        await script.wire.close()
-        await (await stage.call("close")).outcome()
+        await stage.leave()

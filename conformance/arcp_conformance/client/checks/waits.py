@@ -20,7 +20,7 @@ async def drains(stage: Stage, start: Callable[[], Awaitable[tuple[Wire, Call]]]
         else:
             wire.cut()
         await waiting.raises()
-        await (await stage.call("close")).outcome()
+        await stage.leave()
 
 
 @check("client.lost.handshake", Level.ROBUST)
