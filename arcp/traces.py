@@ -7,6 +7,7 @@ _TRACE = re.compile(
     r"(?:(?P<version>[0-9a-f]{2})-)?(?P<trace>[0-9a-f]{32})"
     r"(?:-(?P<span>[0-9a-f]{16})-(?P<flags>[0-9a-f]{2})(?P<more>-.*)?)?"
 )
+_BARE = re.compile("[0-9a-f]{32}")
 _SPAN = re.compile(r"(?!0{16})[0-9a-f]{16}")
 _KEY = r"[a-z][a-z0-9_*/-]{0,255}|[a-z0-9][a-z0-9_*/-]{0,240}@[a-z][a-z0-9_*/-]{0,13}"
 _MEMBER = re.compile(rf"({_KEY})=[\x20-\x2b\x2d-\x3c\x3e-\x7e]{{1,256}}")
@@ -32,6 +33,11 @@ def parse(text: str) -> Parent | None:
     if found["more"] and found["version"] in (None, "00"):  # Only a later version may add fields.
         return None
     return Parent(found["trace"], span_id(found["span"]), bool(int(found["flags"] or "1", 16) & 1))
+
+
+def echo(text: str | None) -> str | None:
+    """`text`, if a reply may carry it: a strict client drops a frame with any other `trace_id`."""
+    return text if text and _BARE.fullmatch(text) else None
 
 
 def span_id(text: str | None) -> str | None:

@@ -51,7 +51,7 @@ class AsgiLink(Link):
 
     def close(self, code: int = NORMAL, reason: str = "") -> None:
         if self.closure is None:
-            self._closing(Closure(code, reason))
+            self._begin_close(code, reason)
             self._work.set()
             self._ending.set()
 

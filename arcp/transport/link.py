@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -62,6 +62,7 @@ class Link(ABC):
         # Counters of activity, for heartbeats: any change is a sign of life.
         self.reads = 0
         self.writes = 0
+        self.before_close: Callable[[str], None] | None = None  # It may send the reason.
         self._receiver: Receiver | None = None
         self._early: list[bytes] = []
         self._gone = asyncio.get_running_loop().create_future()
@@ -135,6 +136,12 @@ class Link(ABC):
         self.writable = True
         if self._receiver is not None and self.closure is None:
             self._receiver.link_writable()
+
+    def _begin_close(self, code: int, reason: str) -> None:
+        last, self.before_close = self.before_close, None
+        if last is not None and self.closure is None and code != NORMAL:
+            last(reason)
+        self._closing(Closure(code, reason))
 
     def _closing(self, closure: Closure) -> None:
         """Record why the link ends; the first cause stands."""

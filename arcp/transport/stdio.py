@@ -39,7 +39,7 @@ class _LineLink(Link):
             self._output.write(b"\n".join([*frames, b""]))
 
     def close(self, code: int = NORMAL, reason: str = "") -> None:
-        self._closing(Closure(code, reason))
+        self._begin_close(code, reason)
         self._output.close()
         self._give_up_soon()
 

@@ -132,7 +132,7 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
         self._transport.write(b"".join(parts))
 
     def close(self, code: int = NORMAL, reason: str = "") -> None:
-        self._closing(Closure(code, reason))
+        self._begin_close(code, reason)
         if self._protocol.state is State.OPEN:
             self._protocol.send_close(code, reason.encode()[:120].decode(errors="ignore"))
             self._flush_protocol()

@@ -19,14 +19,22 @@ class ClientProfile:
 
     name: str
     own_spellings: bool = False  # It has its own names for fields, which `arcp.wire.ruby` knows.
-    # False where it takes a `session.error` as the failure of all its jobs. While others are in
-    # flight, a submit is then refused by accepting it and failing its job.
+    # False where it takes a `session.error` as the failure of all its calls. The next five
+    # describe such a client further.
     takes_nacks: bool = True
+    # It gives each `job.accepted`, and each `job.error` of a job that it has no handle on, to its
+    # oldest submit.
+    errors_answer_submits: bool = False
+    subscriptions_are_handles: bool = False  # a subscription displaces a submit's handle
+    notices_close: bool = True  # False where its calls wait on after the link has closed
+    strict_credentials: bool = False  # an acceptance with another scheme than bearer is lost
+    history_delay: float = 0.0  # it listens for a job only some time after `job.subscribed`
+    takes_repeats: bool = True  # False where a job's second acceptance blocks all its submits
+    takes_large_results: bool = False  # its frames hold them, and it does not join chunks unasked
     positions: bool = False
     budget_as_text: bool = False
     only_error_status: bool = False  # `final_status` of a job.error must be "error"
     result_fields: tuple[str, ...] = ("result", "output")  # the first is the one that it needs
-    history_delay: float = 0.0  # it listens for a job only some time after `job.subscribed`
     announce_children: bool = True  # False where a child's acceptance would answer a submit
 
 
@@ -64,16 +72,35 @@ CLIENTS = {
         ClientProfile(
             name="python",
             takes_nacks=False,
+            subscriptions_are_handles=True,
+            strict_credentials=True,
             budget_as_text=True,
             only_error_status=True,
             history_delay=0.05,
             announce_children=False,
         ),
-        ClientProfile(name="typescript", takes_nacks=False, announce_children=False),
         ClientProfile(
-            name="ruby", own_spellings=True, result_fields=("result",), announce_children=False
+            name="typescript",
+            takes_nacks=False,
+            errors_answer_submits=True,
+            notices_close=False,
+            strict_credentials=True,
+            takes_large_results=True,
+            announce_children=False,
         ),
-        ClientProfile(name="go", result_fields=("output", "result"), announce_children=False),
+        ClientProfile(
+            name="go",
+            takes_repeats=False,
+            result_fields=("output", "result"),
+            announce_children=False,
+        ),
+        ClientProfile(
+            name="ruby",
+            own_spellings=True,
+            takes_large_results=True,
+            result_fields=("result",),
+            announce_children=False,
+        ),
     )
 }
 

@@ -29,6 +29,11 @@ INPUT_WITHDRAWN = "input_withdrawn"
 REWOUND = "rewind"
 CREDENTIAL_ROTATED = "credential_rotated"
 
+# The id of a result that is one JSON value in chunks, and may be joined for a peer, starts so.
+JOINABLE = "res_value"
+_JOINABLE_FIELD = f'"result_id":"{JOINABLE}_'.encode()
+_STREAMED_END = b'r{"final_status":"success","result_id":'
+
 _encode = msgspec.json.encode
 _decode_event = msgspec.json.Decoder(JobEvent).decode
 _decode_end = msgspec.json.Decoder(JobEnd).decode
@@ -78,6 +83,12 @@ def error(stamp: bytes, status: Status, failure: Failure) -> bytes:
             completed_at=stamp.decode(),
         )
     )
+
+
+def is_joinable(record: bytes) -> bool:
+    """Whether it is a chunk of such a result, or its end."""
+    streamed = record[0] == CHUNK or record.startswith(_STREAMED_END)
+    return streamed and record.find(_JOINABLE_FIELD, 0, 128) >= 0
 
 
 def read_event(record: bytes) -> JobEvent:

@@ -1,6 +1,7 @@
 """ARCP v1.1, with v1.0 beneath it."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -206,7 +207,9 @@ class RuntimeSide:
         self, message: m.Message, job_id: str | None = None, trace_id: str | None = None
     ) -> bytes:
         if self.profile.budget_as_text and isinstance(message, m.Accepted) and message.budget:
-            message.budget = {name: f"{name}:{left}" for name, left in message.budget.items()}
+            message.budget = {
+                name: f"{name}:{Decimal(str(left)):f}" for name, left in message.budget.items()
+            }
         if self._version == "1" and isinstance(message, m.Welcome):
             _name_agents_only(message.capabilities)
         kind, id = _TYPE_NAMES[type(message)], self._ids.next()
@@ -244,6 +247,8 @@ class RuntimeSide:
         if record[0] == records.ERROR or fields == ("result",):
             return record[1:]
         end = records.read_end(record)
+        if end.result_id is not None:  # A client that reads only the value would find no hint.
+            end.summary = f"The result, of {end.result_size} bytes, is in the result_chunk events."
         value, end.result = end.result, m.ABSENT
         for name in fields if len(value) <= _MAX_REPEATED_RESULT else fields[:1]:
             setattr(end, name, value)

@@ -7,6 +7,7 @@ import pytest
 
 import arcp
 from arcp.testing import Proxy
+from tests.interop.peers.clients import GoClient, TypeScriptClient
 from tests.interop.peers.runtimes import GoRuntime, TypeScriptRuntime
 from tests.support.talkers import redrafting
 from tests.support.waiting import soon
@@ -25,10 +26,53 @@ async def ours(serve):
         await ctx.log("after")
         return "through"
 
+    async def doomed(gate):
+        await gates[gate].wait()
+        raise arcp.PermissionDenied("doomed")
+
+    async def halves(gate, ctx):
+        await ctx.write("a")
+        await gates[gate].wait()
+        await ctx.write("b")
+
     async def release(gate):
         gates[gate].set()
 
-    return await serve(gated, release, redrafting, tokens={"secret": "alice"})
+    async def large(size, ctx):
+        for _ in range(40):
+            await ctx.log("before")
+        return ["é" * (size // 2)]
+
+    agents = gated, doomed, halves, release, large, redrafting
+    return await serve(*agents, tokens={"secret": "alice"})
+
+
+@pytest.fixture(params=[TypeScriptClient, GoClient], ids=["typescript", "go"])
+def model(request):
+    return request.param
+
+
+@pytest.fixture
+async def connect(model, ours, stack):
+    """Connects a modelled client, which no frame may upset."""
+    clients = []
+
+    async def connect(url=ours.url, kind=model, **hello):
+        client = kind()
+        await client.open(url)
+        clients.append(client)
+        stack.push_async_callback(client.drop)
+        client.last_seq = hello.get("resume", {}).get("last_event_seq", 0)
+        await client.hello(**hello)
+        return client
+
+    yield connect
+    assert [fault for client in clients for fault in client.faults] == []
+
+
+@pytest.fixture
+async def client(connect):
+    return await connect()
 
 
 @pytest.fixture(scope="session")

@@ -5,40 +5,11 @@ import asyncio
 import pytest
 
 import arcp
-from tests.interop.peers.clients import Failed, GoClient, TypeScriptClient
+from tests.interop.peers.clients import Failed, resume
 from tests.interop.peers.frames import now
 from tests.support.waiting import until
 
 BUDGET = {"cost.budget": ["USD:5.00"]}
-
-
-@pytest.fixture(params=[TypeScriptClient, GoClient], ids=["typescript", "go"])
-async def connect(request, ours, stack):
-    clients = []
-
-    async def connect(url=ours.url, **hello):
-        client = request.param()
-        await client.open(url)
-        clients.append(client)
-        stack.push_async_callback(client.drop)
-        client.last_seq = hello.get("resume", {}).get("last_event_seq", 0)
-        await client.hello(**hello)
-        return client
-
-    yield connect
-    assert [fault for client in clients for fault in client.faults] == []
-
-
-@pytest.fixture
-async def client(connect):
-    return await connect()
-
-
-async def resume(connect, client, seq):
-    point = {"session_id": client.session_id, "resume_token": client.welcome["resume_token"]}
-    again = await connect(resume=point | {"last_event_seq": seq})
-    assert again.session_id == client.session_id
-    return again
 
 
 def numbered(client):

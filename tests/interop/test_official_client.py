@@ -49,10 +49,20 @@ async def test_it_passes(ours, player, scenario, variant):
         "delegation_among_submits",
         "new_handle_after_a_resume",
         "large_inline_result",
+        "refusal_just_before_another_submit",
+        "other_refusals_among_jobs",
+        "refusals_that_are_alone",
+        "later_handles_on_one_job",
+        "result_over_its_frames",
+        "small_budget",
     ],
 )
 async def test_it_survives_what_would_end_its_reading_or_its_other_jobs(ours, player, scenario):
     await play(player, ours.url, scenario, "plain")
+
+
+async def test_each_of_a_thousand_calls_gets_its_own_outcome(ours, player):
+    await play(player, ours.url, "a_thousand_calls", "plain")
 
 
 async def test_it_gets_text_as_thoughts_live_in_history_and_on_resume(ours, player):

@@ -24,6 +24,8 @@ _TEXT_PIECE = 128 * 1024  # These are characters, each of up to 6 bytes in JSON.
 # Chunks cost far less to deliver than events, byte for byte, so a job may run further ahead.
 _AHEAD_IN_CHUNKS = 2 * 1024 * 1024
 
+_LARGEST_JOINABLE = 32 * 1024 * 1024  # Joining copies it a few times, in one turn of the loop.
+
 _DEFAULT_TYPES = {True: "text/plain; charset=utf-8", False: "application/octet-stream"}
 
 _Binary = bytes | bytearray | memoryview
@@ -149,8 +151,8 @@ class Output:
         """What began as text goes on as bytes; each chunk carries its own encoding."""
         self._is_text, self._content_type = False, "application/octet-stream"
 
-    def _open(self, is_text: bool, content_type: str | None) -> None:
-        self._result_id, self._is_text = new_id("res"), is_text
+    def _open(self, is_text: bool, content_type: str | None, kind: str = "res") -> None:
+        self._result_id, self._is_text = new_id(kind), is_text
         self._content_type = str(content_type or _DEFAULT_TYPES[is_text])[:256]
         if content_type and self._job.row.spec.recorded:
             self._job.note(content_type=self._content_type)
@@ -225,6 +227,8 @@ class Output:
                 self._diverge("other bytes")
             job.finish("success", records.inline_result(self._timestamps.now(), encoded))
             return
+        if self._result_id is None and len(encoded) <= _LARGEST_JOINABLE:
+            self._open(True, "application/json", records.JOINABLE)
         decoder = codecs.getincrementaldecoder("utf-8")()
         for start in range(0, len(encoded), _TEXT_PIECE):
             text = decoder.decode(encoded[start : start + _TEXT_PIECE])

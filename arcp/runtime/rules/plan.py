@@ -87,14 +87,6 @@ class Planner:
         return row
 
 
-def placeholder(caller: Caller, created_at: float) -> JobRow:
-    """A job that only carries a refusal.
-
-    With no ttl it is never listed, and it lasts only while the caller's session may replay it.
-    """
-    return _pending_row(caller, "refused", JobSpec(new_trace_id(), ttl=0), created_at)
-
-
 def _pending_row(caller: Caller, agent: str, spec: JobSpec, created_at: float) -> JobRow:
     return JobRow(
         id=new_id("job"),

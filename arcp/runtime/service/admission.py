@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from arcp.errors import ARCPError, Cancelled
+from arcp.errors import ARCPError, Cancelled, InternalError
 from arcp.runtime.agents.execution import Executor, Launch
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core import holdings
@@ -18,7 +18,7 @@ from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.jobs.vault import Vault
-from arcp.runtime.rules import lifecycle, placement, plan
+from arcp.runtime.rules import lifecycle, placement
 from arcp.runtime.service.decisions import Create, Decision, Repeat
 from arcp.runtime.service.keys import Keys
 from arcp.runtime.service.new_row import NewRow
@@ -30,6 +30,8 @@ from arcp.store.writes import PinArtifact, Write
 from arcp.values import Credential
 
 Resubmit = Callable[[Submission], None]
+
+_KEY_JUST_TAKEN = "another node took the idempotency key at the same moment; submit again"
 
 
 class _Entered(Struct):
@@ -64,7 +66,6 @@ class Admission:
         # Where a crash loses the store too, nothing could run a job a second time. Its task is then
         # ahead of the journal's, so a quick agent's result leaves with its acceptance.
         self._launches_before_commit = not basics.store.durable
-        self._timestamps = basics.timestamps
         self._jobs = jobs
         self._slots = slots
         self._registry = registry
@@ -77,7 +78,7 @@ class Admission:
     def enter(self, submission: Submission, decision: Decision, resubmit: Resubmit) -> None:
         """The submission's key must be locked. It is unlocked with the answer."""
         if isinstance(decision, ARCPError):
-            answer = self._refuse(submission, decision)
+            answer: Reply = partial(self._answer_refusal, submission, decision)
         else:
             try:
                 self._journal.require_store()
@@ -89,7 +90,7 @@ class Admission:
             except ARCPError as error:
                 if isinstance(decision, Create):
                     self._discard_credential(decision)
-                answer = self._refuse(submission, error)
+                answer = partial(self._answer_refusal, submission, error)
         if self._journal.failure is None:
             self._journal.reply(answer)
         else:
@@ -146,8 +147,11 @@ class Admission:
         self._keys.unlock(submission.key)
         if new.key_was_taken:
             self._undo(submission, create, new.job)
-            submission.key_is_fresh = False
-            entered.resubmit(submission)  # This time it finds the other node's job.
+            if submission.submitter.may_answer_late():
+                submission.key_is_fresh = False
+                entered.resubmit(submission)  # This time it finds the other node's job.
+            else:
+                submission.submitter.refused(InternalError(_KEY_JUST_TAKEN))
         elif new.refusal is not None:
             self._undo(submission, create, new.job)
             submission.submitter.refused(new.refusal)
@@ -207,35 +211,11 @@ class Admission:
 
     # A refusal
 
-    def _refuse(self, submission: Submission, refusal: ARCPError) -> Reply:
-        if self._journal.failure is not None or not submission.submitter.wants_refusal_as_job():
-            return partial(self._answer_refusal, submission, refusal)
-        row = plan.placeholder(submission.caller, self._timestamps.next_creation_time())
-        job = self._jobs.add(row)
-        new = NewRow(row, job, [], 0)
-        self._journal.include(new)
-        submission.submitter.entered(row, repeat=False)
-        job.fail(refusal)
-        return partial(self._answer_placeholder, submission, new)
-
     def _answer_refusal(
         self, submission: Submission, refusal: ARCPError, _: StoreError | None
     ) -> None:
         self._keys.unlock(submission.key)
         submission.submitter.refused(refusal)
-
-    def _answer_placeholder(
-        self, submission: Submission, new: NewRow, error: StoreError | None
-    ) -> None:
-        if error is not None and self._stays_open(submission, new, error):
-            self._journal.reply(partial(self._answer_placeholder, submission, new))
-            return
-        self._keys.unlock(submission.key)
-        if new.refusal is None:
-            submission.submitter.accepted(new.row, [])
-        else:
-            submission.submitter.withdrawn(new.row)
-            submission.submitter.refused(new.refusal)
 
 
 def _new_row(create: Create, job: Job | None, input: bytes) -> NewRow:

@@ -22,7 +22,10 @@ class Submitter:
     __slots__ = ()
 
     def entered(self, job: JobRow, *, repeat: bool) -> None:
-        """The job is in the next commit, and so is whatever this call gives to the journal."""
+        """The job is in the next commit, and so is whatever this call gives to the journal.
+
+        It may refuse a `repeat`, by raising.
+        """
 
     def withdrawn(self, job: JobRow) -> None:
         """A new job that was `entered` will not be accepted after all."""
@@ -30,9 +33,9 @@ class Submitter:
     def in_doubt(self) -> None:
         """The commit got no answer. The outcome comes once the store can tell, and out of turn."""
 
-    def wants_refusal_as_job(self) -> bool:
-        """Whether a refusal should come as a job that is accepted and has failed."""
-        return False
+    def may_answer_late(self) -> bool:
+        """Whether the outcome may come after those of later submits."""
+        return True
 
     def accepted(self, job: JobRow, credentials: list[Credential]) -> None:
         raise NotImplementedError

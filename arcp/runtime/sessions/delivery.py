@@ -61,6 +61,7 @@ class Delivery(Participant):
         "_basics",
         "_expires_at",
         "_frames",
+        "_joins",
         "_journal",
         "_lag",
         "_live",
@@ -119,6 +120,7 @@ class Delivery(Participant):
         self._parked: dict[str, Followed] = {}
         self._skipped = bytes(tag for tag, needed in _NEEDS_FEATURE.items() if needed not in agreed)
         self._lag = lag.watch(basics.settings.back_pressure_after, agreed, ledger.seq)
+        self._joins = peer.codec.profile.takes_large_results  # `History` does that.
         self._live: list[Follow] = []
         self._reads: list[Read] = []
         self._frames: list[bytes] = []
@@ -340,6 +342,7 @@ class Delivery(Participant):
         for follow in live:
             log = follow.log
             size, incomplete = log.committing_size, log.needs_completing and follow.route.submitted
+            incomplete |= self._joins and any(map(records.is_joinable, log.committing[-1:]))
             ready = room > 0 and follow.cursor == log.length and not (incomplete or follow.pauses)
             if ready and pacer.takes_live(size, len(log.committing), room):
                 room -= size
@@ -348,7 +351,7 @@ class Delivery(Participant):
     def _number(self, follow: Follow, found: Sequence[bytes], now: float) -> None:
         route, encode = follow.route, self._peer.codec.encode_records
         first = follow.cursor + 1
-        runs = self._runs(first, found) if self._skipped else ((first, found),)
+        runs = self._runs(first, found) if self._skipped or self._joins else ((first, found),)
         if self._lag is not None:
             runs = self._around_notice(self._lag, route, runs, now)
         for pos, run in runs:
@@ -365,12 +368,16 @@ class Delivery(Participant):
             self._drop(follow)
 
     def _runs(self, pos: int, found: Sequence[bytes]) -> Iterator[_Run]:
-        """The stretches between records whose feature this peer lacks."""
-        for skipped, group in groupby(found, lambda record: record[0] in self._skipped):
+        """The stretches between records that this peer is not sent."""
+        for skipped, group in groupby(found, self._skips):
             run = list(group)
             if not skipped:
                 yield pos, run
             pos += len(run)
+
+    def _skips(self, record: bytes) -> bool:
+        joined = self._joins and record[0] == records.CHUNK and records.is_joinable(record)
+        return joined or record[0] in self._skipped
 
     def _around_notice(
         self, behind: lag.Lag, route: Route, runs: Iterable[_Run], now: float

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from arcp.runtime.core.logs import Log
 from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.sessions import views
+from arcp.runtime.sessions.compat import joining
 from arcp.runtime.sessions.pacer import ENVELOPE_SIZE, QUERY_WORK, RECORD_WORK, Pacer
 from arcp.runtime.sessions.peer import Peer
 from arcp.store.database import StoreError
@@ -60,6 +61,9 @@ class History:
                 break
             found.append(record)
             pacer.work -= len(record) + record_work
+        if found and self._joins(found[-1]):
+            end = await self._joined(route.job_id, found.pop(), after + len(found))
+            found += [end] if end else []
         if not route.submitted:
             return Page(found)
         for index, record in enumerate(found):
@@ -75,6 +79,18 @@ class History:
                     accepted = await self._acceptance(child, log)
                     return Page(found[: index + 1], accepted, child.log_length)
         return Page(found)
+
+    def _joins(self, record: bytes) -> bool:
+        takes_it = self._peer.codec.profile.takes_large_results
+        return takes_it and record[0] == records.RESULT and records.is_joinable(record)
+
+    async def _joined(self, job_id: str, end: bytes, before: int) -> bytes | None:
+        def read(after: int, count: int) -> Awaitable[list[bytes]]:
+            return self._patiently(partial(self._store.jobs.read, job_id, after, count))
+
+        record = await joining.joined(end, before, read)
+        self._pacer.work -= len(record or b"")
+        return record
 
     async def _with_value(self, rotation: bytes, job_id: str, log: Log | None) -> bytes:
         body = records.read_body(rotation)

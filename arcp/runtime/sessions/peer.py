@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from arcp.errors import ARCPError
 from arcp.futures import resolve
 from arcp.runtime.rules.identity import Principal
+from arcp.runtime.sessions.compat.open_calls import OpenCalls
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
 from arcp.transport.link import Link
@@ -50,6 +51,7 @@ class Peer:
         self.origin = origin
         self.welcomed = False
         self.may_resume = not origin.internal
+        self.calls: OpenCalls | None = None  # Only a client that takes no nacks needs this.
         self._loop = loop
         self._outbox: list[bytes] = []
         self._waiters: list[asyncio.Future[None]] = []
@@ -75,12 +77,23 @@ class Peer:
     def send(
         self, message: m.Message, job_id: str | None = None, trace_id: str | None = None
     ) -> None:
+        if self.calls is None:
+            self.post(message, job_id, trace_id)
+        else:
+            self.calls.send(message, job_id, trace_id)
+
+    def post(
+        self, message: m.Message, job_id: str | None = None, trace_id: str | None = None
+    ) -> None:
         if frame := self.codec.encode(message, job_id, trace_id):  # A dialect may have no form.
             self._outbox.append(frame)
             if len(self._outbox) == 1:
                 self._loop.call_soon(self.flush)
 
     def flush(self, more: Sequence[bytes] = ()) -> None:
+        self.write(self.calls.pass_on(more) if self.calls and more else more)
+
+    def write(self, more: Sequence[bytes] = ()) -> None:
         link, replies, self._outbox = self.link, self._outbox, []
         if replies or more:
             link.send([*replies, *more])
@@ -205,6 +218,9 @@ class Peer:
         self._cleanups += (cleanup,)
 
     def fail(self, error: ARCPError, code: int, request: m.Frame | None = None) -> None:
+        if self.calls is not None:
+            self.calls.closing(None)
+            self.calls = self.link.before_close = None
         self.refuse(request, error)
         self.close(code, error.message)
 

@@ -8,6 +8,7 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.service.submitting import Submitting
 from arcp.runtime.sessions import vendor_fields
+from arcp.runtime.sessions.compat.open_calls import OpenCalls
 from arcp.runtime.sessions.handlers.submits import Submits
 from arcp.runtime.sessions.handlers.table import Handler, Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.session import Session
@@ -40,12 +41,19 @@ class Requests:
         self._submits: Submits | None = None
         self._leaving = False
         self._queues: dict[RequestQueue, deque[tuple[Handler, m.Frame]]] = {}
+        if not (peer := session.peer).codec.profile.takes_nacks:
+            pings = features.HEARTBEAT in session.caller.features
+            peer.calls = OpenCalls(peer, basics.tasks.loop, basics.timestamps, pings=pings)
+            peer.link.before_close = peer.calls.closing
+            peer.on_gone(peer.calls.stop)
 
     def dispatch(self, frame: m.Frame) -> None:
         session, message = self.session, frame.message
         vendor_fields.drop_unagreed(message, session.caller.features)
         if self._leaving and not isinstance(message, m.Ack | m.Close | m.Bye):
             return  # v1.0 §6.4: nothing that follows a goodbye is answered.
+        if (calls := session.peer.calls) is not None and not calls.heard(frame):
+            return
         if isinstance(message, m.Submit):
             if self._submits is None:
                 self._submits = Submits(session, self._submitting.intake(session.caller))
@@ -74,7 +82,10 @@ class Requests:
         """A client may match replies by order, so this one waits for the submits before it."""
         if self._leaving:
             return
-        if self._submits is not None and self._submits.unanswered:
+        if (calls := self.session.peer.calls) is not None:  # It keeps the order itself.
+            if bad.envelope is not None and calls.heard(bad.envelope):
+                self.session.peer.refuse(bad.envelope, bad.error)
+        elif self._submits is not None and self._submits.unanswered:
             # Only these wait, and they count as a request. The error would keep the whole frame.
             request = m.Frame("", id=bad.envelope.id if bad.envelope else None)
             refusal = failures.to_failure(bad.error, request.id)

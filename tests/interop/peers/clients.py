@@ -61,7 +61,8 @@ class ModelClient:
 
     def __init__(self):
         self.faults, self.frames = [], []
-        self.waiting, self.jobs = [], {}
+        self.waiting, self.jobs, self.watched = [], {}, {}
+        self.before_frame = None  # A test may send something while a frame is on its way.
         self.session_id = None
         self.last_seq = 0
 
@@ -91,12 +92,16 @@ class ModelClient:
             frame["session_id"] = self.session_id
         await self.socket.send(json.dumps(frame | {k: v for k, v in envelope.items() if v}))
 
-    async def request(self, type, trace_id=None, **payload):
+    async def begin(self, type, trace_id=None, **payload):
         call = Call(self.new_id(), type, trace_id)
         self.waiting.append(call)
         if type == "job.subscribe":
-            self.jobs[payload["job_id"]] = call
+            self.watched[payload["job_id"]] = call
         await self.send(type, payload, call.id, trace_id=trace_id)
+        return call
+
+    async def request(self, type, trace_id=None, **payload):
+        call = await self.begin(type, trace_id, **payload)
         await until(lambda: call.reply or call.end or self._reader.done())
         if call.reply is None:
             raise Failed(call.end["code"] if call.end else "closed")
@@ -111,6 +116,16 @@ class ModelClient:
             raise Failed(call.end["code"])
         return call.end.get(self.result_field)
 
+    async def outcome(self, call):
+        """Its result, or its error's code."""
+        try:
+            return await self.result(call)
+        except Failed as failure:
+            return str(failure)
+
+    async def invoke(self, agent, input=None, **more):
+        return await self.outcome(await self.begin("job.submit", agent=agent, input=input, **more))
+
     async def closed(self):
         await until(self._reader.done)
 
@@ -118,6 +133,8 @@ class ModelClient:
         with suppress(ConnectionClosed):
             async for text in self.socket:
                 frame = json.loads(text)
+                if self.before_frame:
+                    await self.before_frame(frame)
                 self.frames.append(frame)
                 try:
                     assert isinstance(text, str)
@@ -125,7 +142,8 @@ class ModelClient:
                     await self._take(frame, frame["payload"])
                 except (AssertionError, KeyError) as fault:
                     self.faults.append((fault, frame))
-        if self.socket.protocol.close_sent and self.socket.protocol.close_sent.code == 1009:
+        sent = self.socket.protocol.close_sent
+        if sent and sent.code == 1009 and not self.socket.protocol.close_rcvd_then_sent:
             self.faults.append("a frame was too large")
 
     async def _take(self, frame, payload):
@@ -144,14 +162,22 @@ class ModelClient:
             case "session.jobs":
                 self.answered("session.list_jobs", id=payload["request_id"]).reply = payload
             case "job.subscribed":
-                self.answered("job.subscribe").reply = payload
+                call = self.watched[payload["job_id"]]
+                self.answered(id=call.id).reply = payload
             case "job.accepted":
                 if call := self.accepted(frame):
                     call.reply, self.jobs[payload["job_id"]] = payload, call
-            case "job.event" if frame["job_id"] in self.jobs:
-                self.jobs[frame["job_id"]].events.append(payload)
+            case "job.event":
+                for calls in (self.jobs, self.watched):
+                    if call := calls.get(frame["job_id"]):
+                        call.events.append(payload)
+            case "job.result" | "job.error" if "job_id" not in frame:
+                if call := self.watched.pop(payload["details"]["job_id"], None):
+                    call.end = payload
             case "job.result" | "job.error":
                 if call := self.jobs.pop(frame["job_id"], None) or self.unknown_job_ended(frame):
+                    call.end = payload
+                if call := self.watched.pop(frame["job_id"], None):
                     call.end = payload
             case "session.error":
                 self.session_error(payload)
@@ -169,6 +195,8 @@ class ModelClient:
 
 
 class TypeScriptClient(ModelClient):
+    """Only a submit has a handle. A program reads what it has `watched` from the frames."""
+
     result_field = "result"
     max_size = 100 * 2**20
     features = (*FEATURES, "model.use", "provisioned_credentials")
@@ -196,7 +224,11 @@ class TypeScriptClient(ModelClient):
             case "job.accepted" | "job.subscribed":
                 assert {"job_id", "lease"} <= payload.keys()
                 assert type(payload.get("replayed", False)) is bool
+                for credential in payload.get("credentials", ()):
+                    assert credential["scheme"] == "bearer"
+                    assert credential.get("constraints", {}).get("expires_at", "Z").endswith("Z")
             case "job.result":
+                assert not {"result", "result_id"} <= payload.keys()
                 assert payload["final_status"] == "success"
             case "job.error":
                 assert payload["final_status"] in ("error", "cancelled", "timed_out")
@@ -221,10 +253,16 @@ class TypeScriptClient(ModelClient):
 
 
 class GoClient(ModelClient):
+    """It never forgets a handle, and gives a job's second acceptance to that."""
+
     result_field = "output"
     max_size = 2**20
     features = (*FEATURES[:4], "agent_versions", *FEATURES[4:-1])
     farewell = "session.close"
+
+    def __init__(self):
+        super().__init__()
+        self._accepted = set()
 
     def new_id(self):
         return uuid7()
@@ -241,6 +279,8 @@ class GoClient(ModelClient):
 
     def accepted(self, frame):
         assert "delegate_id" not in frame["payload"], "a child would answer a submit"
+        assert frame["job_id"] not in self._accepted, "a submit would wait for ever"
+        self._accepted.add(frame["job_id"])
         return self.answered("job.submit")
 
     def unknown_job_ended(self, frame):
@@ -250,3 +290,10 @@ class GoClient(ModelClient):
         call = self.answered("session.hello") or self.answered(id=error.get("request_id"))
         if call:
             call.end = error
+
+
+async def resume(connect, client, seq):
+    point = {"session_id": client.session_id, "resume_token": client.welcome["resume_token"]}
+    again = await connect(resume=point | {"last_event_seq": seq})
+    assert again.session_id == client.session_id
+    return again

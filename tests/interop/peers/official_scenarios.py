@@ -7,6 +7,7 @@ each gets a line of JSON on stdout: null, or the traceback of its failure.
 import asyncio
 import json
 import sys
+import time
 import traceback
 import uuid
 from contextlib import AsyncExitStack, contextmanager
@@ -35,6 +36,13 @@ async def logs(handle):
 
 def ticks(n):
     return [f"tick {index}" for index in range(n)]
+
+
+async def outcome(client, agent, input=None, **more):
+    try:
+        return (await (await client.submit(agent=agent, input=input, **more)).done).result
+    except arcp.ARCPError as error:
+        return error.code
 
 
 class Tap:
@@ -255,6 +263,69 @@ class Scenarios:
     async def large_inline_result(self):
         handle = await self._submit(await self._open(), "echo", "x" * 900_000)
         assert (await handle.done).result == "x" * 900_000
+
+    async def a_thousand_calls(self):
+        async def call(n):
+            if n % 10 == 0:
+                return await outcome(client, "echo@9" if n % 20 else "nobody")
+            handle = await client.submit(agent="echo", input=n)
+            result = (await handle.done).result
+            if n % 10 == 5:
+                await client.cancel_job(handle.job_id)
+            return result
+
+        client = await self._open()
+        refusals = ["AGENT_NOT_AVAILABLE", "AGENT_VERSION_NOT_AVAILABLE"]
+        expected = [n if n % 10 else refusals[n // 10 % 2] for n in range(1000)]
+        assert await asyncio.gather(*map(call, range(1000))) == expected
+        await self.echo(client)
+
+    async def refusal_just_before_another_submit(self):
+        client = await self._open()
+        refused = asyncio.create_task(outcome(client, "nobody"))
+        await asyncio.sleep(0)
+        time.sleep(0.05)
+        assert (await outcome(client, "echo", "A"), await refused) == ("A", "AGENT_NOT_AVAILABLE")
+
+    async def other_refusals_among_jobs(self):
+        client, gate = await self._open(), str(uuid.uuid4())
+        running = await self._submit(client, "gated", gate)
+        await client.cancel_job("job_unknown")
+        assert not (await client.list_jobs(cursor="nonsense")).jobs
+        refused = await client.subscribe("job_unknown")
+        with raises(arcp.JobNotFoundError):
+            await refused.handle.done
+        await client.submit(agent="release", input=gate)
+        assert (await running.done).result == "through"
+
+    async def refusals_that_are_alone(self):
+        client = await self._open()
+        with raises(arcp.JobNotFoundError):
+            await client.subscribe("job_unknown")
+        with raises(arcp.InvalidRequestError):
+            await client.list_jobs(cursor="nonsense")
+        await self.echo(client)
+
+    async def later_handles_on_one_job(self):
+        client, gate = await self._open(), str(uuid.uuid4())
+        first = await client.submit(agent="halves", input=gate, idempotency_key=gate)
+        await client.tap.wait_for("job.event")
+        repeat = await client.submit(agent="halves", input=gate, idempotency_key=gate)
+        assert (await anext(repeat.chunks()))["data"] == "a"
+        await client.subscribe(first.job_id)
+        for displaced in (first, repeat):
+            with raises(arcp.DuplicateKeyError):
+                await displaced.done
+
+    async def result_over_its_frames(self):
+        handle = await self._submit(await self._open(), "large", 2_000_000)
+        assert json.loads(await handle.collect_chunks()) == ["é" * 1_000_000]
+        assert "result_chunk" in (await handle.done).summary
+
+    async def small_budget(self):
+        lease = {"cost.budget": ["USD:0.00001"]}
+        handle = await (await self._open()).submit(agent="echo", lease_request=lease)
+        assert str(arcp.parse_budget_amount(handle.budget["USD"])[1]) == "0.00001"
 
 
 async def play(url, name, variant):

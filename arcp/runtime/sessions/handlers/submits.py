@@ -1,10 +1,12 @@
 """A session's submits (§7.1). The session follows each job from the commit that accepts it."""
 
+from arcp import traces
 from arcp.errors import ARCPError
 from arcp.runtime.service.following import starting_cursor
 from arcp.runtime.service.intake import Intake
 from arcp.runtime.service.submission import Submission, Submitter
 from arcp.runtime.sessions import views
+from arcp.runtime.sessions.compat.repeats import Repeats
 from arcp.runtime.sessions.session import Session
 from arcp.store.rows import JobRow
 from arcp.transport.link import RESTART
@@ -19,6 +21,7 @@ class Submits:
 
     def __init__(self, session: Session, intake: Intake) -> None:
         self.unanswered = 0
+        self.repeats = None if session.peer.codec.profile.takes_repeats else Repeats(session.id)
         self._session = session
         self._intake = intake
 
@@ -51,6 +54,8 @@ class _Answer(Submitter):
     def entered(self, job: JobRow, *, repeat: bool) -> None:
         route = Route(job.id, self._frame.id, submitted=True)
         if repeat:
+            if self._submits.repeats is not None:
+                self._submits.repeats.require_first(job)
             self._session.delivery.follow(route, self._cursor_for_repeat(job), job.log_length)
         else:
             self._session.delivery.follow(route, 0, 0, first=True)
@@ -59,7 +64,9 @@ class _Answer(Submitter):
         if features.POSITIONS in self._session.caller.features:
             return 0  # Such a client drops the records that it has had.
         if (follow := self._session.delivery.follows.get(job.id)) is not None:
-            return follow.cursor
+            # Where the repeat's handle displaces the first, it needs the chunks that went there.
+            displaces = self._session.peer.calls is not None
+            return 0 if displaces and job.state.streamed else follow.cursor
         # v1.0 §7.2 gives the live events, or the end. A streamed result is of no use in part.
         return 0 if job.state.streamed else starting_cursor(job, job.log_length)
 
@@ -71,18 +78,18 @@ class _Answer(Submitter):
         if features.DURABLE_KEYS not in self._session.caller.features:
             self._session.peer.close(RESTART, "the store failed during a submit")
 
-    def wants_refusal_as_job(self) -> bool:
-        """Some clients take a session's error as the failure of all their jobs."""
-        has_others = bool(self._session.delivery.follows) or self._submits.unanswered > 1
-        return has_others and not self._session.peer.codec.profile.takes_nacks
+    def may_answer_late(self) -> bool:
+        in_order = self._session.peer.codec.profile.errors_answer_submits
+        return not in_order or self._submits.unanswered == 1
 
     def accepted(self, job: JobRow, credentials: list[Credential]) -> None:
         frame, session = self._frame, self._session
         self._submits.answered(frame)
         accepted = views.accepted(job, session.caller.features, credentials, frame.id)
         # Some clients match an acceptance to their submit by the envelope's trace.
-        echoed = frame.trace_id if frame.trace_id and len(frame.trace_id) == 32 else None
-        session.peer.send(accepted, job.id, echoed or job.spec.trace_id)
+        session.peer.send(accepted, job.id, traces.echo(frame.trace_id) or job.spec.trace_id)
+        if self._submits.repeats is not None:
+            self._submits.repeats.note_accepted(job)
 
     def refused(self, error: ARCPError) -> None:
         self._submits.answered(self._frame)

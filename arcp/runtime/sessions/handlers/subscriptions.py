@@ -83,3 +83,5 @@ class Subscriptions:
         job_id = request.job_id or frame.job_id or ""
         if not session.delivery.is_submitter_of(job_id):
             session.delivery.unfollow(job_id)
+            if session.peer.calls is not None:
+                session.peer.calls.unsubscribed(job_id)

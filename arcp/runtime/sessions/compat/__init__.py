@@ -1,0 +1,1 @@
+"""What only some clients need. `arcp.wire.profiles` says which, and why."""
