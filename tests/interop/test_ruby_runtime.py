@@ -102,7 +102,7 @@ async def test_a_listing_has_the_whole_budget_and_the_expiry(session):
 
 async def test_a_subscriber_takes_events_with_another_sessions_numbers(theirs, model, session):
     observer = await theirs.connect()
-    await soon(session.invoke("ticker", 5))
+    await soon(session.invoke("ticker", 6))
     await soon(observer.invoke("ticker", 7))
     job = await session.submit("gated", ["a", "b"])
     watched = await observer.subscribe(job.id)
@@ -133,6 +133,7 @@ async def test_a_running_job_has_each_event_once_across_a_drop(theirs, model, li
     model.holds_closes = link == "half open"
     if link == "expired":
         model.forget_sessions()
+        model.jobs[job.id].log.clear()  # Events leave a job's history with age.
     proxy.cut()
     model.release("a")
     await resubscribed(model)
