@@ -74,6 +74,10 @@ async def test_each_of_many_submits_gets_its_own_outcome(client):
     assert await asyncio.gather(*map(call, range(100))) == expected
 
 
+async def test_a_large_value_is_inline(client):
+    assert len(await run(client, "echo", "x" * 2_000_000)) == 2_000_000
+
+
 async def test_it_can_read_a_failed_and_a_cancelled_job(client):
     with pytest.raises(Failed, match="INTERNAL_ERROR"):
         await run(client, "fail")
