@@ -179,6 +179,10 @@ class Jobs(Histories):
         )
         return {row[0]: row[1] for row in found}
 
+    async def owners(self, ids: list[str]) -> set[str]:
+        found = await self._database.rows("SELECT principal FROM arcp_jobs WHERE id {in}", ids)
+        return {principal for (principal,) in found}
+
     async def last_seqs(self, jobs: Sequence[JobRow]) -> list[int]:
         """The `event_seq` that each job's latest record has, or will have, for its submitter."""
         found = await self._database.rows(

@@ -183,6 +183,26 @@ async def test_no_operation_reaches_another_principals_work(serve, store):
     assert [await alice.fetch_artifact(ref) for ref in (made, uploaded)] == [b"private"] * 2
 
 
+@pytest.mark.parametrize("ended", [False, True], ids=["followed", "replayed"])
+async def test_a_resume_does_not_go_on_watching_what_the_policy_now_hides(serve, ended):
+    watched = ["alice"]
+    served = await serve(tokens=TOKENS, policy=lambda _: arcp.Policy(watch=watched))
+    job = await (await served.connect(token="alice-token")).submit("sleep", {"seconds": 600})
+    bob = await served.raw(token="bob-token")
+    await bob.send("job.subscribe", {"job_id": job.id})
+    await bob.expect("job.subscribed")
+    if ended:
+        await job.cancel()
+        await bob.expect("job.error")
+    bob = await served.raw(
+        token="bob-token", resume={"resume_token": bob.token, "last_event_seq": 0}
+    )
+    watched.clear()
+    again = await served.raw(hello=False)
+    await again.send("session.resume", {"resume_token": bob.token, "last_event_seq": 0})
+    assert (await again.read())["payload"].get("code") == "RESUME_WINDOW_EXPIRED"
+
+
 async def test_a_stranger_cannot_tell_that_a_session_holds_an_expired_job(serve):
     clock = ManualClock()
     served = await serve(tokens=TOKENS, clock=clock, ttl=10)

@@ -45,15 +45,16 @@ async def test_the_older_dialects_extension_does_not_stand_for_a_feature(serve):
 
 
 async def test_a_plain_subscriber_gets_no_rotated_credential(serve):
-    served = await serve(credentials=Keys(), secret_key="a secret key")
-    job = await (await served.connect()).submit("rotator", budget="USD:1")
-    await soon(job)
+    async def rotating(input, ctx):
+        await ctx.rotate_credential(ctx.credentials[0].id)
+        await ctx.receive()
+
+    served = await serve(rotating, credentials=Keys(), secret_key="a secret key")
+    job = await (await served.connect()).submit("rotating", budget="USD:1")
     raw = await served.raw()
     await raw.send("job.subscribe", {"job_id": job.id, "history": True, "submitter": True})
-    await raw.expect("job.result")
-    bodies = [frame["payload"]["body"] for frame in raw.of_type("job.event")]
-    assert [body for body in bodies if "id" in body and "value" not in body]
-    assert not [body for body in bodies if "value" in body]
+    body = (await raw.expect("job.event"))["payload"]["body"]
+    assert body["phase"] == "credential_rotated" and "value" not in body
 
 
 async def test_a_plain_subscription_has_no_position_and_no_expired_job(serve):

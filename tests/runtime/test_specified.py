@@ -1,6 +1,7 @@
 """The specification's rules in corners that its examples do not reach."""
 
 import json
+from contextlib import suppress
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -37,9 +38,10 @@ async def test_nothing_that_follows_a_goodbye_is_answered_or_run(serve, goodbye,
     served = await serve()
     raw = await served.raw()
     await raw.send(goodbye)
-    await raw.send("session.ping")
-    await raw.send("no.such.type")
-    await raw.send("job.submit", {"agent": "sleep", "input": LONG})
+    with suppress(ConnectionClosed):
+        await raw.send("session.ping")
+        await raw.send("no.such.type")
+        await raw.send("job.submit", {"agent": "sleep", "input": LONG})
     with pytest.raises(ConnectionClosed):
         await raw.expect()
     assert [frame["type"] for frame in raw.frames[1:]] == answers

@@ -113,6 +113,7 @@ class Handshake:
         session = self._attach(peer, agreement, row.id, restored.epoch, restored.ledger)
         session.delivery.restore(restored.follows, restored.replay)
         self._hints.session_resumed(row.id, restored.epoch)
+        await restoring.require_still_visible(self._store, session.caller, restored)
         await restoring.follow_again(self._store, session.delivery, restored)
         return session
 

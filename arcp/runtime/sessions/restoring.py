@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from arcp.errors import ResumeWindowExpired, Unavailable
+from arcp.runtime.rules import access
+from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.ledger import Followed, Ledger, Span
 from arcp.runtime.sessions.delivery import Delivery
 from arcp.runtime.sessions.pacer import Pacer
@@ -82,6 +84,20 @@ async def take(
                 raise Unavailable("the link closed during the resume")
             reading.add(rows)
         return await take_session(reading.finish)
+
+
+async def require_still_visible(store: Store, caller: Caller, restored: Restored) -> None:
+    """§7.6: today's policy may not let it watch what it subscribed to under an earlier one."""
+    entries: list[Followed | Span] = [*restored.follows.values(), *restored.replay]
+    ids = list({entry.route.job_id for entry in entries if not entry.route.submitted})
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        if start:
+            await asyncio.sleep(0)
+        owners = await store.jobs.owners(ids[start : start + _IDS_AT_ONCE])
+        if not owners <= access.listed_principals(caller, owners):
+            raise ResumeWindowExpired(
+                "the policy no longer lets the session watch one of its jobs; start a new session"
+            )
 
 
 async def follow_again(store: Store, delivery: Delivery, restored: Restored) -> None:
