@@ -9,6 +9,7 @@ from tests.support.waiting import soon, until
 
 ANY = {"agent.delegate": ["*"]}
 START, DAY = 2_000_000_000, 86400
+DAILY = arcp.Limits(credential_lifetime=DAY)
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def expiries(keys):
 
 @pytest.mark.parametrize(
     ("limit", "expiry"),
-    [({}, DAY), ({"max_runtime": 9 * DAY}, 9 * DAY + 60), ({"expires_in": 9 * DAY}, 9 * DAY)],
+    [({}, 30 * DAY), ({"max_runtime": 90 * DAY}, 90 * DAY + 60), ({"expires_in": DAY}, DAY)],
 )
 async def test_a_key_covers_its_jobs_run_limit_or_an_ancestors(stage, keys, clock, limit, expiry):
     stage = await stage(credentials=keys, clock=clock)
@@ -44,7 +45,7 @@ async def test_in_a_database_only_the_lease_gives_an_expiry(stage, sqlite_store,
 
 
 async def test_a_long_job_gets_a_new_key_before_each_expiry(stage, keys, clock, caplog):
-    held = await (await stage(credentials=keys, clock=clock)).start()
+    held = await (await stage(credentials=keys, clock=clock, limits=DAILY)).start()
 
     async def has_key(number):
         await until(lambda: list(keys.live.values()) == keys.values[number : number + 1] != [])
@@ -69,7 +70,7 @@ async def test_a_long_job_gets_a_new_key_before_each_expiry(stage, keys, clock, 
 
 
 async def test_a_job_that_was_queued_past_the_expiry_starts_with_a_new_key(stage, keys, clock):
-    stage = await stage(credentials=keys, clock=clock, max_running=1)
+    stage = await stage(credentials=keys, clock=clock, limits=DAILY, max_running=1)
     running, queued = await stage.start(max_runtime=9 * DAY), await stage.session.submit("held")
     clock.advance(2 * DAY)
     running.end()
@@ -78,7 +79,7 @@ async def test_a_job_that_was_queued_past_the_expiry_starts_with_a_new_key(stage
 
 
 async def test_a_durable_job_that_slept_past_the_expiry_wakes_with_a_new_key(stage, keys, clock):
-    stage = await stage(credentials=keys, clock=clock, unload_after=0)
+    stage = await stage(credentials=keys, clock=clock, limits=DAILY, unload_after=0)
 
     @stage.runtime.agent(durable=True)
     async def sleeper(_, ctx):

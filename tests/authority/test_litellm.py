@@ -212,7 +212,7 @@ async def test_an_expired_key_is_named(stage, gateway, expires_in, error, cause)
 
 @pytest.mark.parametrize(
     ("options", "longest", "lasts"),
-    [({}, None, 86400), ({"duration": "60s"}, None, 60), ({}, 90, 90)],
+    [({}, None, 30 * 86400), ({"duration": "60s"}, None, 60), ({}, 90, 90)],
 )
 async def test_in_memory_a_key_expires_within_the_operators_bounds(
     stage, stand_in, options, longest, lasts

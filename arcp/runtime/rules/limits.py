@@ -41,7 +41,7 @@ class Limits:
     handshakes: int = 1024  # Each door may have this many links of callers not known yet.
     handshake_timeout: float = 10.0
     credential_timeout: float = 15.0
-    credential_lifetime: float = 86400.0  # In memory, a key of a job with no run limit has this.
+    credential_lifetime: float = 30 * 86400.0  # In memory, this ends a key that nothing else does.
     cancel_grace: float = 5.0  # A cancelled agent may take this long to stop.
 
     def __post_init__(self) -> None:
