@@ -139,7 +139,8 @@ class Link(ABC):
 
     def _begin_close(self, code: int, reason: str) -> None:
         last, self.before_close = self.before_close, None
-        if last is not None and self.closure is None and code != NORMAL:
+        # A peer that is still writing a long frame is not ready for an answer to it.
+        if last is not None and self.closure is None and code not in (NORMAL, TOO_BIG):
             last(reason)
         self._closing(Closure(code, reason))
 

@@ -30,6 +30,7 @@ class ClientProfile:
     strict_credentials: bool = False  # an acceptance with another scheme than bearer is lost
     history_delay: float = 0.0  # it listens for a job only some time after `job.subscribed`
     takes_repeats: bool = True  # False where a job's second acceptance blocks all its submits
+    end_delay: float = 0.0  # a submit that meets its acceptance and its end together gets neither
     takes_large_results: bool = False  # its frames hold them, and it does not join chunks unasked
     positions: bool = False
     budget_as_text: bool = False
@@ -91,6 +92,7 @@ CLIENTS = {
         ClientProfile(
             name="go",
             takes_repeats=False,
+            end_delay=0.002,
             result_fields=("output", "result"),
             announce_children=False,
         ),

@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import json
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,6 +12,7 @@ import arcp
 from arcp.runtime.agents import output
 from arcp.runtime.sessions.compat import open_calls, probe
 from arcp.store.database import StoreError
+from arcp.wire import profiles
 from tests.interop.peers.clients import Failed, GoClient, TypeScriptClient, resume
 from tests.support.waiting import until
 
@@ -167,6 +170,14 @@ async def test_go_is_refused_a_job_that_it_has_had(connect):
         assert await session.invoke("echo", 1, idempotency_key="k") == "DUPLICATE_KEY"
 
 
+async def test_go_gets_a_quick_jobs_end_apart_from_its_acceptance(connect, monkeypatch):
+    usual = profiles.CLIENTS["go"]
+    monkeypatch.setitem(profiles.CLIENTS, "go", replace(usual, end_delay=50 * usual.end_delay))
+    client, began = await connect(kind=GoClient), asyncio.get_running_loop().time()
+    assert await client.invoke("echo", 1) == 1
+    assert asyncio.get_running_loop().time() - began >= 0.09
+
+
 # Other refusals
 
 
@@ -248,10 +259,12 @@ async def test_a_watched_jobs_error_never_shifts_the_submits(
 async def test_a_replayed_error_does_not_answer_the_first_submit_after_a_resume(connect, client):
     assert await client.invoke("fail") == "INTERNAL_ERROR"
     failed = errors(client)[0]["job_id"]
-    again = await resume(connect, client, 0)
-    assert await again.invoke("echo", 1) == 1
-    (error,) = errors(again)
-    assert (error.get("job_id") or error["payload"]["details"]["job_id"]) == failed
+    eager = TypeScriptClient()
+    crossing = submit_before(eager, ("session.ping", "job.error"), 1)
+    await resume(partial(connect, kind=lambda: eager), client, 0)
+    (error,) = await until(lambda: errors(eager))
+    assert await eager.outcome(crossing[0]) == "crossing"
+    assert error["payload"]["details"]["job_id"] == failed
 
 
 async def test_only_so_much_waits_behind_an_error(connect, client, gate, monkeypatch):
@@ -295,13 +308,6 @@ async def test_its_calls_end_when_the_runtime_stops(connect):
         job = await client.submit("sleep", {"seconds": 600})
     assert await client.outcome(job) == "INTERNAL_ERROR"
     assert "shutting down" in job.end["message"]
-
-
-async def test_a_submit_over_the_frame_limit_ends(serve, connect):
-    client = await connect((await serve(limits=arcp.Limits(frame_size=2**20))).url)
-    call = await begin(client, "echo", "x" * 2**20)
-    assert await client.outcome(call) == "INTERNAL_ERROR"
-    assert "frame_size" in call.end["message"]
 
 
 # Large results

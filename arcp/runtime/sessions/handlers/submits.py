@@ -1,5 +1,7 @@
 """A session's submits (§7.1). The session follows each job from the commit that accepts it."""
 
+import asyncio
+
 from arcp import traces
 from arcp.errors import ARCPError
 from arcp.runtime.service.following import starting_cursor
@@ -7,6 +9,7 @@ from arcp.runtime.service.intake import Intake
 from arcp.runtime.service.submission import Submission, Submitter
 from arcp.runtime.sessions import views
 from arcp.runtime.sessions.compat.repeats import Repeats
+from arcp.runtime.sessions.follow import Follow
 from arcp.runtime.sessions.session import Session
 from arcp.store.rows import JobRow
 from arcp.transport.link import RESTART
@@ -44,12 +47,13 @@ class Submits:
 class _Answer(Submitter):
     """Turns what the service says of one submit into a follow and a frame."""
 
-    __slots__ = ("_frame", "_session", "_submits")
+    __slots__ = ("_frame", "_paused", "_session", "_submits")
 
     def __init__(self, submits: Submits, session: Session, frame: m.Frame) -> None:
         self._submits = submits
         self._session = session
         self._frame = frame
+        self._paused: Follow | None = None
 
     def entered(self, job: JobRow, *, repeat: bool) -> None:
         route = Route(job.id, self._frame.id, submitted=True)
@@ -59,6 +63,13 @@ class _Answer(Submitter):
             self._session.delivery.follow(route, self._cursor_for_repeat(job), job.log_length)
         else:
             self._session.delivery.follow(route, 0, 0, first=True)
+        if self._session.peer.codec.profile.end_delay:
+            self._paused = self._session.delivery.pause(job.id)
+
+    def _proceed_soon(self) -> None:
+        session, loop = self._session, asyncio.get_running_loop()
+        delay = session.peer.codec.profile.end_delay
+        loop.call_later(delay, session.delivery.proceed, self._paused)
 
     def _cursor_for_repeat(self, job: JobRow) -> int:
         if features.POSITIONS in self._session.caller.features:
@@ -72,6 +83,7 @@ class _Answer(Submitter):
 
     def withdrawn(self, job: JobRow) -> None:
         self._session.delivery.unfollow(job.id)
+        self._paused = None
 
     def in_doubt(self) -> None:
         # Any other client may match replies by their order, which a late one would break.
@@ -90,7 +102,12 @@ class _Answer(Submitter):
         session.peer.send(accepted, job.id, traces.echo(frame.trace_id) or job.spec.trace_id)
         if self._submits.repeats is not None:
             self._submits.repeats.note_accepted(job)
+        if self._paused is not None:
+            session.peer.flush()
+            self._proceed_soon()
 
     def refused(self, error: ARCPError) -> None:
         self._submits.answered(self._frame)
         self._session.peer.refuse(self._frame, error)
+        if self._paused is not None:
+            self._proceed_soon()
