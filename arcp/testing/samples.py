@@ -46,6 +46,7 @@ class Delegation(Struct):
     lease: dict[str, list[str]] | None = None
     expires_in: float | None = None
     spend: float = 0
+    steps: list[Step] | None = None
 
 
 async def echo(input: Any) -> Any:
@@ -117,15 +118,16 @@ async def probe(plan: Steps, ctx: Context) -> dict[str, list[str]]:
     return {"outcomes": outcomes}
 
 
-async def delegator(plan: Delegation, ctx: Context) -> dict[str, str]:
-    """Delegate to echo, and report how it went."""
+async def delegator(plan: Delegation, ctx: Context) -> dict[str, Any]:
+    """Delegate to echo, or with steps to probe, and report how it went."""
+    agent, input = ("echo", {}) if plan.steps is None else ("probe", Steps(plan.steps))
     try:
         if plan.spend:
             await ctx.spend(plan.spend)
-        await (await ctx.delegate("echo", {}, lease=plan.lease, expires_in=plan.expires_in))
+        child = await ctx.delegate(agent, input, lease=plan.lease, expires_in=plan.expires_in)
+        return {"outcome": "ok", **await child}
     except ARCPError as error:
         return {"outcome": error.code}
-    return {"outcome": "ok"}
 
 
 async def rotator(input: Any, ctx: Context) -> dict[str, int]:

@@ -13,14 +13,16 @@ from arcp_conformance.transcript import Transcript, masked
 
 Fixture_co = TypeVar("Fixture_co", covariant=True)
 
-# Each wait has the target's patience; a whole check has this many times as long.
+# A whole check may take this many times as long as one wait.
 _WAITS_PER_CHECK = 6
 
 
 class Target(Protocol[Fixture_co]):
     """The peer under test."""
 
-    patience: float
+    @property
+    def patience(self) -> float:
+        """The longest that one wait may take."""
 
     def fixture(self, transcript: Transcript) -> AbstractAsyncContextManager[Fixture_co]: ...
 

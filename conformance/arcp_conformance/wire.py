@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable
 
 from arcp_conformance.check import Failure
@@ -13,12 +14,17 @@ Wanted = Callable[[Frame], object]
 
 
 class Wire:
-    def __init__(self, link: Link, name: str, transcript: Transcript, patience: float) -> None:
+    def __init__(
+        self, link: Link, name: str, transcript: Transcript, patience: float, to_start: float = 0
+    ) -> None:
+        """Until its first frame, a child process has `to_start` seconds more for each wait."""
         self.link = link
         self.name = name
         self.transcript = transcript
         self.patience = patience
+        self._to_start = to_start
         self.frames: list[Frame] = []
+        self.last_message_at = time.monotonic()
         self.ended = False
         self.auto_reply: Callable[[Frame], Json | None] = lambda frame: None
         self._taken: set[Frame] = set()
@@ -31,6 +37,7 @@ class Wire:
             frame = Frame(raw)
             self.transcript.note(self.name, "<", raw, tick="log" in (frame.type, frame.kind))
             self.frames.append(frame)
+            self.last_message_at = time.monotonic()
             self._news.set()
             if reply := self.auto_reply(frame):
                 await self.send(reply)
@@ -41,19 +48,21 @@ class Wire:
     async def send(self, message: Json | str) -> None:
         text = message if isinstance(message, str) else json.dumps(message, ensure_ascii=False)
         self.transcript.note(self.name, ">", text)
+        self.last_message_at = time.monotonic()
         await self.link.send(text)
 
     async def until(self, expected: str, holds: Callable[[], object]) -> None:
         """Wait for a condition on `frames`. Fails at the timeout, or when the link ends."""
+        limit = self.patience + (0 if self.frames else self._to_start)
         try:
-            async with asyncio.timeout(self.patience):
+            async with asyncio.timeout(limit):
                 while not holds():
                     if self.ended:
                         raise Failure(expected, "the end of the connection")
                     self._news.clear()
                     await self._news.wait()
         except TimeoutError:
-            raise Failure(expected, f"nothing of the kind in {self.patience:g} s") from None
+            raise Failure(expected, f"nothing of the kind in {limit:g} s") from None
 
     async def take(self, expected: str, wanted: Wanted) -> Frame:
         """The earliest wanted frame that has not been taken yet."""

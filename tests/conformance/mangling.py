@@ -22,6 +22,7 @@ class Hop:
     connection: int  # counted from 1
     seen: list  # every frame so far, as it was sent, on all connections
     back: list = field(default_factory=list)  # frames to return to the sender
+    hang_up: bool = False  # whether to close the connection after this frame
 
     def all(self, type):
         return [frame for frame in self.seen if frame.get("type") == type]
@@ -135,6 +136,8 @@ async def mangling_proxy(url, rules):
                         await sink.send(frame)
                 for frame in hop.back:
                     await source.send(json.dumps(frame))
+                if hop.hang_up:
+                    await sink.close()
         if HIDE_THE_END in rules:
             return
         if source.close_code == 1006:

@@ -1,8 +1,13 @@
-"""For each runtime check, a fault that it must catch, and words of the complaint it must make."""
+"""For each runtime check, a fault that it must catch, and words of the complaint it must make.
+
+A fault breaks its check's rule and as little else as it can. `ID: words` is a further fault.
+"""
 
 import json
+import time
+import uuid
 
-from arcp_conformance.frames import timestamp
+from arcp_conformance.frames import Frame, parse_time, timestamp
 
 from tests.conformance.mangling import (
     DELETE,
@@ -18,6 +23,7 @@ from tests.conformance.mangling import (
 
 ERROR = {"code": "INTERNAL_ERROR", "message": "broken on purpose", "retryable": True}
 LATE_END = ERROR | {"code": "LEASE_EXPIRED", "final_status": "error"}
+EXPIRED = ERROR | {"code": "RESUME_WINDOW_EXPIRED"}
 LATE_LOG = {"kind": "log", "ts": timestamp(), "body": {"level": "info", "message": "late"}}
 GOOD_AUTH = {"scheme": "bearer", "token": "secret"}
 
@@ -35,6 +41,13 @@ def resume_from(seq):
     return put("session.hello", "payload/resume/last_event_seq", seq, connection=2)
 
 
+def takes_any_token(connection):
+    def latest(token, hop):
+        return hop.all("session.welcome")[-1]["payload"]["resume_token"]
+
+    return put("session.hello", "payload/resume/resume_token", latest, connection)
+
+
 def listed(change):
     return put("session.jobs", "payload/jobs", lambda jobs, hop: change(jobs))
 
@@ -50,8 +63,68 @@ def of_child(path, value):
     )
 
 
-def as_failure(frame, hop):
-    return [frame | {"type": "job.error", "payload": LATE_END}]
+def when(holds, rule):
+    """The rule, for those frames of which `holds(frame, hop)`."""
+
+    def act(frame, hop):
+        return rule.act(frame, hop) if holds(frame, hop) else [frame]
+
+    return Rule(rule.selects, act, rule.connection)
+
+
+def mentions(text):
+    return lambda frame, hop: text in json.dumps(frame)
+
+
+def after(type):
+    return lambda frame, hop: hop.all(type)
+
+
+def also_offers(feature, connection=None):
+    """The runtime acts on a feature that the client never offered."""
+    path = "payload/capabilities/features"
+    return put("session.hello", path, lambda old, hop: [*old, feature], connection)
+
+
+def first_job(hop):
+    return hop.first("job.accepted", "payload.job_id")
+
+
+def cancel_of_the_first_job(hop):
+    return hop.make("job.cancel", job_id=first_job(hop))
+
+
+def cancels_when_unanswered(frame, hop):
+    hop.back.append(cancel_of_the_first_job(hop))
+    return [frame]
+
+
+def ends_again(frame, hop):
+    hop.back.append(hop.make("job.error", LATE_END, job_id=frame.get("job_id") or first_job(hop)))
+    return [frame]
+
+
+def forgets_after(seconds, event, last_event_seq=None):
+    """A resume is refused once the first (0) or last (-1) event is this old."""
+
+    def holds(frame, hop):
+        resume = frame["payload"].get("resume")
+        if not resume or last_event_seq not in (None, resume["last_event_seq"]):
+            return False
+        made = parse_time(hop.all("job.event")[event]["payload"]["ts"])
+        return time.time() - made.timestamp() > seconds
+
+    return when(holds, answer("session.hello", "session.error", EXPIRED))
+
+
+def tells_of_the_job(where, code, message):
+    """A listing that names an existing job in this place gets this error."""
+
+    def holds(frame, hop):
+        return Frame(json.dumps(frame)).get(f"payload.{where}") == first_job(hop)
+
+    error = ERROR | {"code": code, "message": message}
+    return when(holds, answer("session.list_jobs", "session.error", error))
 
 
 def stays_hidden(*replacement):
@@ -61,19 +134,15 @@ def stays_hidden(*replacement):
 
 
 SAME_PRINCIPAL = put("session.hello", "payload/auth", GOOD_AUTH)
-LISTED_AS_ENDED = listed(lambda jobs: [job | {"status": "cancelled"} for job in jobs])
-FORGETS_JOBS = listed(lambda jobs: [])
-ALLOWS_ALL = swap("job.result", "PERMISSION_DENIED", "ok")
-NEVER_EXHAUSTED = swap("job.result", "BUDGET_EXHAUSTED", "ok")
-NEVER_VIOLATED = swap("job.result", "LEASE_SUBSET_VIOLATION", "ok")
+ANY_SESSION_CANCELS = "x-vendor.arcp.control"
 NO_KEY = put("job.submit", "payload/idempotency_key", DELETE)
 NO_EXPIRY = put("job.submit", "payload/lease_constraints", DELETE)
 FIRST_CREDENTIALS = of_first("job.accepted", "payload.credentials")
 
 
-def forwards_cancel(frame, hop):
-    """A runtime that takes any subscriber's cancel, as the owner sees it."""
-    return as_failure(frame, hop) if hop.all("job.cancel") else [frame]
+def obeys(frame, hop):
+    hop.back.append(hop.make("job.cancelled", job_id=frame["job_id"]))
+    return []
 
 
 def refuses(frame, hop):
@@ -83,6 +152,7 @@ def refuses(frame, hop):
 
 FAULTS = {
     "envelope.fields": ("event_seq of job.result", put("job.result", "event_seq", DELETE)),
+    "envelope.events": ("payload.body", put("log", "payload/body", DELETE)),
     "envelope.text": ("the echo", swap("job.result", "\\u00ef", "?")),
     "envelope.version": ("arcp of job.accepted", put("job.accepted", "arcp", "1.1")),
     "envelope.unknown-fields": (
@@ -93,24 +163,42 @@ FAULTS = {
     "input.not-json": ("INVALID_REQUEST", answer("not an object", "session.error", ERROR)),
     "input.unknown-type": ("INVALID_REQUEST", answer("job.levitate", "session.error", ERROR)),
     "input.before-hello": ("session.error only", answer("job.submit", "job.accepted")),
-    "auth.bad-token": ("session.error", SAME_PRINCIPAL),
-    "auth.no-token": ("to close the connection", HIDE_THE_END),
+    "auth.bad-token": ("UNAUTHENTICATED", SAME_PRINCIPAL),
+    "auth.no-token": ("UNAUTHENTICATED", SAME_PRINCIPAL),
+    "auth.closes": ("to close the connection", HIDE_THE_END),
     "welcome.fields": ("resume_token", put("session.welcome", "payload/resume_token", DELETE)),
     "welcome.token-entropy": (
         "128 random bits",
         put("session.welcome", "payload/resume_token", lambda token, hop: token[:16]),
     ),
+    "welcome.token-entropy: a UUID": (
+        "128 random bits",
+        put("session.welcome", "payload/resume_token", lambda token, hop: str(uuid.uuid4())),
+    ),
     "features.events": ("no progress event", all_features()),
     "features.requests": ("neither session.jobs", all_features()),
+    "features.pings": ("pings", also_offers("heartbeat", connection=2)),
     "heartbeat.pong": ("ping_nonce", put("session.pong", "payload/ping_nonce", "another")),
-    "heartbeat.idle": ("session.ping", drop("session.ping")),
-    "heartbeat.loss": ("listed as running", LISTED_AS_ENDED),
+    "heartbeat.pong: late": (
+        "a pong within",
+        put("session.welcome", "payload/heartbeat_interval_sec", 1e-6),
+    ),
+    "heartbeat.idle": ("session.ping", answer("session.ping", "session.pong")),
+    "heartbeat.loss": ("the job to run on", Rule("session.ping", cancels_when_unanswered, 1)),
     "close.acknowledged": ("session.closed", answer("session.close", "session.error", ERROR)),
-    "close.keeps-jobs": ("listed as running", LISTED_AS_ENDED),
-    "close.bye": ("what follows session.bye", answer("session.bye", "session.bye")),
+    "close.keeps-jobs": (
+        "the job to run on",
+        Rule("session.close", lambda f, hop: [cancel_of_the_first_job(hop), f]),
+    ),
+    "close.bye": ("the answer to session.bye", answer("session.bye", "session.bye")),
+    "close.bye: ignored": ("no events after", drop("session.bye")),
     "resume.replay": ("the replay", resume_from(1)),
     "resume.message": ("the replay", put("session.resume", "payload/last_event_seq", 3)),
-    "resume.running-job": ("event_seq", resume_from(1)),
+    "resume.running-job": ("event_seq", resume_from(2)),
+    "resume.running-job: no right to cancel": (
+        "job.result or job.error",
+        drop("job.cancel", connection=2),
+    ),
     "resume.token-rotates": (
         "a new resume token",
         put(
@@ -119,36 +207,39 @@ FAULTS = {
             of_first("session.welcome", "payload.resume_token"),
         ),
     ),
-    "resume.wrong-token": (
-        "session.error",
-        put(
-            "session.hello",
-            "payload/resume/resume_token",
-            of_first("session.welcome", "payload.resume_token"),
-            connection=2,
-        ),
-    ),
-    "resume.within-window": (
-        "session.welcome",
-        put("session.hello", "payload/resume/resume_token", "forgotten", connection=2),
-    ),
+    "resume.token-rotates: an old one works": ("a spent token", takes_any_token(connection=4)),
+    "resume.wrong-token": ("a wrong token", takes_any_token(connection=3)),
+    "resume.within-window": ("session.welcome", forgets_after(4.5, event=0)),
+    "resume.within-window: too short": ("session.welcome", forgets_after(2, event=-1)),
     "resume.expired": ("RESUME_WINDOW_EXPIRED", recode("RESUME_WINDOW_EXPIRED")),
-    "ack.keeps-the-rest": ("the replay", resume_from(4)),
-    "ack.outlasts-window": ("the replay", resume_from(4)),
+    "resume.expired-closes": ("to close the connection", HIDE_THE_END),
+    "ack.keeps-the-rest": ("session.welcome", put("session.ack", "payload/last_processed_seq", 4)),
+    "ack.outlasts-window": ("session.welcome", forgets_after(5, event=0, last_event_seq=2)),
     "job.result": ("the result", swap("job.result", "two", "three")),
     "job.failure": ("retryable", put("job.error", "payload/retryable", False)),
     "job.unknown-agent": ("AGENT_NOT_AVAILABLE", recode("AGENT_NOT_AVAILABLE")),
     "job.every-submit-answered": ("AGENT_NOT_AVAILABLE", drop("AGENT_NOT_AVAILABLE")),
     "job.timeout": ("final_status", put("job.error", "payload/final_status", "cancelled")),
     "cancel.ends-job": ("job.error", put("job.error", "type", "job.result")),
-    "cancel.acknowledged": ("one job.cancelled", drop("job.cancelled")),
+    "cancel.acknowledged": ("a job.cancelled", drop("job.cancelled")),
     "cancel.unknown-job": ("JOB_NOT_FOUND", answer("job.cancel", "job.cancelled")),
     "idempotency.same-acceptance": (
         "the second acceptance",
         put("job.accepted", "payload/accepted_at", lambda old, hop: timestamp(len(hop.seen))),
     ),
     "idempotency.running": ("log events", drop("job.event", connection=2)),
-    "idempotency.finished": ("the job id", NO_KEY),
+    "idempotency.finished": ("job.result or job.error", drop("job.result", connection=2)),
+    "idempotency.finished: in the old session": (
+        "the new session's id",
+        put("job.result", "session_id", of_first("session.welcome", "session_id")),
+    ),
+    "idempotency.reordered": (
+        "job.accepted",
+        when(
+            mentions('{"delay'),
+            answer("job.submit", "session.error", ERROR | {"code": "DUPLICATE_KEY"}),
+        ),
+    ),
     "idempotency.conflict": ("DUPLICATE_KEY", NO_KEY),
     "idempotency.per-principal": ("second principal's own", SAME_PRINCIPAL),
     "version.default": (
@@ -158,14 +249,27 @@ FAULTS = {
     "version.pinned": ("payload.agent", swap("job.submit", "versioned@1", "versioned@2")),
     "version.unavailable": ("AGENT_VERSION_NOT_AVAILABLE", swap("job.submit", "@999.0.0", "")),
     "trace.generated": ("a W3C trace id", put("job.accepted", "payload/trace_id", "trace-1")),
-    "trace.kept": ("the trace", put("job.submit", "trace_id", DELETE)),
-    "end.distant-expiry": ("job.result or job.error", drop("job.result")),
-    "end.lease-timer": ("nothing after", follow("job.result", "job.error", LATE_END)),
+    "trace.kept": ("the submit's trace", put("job.submit", "trace_id", DELETE)),
+    "end.distant-expiry": (
+        "job.result or job.error",
+        when(
+            lambda f, hop: hop.first("job.submit", "payload.lease_constraints"), drop("job.result")
+        ),
+    ),
+    "end.lease-timer": (
+        "nothing after",
+        when(
+            lambda f, hop: "lease_constraints" not in f["payload"], Rule("job.submit", ends_again)
+        ),
+    ),
     "end.runtime-timer": ("nothing after", follow("TIMEOUT", "job.event", LATE_LOG)),
     "end.cancel-stops-agent": ("nothing after", follow("CANCELLED", "job.event", LATE_LOG)),
-    "end.race": ("nothing after", twice("job.error"), twice("job.result")),
+    "end.race": ("nothing after", Rule("job.cancel", ends_again)),
     "retention.finished-job": ("job.subscribed", put("job.subscribe", "payload/job_id", "job_0")),
-    "retention.live-job": ("listed as running", FORGETS_JOBS),
+    "retention.live-job": (
+        "listed as running",
+        when(lambda f, hop: hop.first("job.submit", "payload.ttl_sec"), listed(lambda jobs: [])),
+    ),
     "retention.from-finish": ("listed status", put("job.submit", "payload/ttl_sec", 0.01)),
     "events.order": ("the ticks", swap("log", " 7", " 8")),
     "events.sequence": ("event_seq", put("job.result", "event_seq", lambda seq, hop: seq + 1)),
@@ -180,35 +284,118 @@ FAULTS = {
     "list.filter": ("this check's jobs", put("session.list_jobs", "payload/filter", DELETE)),
     "list.pages": ("at most 2 jobs", put("session.list_jobs", "payload/limit", DELETE)),
     "list.other-principal": ("a listing without", SAME_PRINCIPAL),
+    "list.other-principal: counted": (
+        "a total",
+        put("session.jobs", "payload/total", lambda old, hop: 1, connection=2),
+    ),
+    "list.other-principal: beside the entries": (
+        "a listing without",
+        put("session.jobs", "payload/scanned_to", lambda old, hop: first_job(hop), connection=2),
+    ),
+    "list.hides-existence": (
+        "the answer .* as filter.job_id",
+        tells_of_the_job("filter.job_id", "PERMISSION_DENIED", "no"),
+    ),
+    "list.hides-existence: by its message": (
+        "the message .* as filter.job_id",
+        tells_of_the_job("filter.job_id", "JOB_NOT_FOUND", "it is not yours"),
+    ),
+    "list.hides-existence: as a cursor": (
+        "the answer .* as cursor",
+        tells_of_the_job("cursor", "PERMISSION_DENIED", "no"),
+    ),
+    "list.hides-existence: looked up": ("the answer .* as filter.job_id", SAME_PRINCIPAL),
     "subscribe.live": ("no history", put("job.subscribe", "payload/history", True)),
     "subscribe.history": ("subscriber's events", put("job.subscribe", "payload/from_event_seq", 0)),
     "subscribe.own-sequence": (
         "session_id",
         put("job.event", "session_id", of_first("session.welcome", "session_id")),
     ),
+    "subscribe.own-sequence: the owner's numbers": (
+        "event_seq",
+        when(
+            after("job.subscribe"),
+            put("job.event", "event_seq", lambda seq, hop: seq - 4, connection=2),
+        ),
+    ),
     "subscribe.unsubscribe": ("after unsubscribing", drop("job.unsubscribe")),
     "subscribe.unknown-job": ("JOB_NOT_FOUND", recode("JOB_NOT_FOUND")),
     "subscribe.other-principal": ("PERMISSION_DENIED", SAME_PRINCIPAL),
-    "subscribe.cannot-cancel": ("log events", Rule("job.event", forwards_cancel, connection=1)),
+    "subscribe.other-principal: by a claim": (
+        "what a stranger gets",
+        put("session.hello", "payload/auth", GOOD_AUTH, connection=3),
+    ),
+    "subscribe.cannot-cancel": ("from a subscriber$", also_offers(ANY_SESSION_CANCELS)),
+    "subscribe.cannot-cancel: by a claim": ("that claims", also_offers("x-vendor.arcp.positions")),
+    "subscribe.cannot-cancel: by a session's id": (
+        "that names",
+        when(
+            lambda f, hop: (
+                hop.connection > 1 and f["session_id"] == hop.first("session.welcome", "session_id")
+            ),
+            Rule("job.cancel", obeys),
+        ),
+    ),
+    "subscribe.cannot-cancel: an orphan": (
+        "has gone",
+        also_offers(ANY_SESSION_CANCELS, connection=5),
+    ),
+    "cancel.other-session": ("from another session", also_offers(ANY_SESSION_CANCELS)),
+    "cancel.other-principal": (
+        "from another principal",
+        SAME_PRINCIPAL,
+        also_offers(ANY_SESSION_CANCELS),
+    ),
     "lease.not-expanded": ("a lease within", swap("job.submit", "/data/a.txt", "/data/**")),
     "lease.enforced": ("/other/b.txt", *stays_hidden("/data/**", "/**")),
-    "lease.anchored": ("/data-old/a", ALLOWS_ALL),
+    "lease.anchored": ("/data-old/a", *stays_hidden("/data/**", "/data*/**")),
     "lease.one-segment": ("/data/a/b", *stays_hidden("/data/*", "/data/**")),
     "lease.canonical": ("%2e%2e", swap("job.submit", "%2e%2e", "dots")),
     "lease.model": ("tier-slow/large", *stays_hidden("tier-fast/*", "tier-*/*")),
     "expiry.echoed": ("expires_at", NO_EXPIRY),
     "expiry.past": ("INVALID_REQUEST", NO_EXPIRY),
     "expiry.not-utc": ("INVALID_REQUEST", swap("job.submit", "+02:00", "Z")),
-    "expiry.enforced": ("retryable", put("LEASE_EXPIRED", "payload/retryable", True)),
+    "expiry.enforced": ("job.error", NO_EXPIRY),
+    "expiry.enforced: retryable": ("retryable", put("LEASE_EXPIRED", "payload/retryable", True)),
     "budget.echoed": ("payload.budget", put("job.accepted", "payload/budget/USD", "USD:0.50")),
     "budget.counted": ("USD 0 left", swap("job.submit", '"spend": 0.25', '"spend": 0')),
-    "budget.negative-cost": ("USD 0 left", NEVER_EXHAUSTED),
+    "budget.counted: the first currency only": (
+        "credits 0 left",
+        swap("job.submit", '"currency": "credits"', '"currency": "EUR"'),
+    ),
+    "budget.counted: tools are free": (
+        "tool.call with USD 0",
+        when(
+            mentions('"namespace": "tool.call"'), swap("job.submit", '"spend": 0.25', '"spend": 0')
+        ),
+    ),
+    "budget.starts-at-zero": ("a job with", swap("job.submit", '"USD:0"', '"USD:1"')),
+    "budget.child": (
+        "a child that is given .'USD:0'",
+        when(mentions('"USD:0"'), put("job.submit", "payload/input/lease/cost.budget", DELETE)),
+    ),
+    "budget.child: spends its parent's": (
+        "USD 0 left",
+        put("job.submit", "payload/input/lease/cost.budget", ["USD:5", "credits:10"]),
+    ),
+    "budget.stops-delegation": ("BUDGET_EXHAUSTED", put("job.submit", "payload/input/spend", 0)),
+    "budget.negative-cost": ("USD 0 left", *stays_hidden("USD:1.00", "USD:6")),
+    "budget.negative-cost: taken as positive": (
+        "USD 1 left",
+        swap("job.submit", '"spend": -5', '"spend": 5'),
+    ),
     "budget.not-retryable": ("retryable", put("BUDGET_EXHAUSTED", "payload/retryable", True)),
     "budget.malformed": ("INVALID_REQUEST", swap("job.submit", "USD:NaN", "USD:1")),
-    "delegation.child": ("payload.lease", of_child("payload/lease", {"fs.read": ["/data/**"]})),
-    "delegation.subset": ("LEASE_SUBSET_VIOLATION", NEVER_VIOLATED),
+    "delegation.child": ("a lease within", of_child("payload/lease", {"fs.read": ["/data/**"]})),
+    "delegation.leased": ("PERMISSION_DENIED", *stays_hidden("sleep", "**")),
+    "delegation.subset": ("/other/a", *stays_hidden("/data/*", "/**")),
+    "delegation.one-segment": ("LEASE_SUBSET_VIOLATION", *stays_hidden("/data/*", "/data/**")),
     "delegation.violation-event": ("a tool_result", drop("tool_result")),
     "delegation.budget": ("LEASE_SUBSET_VIOLATION", put("job.submit", "payload/input/spend", 0)),
+    "delegation.budget: the first currency only": (
+        "credits:11",
+        swap("job.submit", "credits:11", "credits:1"),
+    ),
     "delegation.expiry": (
         "an expiry no later",
         of_child("payload/lease_constraints/expires_at", timestamp(86400)),
@@ -218,6 +405,10 @@ FAULTS = {
     "credentials.fields": (
         "endpoint",
         put("job.accepted", "payload/credentials/0/endpoint", DELETE),
+    ),
+    "credentials.negotiated": (
+        "no credentials",
+        also_offers("provisioned_credentials", connection=2),
     ),
     "credentials.per-job": (
         "a fresh value",
@@ -234,7 +425,10 @@ FAULTS = {
     "credentials.rotation": ("credential_rotated", drop("status")),
     "rfc1.invoke": ("one end, at the end", twice("job.completed")),
     "rfc1.bad-token": ("session.rejected", put("session.open", "payload/auth", GOOD_AUTH)),
-    "rfc1.before-open": ("what the command led to", answer("tool.invoke", "job.accepted")),
+    "rfc1.before-open": (
+        "what the command led to",
+        when(lambda f, hop: "session_id" not in f, answer("tool.invoke", "job.accepted")),
+    ),
     "rfc1.failure": ("job.failed", put("job.failed", "type", "job.completed")),
     "rfc1.unknown-type": ("UNIMPLEMENTED", recode("UNIMPLEMENTED")),
     "rfc1.repeated-id": (
@@ -246,5 +440,5 @@ FAULTS = {
     "rfc1.ping": ("pong", answer("ping", "nack", ERROR)),
     "rfc1.artifacts": ("payload.data", put("artifact.put", "payload/data", "AAAA")),
     "rfc1.subscribe": ("payload.event", put("subscribe", "payload/filter", {})),
-    "rfc1.resume": ("replayed log frames", drop("log", connection=3)),
+    "rfc1.resume": ("replayed log frames", when(after("session.resume"), drop("log"))),
 }

@@ -1,4 +1,7 @@
-"""Each check fails, with the right complaint, against a peer that has the fault it looks for."""
+"""Each check fails, with the right complaint, against a peer that has the fault it looks for.
+
+No check fails against a runtime that only does what the texts allow.
+"""
 
 import asyncio
 import re
@@ -14,11 +17,13 @@ from tests.conformance import client_faults, runtime_faults
 from tests.conformance.app import OTHER_TOKEN, TOKEN, make_runtime
 from tests.conformance.mangled_driver import MangledDriver
 from tests.conformance.mangling import mangling_proxy
+from tests.conformance.runtime_liberties import LIBERTIES
 
 pytestmark = pytest.mark.timeout(300)
 
 PATIENCE = 10
 AT_ONCE = 24
+BY_ID = {check.id: check for check in RUNTIME_CHECKS}
 FAULTS = runtime_faults.FAULTS | client_faults.FAULTS
 
 
@@ -40,23 +45,26 @@ async def against_client(check, rules):
         return await run_check(check, target)
 
 
+def check_of(case):
+    return case.partition(":")[0]
+
+
 async def run_all():
     slots, results = asyncio.Semaphore(AT_ONCE), {}
 
-    async def run(check, url, broken):
-        rules = FAULTS[check.id][1:] if broken else ()
+    async def run(key, judge, *arguments):
         async with slots:
-            results[check.id, broken] = await (
-                against_runtime(check, url, rules) if url else against_client(check, rules)
-            )
+            results[key] = await judge(*arguments)
 
     async with make_runtime().serve("127.0.0.1", 0) as server, asyncio.TaskGroup() as group:
         for check in CLIENT_CHECKS:
-            group.create_task(run(check, None, broken=True))
-        for check in sorted(RUNTIME_CHECKS, key=lambda check: not check.waits):
-            group.create_task(run(check, server.url, broken=True))
+            group.create_task(run((check.id, True), against_client, check, FAULTS[check.id][1:]))
+        cases = runtime_faults.FAULTS | LIBERTIES
+        for case in sorted(cases, key=lambda case: not BY_ID[check_of(case)].waits):
+            check, rules = BY_ID[check_of(case)], cases[case][1:]
+            group.create_task(run((case, True), against_runtime, check, server.url, rules))
         for check in CLIENT_CHECKS:
-            group.create_task(run(check, None, broken=False))
+            group.create_task(run((check.id, False), against_client, check, ()))
     return results
 
 
@@ -66,8 +74,9 @@ def results():
     return asyncio.run(run_all())
 
 
-def test_every_check_has_one_fault():
-    assert sorted(FAULTS) == sorted(check.id for check in [*RUNTIME_CHECKS, *CLIENT_CHECKS])
+def test_every_check_has_a_fault():
+    ids = {check.id for check in [*RUNTIME_CHECKS, *CLIENT_CHECKS]}
+    assert {check_of(case) for case in FAULTS} == ids
 
 
 @pytest.mark.parametrize("id", FAULTS)
@@ -75,6 +84,18 @@ def test_the_check_catches_its_fault(results, id):
     result = results[id, True]
     assert result.verdict == "fail", result.reason
     assert re.search(FAULTS[id][0], result.expected), "\n".join([result.came, *result.frames])
+
+
+def test_no_runtime_fault_is_caught_by_a_general_breakage(results):
+    general = re.compile("the end of the connection|its timeout|one that raised")
+    assert [case for case in runtime_faults.FAULTS if general.match(results[case, True].came)] == []
+
+
+@pytest.mark.parametrize("case", LIBERTIES)
+def test_the_check_demands_no_more_than_the_text(results, case):
+    result = results[case, True]
+    told = [result.reason, result.expected, result.came, *result.frames]
+    assert result.verdict == LIBERTIES[case][0], "\n".join(told)
 
 
 def test_the_client_passes_through_a_proxy_that_breaks_nothing(results):

@@ -5,6 +5,7 @@ from typing import Any
 from arcp_conformance import __version__
 from arcp_conformance.check import require
 from arcp_conformance.frames import Frame, Json, present, timestamp, ulid
+from arcp_conformance.runtime.samples import SAMPLE_AGENTS, NeedsAgent
 from arcp_conformance.wire import Wire
 
 ENDS = ("job.completed", "job.failed", "job.cancelled", "tool.result", "tool.error", "nack")
@@ -12,8 +13,9 @@ _CAPABILITIES = dict.fromkeys(("streaming", "durable_jobs", "artifacts", "subscr
 
 
 class Rfc1Session:
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: Wire, needs_agent: NeedsAgent) -> None:
         self.wire = wire
+        self.needs_agent = needs_agent
         self.id: str | None = None
         self.accepted = Frame("")
 
@@ -54,6 +56,8 @@ class Rfc1Session:
         return await self.answer(await self.send(type, payload))
 
     async def invoke(self, tool: str, arguments: object, **fields: Any) -> str:
+        if tool in SAMPLE_AGENTS:
+            await self.needs_agent(tool)
         return await self.send("tool.invoke", {"tool": tool, "arguments": arguments}, **fields)
 
     async def value(self, request_id: str) -> Any:

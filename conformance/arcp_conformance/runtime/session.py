@@ -3,17 +3,31 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from arcp_conformance import __version__
 from arcp_conformance.check import Failure, Skip, linger, require
 from arcp_conformance.frames import SEQUENCED, TERMINAL, Frame, Json, present, timestamp, ulid
+from arcp_conformance.runtime.samples import SAMPLE_AGENTS, NeedsAgent
 from arcp_conformance.wire import Wire
 
-# Long enough that a job is still running when a check ends, which cancels it.
-LONG_SLEEP = {"seconds": 60}
-LONG_TICKER = {"n": 1200, "delay": 0.05}
+
+def amounts(budget: Sequence[str] | None) -> dict[str, float]:
+    """The patterns of a `cost.budget`, by currency."""
+    parts = (pattern.partition(":") for pattern in budget or ())
+    return {currency: float(amount) for currency, _, amount in parts}
+
+
+def _is_numbered(frame: Frame) -> bool:
+    """The texts let other messages take an event_seq too, and some runtimes' job.cancelled does."""
+    about_a_job = frame.type.startswith("job.") and frame.get("event_seq")
+    return frame.type in SEQUENCED or bool(about_a_job)
+
+
+def _is_of_a_child(frame: Frame) -> bool:
+    return frame.type == "job.accepted" and bool(frame.get("payload.parent_job_id"))
 
 
 class Job:
@@ -43,8 +57,18 @@ class Job:
         """A runtime may grant less than was asked, and then a check would prove nothing."""
         granted = self.accepted.get("payload.lease") or {}
         for namespace, patterns in lease.items():
-            if namespace != "cost.budget" and not set(patterns) <= set(granted.get(namespace, [])):
+            if namespace == "cost.budget":
+                whole = amounts(patterns) == amounts(granted.get(namespace))
+            else:
+                whole = set(patterns) <= set(granted.get(namespace, []))
+            if not whole:
                 raise Skip(f"the runtime did not grant {namespace} {patterns}")
+
+    def require_lease_within(self, asked: Json) -> None:
+        """For a request without wildcards, which no other pattern can narrow."""
+        granted = self.accepted.need("payload.lease", dict)
+        within = all(set(granted[name]) <= set(asked.get(name, [])) for name in granted)
+        require(within, f"a lease within {asked}", granted)
 
     async def logged(self, count: int) -> None:
         expected = f"{count} log events of the running job"
@@ -62,6 +86,11 @@ class Job:
         # The specification does not name the field, and implementations use both.
         return end.data["payload"].get("result", end.get("payload.output"))
 
+    async def error_code(self) -> str | None:
+        """The code with which the job ends, if it fails."""
+        end = await self.end()
+        return end.need("payload.code", str) if end.type == "job.error" else None
+
     async def fails(self, code: str, final_status: str) -> Frame:
         end = (await self.end()).is_a("job.error")
         end.has("payload.code", code)
@@ -70,7 +99,9 @@ class Job:
 
 
 class Session:
-    def __init__(self, wire: Wire, token: str, features: Sequence[str]) -> None:
+    def __init__(
+        self, wire: Wire, token: str, features: Sequence[str], needs_agent: NeedsAgent
+    ) -> None:
         self.wire = wire
         self.token = token
         self.offered = list(features)
@@ -78,6 +109,7 @@ class Session:
         self.id: str | None = None
         self.welcome = Frame("")
         self._jobs: list[Job] = []
+        self._needs_agent = needs_agent
         wire.auto_reply = self._pong
 
     def _pong(self, frame: Frame) -> Json | None:
@@ -87,9 +119,8 @@ class Session:
         return self._envelope("session.pong", pong)
 
     def _envelope(self, type: str, payload: object, **fields: Any) -> Json:
-        return present(
-            arcp=self.version, id=ulid(), type=type, session_id=self.id, payload=payload, **fields
-        )
+        head = present(arcp=self.version, id=ulid(), type=type, session_id=self.id)
+        return head | present(payload=payload, **fields)
 
     async def send(self, type: str, payload: object, **fields: Any) -> str:
         """Send a message and return its id."""
@@ -109,7 +140,7 @@ class Session:
         """Open with this message, and return the runtime's answer, good or bad."""
         await self.send(type, payload, **fields)
         # v1.0 §6.3 lists a resume's replay before its welcome.
-        answer = await self.wire.take("an answer to " + type, lambda f: f.type not in SEQUENCED)
+        answer = await self.wire.take("an answer to " + type, lambda f: not _is_numbered(f))
         if answer.type == "session.welcome":
             self.welcome = answer
             self.id = answer.need("session_id", str)
@@ -125,9 +156,19 @@ class Session:
         entries = [agent if isinstance(agent, dict) else {"name": agent} for agent in listed]
         return {entry["name"]: entry for entry in entries}
 
+    async def needs_agent(self, agent: str) -> None:
+        name = agent.partition("@")[0]
+        if name in SAMPLE_AGENTS and name not in self.agents:
+            await self._needs_agent(name)
+
     @property
     def sequence(self) -> list[int]:
-        return [frame.need("event_seq", int) for frame in self.wire.of_type(*SEQUENCED)]
+        return [frame.need("event_seq", int) for frame in self.wire.frames if _is_numbered(frame)]
+
+    def require_sequence(self, after: int | None = None) -> None:
+        """Each event_seq on this connection is one more than the last, starting past `after`."""
+        for last, number in pairwise(self.sequence if after is None else [after, *self.sequence]):
+            require(number == last + 1, "event_seq to rise by one", f"{number} after {last}")
 
     def resume_block(self, last_event_seq: int) -> Json:
         token = self.welcome.need("payload.resume_token", str)
@@ -148,8 +189,10 @@ class Session:
                 known = self.wire.of_type("job.accepted", "job.subscribed")
                 ends_a_job = frame.job_id in {opener.job_id for opener in known}
                 return not ends_a_job or frame.get("payload.code") == "DUPLICATE_KEY"
-            of_a_child = frame.type == "job.accepted" and frame.get("payload.parent_job_id")
-            return frame.type in (type, "session.error") and not of_a_child
+            # v1.1 names the codes of a refusal, but not its type.
+            return (frame.type == type or frame.type.endswith("error")) and not _is_of_a_child(
+                frame
+            )
 
         return await self.wire.take(f"{type} or a refusal", answers)
 
@@ -163,21 +206,26 @@ class Session:
     async def request(
         self, agent: str, input: object, envelope: Json | None = None, **fields: Any
     ) -> None:
+        await self.needs_agent(agent)
         payload = present(agent=agent, input=input, **fields)
         await self.send("job.submit", payload, **envelope or {})
 
-    async def accepted(self, agent: str, answer: Frame | None = None) -> Job:
-        answer = answer or await self.reply("job.accepted")
-        name = agent.partition("@")[0]
-        if answer.get("payload.code") == "AGENT_NOT_AVAILABLE" and name not in self.agents:
-            raise Skip(f"the runtime does not host the sample agent {name}")
-        return self.follow(answer.is_a("job.accepted"))
+    async def accepted(self) -> Job:
+        return self.follow((await self.reply("job.accepted")).is_a("job.accepted"))
 
     async def submit(
         self, agent: str, input: object, envelope: Json | None = None, **fields: Any
     ) -> Job:
         await self.request(agent, input, envelope, **fields)
-        return await self.accepted(agent)
+        return await self.accepted()
+
+    async def submit_past_refusals(self, agent: str, input: object) -> Job:
+        """Submit, when an earlier request may yet get an error that is not this one's answer."""
+        await self.request(agent, input)
+        accepted = await self.wire.take(
+            "job.accepted", lambda f: f.type == "job.accepted" and not _is_of_a_child(f)
+        )
+        return self.follow(accepted)
 
     async def run(self, agent: str, input: object, **fields: Any) -> Job:
         """Submit a job and wait for its success."""
@@ -185,25 +233,38 @@ class Session:
         await job.value()
         return job
 
-    async def submit_expiring(self, agent: str, input: object, **fields: Any) -> tuple[Job, float]:
-        """Submit under a lease that is about to expire. Returns the job and the seconds left."""
+    async def submit_expiring(
+        self, agent: str, input: Callable[[float], object], **fields: Any
+    ) -> tuple[Job, float]:
+        """Submit under a lease that is about to expire. Returns the job and the seconds left.
+
+        `input` is given the lease's whole length in seconds.
+        """
+        await self.needs_agent(agent)
         seconds = 1.0
         while True:
             deadline = time.monotonic() + seconds
             constraints = {"expires_at": timestamp(seconds)}
-            await self.request(agent, input, lease_constraints=constraints, **fields)
+            await self.request(agent, input(seconds), lease_constraints=constraints, **fields)
             answer = await self.reply("job.accepted")
             left = deadline - time.monotonic()
             if answer.type == "job.accepted" or left > 0:
-                return await self.accepted(agent, answer), max(left, 0)
+                return self.follow(answer.is_a("job.accepted")), max(left, 0)
             seconds *= 2  # a slow runtime read it too late, and was right to refuse
 
-    async def cancel(self, job_id: str) -> None:
-        await self.send("job.cancel", {"reason": "conformance check"}, job_id=job_id)
+    async def cancel(self, job_id: str, **envelope: Any) -> None:
+        await self.send("job.cancel", {"reason": "conformance check"}, job_id=job_id, **envelope)
 
     async def subscribe(self, job_id: str, **fields: Any) -> Job:
         await self.send("job.subscribe", {"job_id": job_id, **fields})
         return self.follow((await self.reply("job.subscribed")).is_a("job.subscribed"))
+
+    async def refused_subscription(self, job_id: str, **fields: Any) -> None:
+        """Either code will do: only one answer for unknown and for foreign jobs hides them."""
+        await self.send("job.subscribe", {"job_id": job_id, **fields})
+        answer = await self.reply("job.subscribed")
+        refused = answer.get("payload.code") in ("JOB_NOT_FOUND", "PERMISSION_DENIED")
+        require(refused, "the error JOB_NOT_FOUND or PERMISSION_DENIED", str(answer))
 
     async def list_jobs(self, **fields: Any) -> Frame:
         request_id = await self.send("session.list_jobs", present(**fields))
@@ -221,9 +282,13 @@ class Session:
         return entries
 
     async def settle(self, seconds: float = 0.3) -> None:
-        """Give stray frames time to come, then prove by a job that the session still works."""
+        """Give stray frames time to come, and run a job behind them to flush the stream."""
         await linger(seconds)
-        await self.run("echo", {})
+        try:
+            await (await self.submit_past_refusals("echo", {})).end()
+        except Failure:
+            if not self.wire.ended:  # The texts let a runtime close after a refusal.
+                raise
 
     async def drop(self) -> None:
         self.wire.cut()

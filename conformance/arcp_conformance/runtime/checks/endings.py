@@ -2,26 +2,20 @@
 
 import asyncio
 
-from arcp_conformance.check import Level, Skip, linger, require, same
+from arcp_conformance.check import Level, Skip, require, same
 from arcp_conformance.frames import timestamp
-from arcp_conformance.runtime.session import LONG_SLEEP, LONG_TICKER, Job, Session
+from arcp_conformance.runtime.samples import LONG_SLEEP, LONG_TICKER
+from arcp_conformance.runtime.session import Job, Session
 from arcp_conformance.runtime.target import Bench, check
 
 # The specification leaves retention to the runtime. Only this extension lets a check set it.
 _TTL = "x-vendor.arcp.ttl"
 
 
-async def _submit_after_a_cancel(session: Session, agent: str, input: object) -> Job:
-    """A cancel that comes too late may be refused, and that error does not answer the submit."""
-    await session.request(agent, input)
-    return session.follow(await session.wire.take_type("job.accepted"))
-
-
 async def _nothing_follows(session: Session, jobs: list[Job], seconds: float) -> None:
     for job in jobs:
         await job.end()
-    await linger(seconds + 0.3)
-    await (await _submit_after_a_cancel(session, "echo", {})).end()  # flushes the stream
+    await session.settle(seconds + 0.3)
     for job in jobs:
         after = job.frames[job.frames.index(job.terminals[0]) + 1 :]
         # Some runtimes refuse a late cancel with a job.error, which is not an end.
@@ -40,9 +34,9 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """No frame follows success, failure or cancellation when expires_at passes"""
     session = await bench.session("lease_expires_at")
-    succeeds, first = await session.submit_expiring("echo", {})
-    fails, second = await session.submit_expiring("fail", {})
-    cancelled, third = await session.submit_expiring("ticker", LONG_TICKER)
+    succeeds, first = await session.submit_expiring("echo", lambda _: {})
+    fails, second = await session.submit_expiring("fail", lambda _: {})
+    cancelled, third = await session.submit_expiring("ticker", lambda _: LONG_TICKER)
     await session.cancel(cancelled.id)
     await _nothing_follows(session, [succeeds, fails, cancelled], max(first, second, third))
 
@@ -73,9 +67,7 @@ async def _(bench: Bench) -> None:
     jobs = [await session.run("sleep", {"seconds": 0})]
     await session.cancel(jobs[0].id)  # this one is sure to lose
     for milliseconds in range(8):
-        jobs.append(
-            await _submit_after_a_cancel(session, "sleep", {"seconds": milliseconds / 1000})
-        )
+        jobs.append(await session.submit_past_refusals("sleep", {"seconds": milliseconds / 1000}))
         await session.cancel(jobs[-1].id)
     await _nothing_follows(session, jobs, 0)
 

@@ -1,6 +1,6 @@
 """The envelope, and frames that are not what they should be."""
 
-from arcp_conformance.check import Level, Skip, linger, require, same
+from arcp_conformance.check import Failure, Level, Skip, linger, require, same
 from arcp_conformance.frames import require_envelopes
 from arcp_conformance.runtime.target import Bench, check
 
@@ -14,6 +14,21 @@ async def _(bench: Bench) -> None:
     require_envelopes(session.wire.frames, session.welcome.need("session_id", str))
 
 
+@check("envelope.events", Level.MUST, "v1.0 §8.1", "v1.1 §5", "v1.1 §8.1")
+async def _(bench: Bench) -> None:
+    """An event names its session and its job, and has a number, a kind and a body"""
+    session = await bench.session()
+    job = await session.run("ticker", {"n": 2, "delay": 0})
+    events = session.wire.of_type("job.event")
+    require(events, "the job's events", "none")
+    for event in events:
+        event.has("session_id", session.id)
+        event.has("job_id", job.id)
+        event.need("event_seq", int)
+        event.need("payload.kind", str)
+        event.need("payload.body", dict)
+
+
 @check("envelope.text", Level.MUST, "v1.0 §4.2", "v1.0 §5.2")
 async def _(bench: Bench) -> None:
     """Line breaks and non-ASCII text make the round trip"""
@@ -24,12 +39,14 @@ async def _(bench: Bench) -> None:
 
 @check("envelope.version", Level.MUST, "v1.0 §5.1")
 async def _(bench: Bench) -> None:
-    """A runtime that welcomes version "1" answers in it"""
+    """A runtime that welcomes in version "1" keeps to it"""
     session = await bench.connect(features=())
     session.version = "1"
-    answer = await session.greet(session.hello(capabilities={"encodings": ["json"]}))
-    if answer.type != "session.welcome":
-        raise Skip(f"the runtime does not speak v1.0: {answer}")
+    try:
+        answer = await session.greet(session.hello(capabilities={"encodings": ["json"]}))
+        answer.is_a("session.welcome").has("arcp", "1")
+    except Failure:
+        raise Skip('the runtime does not welcome in version "1"') from None
     await session.run("echo", {})
     for frame in session.wire.frames:
         frame.has("arcp", "1")
@@ -47,8 +64,8 @@ async def _(bench: Bench) -> None:
 @check("input.bad-payload", Level.MUST, "v1.0 §12", "v1.1 §12")
 async def _(bench: Bench) -> None:
     """A payload that breaks the schema gets INVALID_REQUEST"""
-    session = await bench.session()
     for payload in ({"input": 1}, {"agent": 7, "input": 1}):
+        session = await bench.session()  # The texts let a runtime close after a refusal.
         await session.send("job.submit", payload)
         await session.refused("INVALID_REQUEST")
 
@@ -77,7 +94,7 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """A submit before the hello is refused, never run"""
     session = await bench.connect()
-    await session.request("echo", {})
+    await session.send("job.submit", {"agent": "echo", "input": {}})
     wire = session.wire
     await wire.until("session.error or a close", lambda: wire.frames or wire.ended)
     await linger(0.2)

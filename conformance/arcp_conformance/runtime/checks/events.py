@@ -25,10 +25,12 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """event_seq rises by one across all jobs of a session"""
     session = await bench.session()
-    for job in [await session.submit("ticker", {"n": 10, "delay": 0.01}) for _ in range(4)]:
+    # The jobs have to overlap, or a runtime that numbers and sends in two steps would pass.
+    for _ in range(8):
+        await session.request("ticker", {"n": 60, "delay": 0})
+    for job in [await session.accepted() for _ in range(8)]:
         await job.value()
-    numbers = session.sequence
-    same("event_seq", numbers, list(range(numbers[0], numbers[0] + len(numbers))))
+    session.require_sequence()
 
 
 @check("events.progress", Level.MUST, "v1.1 §8.2.1")

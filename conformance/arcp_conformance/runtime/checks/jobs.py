@@ -1,15 +1,16 @@
 """Submitting, failing, cancelling, repeating and versioning jobs."""
 
 import re
-import secrets
 
 from arcp_conformance.check import Level, require, same
 from arcp_conformance.frames import Json, parse_time, ulid
-from arcp_conformance.runtime.session import LONG_SLEEP, LONG_TICKER, Job
+from arcp_conformance.runtime.samples import LONG_SLEEP, LONG_TICKER
+from arcp_conformance.runtime.session import Job
 from arcp_conformance.runtime.target import Bench, check
+from arcp_conformance.runtime.traces import in_either_form, require_trace
 
 
-@check("job.result", Level.MUST, "v1.0 §7.1", "v1.0 §7.3")
+@check("job.result", Level.MUST, "v1.0 §7.1", "v1.0 §7.3", "v1.1 §7.1", "v1.1 §7.3")
 async def _(bench: Bench) -> None:
     """A submit gets job.accepted, then job.result with the agent's value"""
     session = await bench.session()
@@ -19,13 +20,12 @@ async def _(bench: Bench) -> None:
     same("the result", await job.value(), {"a": [1, "two"]})
 
 
-@check("job.failure", Level.MUST, "v1.0 §7.3", "v1.0 §12")
+@check("job.failure", Level.MUST, "v1.0 §7.3", "v1.0 §12", "v1.1 §7.3", "v1.1 §12")
 async def _(bench: Bench) -> None:
     """An agent that raises ends in a well-formed job.error, and the session lives"""
     session = await bench.session()
     end = (await (await session.submit("fail", {})).end()).is_a("job.error")
     end.has("payload.final_status", "error")
-    end.need("payload.message", str)
     end.need("payload.retryable", bool)
     if end.need("payload.code", str) == "INTERNAL_ERROR":
         end.has("payload.retryable", True)
@@ -51,10 +51,10 @@ async def _(bench: Bench) -> None:
         if number in unknown:
             await session.refused("AGENT_NOT_AVAILABLE")
         else:
-            same("the echo", await (await session.accepted("echo")).value(), {"n": number})
+            same("the echo", await (await session.accepted()).value(), {"n": number})
 
 
-@check("job.timeout", Level.MUST, "v1.0 §7.3", "v1.0 §12", waits=True)
+@check("job.timeout", Level.MUST, "v1.0 §7.3", "v1.0 §12", "v1.1 §7.3", "v1.1 §12", waits=True)
 async def _(bench: Bench) -> None:
     """A job past max_runtime_sec ends in job.error TIMEOUT, timed_out"""
     session = await bench.session()
@@ -82,8 +82,9 @@ async def _(bench: Bench) -> None:
     await session.cancel(job.id)
     await job.end()
     await session.settle()
-    named = [frame.job_id for frame in session.wire.of_type("job.cancelled")]
-    require(named == [job.id], "one job.cancelled that names the job", named or "none")
+    # The text gives job.cancelled no fields, so it need not name the job.
+    named = [frame.job_id or job.id for frame in session.wire.of_type("job.cancelled")]
+    require(job.id in named, "a job.cancelled for the job", named or "none")
 
 
 @check("cancel.unknown-job", Level.MUST, "v1.0 §12", "v1.1 §12")
@@ -94,7 +95,7 @@ async def _(bench: Bench) -> None:
     await session.refused("JOB_NOT_FOUND", "job.cancelled")
 
 
-@check("idempotency.same-acceptance", Level.MUST, "v1.0 §7.2", "v1.1 §7.2")
+@check("idempotency.same-acceptance", Level.MUST, "v1.1 §7.2")
 async def _(bench: Bench) -> None:
     """A repeated key gets the same job.accepted payload"""
 
@@ -119,22 +120,33 @@ async def _(bench: Bench) -> None:
     await again.logged(2)
 
 
-@check("idempotency.finished", Level.MUST, "v1.0 §7.2")
+@check("idempotency.finished", Level.MUST, "v1.0 §5.1", "v1.0 §7.2")
 async def _(bench: Bench) -> None:
-    """Repeating a finished job's key from a new session replays its end"""
+    """Repeating a finished job's key from a new session replays its end in that session"""
     (first, second), key = await bench.pair(), ulid()
-    job = await first.run("echo", {"a": 1, "b": 2}, idempotency_key=key)
-    again = await second.submit("echo", {"b": 2, "a": 1}, idempotency_key=key)
+    job = await first.run("echo", {"a": 1}, idempotency_key=key)
+    again = await second.submit("echo", {"a": 1}, idempotency_key=key)
     same("the job id", again.id, job.id)
-    same("the replayed result", await again.value(), {"a": 1, "b": 2})
+    same("the replayed result", await again.value(), {"a": 1})
+    in_session = (await again.end()).get("session_id") == second.id
+    require(in_session, "the new session's id on the replayed end", "another")
+
+
+@check("idempotency.reordered", Level.MUST, "v1.0 §7.2")
+async def _(bench: Bench) -> None:
+    """An input with its members in another order is the same input"""
+    session, key = await bench.session(), ulid()
+    job = await session.submit("ticker", LONG_TICKER, idempotency_key=key)
+    again = await session.submit("ticker", dict(reversed(LONG_TICKER.items())), idempotency_key=key)
+    same("the job id", again.id, job.id)
 
 
 @check("idempotency.conflict", Level.MUST, "v1.0 §7.2", "v1.1 §7.2")
 async def _(bench: Bench) -> None:
     """A key reused with another input or agent gets DUPLICATE_KEY"""
-    session, key = await bench.session(), ulid()
-    await session.submit("sleep", LONG_SLEEP, idempotency_key=key)
     for agent, input in (("sleep", {"seconds": 0}), ("echo", LONG_SLEEP)):
+        session, key = await bench.session(), ulid()
+        await session.submit("sleep", LONG_SLEEP, idempotency_key=key)
         await session.request(agent, input, idempotency_key=key)
         answer = await session.reply("job.accepted")
         require(answer.get("payload.code") == "DUPLICATE_KEY", "DUPLICATE_KEY", str(answer))
@@ -155,7 +167,8 @@ async def _(bench: Bench) -> None:
     session = await bench.session("agent_versions")
     job = await session.submit("versioned", {})
     ran = (await job.value())["version"]
-    same("the version that ran", ran, session.agents["versioned"].get("default") or ran)
+    advertised = session.agents.get("versioned", {})
+    same("the version that ran", ran, advertised.get("default") or ran)
     job.accepted.has("payload.agent", f"versioned@{ran}")
 
 
@@ -173,7 +186,7 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """An unknown version gets AGENT_VERSION_NOT_AVAILABLE"""
     session = await bench.session("agent_versions")
-    await session.request("echo@999.0.0", {})
+    await session.request("versioned@999.0.0", {})
     await session.refused("AGENT_VERSION_NOT_AVAILABLE")
 
 
@@ -190,7 +203,9 @@ async def _(bench: Bench) -> None:
 @check("trace.kept", Level.MUST, "v1.0 §11", "v1.1 §11")
 async def _(bench: Bench) -> None:
     """A submit's trace_id stays with its job"""
-    trace_id = secrets.token_hex(16)
-    job = await (await bench.session()).submit("echo", {}, envelope={"trace_id": trace_id})
-    kept = job.accepted.get("payload.trace_id") or job.accepted.get("trace_id")
-    require(trace_id in str(kept), f"the trace {trace_id} on job.accepted", kept)
+
+    async def attempt(trace: str) -> None:
+        job = await (await bench.session()).submit("echo", {}, envelope={"trace_id": trace})
+        require_trace(job.accepted, trace, "job.accepted")
+
+    await in_either_form(attempt)

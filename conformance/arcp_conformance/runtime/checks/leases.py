@@ -1,25 +1,17 @@
-"""Leases, their expiry and their budgets, tried by the sample agent `probe`."""
+"""Leases and their expiry, tried by the sample agent `probe`."""
 
 from arcp_conformance.check import Level, require, same
 from arcp_conformance.frames import Json, parse_time, timestamp
+from arcp_conformance.runtime.probing import READ, READ_LEASE, last_outcome, operation
 from arcp_conformance.runtime.session import Session
 from arcp_conformance.runtime.target import Bench, check
 
 _DENIED = "PERMISSION_DENIED"
-_READ = {"namespace": "fs.read", "target": "/data/a"}
-_READ_LEASE = {"fs.read": ["/data/**"]}
-
-
-async def _outcomes(session: Session, lease: Json, steps: list[Json]) -> list[str]:
-    job = await session.submit("probe", {"steps": steps}, lease_request=lease)
-    job.needs_grant(lease)
-    return list((await job.value())["outcomes"])
 
 
 async def _decides(session: Session, lease: Json, *cases: tuple[str, str, str]) -> None:
-    steps = [{"namespace": namespace, "target": target} for namespace, target, _ in cases]
-    outcomes = await _outcomes(session, lease, steps)
-    for (namespace, target, expected), outcome in zip(cases, outcomes, strict=True):
+    for namespace, target, expected in cases:
+        outcome = await last_outcome(session, lease, operation(namespace, target))
         same(f"{namespace} of {target} under {lease.get(namespace, 'no grant')}", outcome, expected)
 
 
@@ -28,9 +20,7 @@ async def _(bench: Bench) -> None:
     """The effective lease is no wider than the request"""
     asked = {"fs.read": ["/data/a.txt"]}
     job = await (await bench.session()).submit("echo", {}, lease_request=asked)
-    granted = job.accepted.get("payload.lease") or {}
-    within = all(set(granted[name]) <= set(asked.get(name, [])) for name in granted)
-    require(within, f"a lease within {asked}", granted)
+    job.require_lease_within(asked)
 
 
 @check("lease.enforced", Level.MUST, "v1.0 §9.3", "v1.0 §14", "v1.1 §9.1", "v1.1 §9.3")
@@ -54,6 +44,8 @@ async def _(bench: Bench) -> None:
     await _decides(
         await bench.session(),
         {"fs.read": ["/data/**"], "tool.call": ["search"]},
+        ("fs.read", "/data/a", "ok"),
+        ("tool.call", "search", "ok"),
         ("fs.read", "/data-old/a", _DENIED),
         ("fs.read", "/copy/data/a", _DENIED),
         ("tool.call", "research", _DENIED),
@@ -78,6 +70,7 @@ async def _(bench: Bench) -> None:
     await _decides(
         await bench.session(),
         {"fs.read": ["/data/**"], "net.fetch": ["https://example.invalid/open/**"]},
+        ("fs.read", "/data/a", "ok"),
         ("fs.read", "/data/../other/a", _DENIED),
         ("net.fetch", "https://example.invalid/open/a", "ok"),
         ("net.fetch", "https://example.invalid/open/../closed", _DENIED),
@@ -116,69 +109,21 @@ async def _(bench: Bench) -> None:
 @check("expiry.not-utc", Level.MUST, "v1.1 §9.5")
 async def _(bench: Bench) -> None:
     """An expires_at that is not a UTC time gets INVALID_REQUEST"""
-    session, tomorrow = await bench.session("lease_expires_at"), timestamp(86400)[:-1]
+    tomorrow = timestamp(86400)[:-1]
     for text in (f"{tomorrow}+02:00", tomorrow, "soon"):
+        session = await bench.session("lease_expires_at")
         await session.request("echo", {}, lease_constraints={"expires_at": text})
         await session.refused("INVALID_REQUEST")
 
 
 @check("expiry.enforced", Level.MUST, "v1.1 §9.5", "v1.1 §12", waits=True)
 async def _(bench: Bench) -> None:
-    """An operation after expires_at ends the job with LEASE_EXPIRED, not retryable"""
+    """An operation after expires_at ends the job with LEASE_EXPIRED, even if the agent goes on"""
     session = await bench.session("lease_expires_at")
-    # The agent keeps trying, which also outlasts the grace that §14 allows.
-    input = {"steps": [_READ, {"sleep": 0.25}] * 120, "fatal": True}
-    job, _ = await session.submit_expiring("probe", input, lease_request=_READ_LEASE)
-    job.needs_grant(_READ_LEASE)
+
+    def late_read(seconds: float) -> Json:
+        return {"steps": [{"sleep": seconds + 2}, READ]}  # §14 allows a grace of about 1 s.
+
+    job, _ = await session.submit_expiring("probe", late_read, lease_request=READ_LEASE)
+    job.needs_grant(READ_LEASE)
     (await job.fails("LEASE_EXPIRED", "error")).has("payload.retryable", False)
-
-
-def _spend(amount: float, currency: str = "USD") -> Json:
-    return {"spend": amount, "currency": currency}
-
-
-@check("budget.echoed", Level.MUST, "v1.1 §7.1", "v1.1 §9.6")
-async def _(bench: Bench) -> None:
-    """job.accepted gives each budget counter as a number"""
-    lease = {"cost.budget": ["USD:0.50", "credits:10"]}
-    job = await (await bench.session("cost.budget")).submit("echo", {}, lease_request=lease)
-    job.accepted.has("payload.budget", {"USD": 0.5, "credits": 10})
-
-
-@check("budget.counted", Level.MUST, "v1.1 §9.6")
-async def _(bench: Bench) -> None:
-    """Costs count against their own currency, and any empty counter stops operations"""
-    lease = _READ_LEASE | {"cost.budget": ["USD:1.00", "credits:10"]}
-    steps = [_spend(0.75), _spend(5, "credits"), _READ, _spend(0.25), _READ]
-    outcomes = await _outcomes(await bench.session("cost.budget"), lease, steps)
-    same("a read with USD 0.25 left", outcomes[2], "ok")
-    same("a read with USD 0 left", outcomes[4], "BUDGET_EXHAUSTED")
-
-
-@check("budget.negative-cost", Level.MUST, "v1.1 §9.6")
-async def _(bench: Bench) -> None:
-    """A negative cost does not refill the budget"""
-    lease = _READ_LEASE | {"cost.budget": ["USD:1.00"]}
-    steps = [_spend(-5), _spend(1), _READ]
-    outcomes = await _outcomes(await bench.session("cost.budget"), lease, steps)
-    same("a read with USD 0 left", outcomes[2], "BUDGET_EXHAUSTED")
-
-
-@check("budget.not-retryable", Level.MUST, "v1.1 §7.3", "v1.1 §12")
-async def _(bench: Bench) -> None:
-    """A job that ends for want of budget is an error, not retryable"""
-    session = await bench.session("cost.budget")
-    input = {"steps": [_spend(2), _READ], "fatal": True}
-    lease = _READ_LEASE | {"cost.budget": ["USD:1.00"]}
-    job = await session.submit("probe", input, lease_request=lease)
-    job.needs_grant(lease)
-    (await job.fails("BUDGET_EXHAUSTED", "error")).has("payload.retryable", False)
-
-
-@check("budget.malformed", Level.MUST, "v1.1 §9.6", "v1.1 §12")
-async def _(bench: Bench) -> None:
-    """An amount outside the grammar gets INVALID_REQUEST"""
-    session = await bench.session("cost.budget")
-    for amount in ("5", "USD:", "USD:-1", "USD:NaN"):
-        await session.request("echo", {}, lease_request={"cost.budget": [amount]})
-        await session.refused("INVALID_REQUEST")

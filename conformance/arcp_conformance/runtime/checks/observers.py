@@ -1,10 +1,10 @@
-"""Listing jobs and subscribing to them, within a principal and across principals."""
+"""Listing jobs and subscribing to them, within one principal."""
 
 from datetime import timedelta
 
-from arcp_conformance.check import Level, linger, require, same
+from arcp_conformance.check import Level, require, same
 from arcp_conformance.frames import SEQUENCED, parse_time, ulid
-from arcp_conformance.runtime.session import LONG_SLEEP, LONG_TICKER
+from arcp_conformance.runtime.samples import LONG_SLEEP, LONG_TICKER
 from arcp_conformance.runtime.target import Bench, check
 
 
@@ -47,20 +47,15 @@ async def _(bench: Bench) -> None:
     # Pages of two would take long over all that a busy runtime has ever done.
     since = parse_time(jobs[0].accepted.need("payload.accepted_at", str))
     after = (since - timedelta(seconds=1)).isoformat().replace("+00:00", "Z")
-    entries = await session.listing(limit=2, filter={"agent": "sleep", "created_after": after})
+    # The text promises no stable cursor, and other checks' jobs come and go meanwhile.
+    for _ in range(5):
+        entries = await session.listing(limit=2, filter={"agent": "sleep", "created_after": after})
+        counts = [[entry["job_id"] for entry in entries].count(job.id) for job in jobs]
+        if counts == [1, 1, 1]:
+            break
     longest = max(len(p.get("payload.jobs") or []) for p in session.wire.of_type("session.jobs"))
     require(longest <= 2, "at most 2 jobs on a page", longest)
-    listed = [entry["job_id"] for entry in entries]
-    same("how often each job is listed", [listed.count(job.id) for job in jobs], [1, 1, 1])
-
-
-@check("list.other-principal", Level.MUST, "v1.1 §6.6")
-async def _(bench: Bench) -> None:
-    """One principal's jobs are not listed to another"""
-    owner, stranger = await bench.strangers("list_jobs")
-    job = await owner.submit("sleep", LONG_SLEEP)
-    listed = [entry["job_id"] for entry in await stranger.listing()]
-    require(job.id not in listed, "a listing without the other principal's job", "one with it")
+    same("how often each job is listed", counts, [1, 1, 1])
 
 
 @check("subscribe.live", Level.MUST, "v1.1 §7.6")
@@ -68,7 +63,7 @@ async def _(bench: Bench) -> None:
     """A subscriber gets the job's description, only its new events, and its end"""
     owner, watcher = await bench.pair("subscribe")
     job = await owner.submit("ticker", LONG_TICKER, lease_request={"fs.read": ["/data/**"]})
-    await job.logged(1)
+    await job.logged(2)
     watched = await watcher.subscribe(job.id)
     watched.accepted.has("payload.job_id", job.id)
     watched.accepted.has("payload.current_status", "running")
@@ -103,8 +98,7 @@ async def _(bench: Bench) -> None:
     await (await watcher.subscribe(job.id)).logged(2)
     for frame in watcher.wire.of_type(*SEQUENCED):
         frame.has("session_id", watcher.id)
-    numbers = watcher.sequence
-    same("event_seq", numbers, list(range(numbers[0], numbers[0] + len(numbers))))
+    watcher.require_sequence()
 
 
 @check("subscribe.unsubscribe", Level.MUST, "v1.1 §7.6")
@@ -124,30 +118,6 @@ async def _(bench: Bench) -> None:
 
 @check("subscribe.unknown-job", Level.MUST, "v1.1 §12")
 async def _(bench: Bench) -> None:
-    """Subscribing to an unknown job gets JOB_NOT_FOUND"""
+    """Subscribing to an unknown job gets JOB_NOT_FOUND, or the refusal that hides a job"""
     session = await bench.session("subscribe")
-    await session.send("job.subscribe", {"job_id": f"job_{ulid()}"})
-    await session.refused("JOB_NOT_FOUND", "job.subscribed")
-
-
-@check("subscribe.other-principal", Level.MUST, "v1.1 §7.6", "v1.1 §14")
-async def _(bench: Bench) -> None:
-    """Subscribing to another principal's job gets PERMISSION_DENIED"""
-    owner, stranger = await bench.strangers("subscribe")
-    job = await owner.submit("ticker", LONG_TICKER)
-    await stranger.send("job.subscribe", {"job_id": job.id, "history": True})
-    await stranger.refused("PERMISSION_DENIED", "job.subscribed")
-    await job.logged(len(job.logs) + 2)
-    same("the stranger's events", [str(f) for f in stranger.wire.of_type("job.event")], [])
-
-
-@check("subscribe.cannot-cancel", Level.MUST, "v1.1 §7.6", "v1.1 §14")
-async def _(bench: Bench) -> None:
-    """A subscriber cannot cancel the job"""
-    owner, watcher = await bench.pair("subscribe")
-    job = await owner.submit("ticker", LONG_TICKER)
-    await job.logged(1)
-    await watcher.subscribe(job.id)
-    await watcher.cancel(job.id)
-    await linger(0.3)
-    await job.logged(len(job.logs) + 5)
+    await session.refused_subscription(f"job_{ulid()}")

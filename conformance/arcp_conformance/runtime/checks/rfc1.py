@@ -2,11 +2,12 @@
 
 import asyncio
 import base64
+import contextlib
 
-from arcp_conformance.check import Level, Skip, linger, require, same
+from arcp_conformance.check import Failure, Level, Skip, linger, require, same
 from arcp_conformance.frames import parse_time, ulid
 from arcp_conformance.runtime.rfc1_session import ENDS
-from arcp_conformance.runtime.session import LONG_TICKER
+from arcp_conformance.runtime.samples import LONG_TICKER
 from arcp_conformance.runtime.target import Bench, check
 
 
@@ -39,8 +40,12 @@ async def _(bench: Bench) -> None:
 @check("rfc1.before-open", Level.MUST, "RFC-0001 §8.1")
 async def _(bench: Bench) -> None:
     """A command before session.accepted is not run"""
+    await (await bench.rfc1_session()).needs_agent("echo")
     session = await bench.rfc1_connect()
     await session.invoke("echo", {})
+    # An answer or a close shows that the runtime has started, and has read the command.
+    with contextlib.suppress(Failure):
+        await session.open(bench.token)
     await linger(0.5)
     ran = session.wire.of_type("job.accepted", "job.completed", "tool.result")
     same("what the command led to", [frame.type for frame in ran], [])
@@ -67,6 +72,7 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """A message sent twice with one id runs once"""
     session = await bench.rfc1_session()
+    await session.needs_agent("echo")
     message = session.envelope("tool.invoke", {"tool": "echo", "arguments": {}})
     await session.wire.send(message)
     await session.wire.send(message)

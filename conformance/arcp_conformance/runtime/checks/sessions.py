@@ -4,32 +4,55 @@ import asyncio
 import contextlib
 import math
 import re
+import time
 from itertools import pairwise
 
 from arcp_conformance.check import Level, Skip, linger, require, same
-from arcp_conformance.frames import Json, timestamp, ulid
-from arcp_conformance.runtime.session import LONG_SLEEP, Session
+from arcp_conformance.frames import SEQUENCED, Frame, Json, timestamp, ulid
+from arcp_conformance.runtime.resuming import resume
+from arcp_conformance.runtime.samples import LONG_SLEEP, LONG_TICKER
+from arcp_conformance.runtime.session import Job, Session
 from arcp_conformance.runtime.target import Bench, check
+
+_UUID = re.compile(
+    r"([a-z]+_)?[0-9a-f]{8}-[0-9a-f]{4}-[47][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
+)
+
+
+def _wrong_token() -> Json:
+    return {"scheme": "bearer", "token": f"wrong-{ulid()}"}
+
+
+async def _greet_with(bench: Bench, auth: Json | None) -> tuple[Session, Frame]:
+    bench.needs_token()
+    session = await bench.connect()
+    return session, await session.greet(session.hello(auth=auth))
 
 
 async def _turned_away(bench: Bench, auth: Json | None, *codes: str) -> None:
-    bench.needs_token()
-    session = await bench.connect()
-    answer = (await session.greet(session.hello(auth=auth))).is_a("session.error")
+    _, answer = await _greet_with(bench, auth)
     require(answer.get("payload.code") in codes, f"the error {' or '.join(codes)}", str(answer))
-    await session.wire.ends()
 
 
-@check("auth.bad-token", Level.MUST, "v1.0 §6.1", "v1.0 §12")
+@check("auth.bad-token", Level.MUST, "v1.0 §6.1", "v1.0 §12", "v1.1 §6.1", "v1.1 §12")
 async def _(bench: Bench) -> None:
-    """A wrong token gets UNAUTHENTICATED and a close"""
-    await _turned_away(bench, {"scheme": "bearer", "token": f"wrong-{ulid()}"}, "UNAUTHENTICATED")
+    """A wrong token gets UNAUTHENTICATED"""
+    await _turned_away(bench, _wrong_token(), "UNAUTHENTICATED")
 
 
-@check("auth.no-token", Level.MUST, "v1.0 §6.1", "v1.0 §12")
+@check("auth.no-token", Level.MUST, "v1.0 §6.1", "v1.0 §12", "v1.1 §6.1", "v1.1 §12")
 async def _(bench: Bench) -> None:
-    """A hello without a token gets an error that says so, and a close"""
+    """A hello without a token gets an error that says so"""
     await _turned_away(bench, None, "UNAUTHENTICATED", "INVALID_REQUEST")
+
+
+@check("auth.closes", Level.MUST, "v1.0 §6.1")
+async def _(bench: Bench) -> None:
+    """A wrong or missing token gets session.error and a close"""
+    for auth in (_wrong_token(), None):
+        session, answer = await _greet_with(bench, auth)
+        answer.is_a("session.error")
+        await session.wire.ends()
 
 
 @check("welcome.fields", Level.MUST, "v1.0 §6.2", "v1.1 §6.2")
@@ -56,11 +79,13 @@ async def _(bench: Bench) -> None:
     """Resume tokens have room for 128 random bits"""
     sessions = [*await bench.pair(), await bench.session()]
     tokens = [session.welcome.need("payload.resume_token", str) for session in sessions]
+    uuids = all(_UUID.fullmatch(token) for token in tokens)
     # What two tokens share is a label or a clock. The slack is for what they share by chance.
     # A clock's high digits may turn over between one pair of them, but not between both.
     shared = max(n for a, b in pairwise(tokens) for n in range(len(a) + 1) if a[:n] == b[:n])
     bits = max(_bits_at_most(token[shared:]) for token in tokens)
     require(bits >= 128 - 24, "128 random bits in a resume token", f"room for only {bits:.0f}")
+    require(not uuids, "128 random bits in a resume token", "a UUID, which has at most 122")
 
 
 @check("features.events", Level.MUST, "v1.1 §6.2")
@@ -83,27 +108,35 @@ async def _(bench: Bench) -> None:
     job = await session.submit("sleep", LONG_SLEEP)
     await session.send("session.list_jobs", {})
     await session.send("job.subscribe", {"job_id": job.id})
-    await session.request("echo", {})
-    wire = session.wire
-    await wire.until(
-        "a later submit to be answered",
-        lambda: len(wire.of_type("job.accepted")) > 1 or wire.ended,
-    )
-    await linger(0.3)
-    served = [frame.type for frame in wire.of_type("session.jobs", "job.subscribed")]
+    await session.settle()
+    served = [frame.type for frame in session.wire.of_type("session.jobs", "job.subscribed")]
     require(not served, "neither session.jobs nor job.subscribed", served)
+
+
+@check("features.pings", Level.MUST, "v1.1 §6.2", waits=True)
+async def _(bench: Bench) -> None:
+    """No ping goes to a client that did not offer heartbeat"""
+    interval = bench.short_timer(await bench.session("heartbeat"), "heartbeat_interval_sec", 2)
+    session = await bench.featureless_session()
+    await linger(1.5 * interval)
+    same("the number of pings", len(session.wire.of_type("session.ping")), 0)
 
 
 @check("heartbeat.pong", Level.MUST, "v1.1 §6.4")
 async def _(bench: Bench) -> None:
-    """A ping gets a pong with its nonce and no event_seq"""
+    """A ping gets a pong within the interval, with its nonce and no event_seq"""
     session = await bench.session("heartbeat")
-    nonce = f"p_{ulid()}"
-    await session.send("session.ping", {"nonce": nonce, "sent_at": timestamp()})
-    pong = await session.wire.take_type("session.pong")
-    pong.has("payload.ping_nonce", nonce)
-    pong.has("event_seq", None)
-    pong.need("payload.received_at", str)
+    interval = session.welcome.get("payload.heartbeat_interval_sec") or math.inf
+    for _ in range(5):  # One late pong may be the fault of this machine.
+        nonce, sent = f"p_{ulid()}", time.monotonic()
+        await session.send("session.ping", {"nonce": nonce, "sent_at": timestamp()})
+        pong = await session.wire.take_type("session.pong")
+        pong.has("payload.ping_nonce", nonce)
+        pong.has("event_seq", None)
+        pong.need("payload.received_at", str)
+        if (took := time.monotonic() - sent) <= interval:
+            break
+    require(took <= interval, f"a pong within {interval:g} s", f"one after {took:.1f} s")
 
 
 @check("heartbeat.idle", Level.SHOULD, "v1.1 §6.4", waits=True)
@@ -118,20 +151,24 @@ async def _(bench: Bench) -> None:
 
 @check("heartbeat.loss", Level.MUST, "v1.1 §6.4", waits=True)
 async def _(bench: Bench) -> None:
-    """A job outlives the loss of its client's heartbeat"""
+    """A job and its session outlive the loss of the client's heartbeat"""
     session = await bench.first_of_several("heartbeat", "list_jobs")
     interval = bench.short_timer(session, "heartbeat_interval_sec", times=4)
     job = await session.submit("sleep", LONG_SLEEP)
     session.wire.auto_reply = lambda frame: None
     with contextlib.suppress(TimeoutError):  # a runtime need not close a silent connection
         await asyncio.wait_for(session.wire.ends(), 3.5 * interval)
-    await session.drop()
-    await _still_runs(await bench.resume(session, after=0), job.id)
+    await _runs_on_after_a_drop(bench, session, job)
 
 
-async def _still_runs(resumed: Session, job_id: str) -> None:
-    statuses = [entry["status"] for entry in await resumed.listing() if entry["job_id"] == job_id]
-    await resumed.cancel(job_id)
+async def _runs_on_after_a_drop(bench: Bench, old: Session, job: Job) -> None:
+    await old.drop()
+    new = await resume(bench, old, after=max(old.sequence, default=0))
+    again = new.follow(job.accepted)
+    await new.settle(0)
+    ends = [str(end) for end in job.terminals + again.terminals]
+    require(not ends, "the job to run on", ends)
+    statuses = [entry["status"] for entry in await new.listing() if entry["job_id"] == job.id]
     require(statuses in (["running"], ["pending"]), "the job to be listed as running", statuses)
 
 
@@ -151,14 +188,25 @@ async def _(bench: Bench) -> None:
     await session.send("session.close", {"reason": "conformance check"})
     if (await session.reply("session.closed")).type != "session.closed":
         raise Skip("the runtime does not take session.close: see close.acknowledged")
-    await session.drop()
-    await _still_runs(await bench.resume(session, after=0), job.id)
+    await _runs_on_after_a_drop(bench, session, job)
 
 
 @check("close.bye", Level.MUST, "v1.0 §6.4")
 async def _(bench: Bench) -> None:
-    """Nothing is sent after session.bye"""
+    """session.bye gets no answer, and a running job's events stop"""
     session = await bench.session()
+    wire = session.wire
+    job = await session.submit("ticker", LONG_TICKER | {"n": 80})
+    await job.logged(1)
+    before = len(wire.frames)
     await session.send("session.bye", {"reason": "client_shutdown"})
-    await linger(0.5)
-    same("what follows session.bye", [str(frame) for frame in session.wire.frames[1:]], [])
+    # Some events are on their way already, so wait until they stop.
+    heard = 0
+    while heard < len(wire.frames) and not wire.ended and not job.terminals:
+        heard = len(wire.frames)
+        await linger(0.5)
+        answers = [frame for frame in wire.frames[before:] if frame.type not in SEQUENCED]
+        if any(f.type == "session.closed" or f.get("payload.code") for f in answers):
+            raise Skip("the runtime does not take session.bye, which v1.1 has replaced")
+        same("the answer to session.bye", [str(frame) for frame in answers], [])
+    require(len(job.logs) < 80, "no events after session.bye", "all the rest of the job's")
