@@ -28,7 +28,8 @@ class ClientProfile:
     subscriptions_are_handles: bool = False  # a subscription displaces a submit's handle
     notices_close: bool = True  # False where its calls wait on after the link has closed
     strict_credentials: bool = False  # an acceptance with another scheme than bearer is lost
-    history_delay: float = 0.0  # it listens for a job only some time after `job.subscribed`
+    # It listens for a job only some time after `job.subscribed`. Pings tell when, if it takes them.
+    history_delay: float = 0.0
     takes_repeats: bool = True  # False where a job's second acceptance blocks all its submits
     end_delay: float = 0.0  # a submit that meets its acceptance and its end together gets neither
     takes_large_results: bool = False  # its frames hold them, and it does not join chunks unasked

@@ -2,11 +2,10 @@
 
 import asyncio
 import json
-from dataclasses import replace
 
 import pytest
 
-from arcp.wire import profiles
+from arcp.runtime.sessions.compat import probe
 from tests.support.waiting import soon
 
 SCENARIOS = """
@@ -24,9 +23,7 @@ def player(official):
 @pytest.fixture(autouse=True)
 def _time_to_listen(monkeypatch):
     """The client drops what comes before it listens, and a loaded machine may pause it for long."""
-    usual = profiles.CLIENTS["python"]
-    patient = replace(usual, history_delay=20 * usual.history_delay)
-    monkeypatch.setitem(profiles.CLIENTS, "python", patient)
+    monkeypatch.setattr(probe, "_PATIENCE", 20)
 
 
 async def play(player, url, scenario, variant):
@@ -55,6 +52,8 @@ async def test_it_passes(ours, player, scenario, variant):
         "later_handles_on_one_job",
         "result_over_its_frames",
         "small_budget",
+        "subscription_while_paused",
+        "subscription_without_pings",
     ],
 )
 async def test_it_survives_what_would_end_its_reading_or_its_other_jobs(ours, player, scenario):

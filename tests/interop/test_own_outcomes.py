@@ -107,6 +107,15 @@ async def test_a_failing_store_refuses_only_the_submit(ours, client, gate, monke
     assert await client.outcome(running) == "through"
 
 
+async def test_a_draining_runtime_refuses_only_the_submit(ours, client):
+    running = await client.submit("sleep", {"seconds": 600})
+    ours.node.begin_drain()
+    with pytest.raises(Failed, match="INTERNAL_ERROR"):
+        await client.submit("echo")
+    await client.send("job.cancel", {}, job_id=running.job_id)
+    assert await client.outcome(running) == "CANCELLED"
+
+
 async def test_a_key_that_another_node_takes_keeps_the_order(serve, connect, postgres_store):
     slow, settings = Provisioner("echo"), {"store": postgres_store, "secret_key": "k" * 32}
     client = await connect((await serve(credentials=slow, **settings)).url)

@@ -71,10 +71,13 @@ class Scenarios:
     def __init__(self, url, budget, stack):
         self._url, self._budget, self._stack = url, budget, stack
 
-    async def _open(self, token="secret", resume=None):
+    async def _open(self, token="secret", resume=None, features=None):
         tap = Tap(await arcp.WebSocketTransport.connect(self._url))
         client = ARCPClient(
-            client=arcp.ClientInfo(name="any", version="1"), token=token, handshake_timeout_sec=20
+            client=arcp.ClientInfo(name="any", version="1"),
+            token=token,
+            handshake_timeout_sec=20,
+            features=features,
         )
         self._stack.push_async_callback(client.close)
         await (client.resume(tap, resume=resume) if resume else client.connect(tap))
@@ -284,7 +287,7 @@ class Scenarios:
         client = await self._open()
         refused = asyncio.create_task(outcome(client, "nobody"))
         await asyncio.sleep(0)
-        time.sleep(0.05)
+        time.sleep(0.05)  # The refusal is decided before the next submit is sent.
         assert (await outcome(client, "echo", "A"), await refused) == ("A", "AGENT_NOT_AVAILABLE")
 
     async def other_refusals_among_jobs(self):
@@ -321,6 +324,21 @@ class Scenarios:
         handle = await self._submit(await self._open(), "large", 2_000_000)
         assert json.loads(await handle.collect_chunks()) == ["é" * 1_000_000]
         assert "result_chunk" in (await handle.done).summary
+
+    async def subscription_while_paused(self):
+        client = await self._open()
+        await (ended := await client.submit(agent="echo", input=1)).done
+        subscribing = asyncio.create_task(client.subscribe(ended.job_id))
+        await asyncio.sleep(0)
+        time.sleep(0.2)  # It then reads all that has come in one go.
+        assert (await (await subscribing).handle.done).result == 1
+
+    async def subscription_without_pings(self):
+        client = await self._open(features=("subscribe",))
+        await (ended := await client.submit(agent="echo", input=1)).done
+        await client.subscribe(ended.job_id)
+        await until(lambda: client.latest_event_seq == 2)
+        assert "session.ping" not in [frame["type"] for frame in client.tap.frames]
 
     async def small_budget(self):
         lease = {"cost.budget": ["USD:0.00001"]}

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -64,6 +64,7 @@ class OpenCalls:
         self._profile = peer.codec.profile
         self._loop = loop
         self._timestamps = timestamps
+        self._pings = pings
         self._probe = Probe(self._ping if pings else None, loop)
         self._submits: OrderedDict[str | None, _Call] = OrderedDict()
         self._queries: dict[str | None, _Call] = {}
@@ -132,6 +133,13 @@ class OpenCalls:
             )
             self._end(job_id, failures.to_failure(DuplicateKey(problem)))
         self._handles.add(job_id)
+
+    def once_listening(self, then: Callable[[], None]) -> None:
+        """Call `then` once the client takes the frames of the subscription just answered."""
+        if self._pings:
+            self._probe.settle(then)
+        else:
+            self._loop.call_later(self._profile.history_delay, then)
 
     def _end(self, job_id: str | None, failure: m.Failure, trace_id: str | None = None) -> None:
         """This end has no number, since no resume may repeat it."""
@@ -219,8 +227,7 @@ class OpenCalls:
         reply = m.Subscribed(job_id, "error", _NO_AGENT, {}, subscribed_from=0, replayed=False)
         reply.request_id = failure.request_id
         self._peer.post(reply, job_id)
-        delay = self._profile.history_delay
-        self._loop.call_later(delay, self._end, job_id if handled else None, failure)
+        self.once_listening(partial(self._end, job_id if handled else None, failure))
 
     def _forget(self) -> None:
         """A nack has failed all that the client had open."""

@@ -1,6 +1,7 @@
 """Attaching a session to a job that exists (§7.6)."""
 
 from datetime import datetime
+from functools import partial
 
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.vault import Vault
@@ -20,7 +21,6 @@ class Subscriptions:
     def __init__(self, basics: Basics, directory: Directory, vault: Vault) -> None:
         self._stored = basics.store.jobs
         self._journal = basics.journal
-        self._loop = basics.tasks.loop
         self._directory = directory
         self._vault = vault
 
@@ -43,8 +43,7 @@ class Subscriptions:
         self._journal.require_store()
         known = job.id in delivery.follows
         delivery.follow(Route(job.id, frame.id, submitter), cursor, job.log_length)
-        delay = peer.codec.profile.history_delay
-        paused = delivery.pause(job.id) if delay else None
+        paused = delivery.pause(job.id) if peer.codec.profile.history_delay else None
 
         def answer(error: StoreError | None) -> None:
             if error is None:
@@ -53,8 +52,8 @@ class Subscriptions:
                 peer.refuse(frame, error)
                 if not known:
                     delivery.unfollow(job.id)
-            if paused is not None:
-                self._loop.call_later(delay, delivery.proceed, paused)
+            if paused is not None and peer.calls is not None:
+                peer.calls.once_listening(partial(delivery.proceed, paused))
 
         # The follow is committed first, or a resume after a crash would be without it.
         self._journal.reply(answer)
