@@ -13,7 +13,7 @@ from arcp.client.reader import Reader
 from arcp.client.recovery import Recovery
 from arcp.client.tokens import Token, Tokens
 from arcp.clock import SystemClock
-from arcp.errors import ARCPError, Cancelled, RequestTimeout, Unavailable
+from arcp.errors import ARCPError, Cancelled, InternalError, RequestTimeout, Unavailable
 from arcp.transport.heartbeat import Heartbeat
 from arcp.transport.link import CLOSE_TIMEOUT, GOING_AWAY, NORMAL, REFUSED, TOO_BIG, Closure, Link
 from arcp.units import timestamp
@@ -23,7 +23,8 @@ from arcp.wire import messages as m
 logger = logging.getLogger("arcp.client")
 
 _PROBE_TIMEOUT = 5.0  # The wait for an answer in one dialect, while there is another to try.
-_FATAL_CLOSES = (NORMAL, REFUSED, TOO_BIG, 1002, 1003, 1005, 1007)
+_NORMAL_CLOSES = (NORMAL, 1005)
+_FATAL_CLOSES = (*_NORMAL_CLOSES, REFUSED, TOO_BIG, 1002, 1003, 1007)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -156,18 +157,27 @@ class Channel:
         if link is not self._exchange.link:
             return
         was_ready, stray = self._exchange.ready, self._reader.take_stray_error()
+        is_final = self._is_final(closure.code)
         self._drop_link()
         error = Unavailable(f"{closure}: {stray}" if stray else str(closure))
         if not was_ready:
             if hello := self._table.oldest_unanswered((m.Hello,)):
                 self._table.remove(hello, error)
-        elif not self._options.reconnect or closure.code in _FATAL_CLOSES:
+        elif not self._options.reconnect or is_final:
             self._drain(error)
         else:
             self._recovery.suspend()
-            self._reconnecting = self._loop.create_task(
-                self._reconnect(error, once=closure.code == GOING_AWAY)
-            )
+            once = closure.code in (GOING_AWAY, *_FATAL_CLOSES)
+            self._reconnecting = self._loop.create_task(self._reconnect(error, once=once))
+
+    def _is_final(self, code: int) -> bool:
+        """Other runtimes close normally for faults that end only the link (§6.4)."""
+        terms, last_word = self._exchange.terms, self._reader.last_word
+        if isinstance(last_word, m.Bye | m.Closed):
+            return True
+        if last_word is not None and code in _NORMAL_CLOSES and not terms.positions:
+            return False
+        return code in _FATAL_CLOSES and code not in terms.profile.passing_closes
 
     async def _reconnect(self, cause: ARCPError, *, once: bool) -> None:
         logger.info("reconnecting: %s", cause)
@@ -202,7 +212,9 @@ class Channel:
             try:
                 return await self._shake_hands(resume_after=point)
             except ARCPError as error:
-                if error.retryable:
+                # Another runtime may fail at every resume, and still open a new session.
+                failed = isinstance(error, InternalError) and not self._exchange.terms.positions
+                if error.retryable and not failed:
                     raise
         return await self._shake_hands()
 

@@ -6,17 +6,12 @@ from functools import partial
 from ssl import SSLContext
 from typing import Any, Literal
 
-from arcp.client.channel import Channel
 from arcp.client.channel import Options as Options
-from arcp.client.compat.attribution import Attribution
-from arcp.client.compat.tracker import Tracker
-from arcp.client.exchange import Exchange
 from arcp.client.handshake import MAX_FRAME_SIZE
-from arcp.client.pending import PendingTable
-from arcp.client.reader import Reader
-from arcp.client.recovery import Recovery
+from arcp.client.line import open_line
 from arcp.client.session import Session
-from arcp.client.tokens import Token, Tokens
+from arcp.client.succession import Succession
+from arcp.client.tokens import Token
 from arcp.errors import InvalidRequest
 from arcp.transport.link import Link
 from arcp.units import Duration, seconds
@@ -46,17 +41,8 @@ class Connecting:
 async def open_session(
     options: Options, on_close: Callable[[], Awaitable[None]] | None = None
 ) -> Session:
-    """Build a session's parts, each from those before it, and shake hands."""
-    first_dialect = dialects.CHOICES[options.dialect][0]
-    exchange = Exchange(PendingTable(), first_dialect, options.request_timeout)
-    attribution = Attribution(exchange)
-    tracker = Tracker(exchange, attribution)
-    tokens = Tokens(options.token, exchange, reconnects=bool(options.reconnect))
-    reader = Reader(exchange, tokens, attribution, tracker)
-    recovery = Recovery(exchange, reader, tracker)
-    channel = Channel(options, exchange, reader, recovery, tokens)
-    await channel.open()
-    return Session(channel, exchange, attribution, tracker, options.max_result_size, on_close)
+    lines = Succession(await open_line(options), options)
+    return Session(lines, options.max_result_size, on_close)
 
 
 def connect(

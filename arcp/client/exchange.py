@@ -1,6 +1,7 @@
 """Requests out: entering them in the table, and sending them on the current link."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,7 @@ class Exchange:
         self.terms = Terms()
         self.link: Link | None = None
         self.ready = False  # The link has been welcomed, and takes requests.
+        self._find_room: Callable[[], Awaitable[Exchange]] | None = None
         self._ids = MessageIds()
         self._loop = asyncio.get_running_loop()
         self._outgoing: list[bytes] = []
@@ -50,6 +52,13 @@ class Exchange:
 
     def forget_link(self) -> None:
         self.link, self.ready, self._outgoing = None, False, []
+
+    def defer_to(self, find_room: Callable[[], Awaitable["Exchange"]]) -> None:
+        self._find_room = find_room
+
+    async def with_room(self) -> "Exchange":
+        """The exchange for a request that any of the session's may carry."""
+        return self if self._find_room is None else await self._find_room()
 
     def forget_resume_token(self) -> None:
         """The next link is to open a new session."""

@@ -25,6 +25,7 @@ _PAGE = 200
 async def jobs(
     exchange: Exchange, filter: m.JobFilter, most_pages: float = math.inf
 ) -> AsyncGenerator[JobInfo, None]:
+    exchange = await exchange.with_room()
     exchange.require(features.LIST_JOBS, "listing jobs")
     async with aclosing(paging.pages(exchange, filter, _PAGE, most_pages)) as pages:
         async for page in pages:

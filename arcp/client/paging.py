@@ -17,6 +17,7 @@ async def pages(
     cursor = landmark = None
     empty = 0
     for number in count(1):
+        exchange = await exchange.with_room()
         page: m.Jobs = await exchange.call(m.ListJobs(filter, size, cursor))
         yield page.jobs or []
         if not page.next_cursor:

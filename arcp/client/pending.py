@@ -119,10 +119,10 @@ class Feed(Entry[m.JobEnd]):
 
     def open(self, reply: m.Accepted | m.Subscribed) -> None:
         """Take the reply that describes the job. Only a submitter gets its credentials."""
-        # The opening outlives the job, and a credential must not (§9.8.2).
-        self.opening = replace(reply, credentials=None) if reply.credentials else reply
+        self.opening = reply
         if self.submitted and reply.credentials and self.outcome is None:
             self.credentials = [one for one in reply.credentials if one.scheme == "bearer"]
+        reply.credentials = None  # The reply outlives the job, and a credential must not (§9.8.2).
 
     def doubt(self) -> None:
         """Take no record until the runtime has said that its log goes on from `position`."""
@@ -450,6 +450,14 @@ class PendingTable:
     def __len__(self) -> int:
         """How many requests and jobs are waited for."""
         return len(self.waiting()) + len(self._watches)
+
+    @property
+    def request_count(self) -> int:
+        return len(self._requests)
+
+    def open_entries(self) -> list[Request | Feed]:
+        feeds = [feed for watch in self._watches.values() for feed in watch.feeds]
+        return [*self.waiting(), *(feed for feed in feeds if feed.outcome is None)]
 
     def has_one_request_only(self) -> bool:
         return len(self._requests) == 1 and not self._watches

@@ -5,18 +5,18 @@ import logging
 from collections.abc import Sequence
 
 from arcp.client import handshake
-from arcp.client.compat import cancels, limits, numbering, sharing
+from arcp.client.compat import caps, limits, numbering, sharing
 from arcp.client.compat.attribution import Attribution
 from arcp.client.compat.doubts import Doubts
-from arcp.client.compat.early import EarlyFrames
+from arcp.client.compat.jobs import ForeignJobs
+from arcp.client.compat.ordering import Ordering
 from arcp.client.compat.tracker import Tracker
-from arcp.client.compat.watch import ForeignWatch
 from arcp.client.exchange import Exchange
-from arcp.client.pending import Feed, Request, Watch
+from arcp.client.pending import Request, Watch
 from arcp.client.tokens import Tokens
 from arcp.clock import SystemClock
 from arcp.errors import ARCPError, InternalError, Unauthenticated
-from arcp.transport.link import NORMAL, Link
+from arcp.transport.link import NORMAL
 from arcp.units import timestamp
 from arcp.wire import failures, features
 from arcp.wire import messages as m
@@ -52,16 +52,20 @@ class Reader:
         self.last_seq = 0  # The last event received in sequence. A resume goes on after it.
         # An event or a reply has come since `forget_progress`. The first welcome counts as one.
         self.progressed = True
+        self.last_word: m.Message | None = None  # An error or a goodbye in the link's last frames.
+        self.wear: caps.Wear | None = None  # It is set where the runtime caps what a link carries.
         self._exchange = exchange
         self._table = exchange.table
         self._tokens = tokens
         self._attribution = attribution
         self._tracker = tracker
-        self._early = EarlyFrames(self._table)
+        self._foreign = ForeignJobs(exchange, attribution, tracker, self._answer)
         self._doubts = Doubts(self._table, self._unnamed_answer)
         self._loop = asyncio.get_running_loop()
         self._seq_restarts = False  # A copy from the terms, since each event asks for it.
         self._numbers_kept = False  # This is another.
+        self._ordering: Ordering | None = None
+        self._last_gap: int | None = None  # The stream last broke after this number.
         self._broken = False  # Nothing more from this link may be used.
         self._stray_error: ARCPError | None = None
         # The last request that began to follow a job, and `last_seq` when it was answered.
@@ -72,11 +76,18 @@ class Reader:
 
     def forget_link(self) -> None:
         self._broken, self._warnings = False, 0
-        self._early.clear()
+        self.last_word = self.wear = None
+        if self._ordering is not None:
+            self._ordering.stop()
+            self._ordering = None
+        self._foreign.early.clear()
         self._doubts.clear()
         if self._ack_timer is not None:
             self._ack_timer.cancel()
             self._ack_timer = None
+
+    def stop_counting_wear(self) -> None:
+        self.wear = None
 
     def forget_progress(self) -> None:
         self.progressed = False
@@ -96,6 +107,10 @@ class Reader:
     def receive(self, frames: Sequence[bytes]) -> None:
         link, decode = self._exchange.link, self._exchange.codec.decode
         assert link is not None
+        if not self._broken:
+            self.last_word = None
+        if self.wear is not None:
+            self.wear.count(frames)
         for data in frames:
             if self._broken:
                 return
@@ -104,7 +119,9 @@ class Reader:
             except BadFrame as bad:
                 self._unreadable(bad)
                 continue
-            if frame.event_seq is None or self._in_sequence(frame.event_seq, frame):
+            if self._ordering is not None:
+                self._ordering.add(frame, len(data))
+            elif frame.event_seq is None or self._in_sequence(frame.event_seq, frame):
                 message = frame.message
                 if type(message) is m.JobEvent:
                     if (extra := len(data) - _LARGEST_ENVELOPE) > 0 and extra > len(message.body):
@@ -113,17 +130,31 @@ class Reader:
                 elif type(message) is m.JobEnd:
                     self._end(frame, message, len(data))
                 elif message is not None:
-                    self._other(frame, message, link)
+                    self._other(frame, message)
         if self.last_seq > self._acked and self._ack_timer is None and self._exchange.link is link:
             self._ack_timer = self._loop.call_later(_ACK_DELAY, self._acknowledge)
 
-    def _other(self, frame: m.Frame, message: m.Message, link: Link) -> None:
+    def _take_in_order(self, frame: m.Frame, size: int) -> None:
+        """As `receive` does with a frame. That has its own copy, to save a call for each event."""
+        if self._broken:
+            return
+        if frame.event_seq is not None:
+            self.last_seq, self.progressed = frame.event_seq, True
+        if isinstance(message := frame.message, m.JobEvent):
+            self._event(frame, message, size)
+        elif isinstance(message, m.JobEnd):
+            self._end(frame, message, size)
+        elif message is not None:
+            self._other(frame, message)
+
+    def _other(self, frame: m.Frame, message: m.Message) -> None:
         if type(message) is m.Accepted and not self._exchange.terms.positions:
             self._foreign_acceptance(frame, message)
         elif type(message) in _ANSWERS:
             self._reply(frame, message)
         elif isinstance(message, m.Failure):
             if message.request_id is None:
+                self.last_word = message
                 self._doubts.add(frame)
             else:
                 self._failure(frame, message)
@@ -131,7 +162,8 @@ class Reader:
             self._exchange.notify_if_read(m.Pong(message.nonce, timestamp(SystemClock.now())))
         elif isinstance(message, m.Pong):
             self._tracker.pong_received(message)
-        elif isinstance(message, m.Bye | m.Closed):
+        elif isinstance(message, m.Bye | m.Closed) and (link := self._exchange.link):
+            self.last_word, self._broken = message, True
             link.close(NORMAL, f"the runtime closed the session: {message.reason or 'no reason'}")
 
     def _unreadable(self, bad: BadFrame) -> None:
@@ -143,13 +175,15 @@ class Reader:
         frame = bad.envelope
         if frame is None:
             return
-        if frame.event_seq is not None and not self._in_sequence(frame.event_seq, frame):
+        if frame.event_seq is not None and self._ordering is not None:
+            self._ordering.add(m.Frame(frame.type, event_seq=frame.event_seq), 0)
+        elif frame.event_seq is not None and not self._in_sequence(frame.event_seq, frame):
             return
         if request := self._table.find_unanswered(text_field(frame.payload, "request_id") or ""):
             self._answer(request, error)
         elif frame.event_seq is not None and frame.job_id is not None:
             if self._table.find_watch(frame.job_id) is None:
-                self._hold(frame.job_id, error, len(frame.job_id) + len(error.message))
+                self._foreign.hold(frame.job_id, error, len(frame.job_id) + len(error.message))
             self._table.remove_job(frame.job_id, error)
         elif frame.type not in ("session.ping", "session.pong"):
             # It may have been a job's last frame, after which no gap would ever show.
@@ -170,10 +204,17 @@ class Reader:
             self.last_seq = seq
         else:
             if seq > self.last_seq:  # §8.3: after a gap, resume from the last good event.
+                if self._last_gap == self.last_seq and not self._exchange.terms.positions:
+                    self._exchange.forget_resume_token()  # A resume has not filled it.
+                self._last_gap = self.last_seq
                 self._break(f"event {seq} came after {self.last_seq}")
             return False
         self.progressed = True
         return True
+
+    def _skip_gap(self, seq: int) -> None:
+        logger.warning("the runtime never sent its events %d to %d", self.last_seq + 1, seq)
+        self.last_seq = seq
 
     def _break(self, reason: str) -> None:
         assert self._exchange.link is not None
@@ -199,57 +240,25 @@ class Reader:
             for feed in watch.feeds:
                 if feed.takes(frame.pos):
                     feed.add(event)
-        elif isinstance(watch, ForeignWatch):
-            watch.take(event)
-        elif frame.job_id is not None:
-            self._attribution.disregard(frame.job_id)
-            self._hold(frame.job_id, event, size)
-            if self._numbers_kept and frame.event_seq is not None:
-                self._early.note_number(frame.job_id, frame.event_seq)
+        else:
+            self._foreign.event(frame, event, size)
 
     def _end(self, frame: m.Frame, end: m.JobEnd, size: int) -> None:
         job_id = frame.job_id or ""
-        watch = self._table.find_watch(job_id)
         if end.code is not None and (refused := self._attribution.refused_by(frame, end)):
-            if end.request_id is None and isinstance(refused.message, m.Submit):
-                if end.code != "DUPLICATE_KEY":
-                    self._hold(job_id, end, size)
-                self._doubts.add(frame)
-            else:
+            is_sure = end.request_id is not None or self._exchange.terms.profile.accepts_first
+            if is_sure or not isinstance(refused.message, m.Submit):
                 self._refuse(refused, job_id, end)
-            return
-        if watch is None or not watch.feeds[0].submitted:
-            self._hold(job_id, end, size)
-        if watch is not None:
-            self._finish(watch, end, frame.pos)
-
-    def _finish(self, watch: Watch, end: m.JobEnd, position: int | None) -> None:
-        job_id = watch.job_id
-        for feed in watch.feeds.copy():
-            if feed.takes(position):
-                feed.marks_last_chunk = self._exchange.terms.profile.marks_last_chunk
-                self._table.remove_feed(job_id, feed, end)
-        if not self._exchange.terms.positions:
-            self._attribution.disregard(job_id)
-            for cancel, outcome in cancels.answered_by(end, job_id, self._table):
-                self._answer(cancel, outcome)
-
-    def _hold(self, job_id: str, frame: m.JobEvent | m.JobEnd | ARCPError, size: int) -> None:
-        if not self._exchange.terms.positions:  # Our own runtime accepts a job first.
-            self._early.hold(job_id, frame, size)
-
-    def _catch_up(self, job_id: str, feed: Feed) -> None:
-        """Give a job's new feed the frames that came before its acceptance."""
-        held, watch = self._early.take(job_id), self._table.find_watch(job_id)
-        if held is None or not isinstance(watch, ForeignWatch) or watch.feeds[0] is not feed:
-            return
-        watch.last_number = held.last_number
-        for event in held.events:
-            watch.take(event)
-        if isinstance(held.end, ARCPError):
-            self._table.remove_job(job_id, held.end)
-        elif held.end is not None:
-            self._finish(watch, held.end, None)
+            else:
+                if end.code != "DUPLICATE_KEY":
+                    self._foreign.hold(job_id, end, size)
+                self._doubts.add(frame)
+        elif type(watch := self._table.find_watch(job_id)) is Watch:
+            for feed in watch.feeds.copy():
+                if feed.takes(frame.pos):
+                    self._table.remove_feed(job_id, feed, end)
+        else:
+            self._foreign.end(job_id, end, size)
 
     # Replies
 
@@ -274,7 +283,8 @@ class Reader:
     def _refuse(self, request: Request, job_id: str, failure: m.JobEnd) -> None:
         if isinstance(request.message, m.Submit):
             self._attribution.note_refusal(job_id, failure)
-        self._answer(request, failures.to_error(failure))
+        error, profile = failures.to_error(failure), self._exchange.terms.profile
+        self._answer(request, limits.explain(error, request.message, profile))
 
     def _reply(self, frame: m.Frame, reply: m.Message) -> None:
         kinds = _ANSWERS[type(reply)]
@@ -308,7 +318,11 @@ class Reader:
         self._numbers_kept = terms.profile.events_keep_numbers
         self._last_follow = None  # A store that knows the new token has all that came before it.
         if hello.resume is None or session_id != hello.resume.session_id:
-            self.last_seq = self._acked = 0
+            self.last_seq, self._acked, self._last_gap = 0, 0, None
+        if terms.profile.link_cap is not None:
+            self.wear = caps.Wear(terms.profile.link_cap, self._table)
+        if terms.profile.numbers_out_of_order:
+            self._ordering = Ordering(self.last_seq, self._take_in_order, self._skip_gap)
 
     def _accepted(self, submit: Request, accepted: m.Accepted) -> None:
         feed = submit.feed
@@ -320,7 +334,7 @@ class Reader:
             self._table.add_feed(accepted.job_id, feed, Watch)
         else:
             submit.redirect(sharing.feed_of_accepted_job(self._table, accepted, feed))
-            self._catch_up(accepted.job_id, feed)
+            self._foreign.catch_up(accepted.job_id, feed)
             self._tracker.accepted(submit, accepted.job_id)
         if submit.abandoned:
             self._exchange.abandon(submit)
@@ -336,6 +350,10 @@ class Reader:
             request = self._table.oldest_unanswered((m.Hello,))
         elif terms.positions:
             request = None
+        elif (cap := terms.profile.link_cap) and error.message == cap.error:
+            caps.end_cancelled_jobs(self._table, error)
+            self._exchange.forget_resume_token()
+            request = None
         else:
             request = self._attribution.cause_of(error)
         if request is not None:
@@ -349,7 +367,12 @@ class Reader:
             self._tokens.retry(request, outcome)
         else:
             self._table.remove(request, outcome)
-            self._early.drop_unclaimed()
+            if self._exchange.terms.positions:
+                return
+            if isinstance(request.message, m.Subscribe) and request.job_id is not None:
+                refused = isinstance(outcome, ARCPError)
+                self._foreign.subscription_answered(request.job_id, refused=refused)
+            self._foreign.early.drop_unclaimed()
 
 
 def _starts_too_early(request: Request, reply: m.Subscribed) -> bool:

@@ -38,11 +38,12 @@ class Recovery:
         table, terms = self._table, self._exchange.terms
         # An interrupted `invoke` may have started a job. Only asking again finds it, to cancel it.
         abandoned = [one for one in table.unanswered() if one.abandoned and one.size]
+        lost = any(table.unanswered())
         table.forget_link()
         requests, watches = table.waiting(), table.watches()
         resuming.renew_request_ids(table, terms.profile)
         if not terms.positions:  # First, or a cancel would end a job whose frames go nowhere.
-            self._tracker.reconnected(resumed=resumed)
+            self._tracker.reconnected(resumed=resumed, requests_lost=lost)
         for request in [*abandoned, *requests]:
             # Without positions, it is the tracker that sends subscriptions again.
             if terms.positions or not isinstance(request.message, m.Subscribe):

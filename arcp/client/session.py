@@ -11,13 +11,12 @@ from arcp import pieces, typed
 from arcp.client import artifacts, listing, submission, subscription
 from arcp.client.artifacts import OnProgress
 from arcp.client.channel import Channel
-from arcp.client.compat.attribution import Attribution
-from arcp.client.compat.tracker import Tracker
 from arcp.client.exchange import Exchange
 from arcp.client.invocation import OnEvent, OnInput, run_callbacks
 from arcp.client.job import Job
 from arcp.client.pending import Feed
 from arcp.client.submission import SubmitOptions
+from arcp.client.succession import Succession
 from arcp.units import Duration, seconds, utc_text
 from arcp.values import AgentInfo, ArtifactRef, JobInfo, NodeInfo, artifact_id, artifact_ref
 from arcp.wire import features
@@ -34,17 +33,11 @@ class Session:
 
     def __init__(
         self,
-        channel: Channel,
-        exchange: Exchange,
-        attribution: Attribution,
-        tracker: Tracker,
+        lines: Succession,
         max_result_size: int,
         on_close: Callable[[], Awaitable[None]] | None,
     ) -> None:
-        self._channel = channel
-        self._exchange = exchange
-        self._attribution = attribution
-        self._tracker = tracker
+        self._lines = lines
         self._max_result_size = max_result_size
         self._on_close = on_close
 
@@ -53,6 +46,14 @@ class Session:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    @property
+    def _channel(self) -> Channel:
+        return self._lines.current.channel
+
+    @property
+    def _exchange(self) -> Exchange:
+        return self._lines.current.exchange
 
     @property
     def agents(self) -> list[AgentInfo]:
@@ -73,7 +74,7 @@ class Session:
         """End the session. Its jobs run on; waits on them raise `Unavailable`."""
         on_close, self._on_close = self._on_close, None
         try:
-            await self._channel.close()
+            await self._lines.close()
         finally:
             if on_close is not None:
                 await on_close()
@@ -88,10 +89,13 @@ class Session:
         a trace. Of this principal's queued jobs, one with a higher `priority` starts first.
         """
         feed = Feed(submitted=True, keeps_events=True, position=0)
-        request = submission.start(self._exchange, self._tracker, agent, input, options, feed)
-        await self._exchange.table.wait(request)
+        line = self._lines.current
+        if line.reader.wear is not None:
+            line = await self._lines.with_room()
+        request = submission.start(line.exchange, line.tracker, agent, input, options, feed)
+        await line.exchange.table.wait(request)
         assert request.feed is not None  # It may be another now, which an earlier handle has too.
-        return Job(self._exchange, request.feed, self._max_result_size)
+        return Job(line.exchange, request.feed, self._max_result_size)
 
     @overload
     async def invoke(
@@ -134,24 +138,28 @@ class Session:
             typed.decoder(result_type)  # No job is to run for a result that could not be read.
         has_callbacks = on_event is not None or on_input is not None
         feed = Feed(submitted=True, keeps_events=has_callbacks, position=0)
-        request = submission.start(self._exchange, self._tracker, agent, input, options, feed)
+        line = self._lines.current
+        if line.reader.wear is not None:
+            line = await self._lines.with_room()
+        request = submission.start(line.exchange, line.tracker, agent, input, options, feed)
         try:
-            await self._exchange.table.wait(request)
+            await line.exchange.table.wait(request)
             assert request.feed is not None
-            job = Job(self._exchange, request.feed, self._max_result_size)
+            job = Job(line.exchange, request.feed, self._max_result_size)
             if has_callbacks:
                 await run_callbacks(job, on_event, on_input)
             return await job.result(result_type)
         except BaseException:
-            self._exchange.abandon(request)
+            line.exchange.abandon(request)
             raise
 
     async def subscribe(self, job_id: str, *, history: bool = True) -> Job:
         """A handle on a job, running or finished. Without `history`, events start from now."""
+        line = await self._lines.with_room()
         feed = await subscription.subscribe(
-            self._exchange, self._attribution, job_id, history=history
+            line.exchange, line.attribution, job_id, history=history
         )
-        return Job(self._exchange, feed, self._max_result_size)
+        return Job(line.exchange, feed, self._max_result_size)
 
     def jobs(
         self,

@@ -39,6 +39,8 @@ def start(
 ) -> Request:
     """Enter the submit in the table and send it. Its job's frames are to go to `feed`."""
     submit, trace_id = m.Submit(agent, Raw(typed.encode_whole(input, "the input"))), None
+    if features.AGENT_VERSIONS not in exchange.terms.features:
+        _check_pin(exchange, str(agent))
     if options:
         _apply(exchange, submit, options)
     span = _current_span()
@@ -53,6 +55,15 @@ def start(
         tracker.expect_repeat(request)
     exchange.start(request)
     return request
+
+
+def _check_pin(exchange: Exchange, agent: str) -> None:
+    """§6.2: a version is named only to a runtime that has the feature, or has listed that name."""
+    if "@" in agent and exchange.dialect.name == "v1":
+        for known in exchange.terms.agents:
+            if agent in (known.name, *(f"{known.name}@{version}" for version in known.versions)):
+                return
+        exchange.require(features.AGENT_VERSIONS, "naming an agent's version")
 
 
 def _apply(exchange: Exchange, submit: m.Submit, options: SubmitOptions) -> None:

@@ -26,6 +26,8 @@ async def subscribe(
     request = exchange.new_request(message, job_id, feed=feed)
     # The feed is entered first, since the history may come before the reply.
     table.add_feed(job_id, feed, Watch if exchange.terms.positions else ForeignWatch)
+    if history and isinstance(watch := table.find_watch(job_id), ForeignWatch):
+        watch.expect_history(exchange.terms.profile)
     exchange.start(request)
     try:
         feed.open(await table.wait(request))

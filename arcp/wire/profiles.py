@@ -41,6 +41,15 @@ class ClientProfile:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class LinkCap:
+    """The most that a runtime sends on one link. Then it cancels the link's jobs and closes it."""
+
+    frames: int
+    size: int
+    error: str  # It sends this message first, in an error that names no request.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class RuntimeProfile:
     """What a client must expect of a kind of runtime."""
 
@@ -58,6 +67,13 @@ class RuntimeProfile:
     drops_repeated_ids: bool = False
     repeats_are_silent: bool = False  # a repeated key gets `job.accepted`, but not the job's frames
     refuses_with_job_error: bool = True
+    accepts_first: bool = False  # A job's error never comes before its acceptance.
+    numbers_out_of_order: bool = False  # Frames swap places, and a resume can leave a gap.
+    history_is_jumbled: bool = False  # It has copies of events, and live ones come in between.
+    strands_jobs: bool = False  # A job that sends as its link drops may stay listed as running.
+    # It closes a link with these codes for a lost heartbeat or a limit, and goes on serving.
+    passing_closes: tuple[int, ...] = ()
+    link_cap: LinkCap | None = None
     ack_lag: int = 0  # frames to leave unacknowledged, where an ack deletes subscribers' history
     longest_runtime: float = math.inf
     longest_key: float = math.inf
@@ -119,6 +135,7 @@ RUNTIMES = {
             repeats_are_silent=True,
             refuses_with_job_error=False,
             ack_lag=1000,
+            passing_closes=(1000, 1009),
             longest_runtime=86400,
             longest_key=256,
             agent_names=re.compile(r"[a-zA-Z][a-zA-Z0-9._-]*(@[a-zA-Z0-9][a-zA-Z0-9._-]*)?"),
@@ -129,6 +146,12 @@ RUNTIMES = {
             resume_keeps_jobs=False,
             resume_needs_replay=True,
             drops_repeated_ids=True,
+            accepts_first=True,
+            strands_jobs=True,
+            passing_closes=(1005, 1009),
+            link_cap=LinkCap(
+                frames=10_000, size=16 * 2**20, error="Per-session buffered envelope cap exceeded"
+            ),
             repeats_are_silent=True,
             agent_names=re.compile(r"[a-z0-9][a-z0-9._-]*(@.+)?"),
         ),
@@ -144,7 +167,13 @@ RUNTIMES = {
             refuses_with_job_error=False,
         ),
         RuntimeProfile(
-            name="go", repeats_are_silent=True, refuses_with_job_error=False, ack_lag=1000
+            name="go",
+            repeats_are_silent=True,
+            refuses_with_job_error=False,
+            numbers_out_of_order=True,
+            history_is_jumbled=True,
+            passing_closes=(1000, 1009),
+            ack_lag=1000,
         ),
     )
 }

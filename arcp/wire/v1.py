@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 
@@ -73,14 +73,9 @@ _MAX_REPEATED_RESULT = m.ASSUMED_FRAME_SIZE // 2 - 4096
 
 
 class _Envelope(m.Frame, gc=False):
-    """A frame as a peer sends it. An unknown field named `message` must not spoil it (§5)."""
+    """A frame as a peer sends it. Its own `message` or `pos` field must not spoil it (§5)."""
 
     message: Any = None
-
-
-class _Request(_Envelope, gc=False):
-    """Only a runtime gives positions, so a client's `pos` is an unknown field too."""
-
     pos: Any = None
 
 
@@ -88,18 +83,17 @@ class _EventFrame(_Envelope, kw_only=True, gc=False):
     """Nearly all frames are events, so these are read in one pass."""
 
     type: Literal["job.event"]
+    pos: int | None = None
     payload: m.JobEvent  # type: ignore[assignment]
 
 
-_E = TypeVar("_E", bound=_Envelope)
 _ENVELOPE = Lenient(_Envelope)
-_REQUEST = Lenient(_Request)
 _decode_event_frame = msgspec.json.Decoder(_EventFrame).decode
 
 
-def _decode(data: bytes, envelope: Lenient[_E], payloads: Mapping[str, Lenient[Any]]) -> m.Frame:
+def _decode(data: bytes, payloads: Mapping[str, Lenient[Any]]) -> m.Frame:
     try:
-        frame = envelope.decode(data)
+        frame = _ENVELOPE.decode(data)
     except UNREADABLE as error:
         raise BadFrame.of_envelope(data, error) from None
     payload = payloads.get(frame.type)
@@ -143,11 +137,13 @@ class ClientSide:
                 event.message = event.payload
                 return event
         try:
-            frame = _decode(data, _ENVELOPE, self.payloads)
+            frame = _decode(data, self.payloads)
         except BadFrame:
             if (mended := without_lone_surrogates(data)) == data:
                 raise
             return self.decode(mended)
+        if type(frame.pos) is not int:
+            frame.pos = None
         if frame.type == "job.error":
             end = frame.message
             assert isinstance(end, m.JobEnd)
@@ -180,7 +176,7 @@ class RuntimeSide:
         bounds = self.bounds
         try:
             small = len(data) <= bounds.small
-            frame = _decode(data, _REQUEST, self.payloads) if small else self._decode_large(data)
+            frame = _decode(data, self.payloads) if small else self._decode_large(data)
             bounds.check_id(frame)
         except (InvalidRequest, *UNREADABLE) as error:
             raise BadFrame.of_envelope(data, error) from None
@@ -194,7 +190,7 @@ class RuntimeSide:
 
     def _decode_large(self, data: bytes) -> m.Frame:
         fields, value, has_long_text = self.bounds.split(data, _VALUE_NAMES)
-        frame = _decode(fields, _REQUEST, self.payloads)
+        frame = _decode(fields, self.payloads)
         if has_long_text:
             self.bounds.check_id(frame)
             self.bounds.check_lengths(frame, frame.message)

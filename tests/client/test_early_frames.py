@@ -42,7 +42,7 @@ async def logs(job):
 
 
 def held(session):
-    return list(session._channel._reader._early._jobs)
+    return list(session._channel._reader._foreign.early._jobs)
 
 
 @pytest.mark.parametrize("kind", [Stranger, Rust])

@@ -6,6 +6,7 @@ import pytest
 
 import arcp
 from arcp import events
+from arcp.client.compat import ordering
 from tests.interop.support import logs, only
 from tests.support.waiting import collect, first, soon, until
 
@@ -195,3 +196,85 @@ async def test_a_request_whose_reply_was_lost_is_asked_again_under_a_new_id(thei
 
     model.on_session_list_jobs = lose_the_reply
     assert await collect(session.jobs()) == []
+
+
+@only("typescript", "go")
+@pytest.mark.parametrize("code", [None, 1009])
+async def test_a_close_for_a_passing_fault_does_not_end_the_session(theirs, code):
+    session = await theirs.connect()
+    (peer,) = theirs.model.sessions.values()
+    theirs.model.hang_up(peer, code)
+    await until(lambda: len(theirs.model.of_type("session.hello")) > 1)
+    assert await soon(session.invoke("echo", 1)) == 1
+
+
+@only("typescript")
+async def test_a_refusal_that_a_resume_replays_answers_no_new_submit(theirs):
+    session, proxy = await theirs.behind_proxy()
+    model, refuse = theirs.model, theirs.model.refuse
+
+    def refuse_unheard(*refusal):
+        proxy.refusing = True
+        proxy.cut()
+        refuse(*refusal)
+
+    model.refuse = refuse_unheard
+    lost = asyncio.ensure_future(session.invoke("nobody"))
+    await until(lambda: not session._exchange.ready)
+    calls = asyncio.gather(*[session.invoke("echo", n) for n in range(2)])
+    proxy.refusing = False
+    assert await soon(calls) == [0, 1]
+    with pytest.raises(arcp.Unavailable):
+        await soon(lost)
+
+
+@only("typescript")
+async def test_a_job_that_a_drop_strands_is_given_up_though_it_is_listed(theirs, gate):
+    session, proxy = await theirs.behind_proxy()
+    job = await session.submit("gated", gate)
+    session._exchange.request_timeout = 1
+    theirs.model.heartbeat = 0.33
+    proxy.cut()
+    with pytest.raises(arcp.Unavailable, match="may still be running"):
+        await soon(job.result())
+    assert job.id in theirs.model.jobs
+
+
+@only("go")
+async def test_frames_that_swap_places_are_put_in_order_on_the_same_link(theirs, gate):
+    session = await theirs.connect(reconnect=False)
+    model, held = theirs.model, []
+    job = await session.submit("gated", gate)
+    await first(job, events.Log)
+    model.write = lambda *frame: held.append(frame)
+    model.gates[gate].release()
+    await until(lambda: len(held) == 2)
+    del model.write
+    for frame in reversed(held):
+        model.write(*frame)
+    assert (await logs(job), await job) == (["before", "after"], "through")
+
+
+@only("go")
+async def test_a_gap_that_no_resume_can_fill_is_passed_over(theirs, gate, monkeypatch, caplog):
+    monkeypatch.setattr(ordering, "GRACE", 0.02)
+    session = await theirs.connect()
+    job = await session.submit("gated", gate)
+    await first(job, events.Log)
+    theirs.model.jobs[job.id].owner.seq += 1  # as a rotation does while the link is down
+    await theirs.release(gate)
+    assert (await logs(job), await job) == (["before", "after"], "through")
+    assert "never sent its events 2 to 2" in caplog.text
+
+
+@only("go")
+async def test_a_history_that_a_drop_interrupts_is_asked_for_again(theirs, gate):
+    job = await (await theirs.connect()).submit("gated", gate)
+    session, proxy = await theirs.behind_proxy()
+    theirs.model.on_session_ping = lambda *ping: None
+    watched = await session.subscribe(job.id)
+    await until(lambda: theirs.model.of_type("session.ping") and session._channel._reader.last_seq)
+    del theirs.model.on_session_ping
+    await cut_and_return(session, proxy)
+    await theirs.release(gate)
+    assert await logs(watched) == ["before", "after"]

@@ -6,6 +6,7 @@ import pytest
 
 import arcp
 from arcp import events
+from arcp.cli.program import execute
 from tests.interop.support import logs, only
 from tests.support.waiting import collect, first, soon, until
 
@@ -270,8 +271,20 @@ async def test_a_request_beyond_its_limits_is_invalid_and_not_worth_a_retry(
     assert await soon(session.invoke("echo", 1, max_runtime=86400)) == 1
 
 
+@only("go")
+async def test_a_history_has_each_event_once_however_many_have_watched(theirs, session, gate):
+    job = await session.submit("stepper", gate)
+    handles = []
+    for history in (False, True, True):
+        handles.append(await (await theirs.connect()).subscribe(job.id, history=history))
+        await theirs.release(gate)
+    assert [await logs(watched) for watched in handles] == [TICKS[1:], TICKS, TICKS]
+
+
 @only("typescript")
-async def test_a_session_that_it_closes_for_volume_fails_with_the_cause(theirs, session):
-    theirs.model.max_frames = 50
-    with pytest.raises(arcp.Unavailable, match="buffer is full"):
-        await soon(session.invoke("ticker", {"n": 100}))
+async def test_the_command_prints_a_running_jobs_events(theirs, session, gate, capfd):
+    job = await session.submit("gated", gate)
+    await first(job, events.Log)
+    arguments = ["logs", job.id, "--url", theirs.url, "--token", "secret"]
+    assert await soon(asyncio.to_thread(execute, arguments)) == 0
+    assert "before" in capfd.readouterr().out

@@ -45,8 +45,11 @@ async def _narrate(events: AsyncIterator[Event], output: Output) -> None:
 
 
 async def _so_far(session: Session, id: str) -> AsyncIterator[Event]:
-    # A subscription from now says how many events came before it.
-    count = getattr((await session.subscribe(id, history=False))._feed.opening, "after", None)
+    count = None
+    # A subscription from now says how many events came before it. On other runtimes it does not,
+    # and the next subscription would share its feed and get no history.
+    if session._exchange.terms.positions:
+        count = getattr((await session.subscribe(id, history=False))._feed.opening, "after", None)
     events = (await session.subscribe(id)).events()
     while count != 0:
         try:

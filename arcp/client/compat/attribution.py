@@ -7,7 +7,7 @@ also refuses a request with a `job.error`, as if a job had failed.
 from arcp.client.compat.recent import RecentIds
 from arcp.client.exchange import Exchange
 from arcp.client.pending import Request
-from arcp.errors import ARCPError, HeartbeatLost
+from arcp.errors import ARCPError, HeartbeatLost, ResumeWindowExpired
 from arcp.wire import messages as m
 
 OF_A_SUBMIT = ("AGENT_NOT_AVAILABLE", "AGENT_VERSION_NOT_AVAILABLE", "DUPLICATE_KEY")
@@ -22,6 +22,10 @@ class Attribution:
         self._table = exchange.table
         self._disregarded = RecentIds()
         self._refused = RecentIds()
+        self._refusals_are_old = False
+
+    def expect_old_refusals(self, expected: bool) -> None:
+        self._refusals_are_old = expected
 
     def disregard(self, job_id: str) -> None:
         """The job exists, but has no feed. If it fails, that is no refusal of a submit."""
@@ -46,7 +50,11 @@ class Attribution:
         table, code = self._table, failure.code
         if failure.request_id is not None:
             return table.find_unanswered(failure.request_id)
-        if frame.pos is not None or not self._exchange.terms.profile.refuses_with_job_error:
+        if self._refusals_are_old or not self._exchange.ready:  # It is part of a resume's replay.
+            return None
+        if frame.pos is not None and self._exchange.terms.positions:
+            return None
+        if not self._exchange.terms.profile.refuses_with_job_error:
             return None
         if code == "DUPLICATE_KEY":
             return table.oldest_unanswered((m.Submit,))
@@ -61,8 +69,8 @@ class Attribution:
 
     def cause_of(self, error: ARCPError) -> Request | None:
         """The oldest request that can have caused a `session.error`, or else the oldest."""
-        if isinstance(error, HeartbeatLost):
-            return None
+        if isinstance(error, HeartbeatLost | ResumeWindowExpired):
+            return None  # These come unasked, before a close.
         oldest = None
         for request in self._table.unanswered():
             if isinstance(request.message, m.Cancel):
@@ -75,4 +83,5 @@ class Attribution:
             if fits:
                 return request
             oldest = oldest or request
-        return oldest
+        # A cancel that crossed its job's end has had its answer, and its refusal still comes.
+        return None if error.code == "JOB_NOT_FOUND" else oldest

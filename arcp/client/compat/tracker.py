@@ -44,6 +44,7 @@ class _Tracked:
     silent_polls: int = 0  # Polls in a row with no frame, and no listing that has the job.
     attempts: int = 0  # Subscriptions in a row that brought neither a reply nor a new event.
     events_at_last_attempt: int = 0
+    may_be_stranded: bool = False  # The runtime may list it as running for ever.
 
 
 class Tracker:
@@ -61,7 +62,7 @@ class Tracker:
 
     # Round trips
 
-    def _after_round_trip(self, then: Callable[[m.Pong], None]) -> None:
+    def after_round_trip(self, then: Callable[[m.Pong], None]) -> None:
         """Call `then` once the runtime has handled all that was sent before, if the link lasts."""
         if features.HEARTBEAT not in self._exchange.terms.features:
             then(m.Pong())
@@ -91,7 +92,7 @@ class Tracker:
         """Call before a key is sent. A job accepted before then, by the runtime's clock, is old."""
         pongs: list[m.Pong] = []
         if self._exchange.terms.profile.repeats_are_silent:
-            self._after_round_trip(pongs.append)
+            self.after_round_trip(pongs.append)
         submit.on_end(lambda: self._keyed_submit_ended(submit, pongs))
 
     def _keyed_submit_ended(self, submit: Request, pongs: list[m.Pong]) -> None:
@@ -124,12 +125,17 @@ class Tracker:
             # Its frames may stop for everyone when the submitter's link does.
             self._track(watch, Unavailable)
 
-    def reconnected(self, *, resumed: bool) -> None:
+    def reconnected(self, *, resumed: bool, requests_lost: bool) -> None:
         """Get every job's frames flowing on the new link."""
         profile = self._exchange.terms.profile
         keeps_jobs, numbered = profile.resume_keeps_jobs, profile.events_keep_numbers
         self._doubts_new_jobs = resumed and profile.late_close_drops_jobs
         self._on_pong.clear()
+        # A resume may replay the refusals of requests that were lost, which answer no new one.
+        replays_refusals = resumed and requests_lost and profile.refuses_with_job_error
+        self._attribution.expect_old_refusals(replays_refusals)
+        if replays_refusals:
+            self.after_round_trip(lambda _: self._attribution.expect_old_refusals(False))
         subscribing = {
             request.feed: request
             for request in self._table.waiting()
@@ -141,7 +147,8 @@ class Tracker:
             if isinstance(watch, ForeignWatch):
                 job = self._track(watch, Unavailable)
                 request = subscribing.pop(watch.feeds[0], None)
-                if request is not None or not (resumed and keeps_jobs):
+                job.may_be_stranded = profile.strands_jobs and watch.feeds[0].submitted
+                if request is not None or watch.is_gathering or not (resumed and keeps_jobs):
                     self._subscribe_again(job, request, unsubscribe_first=resumed and not numbered)
                 if not (keeps_jobs or (numbered and watch.rewind())):
                     logger.warning(
@@ -170,7 +177,7 @@ class Tracker:
         if unsubscribe_first:
             exchange.notify(m.Unsubscribe(watch.job_id))
             history = not job.resume_replays
-            self._after_round_trip(lambda _: self._send(watch, request, history=history))
+            self.after_round_trip(lambda _: self._send(watch, request, history=history))
         elif exchange.ready:
             job.resume_replays = False
             self._send(watch, request, history=True)
@@ -186,7 +193,9 @@ class Tracker:
     def _send(self, watch: ForeignWatch, request: Request, *, history: bool) -> None:
         if request.outcome is None:
             watch.mark_subscribed()
-            request.revise(m.Subscribe(watch.job_id, history=history and watch.rewind()))
+            if history := history and watch.rewind():
+                watch.expect_history(self._exchange.terms.profile)
+            request.revise(m.Subscribe(watch.job_id, history=history))
             self._exchange.transmit(request)
 
     def _subscription_ended(self, job: _Tracked, request: Request) -> None:
@@ -242,10 +251,17 @@ class Tracker:
                 for job in silent:
                     if live is None:
                         self._limit_silence(job, job.silent_polls * interval)
-                    elif job.watch.job_id in live:
-                        job.silent_polls = 0
-                    else:
+                    elif job.watch.job_id not in live:
                         job.lost_because = "it is no longer running"
+                    elif not job.may_be_stranded:
+                        job.silent_polls = 0
+                    elif job.silent_polls * interval >= self._life_of_a_lost_link():
+                        job.lost_because = "its link dropped; it may still be running"
+
+    def _life_of_a_lost_link(self) -> float:
+        """Until the runtime finds a job's link dead, the job's subscribers still get its frames."""
+        heartbeat, timeout = self._exchange.terms.heartbeat, self._exchange.request_timeout
+        return timeout * _SILENT_TIMEOUTS if heartbeat is None else max(timeout, 3 * heartbeat)
 
     def _limit_silence(self, job: _Tracked, lasted: float) -> None:
         limit = self._exchange.request_timeout * _SILENT_TIMEOUTS

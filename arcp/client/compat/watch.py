@@ -7,8 +7,10 @@ its start, and the events that were seen must be skipped.
 from collections.abc import Callable
 from datetime import datetime
 
+from arcp.client.compat.history import History
 from arcp.client.pending import Feed, Watch
 from arcp.wire.messages import JobEvent
+from arcp.wire.profiles import RuntimeProfile
 
 
 class ForeignWatch(Watch):
@@ -26,6 +28,7 @@ class ForeignWatch(Watch):
         "_on_removed",
         "_to_skip",
         "frames",
+        "history",
         "last_number",
         "new_events",
         "subscribed",
@@ -36,6 +39,7 @@ class ForeignWatch(Watch):
         self.subscribed = not feed.submitted  # Its frames come by subscription.
         self.frames = 0  # This counts repeats too, since they are a sign of life.
         self.new_events = 0
+        self.history: History | None = None
         self.last_number = 0  # Where events keep their numbers, this alone tells a repeat.
         self._on_removed: Callable[[ForeignWatch], None] | None = None
         self._from_start = feed.position == 0
@@ -45,6 +49,14 @@ class ForeignWatch(Watch):
 
     def mark_subscribed(self) -> None:
         self.subscribed = True
+
+    @property
+    def is_gathering(self) -> bool:
+        return self.history is not None and self.history.is_gathering
+
+    def expect_history(self, profile: RuntimeProfile) -> None:
+        if profile.history_is_jumbled and not self.is_gathering:
+            self.history = History()
 
     def rewind(self) -> bool:
         """Expect the history again. False if it must not be asked for: there is no place in it."""

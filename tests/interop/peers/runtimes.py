@@ -23,8 +23,9 @@ AGENTS = ("echo", "ticker", "fail", "sleep", "blob", "gated", "stepper", "releas
 
 
 class Refusal(Exception):
-    def __init__(self, code, message="refused"):
-        self.body = {"code": code, "message": message, "retryable": code == "INTERNAL_ERROR"}
+    def __init__(self, code, message="refused", retryable=True):
+        retryable = retryable and code == "INTERNAL_ERROR"
+        self.body = {"code": code, "message": message, "retryable": retryable}
 
 
 @dataclass(eq=False)
@@ -34,6 +35,8 @@ class Session:
     token: str = ""
     seq: int = 0
     sent: int = 0
+    sent_bytes: int = 0
+    resumed: bool = False
     log: list = field(default_factory=list)
 
 
@@ -51,6 +54,8 @@ class ModelRuntime:
     """What the two have in common. `received` and `dropped` are for the tests to read."""
 
     max_size: int
+    close_code = 1000
+    heartbeat = 30
     result_field: str
 
     def __init__(self, features=FEATURES):
@@ -114,9 +119,9 @@ class ModelRuntime:
         if session.socket is not None:
             broadcast([session.socket], json.dumps(frame))
 
-    def hang_up(self, session, code=1000):
+    def hang_up(self, session, code=None):
         if session.socket is not None and session.socket.state is State.OPEN:
-            session.socket.protocol.send_close(code)
+            session.socket.protocol.send_close(code or self.close_code)
             session.socket.send_data()
         session.socket = None
 
@@ -136,7 +141,7 @@ class ModelRuntime:
             "runtime": {"name": "any", "version": "1"},
             "resume_token": session.token,
             "resume_window_sec": 600,
-            "heartbeat_interval_sec": 30,
+            "heartbeat_interval_sec": self.heartbeat,
             "capabilities": {
                 "encodings": ["json"],
                 "features": [name for name in self.features if name in offered],
@@ -266,8 +271,9 @@ class ModelRuntime:
         for session in (job.owner, *job.subscribers):
             self.forward(session, job, type, payload)
 
-    def forward(self, session, job, type, payload):
-        self.send(session, type, payload, numbered=True, job_id=job.id, trace_id=job.trace_id)
+    def forward(self, session, job, type, payload, **envelope):
+        ids = {"job_id": job.id, "trace_id": job.trace_id}
+        self.send(session, type, payload, numbered=True, **ids, **envelope)
 
     def find(self, job_id):
         if job_id not in self.jobs:
@@ -291,22 +297,24 @@ class ModelRuntime:
             parent_job_id=None,
             trace_id=job.trace_id,
         ) | {"subscribed_from": session.seq, "replayed": request.get("history", False)}
-        history = [f for f in job.owner.log if f["job_id"] == job.id and reply["replayed"]]
+        history = [f for f in self.log_of(job) if f["job_id"] == job.id and reply["replayed"]]
         self.subscribe(session, job, reply, history)
+
+    def log_of(self, job):
+        return job.owner.log
 
     def on_job_unsubscribe(self, session, frame, request):
         if (job := self.jobs.get(request["job_id"])) and session in job.subscribers:
             job.subscribers.remove(session)
 
-    def replay(self, session, job, history):
-        for old in history:
-            self.forward(session, job, old["type"], old["payload"])
-
 
 class TypeScriptRuntime(ModelRuntime):
     max_size = 100 * 2**20
     result_field = "result"
+    close_code = None  # a close frame without a code, which reads as 1005
     max_frames = 10_000
+    max_bytes = 16 * 2**20
+    max_jobs = 100
 
     def new_id(self):
         return f"msg_{ulid()}"
@@ -339,20 +347,25 @@ class TypeScriptRuntime(ModelRuntime):
         return frame if sound else None
 
     def write(self, session, frame):
-        session.sent += 1
-        if session.sent > self.max_frames and session.socket is not None:
-            error = Refusal("INTERNAL_ERROR", "the session's buffer is full").body
-            envelope = {"arcp": "1.1", "id": self.new_id(), "session_id": session.id}
-            super().write(session, envelope | {"type": "session.error", "payload": error})
-            self.hang_up(session)
         super().write(session, frame)
+        if frame["type"] in ("session.pong", "session.error") or session.socket is None:
+            return
+        session.sent += 1
+        session.sent_bytes += len(json.dumps(frame))
+        if session.sent > self.max_frames or session.sent_bytes > self.max_bytes:
+            full = Refusal("INTERNAL_ERROR", "Per-session buffered envelope cap exceeded", False)
+            self.send(session, "session.error", full.body)
+            self.hang_up(session)
+            for job in self.jobs.values():
+                if job.owner is session:
+                    job.task.get_loop().call_soon(job.task.cancel)
 
     def refuse(self, session, frame, error):
         code, job_id = error["code"], frame.get("job_id")
         if code == "DUPLICATE_KEY":
             job_id = self.keys[frame["payload"]["idempotency_key"]][1]["job_id"]
             error = error | {"details": {"existing_job_id": job_id}}
-        elif code == "AGENT_NOT_AVAILABLE":
+        elif code == "AGENT_NOT_AVAILABLE" or error["message"] == "Invalid agent name":
             job_id = f"job_{ulid()}"
         elif code == "JOB_NOT_FOUND":
             job_id = job_id or frame["payload"]["job_id"]
@@ -385,7 +398,9 @@ class TypeScriptRuntime(ModelRuntime):
 
     def on_job_submit(self, session, frame, submit):
         if submit["agent"] != submit["agent"].lower():
-            raise Refusal("INVALID_REQUEST", "the payload does not fit the schema")
+            raise Refusal("INVALID_REQUEST", "Invalid agent name")
+        if sum(job.owner is session for job in self.jobs.values()) >= self.max_jobs:
+            raise Refusal("INTERNAL_ERROR", "Max concurrent jobs reached", retryable=False)
         super().on_job_submit(session, frame, submit)
 
     async def act(self, job, input):
@@ -399,6 +414,10 @@ class TypeScriptRuntime(ModelRuntime):
         job.subscribers.append(session)
         self.replay(session, job, history)
         self.send(session, "job.subscribed", reply, job_id=job.id)
+
+    def replay(self, session, job, history):
+        for old in history:
+            self.forward(session, job, old["type"], old["payload"])
 
 
 class GoRuntime(ModelRuntime):
@@ -443,11 +462,15 @@ class GoRuntime(ModelRuntime):
             raise Refusal("RESUME_WINDOW_EXPIRED")
         if old.token != request["resume_token"]:
             raise Refusal("UNAUTHENTICATED")
-        old.socket = new.socket
+        old.socket, old.resumed = new.socket, True
         return old
 
     def on_session_ack(self, session, frame, ack):
         session.log[:] = [f for f in session.log if f["event_seq"] > ack["last_processed_seq"]]
+
+    def on_job_unsubscribe(self, session, frame, request):
+        if not session.resumed:  # it looks only for the subscriptions of the current link
+            super().on_job_unsubscribe(session, frame, request)
 
     def on_session_close(self, session, frame, close):
         self.send(session, "session.closed", close)
@@ -460,4 +483,15 @@ class GoRuntime(ModelRuntime):
     def subscribe(self, session, job, reply, history):
         job.subscribers.append(session)
         self.send(session, "job.subscribed", reply, job_id=job.id)
-        self.replay(session, job, history)
+        for old in history:  # numbered anew, but not kept for a resume
+            session.seq += 1
+            self.write(session, old | {"session_id": session.id, "event_seq": session.seq})
+
+    def publish(self, job, type, payload):
+        id = self.new_id()  # a subscriber's copy has the id of the original
+        for session in (job.owner, *job.subscribers):
+            self.forward(session, job, type, payload, id=id)
+
+    def log_of(self, job):
+        """Every session's copies, in no order of sessions."""
+        return [frame for one in reversed(self.sessions.values()) for frame in one.log]
