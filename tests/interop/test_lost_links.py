@@ -244,15 +244,16 @@ async def test_a_job_that_a_drop_strands_is_given_up_though_it_is_listed(theirs,
 async def test_frames_that_swap_places_are_put_in_order_on_the_same_link(theirs, gate):
     session = await theirs.connect(reconnect=False)
     model, held = theirs.model, []
-    job = await session.submit("gated", gate)
+    job = await session.submit("stepper", gate)
     await first(job, events.Log)
     model.write = lambda *frame: held.append(frame)
-    model.gates[gate].release()
-    await until(lambda: len(held) == 2)
+    for _ in TICKS:
+        model.gates[gate].release()
+    await until(lambda: len(held) == 3)
     del model.write
-    for frame in reversed(held):
-        model.write(*frame)
-    assert (await logs(job), await job) == (["before", "after"], "through")
+    for index in (2, 1, 1, 0):  # a frame can come both live and in a resume's replay
+        model.write(*held[index])
+    assert (await logs(job), await job) == (TICKS, "through")
 
 
 @only("go")

@@ -58,7 +58,10 @@ class Ordering:
         while self._held and self._held[0][0] <= self._last_seq:
             _, _, frame, size = heapq.heappop(self._held)
             self._size -= size + _OVERHEAD
-            self._last_seq = max(self._last_seq, frame.event_seq or 0)
+            if frame.event_seq is not None:
+                if frame.event_seq <= self._last_seq:  # It came both live and in the replay.
+                    continue
+                self._last_seq = frame.event_seq
             self._stop_timer()
             self._deliver(frame, size)
         if self._held and self._timer is None:
