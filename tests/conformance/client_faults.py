@@ -94,6 +94,7 @@ FAULTS = {
     ),
     "client.features": ("outside the negotiated features", assumes("list_jobs")),
     "client.lease-features": ("no cost.budget", assumes("cost.budget")),
+    "client.version-feature": ("no version", assumes("agent_versions")),
     "client.pong": ("ping_nonce", put("session.pong", "payload/ping_nonce", "another")),
     "client.close": ("^session.close$", put("session.close", "type", "session.bye")),
     "client.bye": ("the runtime's session.bye", answer("session.bye", "session.bye")),

@@ -8,7 +8,6 @@ from arcp_conformance.check import Spec
 from arcp_conformance.client.checks import CLIENT_CHECKS
 from arcp_conformance.client.target import ClientTarget
 from arcp_conformance.runner import run_checks
-from arcp_conformance.transcript import Transcript
 
 from tests.conformance.client_faults import assumes, fails_the_job, leaks, refuses_if
 from tests.conformance.mangled_driver import MangledDriver
@@ -98,13 +97,14 @@ async def test_a_close_that_hangs_fails_no_check_of_something_else(monkeypatch):
 async def test_a_drivers_start_does_not_count_against_the_timeout():
     class SlowToStart(MangledDriver):
         async def send(self, text):
-            asyncio.get_running_loop().call_later(0.2, self._replies.put_nowait, text)
+            reply = json.dumps({"id": json.loads(text)["id"], "value": "slow"})
+            asyncio.get_running_loop().call_later(0.2, self._replies.put_nowait, reply)
 
     async def start():
         return SlowToStart(())
 
-    async with ClientTarget(start, False, 0.01) as target, target.fixture(Transcript()) as stage:
-        assert stage.driver.patience == 0.01
+    async with ClientTarget(start, False, 0.01) as target:
+        assert target.name == "slow"
 
 
 @pytest.mark.parametrize("stream", ["stdout", "stderr"])

@@ -43,9 +43,7 @@ class ClientTarget:
         await asyncio.gather(*(driver.close() for driver in self._idle))
 
     async def _new_driver(self, transcript: Transcript) -> Wire:
-        driver = Wire(
-            await self._start_driver(), "driver", transcript, _START_LIMIT + self.patience
-        )
+        driver = Wire(await self._start_driver(), "driver", transcript, self.patience, _START_LIMIT)
         try:
             self.name = str(await (await call(driver, "name")).value())
         except BaseException as error:
@@ -53,7 +51,6 @@ class ClientTarget:
             if isinstance(error, Failure):
                 raise Failure(error.expected, error.came + driver.last_words()) from None
             raise
-        driver.patience = self.patience
         return driver
 
     @contextlib.asynccontextmanager

@@ -85,6 +85,13 @@ async def _(stage: Stage) -> None:
         require(feature not in lease, f"no {feature} in the lease request", lease)
 
 
+@check("client.version-feature", Level.MUST, "v1.1 §6.2", "v1.1 §7.5")
+async def _(stage: Stage) -> None:
+    """No version is asked of a runtime that lacks agent_versions and has not listed it"""
+    agent = (await _submit_without_features(stage, agent="echo@2")).get("payload.agent")
+    require("@" not in (agent or ""), "no version in the agent's name", agent)
+
+
 @check("client.pong", Level.MUST, "v1.1 §6.4")
 async def _(stage: Stage) -> None:
     """A ping gets a pong with its nonce, within the heartbeat interval"""
