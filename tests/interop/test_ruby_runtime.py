@@ -1,7 +1,6 @@
 """Our client on a model of the Ruby runtime."""
 
 import asyncio
-import time
 from decimal import Decimal
 
 import pytest
@@ -115,14 +114,14 @@ async def test_a_subscriber_takes_events_with_another_sessions_numbers(theirs, m
     assert observer._channel._reader.last_seq == 7
 
 
-async def test_a_key_that_is_repeated_within_a_second_follows_its_job(theirs, model, session):
-    await session.submit("gated", ["a"], idempotency_key="key")
-    accepted = time.time()
-    await until(lambda: time.time() > accepted + 0.002)
+async def test_a_new_key_and_its_repeat_both_follow_the_job(theirs, model, session):
+    job = await session.submit("gated", ["a"], idempotency_key="key")
     again = await (await theirs.connect()).submit("gated", ["a"], idempotency_key="key")
+    quiet = await session.submit("late", 1, idempotency_key="other")
     await first(again, events.Log)
     model.release("a")
     assert (await logs(again), await soon(again.result())) == (["a"], ["a"])
+    assert (await logs(job), await logs(quiet)) == (["a"], ["1"])
 
 
 @pytest.mark.parametrize("link", ["closed", "half open", "expired"])
@@ -164,7 +163,7 @@ async def test_a_cancel_while_the_link_is_down_is_answered(theirs):
         await soon(job.result())
 
 
-async def test_a_job_that_the_old_links_close_takes_away_does_not_hang(theirs, model):
+async def test_a_job_that_the_old_links_close_takes_away_has_its_result(theirs, model):
     session, proxy = await theirs.behind_proxy(request_timeout=1)
     await session.submit("gated", ["never"])
     model.holds_closes = True
@@ -173,5 +172,29 @@ async def test_a_job_that_the_old_links_close_takes_away_does_not_hang(theirs, m
     job = await session.submit("gated", ["a"])
     model.notice_closes()
     model.release("a")
-    with pytest.raises(arcp.Unavailable, match="no longer running"):
+    assert await soon(job.result()) == ["a"]
+
+
+async def test_a_job_that_ends_just_after_the_resume_has_its_result(theirs, model):
+    def finish():
+        model.after_resume = lambda: None
+        model.release("b")
+        model.release("c")
+
+    session, proxy = await theirs.behind_proxy()
+    job = await session.submit("gated", ["a", "b", "c"])
+    model.after_resume = finish
+    proxy.cut()
+    model.release("a")
+    assert (await logs(job), await soon(job.result())) == (["a", "b", "c"], ["a", "b", "c"])
+    assert len(model.of_type("session.hello")) == 3
+
+
+async def test_a_job_that_no_resume_brings_is_sought_only_once(theirs, model):
+    session, proxy = await theirs.behind_proxy()
+    job = await session.submit("gated", ["never"])
+    model.jobs[job.id].status = "success"
+    proxy.cut()
+    with pytest.raises(arcp.Unavailable, match="will not send"):
         await soon(job.result())
+    assert len(model.of_type("session.hello")) == 3

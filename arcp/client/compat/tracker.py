@@ -30,6 +30,7 @@ logger = logging.getLogger("arcp.client")
 _LONGEST_POLL = 5.0
 _MAX_ATTEMPTS = 5
 _PAGE = 1000
+_POLLS_FOR_A_LULL = 3
 _SILENT_TIMEOUTS = 10  # A silence that no listing explains may last this many request timeouts.
 
 
@@ -45,6 +46,7 @@ class _Tracked:
     attempts: int = 0  # Subscriptions in a row that brought neither a reply nor a new event.
     events_at_last_attempt: int = 0
     may_be_stranded: bool = False  # The runtime may list it as running for ever.
+    was_sought: bool = False  # The session has been resumed again for its sake.
 
 
 class Tracker:
@@ -58,7 +60,7 @@ class Tracker:
         self._on_pong: dict[str, Callable[[m.Pong], None]] = {}
         self._tracked: dict[ForeignWatch, _Tracked] = {}
         self._polling: asyncio.Task[None] | None = None
-        self._doubts_new_jobs = False
+        self._doubts_session = False  # The session was resumed, and may drop any job's frames.
 
     # Round trips
 
@@ -78,7 +80,7 @@ class Tracker:
     # Submits
 
     def accepted(self, submit: Request, job_id: str) -> None:
-        if self._doubts_new_jobs:
+        if self._doubts_session:
             watch = self._table.find_watch(job_id)
             if isinstance(watch, ForeignWatch):
                 # This comes after `_keyed_submit_ended`, which passes over a tracked job.
@@ -91,7 +93,8 @@ class Tracker:
     def expect_repeat(self, submit: Request) -> None:
         """Call before a key is sent. A job accepted before then, by the runtime's clock, is old."""
         pongs: list[m.Pong] = []
-        if self._exchange.terms.profile.repeats_are_silent:
+        profile = self._exchange.terms.profile
+        if profile.repeats_are_silent and not profile.events_keep_numbers:
             self.after_round_trip(pongs.append)
         submit.on_end(lambda: self._keyed_submit_ended(submit, pongs))
 
@@ -104,7 +107,11 @@ class Tracker:
         job = self._track(watch, JobNotFound)
         # If another reply opened the feed, the job's frames are coming already.
         is_new_here = submit.outcome is opening
-        if is_new_here and pongs and _was_accepted_before(opening, pongs[0]):
+        if self._exchange.terms.profile.events_keep_numbers:
+            may_be_old = not watch.frames  # If it is new after all, each frame only comes twice.
+        else:
+            may_be_old = bool(pongs) and _was_accepted_before(opening, pongs[0])
+        if is_new_here and may_be_old:
             self._subscribe_again(job, unsubscribe_first=False)
 
     # Subscriptions
@@ -129,7 +136,7 @@ class Tracker:
         """Get every job's frames flowing on the new link."""
         profile = self._exchange.terms.profile
         keeps_jobs, numbered = profile.resume_keeps_jobs, profile.events_keep_numbers
-        self._doubts_new_jobs = resumed and profile.late_close_drops_jobs
+        self._doubts_session = resumed and profile.late_close_drops_jobs
         self._on_pong.clear()
         # A resume may replay the refusals of requests that were lost, which answer no new one.
         replays_refusals = resumed and requests_lost and profile.refuses_with_job_error
@@ -225,7 +232,21 @@ class Tracker:
             self._polling = None
 
     def _end_as_lost(self, job: _Tracked) -> None:
-        self._end(job, job.error(f"the runtime will not send the job's end: {job.lost_because}"))
+        if job.watch in self._tracked and not self._seek_by_resuming(job):
+            lost = f"the runtime will not send the job's end: {job.lost_because}"
+            self._end(job, job.error(lost))
+
+    def _seek_by_resuming(self, job: _Tracked) -> bool:
+        """What Ruby failed to send after one resume, it replays at the next."""
+        is_own = job.watch.feeds[0].submitted and job.error is Unavailable
+        if not (self._doubts_session and is_own) or job.was_sought:
+            return False
+        if self._table.oldest_unanswered((m.Submit,)) is not None:
+            return job.silent_polls < _POLLS_FOR_A_LULL  # Its answer would be lost with the link.
+        job.was_sought = True
+        if self._exchange.link is not None and self._exchange.ready:
+            self._exchange.link.abort("only a resume can bring a job's end")
+        return True
 
     def _end(self, job: _Tracked, error: ARCPError) -> None:
         if job.watch in self._tracked:  # Otherwise it has ended meanwhile.

@@ -1,18 +1,13 @@
 """Our client's side, once a welcome has shown that the runtime is Ruby's."""
 
-import re
 from typing import Any
 
 import msgspec
 
-from arcp.units import timestamp
 from arcp.wire import messages as m
 from arcp.wire import v1
 from arcp.wire.ruby import leases
 from arcp.wire.ruby.payloads import Fields, Respelled, fields_of, read
-
-# A UUIDv7 starts with its time in milliseconds. It is below the year 10000 if it starts with 0.
-_TIME_IN_ID = re.compile(r"(?:job_)?(0[0-9a-f]{7})-([0-9a-f]{4})-7")
 
 
 def _reply(fields: Fields) -> None:
@@ -70,14 +65,4 @@ class ClientSide(v1.ClientSide):
                 message.details,
                 message.request_id,
             )
-        # Ruby's times are whole seconds, too coarse to tell a repeated key's job from a new one.
-        elif isinstance(message, m.Accepted):
-            message.accepted_at = _time_in(message.job_id) or message.accepted_at
-        elif isinstance(message, m.Pong):
-            message.received_at = _time_in(frame.id or "") or message.received_at
         return frame
-
-
-def _time_in(id: str) -> str | None:
-    found = _TIME_IN_ID.match(id)
-    return timestamp(int(found[1] + found[2], 16) / 1000) if found else None

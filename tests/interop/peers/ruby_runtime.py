@@ -3,7 +3,6 @@
 import asyncio
 import json
 import secrets
-import time
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,17 +20,12 @@ class Refusal(Exception):
         self.body = {"code": code, "message": "refused", "retryable": False}
 
 
-def timed_id():
-    millis = f"{time.time_ns() // 10**6:012x}"
-    return f"{millis[:8]}-{millis[8:]}{uuid7()[13:]}"
-
-
 def whole_seconds():
     return now(0).replace(".", "")
 
 
 def frame_of(type, session_id, payload, **envelope):
-    own = {"arcp": "1.1", "id": timed_id(), "type": type, "session_id": session_id}
+    own = {"arcp": "1.1", "id": uuid7(), "type": type, "session_id": session_id}
     return own | {"payload": payload} | envelope
 
 
@@ -51,7 +45,7 @@ class Link:
 class Job:
     session_id: str
     request: dict
-    id: str = field(default_factory=lambda: f"job_{timed_id()}")
+    id: str = field(default_factory=lambda: f"job_{uuid7()}")
     status: str = "running"
     lease: dict | None = None
     links: list = field(default_factory=list)  # A link gets each frame as often as it is here.
@@ -64,6 +58,7 @@ class RubyRuntime:
     def __init__(self):
         self.received, self.jobs = [], {}
         self.holds_closes = False  # It has not noticed that its links died.
+        self.after_resume = lambda: None
         self._unnoticed = []
         self._tokens, self._keys, self._gates = {}, {}, defaultdict(list)
         self._seqs, self._floors, self._logs = defaultdict(int), defaultdict(int), defaultdict(list)
@@ -139,6 +134,8 @@ class RubyRuntime:
         link.send("session.welcome", software | terms | {"capabilities": capabilities})
         for one in replay:
             link.write(one)
+        if replay:
+            self.after_resume()
 
     def _dispatch(self, link, frame):
         handler = getattr(self, "_on_" + frame["type"].replace(".", "_"), None)
@@ -188,6 +185,13 @@ class RubyRuntime:
             raise Refusal("DUPLICATE_KEY")
         accepted = {"job_id": job.id, "agent": request["agent"], "accepted_at": whole_seconds()}
         lease = {"lease": job.lease} if job.lease else {}
+        credential = {
+            "id": "cred_1",
+            "scheme": "bearer",
+            "value": "key",
+            "endpoint": "https://a.test",
+        }
+        accepted["credentials"] = [credential]
         link.send("job.accepted", accepted | lease | reply, job_id=job.id)
 
     def _lease(self, request):
