@@ -80,6 +80,19 @@ def after(type):
     return lambda frame, hop: hop.all(type)
 
 
+def before_a_session(frame, hop):
+    return "session_id" not in frame
+
+
+def first_submit_has(field):
+    return lambda frame, hop: hop.first("job.submit", f"payload.{field}")
+
+
+def follows_expiring_jobs(frame, hop):
+    expiring = hop.first("job.submit", "payload.lease_constraints")
+    return expiring and "lease_constraints" not in frame["payload"]
+
+
 def also_offers(feature, connection=None):
     """The runtime acts on a feature that the client never offered."""
     path = "payload/capabilities/features"
@@ -135,9 +148,15 @@ def stays_hidden(*replacement):
 
 SAME_PRINCIPAL = put("session.hello", "payload/auth", GOOD_AUTH)
 ANY_SESSION_CANCELS = "x-vendor.arcp.control"
+SPENDS_NOTHING = when(mentions("delegator"), put("job.submit", "payload/input/spend", 0))
 NO_KEY = put("job.submit", "payload/idempotency_key", DELETE)
 NO_EXPIRY = put("job.submit", "payload/lease_constraints", DELETE)
 FIRST_CREDENTIALS = of_first("job.accepted", "payload.credentials")
+
+
+def as_both(frame, hop):
+    payload = {"final_status": "success", "result": 1, "result_id": "r"}
+    return [frame | {"type": "job.result", "payload": payload}]
 
 
 def obeys(frame, hop):
@@ -162,7 +181,10 @@ FAULTS = {
     "input.bad-payload": ("INVALID_REQUEST", recode("INVALID_REQUEST")),
     "input.not-json": ("INVALID_REQUEST", answer("not an object", "session.error", ERROR)),
     "input.unknown-type": ("INVALID_REQUEST", answer("job.levitate", "session.error", ERROR)),
-    "input.before-hello": ("session.error only", answer("job.submit", "job.accepted")),
+    "input.before-hello": (
+        "session.error only",
+        when(before_a_session, answer("job.submit", "job.accepted")),
+    ),
     "auth.bad-token": ("UNAUTHENTICATED", SAME_PRINCIPAL),
     "auth.no-token": ("UNAUTHENTICATED", SAME_PRINCIPAL),
     "auth.closes": ("to close the connection", HIDE_THE_END),
@@ -222,13 +244,22 @@ FAULTS = {
     "job.timeout": ("final_status", put("job.error", "payload/final_status", "cancelled")),
     "cancel.ends-job": ("job.error", put("job.error", "type", "job.result")),
     "cancel.acknowledged": ("a job.cancelled", drop("job.cancelled")),
-    "cancel.unknown-job": ("JOB_NOT_FOUND", answer("job.cancel", "job.cancelled")),
+    "cancel.unknown-job": (
+        "JOB_NOT_FOUND",
+        when(lambda f, hop: not hop.all("job.accepted"), answer("job.cancel", "job.cancelled")),
+    ),
     "idempotency.same-acceptance": (
         "the second acceptance",
         put("job.accepted", "payload/accepted_at", lambda old, hop: timestamp(len(hop.seen))),
     ),
-    "idempotency.running": ("log events", drop("job.event", connection=2)),
-    "idempotency.finished": ("job.result or job.error", drop("job.result", connection=2)),
+    "idempotency.running": (
+        "log events",
+        when(first_submit_has("idempotency_key"), drop("job.event", connection=2)),
+    ),
+    "idempotency.finished": (
+        "job.result or job.error",
+        when(first_submit_has("idempotency_key"), drop("job.result", connection=2)),
+    ),
     "idempotency.finished: in the old session": (
         "the new session's id",
         put("job.result", "session_id", of_first("session.welcome", "session_id")),
@@ -252,23 +283,22 @@ FAULTS = {
     "trace.kept": ("the submit's trace", put("job.submit", "trace_id", DELETE)),
     "end.distant-expiry": (
         "job.result or job.error",
-        when(
-            lambda f, hop: hop.first("job.submit", "payload.lease_constraints"), drop("job.result")
-        ),
+        when(first_submit_has("lease_constraints"), drop("job.result")),
     ),
     "end.lease-timer": (
         "nothing after",
-        when(
-            lambda f, hop: "lease_constraints" not in f["payload"], Rule("job.submit", ends_again)
-        ),
+        when(follows_expiring_jobs, Rule("job.submit", ends_again)),
     ),
     "end.runtime-timer": ("nothing after", follow("TIMEOUT", "job.event", LATE_LOG)),
     "end.cancel-stops-agent": ("nothing after", follow("CANCELLED", "job.event", LATE_LOG)),
-    "end.race": ("nothing after", Rule("job.cancel", ends_again)),
-    "retention.finished-job": ("job.subscribed", put("job.subscribe", "payload/job_id", "job_0")),
+    "end.race": ("nothing after", when(after("job.result"), Rule("job.cancel", ends_again))),
+    "retention.finished-job": (
+        "job.subscribed",
+        when(after("job.result"), put("job.subscribe", "payload/job_id", "job_0")),
+    ),
     "retention.live-job": (
         "listed as running",
-        when(lambda f, hop: hop.first("job.submit", "payload.ttl_sec"), listed(lambda jobs: [])),
+        when(first_submit_has("ttl_sec"), listed(lambda jobs: [])),
     ),
     "retention.from-finish": ("listed status", put("job.submit", "payload/ttl_sec", 0.01)),
     "events.order": ("the ticks", swap("log", " 7", " 8")),
@@ -277,8 +307,10 @@ FAULTS = {
     "stream.chunks": ("chunk_seq", put("result_chunk", "payload/body/chunk_seq", 1)),
     "stream.never-mixed": (
         "the inline result",
-        put("job.error", "payload", {"final_status": "success", "result": 1, "result_id": "r"}),
-        put("job.error", "type", "job.result"),
+        when(
+            lambda f, hop: hop.first("job.submit", "payload.agent") == "mixed",
+            Rule("job.error", as_both),
+        ),
     ),
     "list.entries": ("last_event_seq", listed(lambda js: [j | {"last_event_seq": 0} for j in js])),
     "list.filter": ("this check's jobs", put("session.list_jobs", "payload/filter", DELETE)),
@@ -376,9 +408,12 @@ FAULTS = {
     ),
     "budget.child: spends its parent's": (
         "USD 0 left",
-        put("job.submit", "payload/input/lease/cost.budget", ["USD:5", "credits:10"]),
+        when(
+            mentions("delegator"),
+            put("job.submit", "payload/input/lease/cost.budget", ["USD:5", "credits:10"]),
+        ),
     ),
-    "budget.stops-delegation": ("BUDGET_EXHAUSTED", put("job.submit", "payload/input/spend", 0)),
+    "budget.stops-delegation": ("BUDGET_EXHAUSTED", SPENDS_NOTHING),
     "budget.negative-cost": ("USD 0 left", *stays_hidden("USD:1.00", "USD:6")),
     "budget.negative-cost: taken as positive": (
         "USD 1 left",
@@ -391,7 +426,7 @@ FAULTS = {
     "delegation.subset": ("/other/a", *stays_hidden("/data/*", "/**")),
     "delegation.one-segment": ("LEASE_SUBSET_VIOLATION", *stays_hidden("/data/*", "/data/**")),
     "delegation.violation-event": ("a tool_result", drop("tool_result")),
-    "delegation.budget": ("LEASE_SUBSET_VIOLATION", put("job.submit", "payload/input/spend", 0)),
+    "delegation.budget": ("LEASE_SUBSET_VIOLATION", SPENDS_NOTHING),
     "delegation.budget: the first currency only": (
         "credits:11",
         swap("job.submit", "credits:11", "credits:1"),
@@ -404,7 +439,9 @@ FAULTS = {
     "delegation.trace": ("on the child", of_child("payload/trace_id", "1" * 32)),
     "credentials.fields": (
         "endpoint",
-        put("job.accepted", "payload/credentials/0/endpoint", DELETE),
+        when(
+            mentions("credentials"), put("job.accepted", "payload/credentials/0/endpoint", DELETE)
+        ),
     ),
     "credentials.negotiated": (
         "no credentials",
@@ -427,7 +464,7 @@ FAULTS = {
     "rfc1.bad-token": ("session.rejected", put("session.open", "payload/auth", GOOD_AUTH)),
     "rfc1.before-open": (
         "what the command led to",
-        when(lambda f, hop: "session_id" not in f, answer("tool.invoke", "job.accepted")),
+        when(before_a_session, answer("tool.invoke", "job.accepted")),
     ),
     "rfc1.failure": ("job.failed", put("job.failed", "type", "job.completed")),
     "rfc1.unknown-type": ("UNIMPLEMENTED", recode("UNIMPLEMENTED")),

@@ -74,6 +74,7 @@ LIBERTIES = {
         "pass",
         put("PERMISSION_DENIED", "payload/code", "JOB_NOT_FOUND"),
     ),
+    "stream.never-mixed: no chunk": ("skip", drop("result_chunk")),
     "trace.kept: only a traceparent": ("pass", WANTS_A_TRACEPARENT),
     "lease.enforced: fatal": ("pass", ends_the_job("PERMISSION_DENIED")),
     "budget.counted: fatal": ("pass", ends_the_job("BUDGET_EXHAUSTED")),

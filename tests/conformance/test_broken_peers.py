@@ -22,7 +22,7 @@ from tests.conformance.runtime_liberties import LIBERTIES
 pytestmark = pytest.mark.timeout(300)
 
 PATIENCE = 10
-AT_ONCE = 24
+AT_ONCE = 48  # About half of them sit out a timer or a timeout.
 BY_ID = {check.id: check for check in RUNTIME_CHECKS}
 FAULTS = runtime_faults.FAULTS | client_faults.FAULTS
 

@@ -4,7 +4,7 @@ import base64
 import binascii
 import re
 
-from arcp_conformance.check import Failure, Level, require, same
+from arcp_conformance.check import Failure, Level, Skip, require, same
 from arcp_conformance.frames import Frame, parse_time
 from arcp_conformance.runtime.target import Bench, check
 
@@ -27,7 +27,7 @@ async def _(bench: Bench) -> None:
     session = await bench.session()
     # The jobs have to overlap, or a runtime that numbers and sends in two steps would pass.
     for _ in range(8):
-        await session.request("ticker", {"n": 60, "delay": 0})
+        await session.request("ticker", {"n": 250, "delay": 0})
     for job in [await session.accepted() for _ in range(8)]:
         await job.value()
     session.require_sequence()
@@ -73,6 +73,8 @@ async def _(bench: Bench) -> None:
     """An agent that streams and then returns a value does not yield both"""
     job = await (await bench.session("result_chunk")).submit("mixed", {})
     end = await job.end()
-    if end.type == "job.result" and job.events("result_chunk"):
+    if not job.events("result_chunk"):
+        raise Skip("the runtime sent no chunk of the sample agent mixed")
+    if end.type == "job.result":
         same("the inline result beside chunks", await job.value(), None)
         end.need("payload.result_id", str)
