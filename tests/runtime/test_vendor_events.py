@@ -118,10 +118,9 @@ async def test_masking_a_key_makes_no_frame_too_large_or_unreadable(serve):
             pass
 
     async def careless(input, ctx):
-        for value in (12345678, "12345678" * (MAX_RECORD // 9)):
-            with pytest.raises(arcp.InvalidRequest):
-                await ctx.emit(KIND, {"key": value})
-        await ctx.emit(KIND, {"key": "12345678"})
+        with pytest.raises(arcp.InvalidRequest):
+            await ctx.emit(KIND, {"key": "12345678" * (MAX_RECORD // 9)})
+        await ctx.emit(KIND, {"key": 12345678})
 
     session = await (await serve(careless, credentials=Keys())).connect()
     assert await told(await session.submit("careless")) == [(KIND, {"key": "[credential]"})]

@@ -168,10 +168,9 @@ class Context:
         `kind` starts with `x-vendor.`, but not with `x-vendor.arcp.`. `body` is a dict, a dataclass
         or a model, nested at most 64 deep. Anything else raises `InvalidRequest`.
         """
-        redact = self._job.redact
-        name = redact(events.vendor_kind(kind))
+        name = self._job.redact(events.vendor_kind(kind))
         self._logged += len(name)
-        if self._emit(records.EVENT, name, events.vendor_body(body, redact)):
+        if self._emit(records.EVENT, name, events.vendor_body(body, self._job.redact_json)):
             await self._pause()
 
     def _charge(self, unit: str, cost: Decimal) -> bool:
@@ -192,6 +191,8 @@ class Context:
         """Returns whether the agent should pause."""
         job = self._job
         body = typed.encode(fields, "the event")
+        if job.credentials is not None:  # A mask may be longer than its key.
+            body = job.redact_json(body)
         if len(body) > MAX_RECORD:
             raise events.too_large(body)
         job.emit(tag, kind, body)

@@ -70,7 +70,13 @@ class Output:
         self._before = before if before.owed else None
 
     async def write(
-        self, data: Piece, content_type: str | None, more: bool, spans: list[Span] | None = None
+        self,
+        data: Piece,
+        content_type: str | None,
+        more: bool,
+        spans: list[Span] | None = None,
+        *,
+        is_masked: bool = False,
     ) -> None:
         """It adds to `spans` the places that the data gets in the result."""
         self._written = True
@@ -87,7 +93,7 @@ class Output:
         elif self._is_text and not isinstance(data, str):
             raise InvalidRequest("this result began as text; write all of it as bytes, or none")
         try:
-            if self._job.credentials is not None:
+            if self._job.credentials is not None and not is_masked:
                 redact = self._job.redact
                 data = (
                     redact(data.encode()).decode() if isinstance(data, str) else redact(bytes(data))
@@ -218,7 +224,7 @@ class Output:
         except InvalidRequest as error:
             raise self._break(error.message) from error
         if job.credentials is not None:
-            encoded = job.redact(encoded)
+            encoded = job.redact_json(encoded)
         if len(encoded) > (limit := self._limits.result_size):
             raise self._break(f"the result exceeds the result_size limit of {limit} bytes")
         if len(encoded) <= MAX_RECORD or job.row.spec.inline_limit is not None:
@@ -232,7 +238,7 @@ class Output:
         decoder = codecs.getincrementaldecoder("utf-8")()
         for start in range(0, len(encoded), _TEXT_PIECE):
             text = decoder.decode(encoded[start : start + _TEXT_PIECE])
-            await self.write(text, "application/json", more=True)
+            await self.write(text, "application/json", more=True, is_masked=True)
         self._finish_stream()
 
     async def _in_steps(self, value: Any) -> bytes:

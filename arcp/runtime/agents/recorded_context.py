@@ -99,7 +99,8 @@ class DurableContext(RecordedContext):
         return calls.echo.is_repeat(calls.makers.scope())
 
     def _emit(self, tag: int, kind: bytes, fields: object) -> bool:
-        events.encode(fields)  # An event that is refused must not be counted.
+        # An event that is refused must not be counted.
+        events.encode(fields, self._job.redact_json)
         if self._is_set_aside():
             return True  # The pause raises.
         self._repeated = self._is_repeat()

@@ -55,7 +55,7 @@ class Questions:
         id = event["request_id"] = call.legacy or call.id
         schema = fingerprints.digest(fingerprints.canonical(event.get("schema")))
         wait = Wait(scope, call, timeout, type, schema)
-        body = events.encode(event)
+        body = events.encode(event, self._job.redact_json)
         if id in self._skipped:
             wait.resumed, timer = self._skipped.pop(id)
             timer.cancel()

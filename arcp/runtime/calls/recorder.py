@@ -43,7 +43,7 @@ class Recorder:
         job = self.job
         if job.over or not self.enabled:
             return
-        data = job.redact(recording.encode(entry))
+        data = job.redact_json(recording.encode(entry))
         if self._admit(entry, len(data)):
             self._add(entry, data, then)
             job.note_progress()
@@ -60,7 +60,7 @@ class Recorder:
             await self._journal.make_room(job.row.principal, len(outcome))
             return False
         if self._admit(Entry(recording.VALUE, call.id, name=call.name, data=outcome), len(outcome)):
-            outcome = job.redact(outcome)
+            outcome = job.redact_json(outcome)
             for nth, start in enumerate(range(0, len(outcome), _PIECE)):
                 await self._journal.make_room(job.row.principal, _PIECE)
                 job.require_live()

@@ -232,7 +232,7 @@ class Job(Participant):
 
     def emit(self, tag: int, kind: bytes, body: bytes) -> None:
         if self.credentials is not None:
-            body = self.credentials.redact(body)
+            body = self.credentials.redact_json(body)
         if tag in (records.DELEGATE, records.ROTATION):
             self._tail_needs_completing = True
         self._append(records.event(tag, kind, self._timestamps.now(), body))
@@ -296,6 +296,9 @@ class Job(Participant):
 
     def redact(self, text: bytes) -> bytes:
         return text if self.credentials is None else self.credentials.redact(text)
+
+    def redact_json(self, data: bytes) -> bytes:
+        return data if self.credentials is None else self.credentials.redact_json(data)
 
     # The row
 
@@ -434,7 +437,7 @@ class Job(Participant):
             return
         failure = failures.to_failure(error)
         if self.credentials is not None:
-            redacted = self.credentials.redact(msgspec.json.encode(failure))
+            redacted = self.credentials.redact_json(msgspec.json.encode(failure))
             failure = msgspec.json.decode(redacted, type=type(failure))
         self.row.state.error = failure
         status = lifecycle.status_after(failure.code)

@@ -35,8 +35,8 @@ def storable_schema(kind: Any) -> dict[str, Any] | None:
     return None
 
 
-def encode(fields: object) -> bytes:
-    body = typed.encode(fields, "the event")
+def encode(fields: object, redact: Callable[[bytes], bytes]) -> bytes:
+    body = redact(typed.encode(fields, "the event"))  # A mask may be longer than its key.
     if len(body) > MAX_RECORD:
         raise too_large(body)
     return body
@@ -62,7 +62,7 @@ def vendor_kind(kind: object) -> bytes:
 def vendor_body(body: object, redact: Callable[[bytes], bytes]) -> msgspec.Raw:
     """A JSON object, since some peers take nothing else. It is checked as they will get it."""
     require_room_for(body)
-    data = redact(encode({} if body is None else body)).strip()
+    data = encode({} if body is None else body, redact).strip()
     if not data.startswith(b"{"):
         raise InvalidRequest(
             f"an event's body is a JSON object, not a {type(body).__name__}; "
