@@ -24,7 +24,7 @@ def connect(
     ssl: SSLContext | None = None,
     headers: Mapping[str, str] | None = None,
     proxy: str | bool | None = None,
-    secrets_need_tls: bool = False,
+    secrets_need_tls: bool | None = None,
     max_result_size: int = 2 * 1024**3,
 ) -> Session:
     """`arcp.connect`, blocking. The session is open on return; use `with`, or `close` it."""

@@ -55,7 +55,7 @@ def connect(
     ssl: SSLContext | None = None,
     headers: Mapping[str, str] | None = None,
     proxy: str | bool | None = None,
-    secrets_need_tls: bool = False,
+    secrets_need_tls: bool | None = None,
     max_result_size: int = 2 * 1024**3,
 ) -> Connecting:
     """Open a session with the runtime at `url`. `ARCP_URL` and `ARCP_TOKEN` are the defaults.
@@ -68,7 +68,8 @@ def connect(
     and its like name; without it the runtime is dialled directly.
 
     A token that would cross a network unencrypted gets one warning in the log.
-    With `secrets_need_tls` it raises `InvalidRequest` instead, and nothing is dialled.
+    With `secrets_need_tls`, whose default is `ARCP_SECRETS_NEED_TLS`, it raises `InvalidRequest`
+    instead, and nothing is dialled.
     """
     # websockets takes as long to import as all the rest.
     from arcp.transport import cleartext, dial, proxies

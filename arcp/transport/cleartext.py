@@ -1,6 +1,7 @@
 """A client's token that would cross a network unencrypted (v1.0 §14)."""
 
 import logging
+import os
 from functools import lru_cache
 
 from websockets.uri import WebSocketURI
@@ -11,10 +12,14 @@ from arcp.transport.proxies import Proxy, authority
 
 logger = logging.getLogger("arcp.client")
 
+_OFF = ("", "0", "false", "f", "no", "n", "off")  # Any other word errs on the safe side.
 
-def check(uri: WebSocketURI, proxy: Proxy | None, *, refuse: bool) -> None:
+
+def check(uri: WebSocketURI, proxy: Proxy | None, *, refuse: bool | None) -> None:
     if (place := _unencrypted_stop(uri, proxy)) is None:
         return
+    if refuse is None:
+        refuse = os.environ.get("ARCP_SECRETS_NEED_TLS", "").strip().lower() not in _OFF
     if refuse:
         raise InvalidRequest(
             f"the token would go to {place} unencrypted, and secrets_need_tls is set; use wss://"

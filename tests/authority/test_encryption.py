@@ -232,6 +232,19 @@ def test_where_a_token_would_go_unencrypted(warnings, monkeypatch, url, options,
     assert warnings() == ([expected] if place else [])
 
 
+def test_the_environment_that_gives_a_token_can_ask_for_tls(warnings, monkeypatch):
+    monkeypatch.setenv("ARCP_TOKEN", "secret")
+    monkeypatch.setenv("ARCP_SECRETS_NEED_TLS", "1")
+    with pytest.raises(arcp.InvalidRequest, match="unencrypted"):
+        arcp.connect("ws://a.test")
+    with pytest.raises(arcp.InvalidRequest, match="unencrypted"):
+        arcp.sync.connect("ws://a.test", proxy="http://127.0.0.1:1")
+    arcp.connect("ws://a.test", secrets_need_tls=False)
+    monkeypatch.setenv("ARCP_SECRETS_NEED_TLS", "False")
+    arcp.connect("ws://b.test")
+    assert len(warnings()) == 2
+
+
 async def test_both_clients_warn_once_and_go_on_or_refuse_before_they_dial(serve, stack, warnings):
     served, proxy = await serve(tokens=TOKENS), await stack.enter_async_context(ForwardProxy())
     url = f"ws://runtime.test:{urlsplit(served.url).port}"
