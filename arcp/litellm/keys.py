@@ -91,8 +91,9 @@ class LiteLLM:
     async def issue(self, request: CredentialRequest, /) -> Credential | None:
         """A new virtual key, or `None` for a job without `model.use`. The runtime calls it.
 
-        Raises `InvalidRequest` for a pattern that LiteLLM would read more widely or a gateway that
-        is too old, and `InternalError` if the gateway refuses or cannot be reached.
+        Raises `InvalidRequest` for a pattern that LiteLLM would read more widely, a strict request
+        that matches no model or a gateway that is too old, and `InternalError` if the gateway
+        refuses or cannot be reached.
         """
         patterns = request.lease.get(MODELS)
         if not patterns:  # to LiteLLM, a key without models is a key to all of them
@@ -101,7 +102,10 @@ class LiteLLM:
         about = {"job_id": request.job_id, "principal": request.principal, "agent": request.agent}
         fields = dict(self._options)
         fields["key_alias"] = request.id  # so that a key whose reply was lost can be revoked too
-        fields["models"] = [_model(pattern) for pattern in patterns]
+        if request.strict:
+            fields["models"] = await self._listed_models(request.lease)
+        else:
+            fields["models"] = [_model(pattern) for pattern in patterns]
         fields["metadata"] = {**self._options.get("metadata", {}), "arcp": about}
         constraints: dict[str, Any] = {MODELS: patterns}
         if CURRENCY in request.budget:
@@ -167,6 +171,20 @@ class LiteLLM:
                 f"upgrade it to {'.'.join(map(str, _LOWEST))} or later"
             )
         self._version_passed = reply.status < 500
+
+    async def _listed_models(self, lease: leases.Lease) -> list[str]:
+        """The gateway's models that `lease` allows. It would read a pattern more widely."""
+        reply = await self._ask("/v1/models", None)
+        if not reply.succeeded or not isinstance(listed := reply.body.get("data"), list):
+            raise reply.refusal("list its models")
+        names = {str(one["id"]) for one in listed if "*" not in str(one["id"])}
+        allowed = [name for name in names - {*_EVERY_MODEL} if leases.allows(lease, MODELS, name)]
+        if not allowed:
+            raise InvalidRequest(
+                "model.use matches no model that LiteLLM lists, and a strict runtime's keys open "
+                "no others; correct the lease, or add the model to the gateway's model_list"
+            )
+        return sorted(allowed)
 
     async def _generate(self, fields: dict[str, Any]) -> Reply:
         while True:

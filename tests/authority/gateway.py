@@ -23,6 +23,7 @@ class Gateway:
         self.longest = None  # This is its upper bound for a key's duration, in seconds.
         self.keys = {}  # by value: the fields that it was made with, and its spend
         self.teams = {}
+        self.models = ["fast/a", "fast/deep/b", "slow/a", "fast/cheap"]
         self.refusals = 0
         self.may_answer = threading.Event()
         self.may_answer.set()
@@ -36,6 +37,7 @@ class Gateway:
             "/key/delete": self._delete,
             "/key/update": self._update,
             "/key/info": lambda _: (200, {"info": self.keys[about]}),
+            "/v1/models": lambda _: (200, {"data": [{"id": name} for name in self.models]}),
             "/team/new": self._new_team,
             "/v1/mcp/server": lambda _: (201, {"server_id": secrets.token_hex()}),
         }

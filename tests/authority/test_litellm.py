@@ -240,6 +240,17 @@ async def test_a_pattern_that_the_gateway_would_widen_is_refused(stage, stand_in
     assert not stand_in.keys
 
 
+async def test_a_strict_runtimes_key_opens_no_more_models_than_the_lease(stage, stand_in, gateway):
+    stand_in.models += ["fast/*", "all-proxy-models"]
+    stage = await stage(credentials=gateway.provisioner(), strict=True)
+    (key,) = (await stage.start(lease={"model.use": ["fast/*", "*"]})).ctx.credentials
+    assert (await gateway.info(key))["models"] == ["fast/a", "fast/cheap"]
+    assert await gateway.call(key, "fast/a") == "ok"
+    assert await gateway.call(key, "fast/deep/b") == "key_model_access_denied"
+    with pytest.raises(arcp.InvalidRequest, match="matches no model"):
+        await stage.start(lease={"model.use": ["*"]})
+
+
 async def test_a_key_whose_reply_never_came_is_revoked(stage, stand_in):
     may_answer, made = threading.Event(), []
 

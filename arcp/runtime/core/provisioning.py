@@ -20,7 +20,8 @@ class CredentialRequest:
     """The bounds to bake into a credential. `id` is what `revoke` will be called with.
 
     With the store in memory there is always an `expires_at`. Where the lease has none it is a
-    `backstop`, which only bounds a key that a crash leaves unrevoked.
+    `backstop`, which only bounds a key that a crash leaves unrevoked. `strict` is the runtime's
+    setting: where the service cannot express the lease exactly, the key is to allow less.
     """
 
     id: str
@@ -31,6 +32,7 @@ class CredentialRequest:
     budget: dict[str, Decimal]
     expires_at: datetime | None
     backstop: bool = False
+    strict: bool = False
 
 
 class Provisioner(Protocol):

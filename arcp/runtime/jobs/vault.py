@@ -94,6 +94,7 @@ class Vault:
             budget=dict(job.state.budget or {}),
             expires_at=None if deadline is None else moment(deadline),
             backstop=deadline != job.spec.lease_deadline,
+            strict=self._strict,
         )
         # The row comes first, so that a crash at any later point still leads to a revocation.
         due = self._clock.now() + self._timeout + _UNCLAIMED_FOR
