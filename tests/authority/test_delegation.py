@@ -104,7 +104,7 @@ async def test_a_child_gets_no_more_money_than_remains(stage, asked):
     stage = await stage()
     parent = await stage.start(lease=ANY, budget="USD:5")
     await parent.ctx.spend(3)
-    with pytest.raises(arcp.LeaseSubsetViolation, match="left"):
+    with pytest.raises(arcp.LeaseSubsetViolation, match="the parent has"):
         await stage.child(parent, budget=asked)
     assert parent.ctx.budget == {"USD": 2}
 

@@ -69,3 +69,16 @@ async def test_an_artifacts_path_is_within_the_lease(stage, tmp_path, strict):
     with refused(strict, arcp.PermissionDenied):
         await ctx.save_artifact(ref, outside)
     assert outside.read_text() == ("b" if strict else "a")
+
+
+@pytest.mark.parametrize("settings", [{}, {"ttl": 600}, {"resume_window": 86400}], ids=str)
+async def test_a_shorter_retention_is_not_silent(serve, sqlite_store, strict, settings, caplog):
+    await serve(strict=strict, store=sqlite_store, **settings)
+    assert ("deleted 600 s after" in caplog.text) == (strict and not settings)
+
+
+async def test_a_currency_that_the_parent_lacks_is_named_as_the_cause(stage, strict):
+    stage = await stage(strict=strict)
+    parent = await stage.start(lease={"agent.delegate": ["*"]}, budget="USD:1")
+    with pytest.raises(arcp.LeaseSubsetViolation, match="the parent has no EUR budget"):
+        await stage.child(parent, budget="EUR:0")

@@ -83,3 +83,7 @@ class Settings:
         if self.ttl is not None:
             return self.ttl
         return min(_DATABASE_TTL if durable else _MEMORY_TTL, self.longest_ttl)
+
+    def shortens_ttl(self, *, durable: bool) -> bool:
+        """Whether `strict` deletes a database's results sooner than anybody has asked."""
+        return durable and self.ttl is None and self.longest_ttl < _DATABASE_TTL

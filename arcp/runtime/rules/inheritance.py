@@ -49,8 +49,8 @@ def require_affordable(parent: JobRow, budget: Budget) -> None:
         return
     for name, amount in budget.items():
         if name not in remaining or (amount and amount > remaining[name]):
+            has = f"{name}:{remaining[name]:f} left" if name in remaining else f"no {name} budget"
             raise LeaseSubsetViolation(
-                f"the child asks for {name}:{amount:f}, and the parent has "
-                f"{name}:{remaining.get(name, Decimal(0)):f} left",
+                f"the child asks for {name}:{amount:f}, and the parent has {has}",
                 details={"namespace": BUDGET},
             )

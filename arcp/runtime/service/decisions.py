@@ -1,5 +1,6 @@
 """Deciding a submit: a new job, the job that its key already has, or a refusal (§7.1, §7.2)."""
 
+import logging
 from collections.abc import Coroutine
 from itertools import islice
 from typing import Any
@@ -22,6 +23,8 @@ from arcp.runtime.service.examination import Examiner
 from arcp.runtime.service.submission import Submission
 from arcp.store.rows import JobRow
 from arcp.values import Credential
+
+logger = logging.getLogger("arcp.runtime")
 
 _LOOKED_UP_AT_ONCE = 500
 
@@ -49,6 +52,12 @@ class Decider:
     def __init__(self, basics: Basics, *, registry: Registry, slots: Slots, vault: Vault) -> None:
         self._limits = basics.settings.limits
         ttl = basics.settings.default_ttl(durable=basics.store.durable)
+        if basics.settings.shortens_ttl(durable=basics.store.durable):
+            logger.warning(
+                "with strict, a job's result and log are deleted %g s after its finish; raise "
+                "resume_window to keep them for longer, or set ttl to confirm this",
+                ttl,
+            )
         self._planner = Planner(
             registry,
             self._limits,
