@@ -1,9 +1,8 @@
 """Requests out: entering them in the table, and sending them on the current link."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from arcp.client.pending import Feed, PendingTable, Request
 from arcp.client.terms import Terms
@@ -17,6 +16,14 @@ _FLUSH_AT = 32  # The runtime starts on this many frames while we prepare the ne
 _UNREAD_NOTICES = 64 * 1024  # A link that is full takes this many bytes of pongs and the like.
 
 
+class Lines(Protocol):
+    """A session's choice among its exchanges, where it has more than one."""
+
+    async def exchange_with_room(self) -> "Exchange": ...
+
+    def exchange_of(self, job_id: str) -> "Exchange": ...
+
+
 class Exchange:
     """Owns the current link, its dialect and its terms. It never waits for the link."""
 
@@ -26,7 +33,7 @@ class Exchange:
         self.terms = Terms()
         self.link: Link | None = None
         self.ready = False  # The link has been welcomed, and takes requests.
-        self._find_room: Callable[[], Awaitable[Exchange]] | None = None
+        self._lines: Lines | None = None
         self._ids = MessageIds()
         self._loop = asyncio.get_running_loop()
         self._outgoing: list[bytes] = []
@@ -53,12 +60,15 @@ class Exchange:
     def forget_link(self) -> None:
         self.link, self.ready, self._outgoing = None, False, []
 
-    def defer_to(self, find_room: Callable[[], Awaitable["Exchange"]]) -> None:
-        self._find_room = find_room
+    def defer_to(self, lines: Lines) -> None:
+        self._lines = lines
 
     async def with_room(self) -> "Exchange":
         """The exchange for a request that any of the session's may carry."""
-        return self if self._find_room is None else await self._find_room()
+        return self if self._lines is None else await self._lines.exchange_with_room()
+
+    def for_cancelling(self, job_id: str) -> "Exchange":
+        return self if self._lines is None else self._lines.exchange_of(job_id)
 
     def forget_resume_token(self) -> None:
         """The next link is to open a new session."""
@@ -102,7 +112,8 @@ class Exchange:
         if feed.opening is None:
             submit.abandon()
         elif feed.outcome is None:
-            self.start(self.new_request(m.Cancel("the call was cancelled"), feed.opening.job_id))
+            owner = self.for_cancelling(job_id := feed.opening.job_id)
+            owner.start(owner.new_request(m.Cancel("the call was cancelled"), job_id))
 
     # Frames
 

@@ -76,7 +76,7 @@ class Reader:
 
     def forget_link(self) -> None:
         self._broken, self._warnings = False, 0
-        self.last_word = self.wear = None
+        self.last_word = None
         if self._ordering is not None:
             self._ordering.stop()
             self._ordering = None
@@ -85,9 +85,6 @@ class Reader:
         if self._ack_timer is not None:
             self._ack_timer.cancel()
             self._ack_timer = None
-
-    def stop_counting_wear(self) -> None:
-        self.wear = None
 
     def forget_progress(self) -> None:
         self.progressed = False
@@ -319,8 +316,8 @@ class Reader:
         self._last_follow = None  # A store that knows the new token has all that came before it.
         if hello.resume is None or session_id != hello.resume.session_id:
             self.last_seq, self._acked, self._last_gap = 0, 0, None
-        if terms.profile.link_cap is not None:
-            self.wear = caps.Wear(terms.profile.link_cap, self._table)
+        cap = terms.profile.link_cap
+        self.wear = None if cap is None else caps.Wear(cap, self._table, self.wear)
         if terms.profile.numbers_out_of_order:
             self._ordering = Ordering(self.last_seq, self._take_in_order, self._skip_gap)
 
@@ -350,8 +347,7 @@ class Reader:
             request = self._table.oldest_unanswered((m.Hello,))
         elif terms.positions:
             request = None
-        elif (cap := terms.profile.link_cap) and error.message == cap.error:
-            caps.end_cancelled_jobs(self._table, error)
+        elif self.wear is not None and self.wear.ends_link(error):
             self._exchange.forget_resume_token()
             request = None
         else:

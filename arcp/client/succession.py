@@ -9,6 +9,7 @@ import logging
 from dataclasses import replace
 
 from arcp.client.channel import Options
+from arcp.client.compat.caps import Wear
 from arcp.client.exchange import Exchange
 from arcp.client.line import Line, open_line
 from arcp.errors import ARCPError
@@ -28,31 +29,41 @@ class Succession:
         self._retiring: dict[asyncio.Task[None], Line] = {}
         self._renews = bool(options.reconnect)
         if first.reader.wear is not None:
-            first.exchange.defer_to(self._exchange_with_room)
+            first.exchange.defer_to(self)
 
     async def with_room(self) -> Line:
         """The current line, once it has room for a call or no other can be had."""
         while self._renews and (wear := self.current.reader.wear) and wear.is_spent:
             if self._opening is None:
-                self._opening = asyncio.create_task(self._open_next())
+                self._opening = asyncio.create_task(self._open_next(wear))
             await asyncio.wait([self._opening])
         return self.current
 
-    async def _exchange_with_room(self) -> Exchange:
+    async def exchange_with_room(self) -> Exchange:
         return (await self.with_room()).exchange
 
-    async def _open_next(self) -> None:
+    def exchange_of(self, job_id: str) -> Exchange:
+        """Only the line that started a job may cancel it, and that was the first to follow it."""
+        following = (line for line in self._older() if line.exchange.table.find_watch(job_id))
+        return next(following, self.current).exchange
+
+    def _older(self) -> list[Line]:
+        return [line for line in (*self._retiring.values(), self._previous) if line is not None]
+
+    async def _open_next(self, wear: Wear) -> None:
         old = self.current
         try:
             new = await open_line(replace(self._options, dialect=old.exchange.dialect.name))
         except ARCPError as error:
             logger.warning("no new session could be opened before the runtime's cap: %s", error)
-            old.reader.stop_counting_wear()
+            wear.allow_more()
             return
         finally:
             self._opening = None
+        if new.reader.wear is not None:
+            new.reader.wear.scale = wear.scale
         for line in (old, new):
-            line.exchange.defer_to(self._exchange_with_room)
+            line.exchange.defer_to(self)
         if self._previous is not None:
             task = asyncio.create_task(_close_when_idle(self._previous))
             self._retiring[task] = self._previous
@@ -61,7 +72,7 @@ class Succession:
 
     async def close(self) -> None:
         self._renews = False
-        older = [line for line in (self._previous, *self._retiring.values()) if line is not None]
+        older = self._older()
         tasks = [task for task in (self._opening, *self._retiring) if task is not None]
         for task in tasks:
             task.cancel()

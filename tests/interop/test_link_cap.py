@@ -69,8 +69,10 @@ async def test_a_job_that_reaches_the_cap_fails_with_the_cause_and_the_session_g
 async def test_where_no_new_session_can_be_had_the_old_one_serves_on(theirs, caplog):
     session, proxy = await theirs.behind_proxy()
     proxy.refusing = True
-    assert [await soon(session.invoke("echo", n)) for n in range(12)] == list(range(12))
+    assert [await soon(session.invoke("echo", n)) for n in range(10)] == list(range(10))
     assert caplog.text.count("no new session") == 1
+    proxy.refusing = False
+    assert [await soon(session.invoke("echo", n)) for n in range(20)] == list(range(20))
 
 
 async def test_a_close_ends_the_calls_that_wait_for_a_new_session(theirs):
@@ -83,3 +85,38 @@ async def test_a_close_ends_the_calls_that_wait_for_a_new_session(theirs):
     assert [type(outcome) for outcome in await soon(calls)] == [arcp.Unavailable] * 2
     proxy.cut()
     await soon(closing)
+
+
+@pytest.mark.parametrize("way", ["subscription", "repeat", "interrupted repeat"])
+async def test_a_later_handle_cancels_a_job_of_an_earlier_session(theirs, gate, way):
+    session = await theirs.connect()
+    job = await session.submit("gated", gate, idempotency_key=gate)
+    await soon(session.invoke("ticker", {"n": 30}))
+    if way == "subscription":
+        await soon((await session.subscribe(job.id)).cancel())
+    elif way == "repeat":
+        await soon((await session.submit("gated", gate, idempotency_key=gate)).cancel())
+    else:
+        with pytest.raises(ZeroDivisionError):
+            await soon(
+                session.invoke("gated", gate, idempotency_key=gate, on_event=lambda _: 1 / 0)
+            )
+    with pytest.raises(arcp.Cancelled):
+        await soon(job.result())
+
+
+async def test_a_lowered_cap_is_reached_only_once(theirs):
+    theirs.model.max_frames = 13
+    session = await theirs.connect()
+    with pytest.raises(arcp.Unavailable, match="cap exceeded"):
+        await soon(session.invoke("ticker", {"n": 20}))
+    assert [await soon(session.invoke("echo", n)) for n in range(12)] == list(range(12))
+
+
+async def test_a_burst_while_the_link_is_down_is_spread_over_sessions_too(theirs):
+    session, proxy = await theirs.behind_proxy()
+    session._channel._backoff.next_pause = lambda: 0.05
+    proxy.cut()
+    await until(lambda: not session._exchange.ready)
+    calls = [session.invoke("echo", n) for n in range(40)]
+    assert await soon(asyncio.gather(*calls)) == list(range(40))

@@ -10,31 +10,45 @@ from arcp.client.pending import PendingTable
 from arcp.errors import ARCPError, Unavailable
 from arcp.wire.profiles import LinkCap
 
-_SHARE = 4  # A link takes new calls for a quarter of the cap. The rest is for those under way.
+_SHARES = 4  # A link takes new calls for a quarter of the cap. The rest is for those under way.
 _FRAMES_OF_A_JOB = 3
 
 
 class Wear:
-    """How much of the cap one link has used."""
+    """How much of the cap a line's latest link has used, or will once it is back."""
 
-    def __init__(self, cap: LinkCap, table: PendingTable) -> None:
+    def __init__(self, cap: LinkCap, table: PendingTable, before: "Wear | None") -> None:
+        self.scale: float = before.scale if before else 1  # An operator may have lowered the cap.
+        self._cap = cap
         self._table = table
-        self._frames_left = cap.frames // _SHARE
-        self._bytes_left = cap.size // _SHARE
+        self._frames = self._size = 0
+        self._shares = 1
 
     def count(self, frames: Sequence[bytes]) -> None:
-        self._frames_left -= len(frames)
-        self._bytes_left -= sum(map(len, frames))
+        self._frames += len(frames)
+        self._size += sum(map(len, frames))
+
+    def _used(self, promised: int = 0) -> float:
+        return max((self._frames + promised) / self._cap.frames, self._size / self._cap.size)
 
     @property
     def is_spent(self) -> bool:
+        if self._shares == _SHARES or self._table.drained is not None:
+            return False
         promised = self._table.request_count * _FRAMES_OF_A_JOB
-        return self._frames_left <= promised or self._bytes_left <= 0
+        return self._used(promised) > self.scale * self._shares / _SHARES
 
+    def allow_more(self) -> None:
+        """No new session could be had. The next try comes a quarter later, short of the cap."""
+        self._shares = min(self._shares + 1, _SHARES)
 
-def end_cancelled_jobs(table: PendingTable, cause: ARCPError) -> None:
-    """The runtime sends no end for the jobs that it cancels at the cap."""
-    for watch in table.watches():
-        if watch.feeds[0].submitted:
-            lost = f"the runtime closed the session and cancelled its jobs: {cause.message}"
-            table.remove_job(watch.job_id, Unavailable(lost))
+    def ends_link(self, error: ARCPError) -> bool:
+        """If `error` announces the cap, end the jobs that the runtime cancels without a word."""
+        if error.message != self._cap.error:
+            return False
+        self.scale = min(self.scale, self._used())
+        for watch in self._table.watches():
+            if watch.feeds[0].submitted:
+                lost = f"the runtime closed the session and cancelled its jobs: {error.message}"
+                self._table.remove_job(watch.job_id, Unavailable(lost))
+        return True
