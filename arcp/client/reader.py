@@ -62,8 +62,7 @@ class Reader:
         self._foreign = ForeignJobs(exchange, attribution, tracker, self._answer)
         self._doubts = Doubts(self._table, self._unnamed_answer)
         self._loop = asyncio.get_running_loop()
-        self._seq_restarts = False  # A copy from the terms, since each event asks for it.
-        self._numbers_kept = False  # This is another.
+        self._numbering: numbering.Rule | None = None  # It is set where numbers are no sequence.
         self._ordering: Ordering | None = None
         self._last_gap: int | None = None  # The stream last broke after this number.
         self._broken = False  # Nothing more from this link may be used.
@@ -189,13 +188,9 @@ class Reader:
     # The sequence
 
     def _in_sequence(self, seq: int, frame: m.Frame) -> bool:
-        if self._seq_restarts:
-            watch = self._table.find_watch(frame.job_id or "")
-            self.last_seq = numbering.last_seq_after(self.last_seq, seq, watch)
-        elif self._numbers_kept:
-            if seq == self.last_seq + 1 and frame.session_id == self._exchange.codec.session_id:
-                self.last_seq = seq
-            if numbering.is_repeat(seq, self._table.find_watch(frame.job_id or "")):
+        if self._numbering is not None:
+            self.last_seq, is_new = self._numbering(self._exchange, self.last_seq, seq, frame)
+            if not is_new:
                 return False
         elif seq == self.last_seq + 1:
             self.last_seq = seq
@@ -242,6 +237,8 @@ class Reader:
 
     def _end(self, frame: m.Frame, end: m.JobEnd, size: int) -> None:
         job_id = frame.job_id or ""
+        if end.code is not None and self._attribution.is_old_refusal(job_id, end):
+            return
         if end.code is not None and (refused := self._attribution.refused_by(frame, end)):
             is_sure = end.request_id is not None or self._exchange.terms.profile.accepts_first
             if is_sure or not isinstance(refused.message, m.Submit):
@@ -305,14 +302,14 @@ class Reader:
             self._tracker.subscribed(reply)
         elif isinstance(reply, m.Welcome):
             assert isinstance(request.message, m.Hello)
-            self._welcomed(request.message, reply, frame.session_id or reply.session_id)
+            self._welcomed(request.message, reply, frame)
         self._answer(request, reply)
 
-    def _welcomed(self, hello: m.Hello, welcome: m.Welcome, session_id: str | None) -> None:
-        terms = handshake.agree(hello, welcome)
+    def _welcomed(self, hello: m.Hello, welcome: m.Welcome, frame: m.Frame) -> None:
+        session_id = frame.session_id or welcome.session_id
+        terms = handshake.agree(hello, welcome, frame.id)
         self._exchange.use_terms(terms, session_id)
-        self._seq_restarts = terms.profile.subscriptions_restart_seq
-        self._numbers_kept = terms.profile.events_keep_numbers
+        self._numbering = numbering.rule_of(terms.profile)
         self._last_follow = None  # A store that knows the new token has all that came before it.
         if hello.resume is None or session_id != hello.resume.session_id:
             self.last_seq, self._acked, self._last_gap = 0, 0, None

@@ -23,6 +23,7 @@ class Recovery:
     def suspend(self) -> None:
         """Call when the link is lost, before reconnecting."""
         self._table.stop_clocks()
+        self._tracker.link_lost()
         if resuming.is_better_to_start_anew(self._exchange.terms):
             self._exchange.forget_resume_token()
 
@@ -38,12 +39,11 @@ class Recovery:
         table, terms = self._table, self._exchange.terms
         # An interrupted `invoke` may have started a job. Only asking again finds it, to cancel it.
         abandoned = [one for one in table.unanswered() if one.abandoned and one.size]
-        lost = any(table.unanswered())
         table.forget_link()
         requests, watches = table.waiting(), table.watches()
         resuming.renew_request_ids(table, terms.profile)
         if not terms.positions:  # First, or a cancel would end a job whose frames go nowhere.
-            self._tracker.reconnected(resumed=resumed, requests_lost=lost)
+            self._tracker.reconnected(resumed=resumed)
         for request in [*abandoned, *requests]:
             # Without positions, it is the tracker that sends subscriptions again.
             if terms.positions or not isinstance(request.message, m.Subscribe):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from arcp.values import AgentInfo
 from arcp.wire import profiles
-from arcp.wire.messages import ASSUMED_FRAME_SIZE, Welcome
+from arcp.wire.messages import ASSUMED_FRAME_SIZE
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,4 +17,4 @@ class Terms:
     store_id: str | None = None  # It is set where a submit may be sent again.
     # Each job frame says where in the job's log it belongs. Only our own runtime's frames do.
     positions: bool = False
-    profile: profiles.RuntimeProfile = field(default=profiles.of_runtime(Welcome()))
+    profile: profiles.RuntimeProfile = profiles.RUNTIMES["specification"]

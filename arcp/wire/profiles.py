@@ -198,16 +198,19 @@ def of_client(message_id: str | None, hello: Hello) -> ClientProfile:
     return CLIENTS["specification"]
 
 
-def of_runtime(welcome: Welcome) -> RuntimeProfile:
-    """By the form of its resume token: a runtime's name is its operator's choice."""
+def of_runtime(message_id: str | None, welcome: Welcome) -> RuntimeProfile:
+    """By the forms of its ids: a runtime's name is its operator's choice."""
     token = welcome.resume_token or ""
     if re.fullmatch(f"rtk_{_ULID}", token):
         return RUNTIMES["python"]
     if welcome.runtime_name is not None and re.fullmatch("[A-Za-z0-9_-]{32}", token):
         return RUNTIMES["ruby"]
     if welcome.accepted_at is None and not (welcome.runtime and welcome.runtime.name == "arcp"):
-        if re.fullmatch("rt_[0-9a-f]{64}", token):
+        # A runtime that is written from the specification may well have either form of token.
+        if re.fullmatch("rt_[0-9a-f]{64}", token) and re.fullmatch(
+            f"msg_{_ULID}", message_id or ""
+        ):
             return RUNTIMES["typescript"]
-        if re.fullmatch(_ULID, token):
+        if re.fullmatch(_ULID, token) and re.fullmatch(_UUID7, message_id or ""):
             return RUNTIMES["go"]
     return RUNTIMES["specification"]

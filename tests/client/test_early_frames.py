@@ -193,3 +193,23 @@ async def test_the_error_of_a_lost_submits_job_refuses_no_later_one(script, voic
     call, submit = await script.ask(peer, session.invoke("echo"))
     await peer.send(voice.error("a", "TIMEOUT"), voice.reply(submit, "b"), voice.result("b", 2))
     assert await soon(call) == 2
+
+
+async def test_a_job_that_is_denied_something_as_a_cancel_sets_out_ends(script, voice):
+    session, peer = await script.connect()
+    job = await script.job(session, peer)
+    cancelling, _ = await script.ask(peer, job.cancel())
+    await peer.send(voice.error(job.id, "PERMISSION_DENIED"))
+    assert await outcomes([job.result(), cancelling]) == ["PERMISSION_DENIED", "INVALID_REQUEST"]
+
+
+@pytest.mark.parametrize("token", ["0" * 26, "rt_" + "0" * 64], ids=["go", "typescript"])
+async def test_a_stranger_with_an_sdks_form_of_token_is_still_a_stranger(script, voice, token):
+    connecting, peer = script.dial(), await script.greeted()
+    welcome = voice.welcome(peer.hello) | {"id": "0" * 26}
+    welcome["payload"]["resume_token"] = token
+    await peer.send(welcome)
+    calls, submits = await invoke(script, await soon(connecting), peer, 3)
+    await peer.send(voice.error("a", "AGENT_NOT_AVAILABLE"), voice.error("c", "TIMEOUT"))
+    await peer.send(*map(voice.reply, submits[1:], "bc"), voice.result("b", 2))
+    assert await outcomes(calls) == ["AGENT_NOT_AVAILABLE", 2, "TIMEOUT"]

@@ -279,3 +279,55 @@ async def test_a_history_that_a_drop_interrupts_is_asked_for_again(theirs, gate)
     await cut_and_return(session, proxy)
     await theirs.release(gate)
     assert await logs(watched) == ["before", "after"]
+
+
+@only("go")
+async def test_many_gaps_cost_one_wait(theirs, gate, monkeypatch):
+    monkeypatch.setattr(ordering, "GRACE", 0.1)
+    session = await theirs.connect()
+    job = await session.submit("gated", gate)
+    await first(job, events.Log)
+    running = theirs.model.jobs[job.id]
+    for _ in range(600):
+        running.owner.seq += 1
+        theirs.model.emit(running, "thought", {"text": "on"})
+    theirs.model.gates[gate].release()
+    assert await soon(job.result()) == "through"
+
+
+@only("typescript")
+@pytest.mark.parametrize("refused", ["cancel", "key"])
+async def test_a_refusal_that_a_resume_replays_does_not_end_the_job_it_names(theirs, gate, refused):
+    owned = await (await theirs.connect()).submit("gated", gate, idempotency_key=gate)
+    session, proxy = await theirs.behind_proxy()
+    job, model = await session.subscribe(owned.id), theirs.model
+
+    def refuse_unheard(*refusal):
+        del model.refuse
+        proxy.cut()
+        model.refuse(*refusal)
+
+    model.refuse = refuse_unheard
+    call = job.cancel() if refused == "cancel" else session.submit("echo", idempotency_key=gate)
+    with pytest.raises(arcp.PermissionDenied if refused == "cancel" else arcp.Unavailable):
+        await soon(call)
+    await cut_and_return(session, proxy)
+    await theirs.release(gate)
+    assert await soon(job.result()) == "through"
+
+
+async def test_a_key_that_is_repeated_while_the_link_is_down_follows_its_job(theirs, gate):
+    await first(
+        await (await theirs.connect()).submit("gated", gate, idempotency_key=gate), events.Log
+    )
+    session, proxy = await theirs.behind_proxy()
+    proxy.refusing = True
+    proxy.cut()
+    await until(lambda: not session._exchange.ready)
+    repeat = asyncio.ensure_future(session.submit("gated", gate, idempotency_key=gate))
+    await until(lambda: len(session._exchange.table))
+    proxy.refusing = False
+    job = await soon(repeat)
+    await logged(job, "before")
+    await theirs.release(gate)
+    assert await soon(job.result()) == "through"

@@ -5,6 +5,7 @@ also refuses a request with a `job.error`, as if a job had failed.
 """
 
 from arcp.client.compat.recent import RecentIds
+from arcp.client.compat.watch import ForeignWatch
 from arcp.client.exchange import Exchange
 from arcp.client.pending import Request
 from arcp.errors import ARCPError, HeartbeatLost, ResumeWindowExpired
@@ -22,10 +23,30 @@ class Attribution:
         self._table = exchange.table
         self._disregarded = RecentIds()
         self._refused = RecentIds()
-        self._refusals_are_old = False
+        self.expects_old_refusals = False
+        self._asked_about = RecentIds()  # A lost link had a request about each of these jobs.
 
-    def expect_old_refusals(self, expected: bool) -> None:
-        self._refusals_are_old = expected
+    def link_lost(self) -> None:
+        """A resume may replay the refusals of its requests, which answer no new one."""
+        terms = self._exchange.terms
+        if terms.profile.refuses_with_job_error and not terms.positions:
+            for request in self._table.unanswered():
+                self.expects_old_refusals = True
+                if request.job_id is not None:
+                    self._asked_about.add(request.job_id)
+
+    def replay_ended(self) -> None:
+        self.expects_old_refusals, self._asked_about = False, RecentIds()
+
+    def is_old_refusal(self, job_id: str, failure: m.JobEnd) -> bool:
+        """Whether a `job.error` is such a refusal, and names a job that has not failed."""
+        if not self.expects_old_refusals or self._exchange.terms.positions:
+            return False
+        if failure.request_id is not None:
+            return False
+        if failure.code in _OF_A_NAMED_JOB:
+            return job_id in self._asked_about
+        return failure.code == "DUPLICATE_KEY"
 
     def disregard(self, job_id: str) -> None:
         """The job exists, but has no feed. If it fails, that is no refusal of a submit."""
@@ -50,7 +71,7 @@ class Attribution:
         table, code = self._table, failure.code
         if failure.request_id is not None:
             return table.find_unanswered(failure.request_id)
-        if self._refusals_are_old or not self._exchange.ready:  # It is part of a resume's replay.
+        if self.expects_old_refusals or not self._exchange.ready:  # A resume has replayed it.
             return None
         if frame.pos is not None and self._exchange.terms.positions:
             return None
@@ -58,12 +79,14 @@ class Attribution:
             return None
         if code == "DUPLICATE_KEY":
             return table.oldest_unanswered((m.Submit,))
+        watch = table.find_watch(frame.job_id or "")
+        if isinstance(watch, ForeignWatch) and watch.may_cancel:
+            return None  # The job has failed just as a cancel set out.
         if code in _OF_A_NAMED_JOB and (
             request := table.oldest_unanswered((m.Cancel, m.Subscribe), frame.job_id)
         ):
             return request
-        is_known = table.find_watch(frame.job_id or "") or frame.job_id in self._disregarded
-        if is_known or code == "JOB_NOT_FOUND":
+        if watch is not None or frame.job_id in self._disregarded or code == "JOB_NOT_FOUND":
             return None
         return table.oldest_unanswered((m.Submit,))
 

@@ -65,13 +65,20 @@ class Ordering:
             self._stop_timer()
             self._deliver(frame, size)
         if self._held and self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(GRACE, self._give_up_gap)
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(GRACE, self._give_up_to, self._highest)
+
+    def _give_up_to(self, seq: int) -> None:
+        """All these gaps have lasted as long, and a wait for each would stall the link."""
+        while self._held and self._last_seq < seq:
+            self._give_up_gap()
 
     def _give_up_gap(self) -> None:
         end = self._held[0][0]
         self._skipped.append(range(self._last_seq + 1, end + 1))
         self._last_seq = end
         self._skip(end)
+        self._stop_timer()
         self._release()
 
     def _stop_timer(self) -> None:

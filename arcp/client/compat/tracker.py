@@ -58,6 +58,7 @@ class Tracker:
         self._attribution = attribution
         # No caller waits on a pong. A request that is sent after one has its deadline running.
         self._on_pong: dict[str, Callable[[m.Pong], None]] = {}
+        self._keyed: dict[Request, list[m.Pong]] = {}
         self._tracked: dict[ForeignWatch, _Tracked] = {}
         self._polling: asyncio.Task[None] | None = None
         self._doubts_session = False  # The session was resumed, and may drop any job's frames.
@@ -92,11 +93,14 @@ class Tracker:
 
     def expect_repeat(self, submit: Request) -> None:
         """Call before a key is sent. A job accepted before then, by the runtime's clock, is old."""
-        pongs: list[m.Pong] = []
+        self._keyed[submit] = []
+        self._ask_the_time(self._keyed[submit])
+        submit.on_end(lambda: self._keyed_submit_ended(submit, self._keyed.pop(submit)))
+
+    def _ask_the_time(self, pongs: list[m.Pong]) -> None:
         profile = self._exchange.terms.profile
         if profile.repeats_are_silent and not profile.events_keep_numbers:
             self.after_round_trip(pongs.append)
-        submit.on_end(lambda: self._keyed_submit_ended(submit, pongs))
 
     def _keyed_submit_ended(self, submit: Request, pongs: list[m.Pong]) -> None:
         assert submit.feed is not None
@@ -132,17 +136,22 @@ class Tracker:
             # Its frames may stop for everyone when the submitter's link does.
             self._track(watch, Unavailable)
 
-    def reconnected(self, *, resumed: bool, requests_lost: bool) -> None:
+    def link_lost(self) -> None:
+        self._attribution.link_lost()
+
+    def reconnected(self, *, resumed: bool) -> None:
         """Get every job's frames flowing on the new link."""
         profile = self._exchange.terms.profile
         keeps_jobs, numbered = profile.resume_keeps_jobs, profile.events_keep_numbers
         self._doubts_session = resumed and profile.late_close_drops_jobs
         self._on_pong.clear()
-        # A resume may replay the refusals of requests that were lost, which answer no new one.
-        replays_refusals = resumed and requests_lost and profile.refuses_with_job_error
-        self._attribution.expect_old_refusals(replays_refusals)
-        if replays_refusals:
-            self.after_round_trip(lambda _: self._attribution.expect_old_refusals(False))
+        if resumed and self._attribution.expects_old_refusals:
+            self.after_round_trip(lambda _: self._attribution.replay_ended())
+        else:
+            self._attribution.replay_ended()
+        for submit, pongs in self._keyed.items():
+            if submit.sent_to is None:  # It was made while the link was down.
+                self._ask_the_time(pongs)
         subscribing = {
             request.feed: request
             for request in self._table.waiting()
@@ -220,7 +229,7 @@ class Tracker:
             job = _Tracked(watch, error, resume_replays=not watch.subscribed)
             self._tracked[watch] = job
             watch.on_removed(self._untrack)
-        job.error, job.silent_polls = error, 0
+        job.error, job.silent_polls, watch.may_cancel = error, 0, False
         if self._polling is None:
             self._polling = asyncio.get_running_loop().create_task(self._poll())
         return job

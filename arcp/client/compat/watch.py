@@ -30,6 +30,7 @@ class ForeignWatch(Watch):
         "frames",
         "history",
         "last_number",
+        "may_cancel",
         "new_events",
         "subscribed",
     )
@@ -37,6 +38,7 @@ class ForeignWatch(Watch):
     def __init__(self, job_id: str, feed: Feed) -> None:
         super().__init__(job_id, feed)
         self.subscribed = not feed.submitted  # Its frames come by subscription.
+        self.may_cancel = feed.submitted  # It is sure that this very link started the job.
         self.frames = 0  # This counts repeats too, since they are a sign of life.
         self.new_events = 0
         self.history: History | None = None
