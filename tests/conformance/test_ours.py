@@ -34,6 +34,12 @@ async def test_our_runtime_passes_every_check_over_websocket(tmp_path):
     assert reasons_for_skipping(entries) == set()
 
 
+async def test_a_strict_runtime_passes_the_checks_of_a_childs_budget():
+    async with serve_process(APP, "--strict", "--store", "memory") as process:
+        entries = await judge("runtime", process.url, *TOKENS, *PATIENT, "--only", "budget.child")
+    assert entries["budget.child"]["verdict"] == "pass", entries
+
+
 @pytest.fixture
 async def stdio_command():
     with tempfile.TemporaryDirectory() as folder:  # tmp_path can be too long for a socket

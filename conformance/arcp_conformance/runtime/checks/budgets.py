@@ -88,8 +88,9 @@ async def _child_outcomes(session: Session, budget: list[str], *steps: Json) -> 
 async def _(bench: Bench) -> None:
     """A child whose own counter is at zero can do nothing, whatever its parent has left"""
     session = await bench.session("cost.budget")
-    same("a child's read with USD 1 left", await _child_outcomes(session, ["USD:1"], READ), ["ok"])
-    spent = await _child_outcomes(session, ["USD:1"], _spend(1), READ)
+    funds = ["USD:1", "credits:1"]  # A currency that is left out may count as a counter at zero.
+    same("a child's read with USD 1 left", await _child_outcomes(session, funds, READ), ["ok"])
+    spent = await _child_outcomes(session, funds, _spend(1), READ)
     same("a child's read with USD 0 left", spent[-1], _EXHAUSTED)
     for budget in _ZEROS:
         outcomes = set(await _child_outcomes(session, budget, *_OPERATIONS))
