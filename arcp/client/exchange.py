@@ -113,7 +113,7 @@ class Exchange:
             submit.abandon()
         elif feed.outcome is None:
             owner = self.for_cancelling(job_id := feed.opening.job_id)
-            owner.start(owner.new_request(m.Cancel("the call was cancelled"), job_id))
+            owner.start(owner.new_request(m.Cancel("the call was cancelled", job_id), job_id))
 
     # Frames
 

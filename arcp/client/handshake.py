@@ -27,7 +27,7 @@ def hello(dialect: Dialect, token: str, resume: m.Resume | None) -> m.Hello:
     )
 
 
-def agree(hello: m.Hello, welcome: m.Welcome, message_id: str | None) -> Terms:
+def agree(hello: m.Hello, welcome: m.Welcome, frame: m.Frame, hello_id: str) -> Terms:
     ours = hello.capabilities or m.Capabilities()
     theirs = welcome.capabilities or m.Capabilities()
     agreed = frozenset(ours.features or ()).intersection(theirs.features or ())
@@ -40,7 +40,7 @@ def agree(hello: m.Hello, welcome: m.Welcome, message_id: str | None) -> Terms:
         resume_token=welcome.resume_token,
         store_id=welcome.store_id if features.DURABLE_KEYS in agreed else None,
         positions=features.POSITIONS in agreed,
-        profile=profiles.of_runtime(message_id, welcome),
+        profile=profiles.of_runtime(frame.id, welcome, frame.timestamp, hello_id),
     )
 
 

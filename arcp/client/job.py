@@ -104,7 +104,7 @@ class Job:
                 raise outcome
             return
         try:
-            await exchange.for_cancelling(self.id).call(m.Cancel(reason), self.id)
+            await exchange.for_cancelling(self.id).call(m.Cancel(reason, self.id), self.id)
         except InvalidRequest as error:
             if error.details.get("status") != "cancelled":
                 raise

@@ -302,12 +302,12 @@ class Reader:
             self._tracker.subscribed(reply)
         elif isinstance(reply, m.Welcome):
             assert isinstance(request.message, m.Hello)
-            self._welcomed(request.message, reply, frame)
+            self._welcomed(request.message, reply, frame, request.id)
         self._answer(request, reply)
 
-    def _welcomed(self, hello: m.Hello, welcome: m.Welcome, frame: m.Frame) -> None:
+    def _welcomed(self, hello: m.Hello, welcome: m.Welcome, frame: m.Frame, hello_id: str) -> None:
         session_id = frame.session_id or welcome.session_id
-        terms = handshake.agree(hello, welcome, frame.id)
+        terms = handshake.agree(hello, welcome, frame, hello_id)
         self._exchange.use_terms(terms, session_id)
         self._numbering = numbering.rule_of(terms.profile)
         self._last_follow = None  # A store that knows the new token has all that came before it.

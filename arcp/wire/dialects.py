@@ -1,6 +1,7 @@
 """Choosing a dialect."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec import Raw, Struct
@@ -47,7 +48,12 @@ class _Opening(Struct):
     payload: Raw = m.ABSENT
 
 
+class _Named(Struct):
+    client: m.Software | None = None
+
+
 _OPENING = Lenient(_Opening)
+_CLIENT = Lenient(_Named)
 
 
 def detect(first_frame: bytes) -> RuntimeCodec:
@@ -64,5 +70,7 @@ def detect(first_frame: bytes) -> RuntimeCodec:
     named = m.Hello(client_name=text_field(frame.payload, "client_name"))
     if named.client_name is None:
         return v1.RuntimeSide()
+    with suppress(*UNREADABLE):
+        named.client = _CLIENT.decode(frame.payload).client
     profile = profiles.of_client(text_field(first_frame, "id"), named)
     return ruby_runtime.RuntimeSide() if profile.own_spellings else v1.RuntimeSide()

@@ -38,6 +38,7 @@ class Frame(Struct, omit_defaults=True, gc=False):
     pos: int | None = None  # POSITIONS
     payload: Raw = ABSENT
     message: Message | None = None
+    timestamp: Raw = ABSENT  # It is not in v1.1, and only tells one kind of peer from another.
 
 
 # Sessions
@@ -198,7 +199,7 @@ class JobEnd(Message):
 
 class Cancel(Message):
     reason: str | None = None
-    job_id: str | None = None
+    job_id: str | None = None  # Ruby, C# and F# read it here, and not in the envelope.
 
 
 class CancelAccepted(Message):

@@ -4,8 +4,10 @@ import math
 import re
 from dataclasses import dataclass
 
+from msgspec import Raw
+
 from arcp.wire import features
-from arcp.wire.messages import Hello, Welcome
+from arcp.wire.messages import ABSENT, Hello, Welcome
 
 _ULID = "[0-9A-HJKMNP-TV-Z]{26}"
 _UUID7 = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
@@ -107,6 +109,9 @@ CLIENTS = {
             announce_children=False,
         ),
         ClientProfile(
+            name="csharp", takes_nacks=False, notices_close=False, announce_children=False
+        ),
+        ClientProfile(
             name="go",
             takes_repeats=False,
             end_delay=0.002,
@@ -175,20 +180,27 @@ RUNTIMES = {
             passing_closes=(1000, 1009),
             ack_lag=1000,
         ),
+        RuntimeProfile(name="csharp", repeats_are_silent=True, refuses_with_job_error=False),
+        RuntimeProfile(name="fsharp", repeats_are_silent=True, refuses_with_job_error=False),
     )
 }
 
 
-def of_client(message_id: str | None, hello: Hello) -> ClientProfile:
+def of_client(message_id: str | None, hello: Hello, timestamp: Raw = ABSENT) -> ClientProfile:
     offered = hello.capabilities
-    if hello.client_name is not None and re.fullmatch(_UUID7, message_id or ""):
+    is_respelled = hello.client_name is not None and hello.client is None
+    if is_respelled and re.fullmatch(_UUID7, message_id or ""):
         return CLIENTS["ruby"]
     if offered and features.POSITIONS in (offered.features or ()):
         return CLIENTS["native"]
     if offered and offered.agents == [] and re.fullmatch(_ULID, message_id or ""):
         return CLIENTS["python"]
     if re.fullmatch(f"msg_{_ULID}", message_id or ""):
-        return CLIENTS["typescript"]
+        # C# and PHP have such ids too. Unlike TypeScript, they stamp their frames.
+        if not timestamp:
+            return CLIENTS["typescript"]
+        if _is_from_csharp(timestamp):
+            return CLIENTS["csharp"]
     if (hello.client and hello.client.name == "arcp-go-client") or (
         re.fullmatch(_UUID7, message_id or "")
         and offered
@@ -198,19 +210,31 @@ def of_client(message_id: str | None, hello: Hello) -> ClientProfile:
     return CLIENTS["specification"]
 
 
-def of_runtime(message_id: str | None, welcome: Welcome) -> RuntimeProfile:
+def of_runtime(
+    message_id: str | None, welcome: Welcome, timestamp: Raw = ABSENT, hello_id: str = ""
+) -> RuntimeProfile:
     """By the forms of its ids: a runtime's name is its operator's choice."""
     token = welcome.resume_token or ""
     if re.fullmatch(f"rtk_{_ULID}", token):
         return RUNTIMES["python"]
-    if welcome.runtime_name is not None and re.fullmatch("[A-Za-z0-9_-]{32}", token):
+    is_respelled = welcome.runtime_name is not None and welcome.runtime is None
+    if is_respelled and re.fullmatch("[A-Za-z0-9_-]{32}", token):
         return RUNTIMES["ruby"]
     if welcome.accepted_at is None and not (welcome.runtime and welcome.runtime.name == "arcp"):
         # A runtime that is written from the specification may well have either form of token.
-        if re.fullmatch("rt_[0-9a-f]{64}", token) and re.fullmatch(
-            f"msg_{_ULID}", message_id or ""
-        ):
-            return RUNTIMES["typescript"]
-        if re.fullmatch(_ULID, token) and re.fullmatch(_UUID7, message_id or ""):
+        id = message_id or ""
+        if re.fullmatch("rt_[0-9a-f]{64}", token) and re.fullmatch(f"msg_{_ULID}", id):
+            if not timestamp:
+                return RUNTIMES["typescript"]
+            if _is_from_csharp(timestamp):
+                return RUNTIMES["csharp"]
+        if re.fullmatch(_ULID, token) and re.fullmatch(_UUID7, id):
             return RUNTIMES["go"]
+        if re.fullmatch(_ULID, token) and id and id == hello_id:
+            return RUNTIMES["fsharp"]
     return RUNTIMES["specification"]
+
+
+def _is_from_csharp(timestamp: Raw) -> bool:
+    """It writes UTC as an offset, where PHP writes a Z."""
+    return bytes(timestamp).endswith(b'+00:00"')

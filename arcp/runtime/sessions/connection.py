@@ -124,7 +124,7 @@ class Connection:
     async def _shake_hands(self, frame: m.Frame, greeting: m.Hello | m.Resume) -> None:
         peer = self._peer
         try:
-            session, welcome = await self._handshake.perform(peer, frame.id, greeting)
+            session, welcome = await self._handshake.perform(peer, frame, greeting)
         except Exception as error:
             refusal = as_refusal(error)
             peer.fail(refusal, RESTART if refusal.retryable else REFUSED, frame)

@@ -56,14 +56,14 @@ class Handshake:
         self._parties = Parties(basics.settings.limits.buffered_bytes)
 
     async def perform(
-        self, peer: Peer, message_id: str | None, greeting: m.Hello | m.Resume
+        self, peer: Peer, frame: m.Frame, greeting: m.Hello | m.Resume
     ) -> tuple[Session, m.Welcome]:
         self._journal.require_store()
         token = new_resume_token()
         if isinstance(greeting, m.Resume):
             session = await self._resume(peer, greeting, None, token)
         else:
-            agreement = await self._negotiator.agree(peer, message_id, greeting, token)
+            agreement = await self._negotiator.agree(peer, frame, greeting, token)
             peer.join(self._parties.share_of(agreement.principal.name))
             if greeting.resume is None:
                 session = await self._open(peer, agreement, token)

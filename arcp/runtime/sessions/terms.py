@@ -70,7 +70,7 @@ class Negotiator:
         )
 
     async def agree(
-        self, peer: Peer, message_id: str | None, hello: m.Hello, resume_token: str
+        self, peer: Peer, frame: m.Frame, hello: m.Hello, resume_token: str
     ) -> Agreement:
         offered, trusted = hello.capabilities or m.Capabilities(), peer.origin.trusted
         token = None
@@ -90,7 +90,7 @@ class Negotiator:
         terms = Terms(
             principal=principal.name,
             features=[feature for feature in self.features if feature in wanted],
-            profile=profiles.of_client(message_id, hello).name,
+            profile=profiles.of_client(frame.id, hello, frame.timestamp).name,
             dialect=peer.codec.dialect,
             max_frame_size=offered.max_frame_size or m.ASSUMED_FRAME_SIZE,
             expires_at=identity.deadline_of(principal),

@@ -46,8 +46,6 @@ class ClientSide(v1.ClientSide):
             payload.pop("lease_request", None)
             if message.lease_request:
                 payload["lease_request"] = leases.to_theirs(message.lease_request)
-        elif isinstance(message, m.Cancel):
-            payload["job_id"] = job_id
         elif isinstance(message, m.Hello) and message.resume is not None:
             payload["resume"] = fields_of(payload["resume"])
             payload["resume"]["token"] = message.resume.resume_token

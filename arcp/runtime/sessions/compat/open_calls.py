@@ -220,14 +220,15 @@ class OpenCalls:
             self._refuse_subscription(call.job_id or _NO_AGENT, failure)
 
     def _refuse_subscription(self, job_id: str, failure: m.Failure) -> None:
-        handled = self._profile.subscriptions_are_handles
         failure.details = (failure.details or {}) | {"job_id": job_id}
-        if handled:  # It may have a handle on that job, which must go on.
-            job_id = new_id("job")
+        if self._profile.subscriptions_are_handles:
+            job_id = new_id("job")  # It may have a handle on that job, which must go on.
         reply = m.Subscribed(job_id, "error", _NO_AGENT, {}, subscribed_from=0, replayed=False)
         reply.request_id = failure.request_id
         self._peer.post(reply, job_id)
-        self.once_listening(partial(self._end, job_id if handled else None, failure))
+        # With the job's id, this end must neither answer a submit nor fail that job's handle.
+        misleads = self._profile.errors_answer_submits or job_id in self._handles
+        self.once_listening(partial(self._end, None if misleads else job_id, failure))
 
     def _forget(self) -> None:
         """A nack has failed all that the client had open."""
