@@ -16,6 +16,8 @@ ABSENT = Raw(b"")
 NULL = Raw(b"null")
 
 ASSUMED_FRAME_SIZE = 1024 * 1024  # of a peer that names no limit
+# Above this, a result sent under two names would not fit such a frame.
+MAX_REPEATED_RESULT = ASSUMED_FRAME_SIZE // 2 - 4096
 
 
 class Message(Struct, omit_defaults=True):

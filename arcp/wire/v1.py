@@ -68,9 +68,6 @@ _TYPES_WITHOUT_CONVERSATION = _END_TYPES | dict.fromkeys(records.SPOKEN, b"job.e
 
 _encode = msgspec.json.encode
 
-# Above this, a result sent under two names would not fit the frame that peers assume.
-_MAX_REPEATED_RESULT = m.ASSUMED_FRAME_SIZE // 2 - 4096
-
 
 class _Envelope(m.Frame, gc=False):
     """A frame as a peer sends it. Its own `message` or `pos` field must not spoil it (§5)."""
@@ -246,6 +243,6 @@ class RuntimeSide:
         if end.result_id is not None:  # A client that reads only the value would find no hint.
             end.summary = f"The result, of {end.result_size} bytes, is in the result_chunk events."
         value, end.result = end.result, m.ABSENT
-        for name in fields if len(value) <= _MAX_REPEATED_RESULT else fields[:1]:
+        for name in fields if len(value) <= m.MAX_REPEATED_RESULT else fields[:1]:
             setattr(end, name, value)
         return _encode(end)

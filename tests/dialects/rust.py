@@ -183,6 +183,7 @@ PAYLOADS = {
     "job.progress": struct(current=F64, total_=option(F64), units_=NOTE, message_=NOTE),
     "job.completed": struct(
         value_=ANY,
+        result_=ANY,  # This is for Swift. Rust ignores it.
         result_ref_=option(REFERENCE),
         result_id_=NOTE,
         result_size_=option(U64),

@@ -146,6 +146,13 @@ async def test_a_handshake_that_cannot_succeed_fails_at_once(stack, type, payloa
         await soon(connecting)
 
 
+async def test_a_value_is_read_under_the_name_that_swift_gives_it(open):
+    script, voice, session, peer = await open(TypeScript)
+    job = await script.job(session, peer)
+    await peer.send(voice.frame("job.completed", {"result": [1]}, job_id=job.id))
+    assert await soon(job) == [1]
+
+
 @pytest.mark.parametrize(
     ("type", "payload", "error"),
     [

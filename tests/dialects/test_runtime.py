@@ -80,6 +80,12 @@ async def test_every_frame_of_a_job_is_correlated_with_its_invoke(serve, old):
     ]
 
 
+async def test_a_small_value_also_has_the_name_that_swift_reads(serve, old):
+    raw = await old(await serve())
+    await raw.invoke("echo", [1])
+    assert (await raw.expect(*ENDS))["payload"] == {"value": [1], "result": [1]}
+
+
 async def test_a_client_that_drops_chunks_gets_a_streamed_result_whole(serve, old):
     async def writer(input, ctx):
         for _ in range(3):
@@ -256,7 +262,7 @@ async def test_a_subscription_filters_by_session_or_trace(serve, old, by):
         await client.invoke("echo", "unwanted")
     await wanted.invoke("echo", "wanted", trace_id="ab" * 16)
     assert (await raw.observed())["type"] == "job.started"
-    assert (await raw.observed())["payload"] == {"value": "wanted"}
+    assert (await raw.observed())["payload"]["value"] == "wanted"
 
 
 async def test_a_subscription_to_a_job_ends_with_unsubscribe(serve, old):

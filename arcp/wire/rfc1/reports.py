@@ -60,9 +60,11 @@ def read_artifact(frame: Received) -> shapes.Artifact:
     return frame.read(shapes.ArtifactRef).artifact or frame.read(shapes.Artifact)
 
 
-def write_end(end: m.JobEnd) -> Form:
+def write_end(end: m.JobEnd, *, extended: bool) -> Form:
     if end.code is None:
         completed = shapes.Completed(end.result, None, end.result_id, end.result_size, end.summary)
+        if not extended and len(end.result) <= m.MAX_REPEATED_RESULT:
+            completed.result = end.result
         return Form("job.completed", completed, ("result", "result_id", "result_size", "summary"))
     if end.final_status == "cancelled":
         return Form("job.cancelled", shapes.Reason(end.message), ("message",))
@@ -83,6 +85,7 @@ def read_end(frame: Received) -> m.JobEnd:
             details=error.details,
         )
     done = frame.read(shapes.Completed)
+    done.value = done.value or done.result
     if not done.value and (ref := done.result_ref) is not None:
         done.value = _raw(ArtifactRef(ref.uri, ref.sha256, ref.size, ref.media_type))
     return m.JobEnd(

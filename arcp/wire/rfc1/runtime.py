@@ -217,7 +217,7 @@ class RuntimeSide:
             end = records.read_end(record)
             if not readable:
                 end = m.JobEnd(code="OUT_OF_RANGE", message=f"the job's end is lost: {_TOO_DEEP}")
-            form = reports.write_end(end)
+            form = reports.write_end(end, extended=self._extended)
             fields = envelope.remaining_fields(end, form) if self._extended else None
         else:
             event = records.read_event(record)

@@ -1,4 +1,4 @@
-"""The dialect's payloads. Each writes what the Rust SDK requires, and no field that it lacks."""
+"""The dialect's payloads. Each writes what the Rust SDK requires, and little that it lacks."""
 
 from typing import Any, Literal
 
@@ -113,6 +113,7 @@ class Completed(Shape):
     result_id: str | None = None
     result_size: int | None = None
     summary: str | None = None
+    result: Raw = ABSENT  # Swift and Kotlin have this name for `value`. Rust ignores it.
 
 
 class Cancel(Shape):
