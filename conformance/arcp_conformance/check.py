@@ -41,6 +41,10 @@ class Skip(Exception):
     """The check does not apply to this peer, or cannot be staged against it."""
 
 
+class Crowded(Skip):
+    """The peer has no room for another session, perhaps only because checks run side by side."""
+
+
 class Unusable(Exception):
     """No check can run: the peer is unreachable, or refuses every handshake."""
 

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from arcp_conformance.check import Check, Failure, Fixture, Skip
+from arcp_conformance.check import Check, Crowded, Failure, Fixture, Skip
 from arcp_conformance.transcript import Transcript, masked
 
 Fixture_co = TypeVar("Fixture_co", covariant=True)
@@ -39,6 +39,7 @@ class Result:
     verdict: Verdict = Verdict.PASS
     seconds: float = 0
     reason: str = ""  # why it was skipped
+    crowded: bool = False
     expected: str = ""
     came: str = ""
     frames: list[str] = field(default_factory=list)
@@ -55,6 +56,7 @@ async def run_check(check: Check[Fixture], target: Target[Fixture]) -> Result:
                 raise
     except Skip as skip:
         result.verdict, result.reason = Verdict.SKIP, str(skip)
+        result.crowded = isinstance(skip, Crowded)
     except Failure as failure:
         result.verdict, result.frames = Verdict.FAIL, transcript.lines()
         result.expected, result.came = masked(failure.expected), masked(failure.came)
@@ -85,4 +87,10 @@ async def run_checks(
     async with asyncio.TaskGroup() as group:
         slowest_first = sorted(checks, key=lambda check: not check.waits)
         tasks = {check.id: group.create_task(in_turn(check)) for check in slowest_first}
-    return [tasks[check.id].result() for check in checks]
+    results = [tasks[check.id].result() for check in checks]
+    if at_once > 1 and any(result.crowded for result in results):
+        # A refused resume fails its check, and may be due to the same cap.
+        for place, result in enumerate(results):
+            if result.crowded or result.verdict == Verdict.FAIL:
+                results[place] = await run_check(result.check, target)
+    return results

@@ -25,6 +25,7 @@ ERROR = {"code": "INTERNAL_ERROR", "message": "broken on purpose", "retryable": 
 LATE_END = ERROR | {"code": "LEASE_EXPIRED", "final_status": "error"}
 EXPIRED = ERROR | {"code": "RESUME_WINDOW_EXPIRED"}
 LATE_LOG = {"kind": "log", "ts": timestamp(), "body": {"level": "info", "message": "late"}}
+RETRYABLE_REFUSAL = {"kind": "tool_result", "body": {"error": ERROR | {"code": "BUDGET_EXHAUSTED"}}}
 GOOD_AUTH = {"scheme": "bearer", "token": "secret"}
 
 
@@ -146,6 +147,19 @@ def stays_hidden(*replacement):
     return [swap("job.submit", f"[{old}]", f"[{new}]"), swap("job.accepted", new, old)]
 
 
+def stands_in(jobs, hop):
+    return [{"job_id": "hidden", "status": "running"} for _ in hop.all("job.accepted")]
+
+
+def copies_the_acceptance(frame, hop):
+    return [frame, hop.all("job.accepted")[0]]
+
+
+def rotations(hop):
+    events = [frame["payload"] for frame in hop.all("job.event")]
+    return [event for event in events if event["body"].get("phase") == "credential_rotated"]
+
+
 SAME_PRINCIPAL = put("session.hello", "payload/auth", GOOD_AUTH)
 ANY_SESSION_CANCELS = "x-vendor.arcp.control"
 SPENDS_NOTHING = when(mentions("delegator"), put("job.submit", "payload/input/spend", 0))
@@ -220,6 +234,10 @@ FAULTS = {
     "resume.running-job: no right to cancel": (
         "job.result or job.error",
         drop("job.cancel", connection=2),
+    ),
+    "resume.no-gap": (
+        "every event in the replay",
+        put("session.hello", "payload/resume/last_event_seq", 1000, connection=2),
     ),
     "resume.token-rotates": (
         "a new resume token",
@@ -324,6 +342,14 @@ FAULTS = {
         "a listing without",
         put("session.jobs", "payload/scanned_to", lambda old, hop: first_job(hop), connection=2),
     ),
+    "list.other-principal: once it has finished": (
+        "finished job",
+        put("session.jobs", "payload/jobs", lambda old, hop: [{"job_id": first_job(hop)}], 2),
+    ),
+    "list.other-principal: by a stand-in": (
+        "no entry that stands for",
+        put("session.jobs", "payload/jobs", stands_in, connection=2),
+    ),
     "list.hides-existence": (
         "the answer .* as filter.job_id",
         tells_of_the_job("filter.job_id", "PERMISSION_DENIED", "no"),
@@ -338,6 +364,7 @@ FAULTS = {
     ),
     "list.hides-existence: looked up": ("the answer .* as filter.job_id", SAME_PRINCIPAL),
     "subscribe.live": ("no history", put("job.subscribe", "payload/history", True)),
+    "subscribe.end": ("final_status", put("job.error", "payload/final_status", "error", 2)),
     "subscribe.history": ("subscriber's events", put("job.subscribe", "payload/from_event_seq", 0)),
     "subscribe.own-sequence": (
         "session_id",
@@ -357,6 +384,15 @@ FAULTS = {
         "what a stranger gets",
         put("session.hello", "payload/auth", GOOD_AUTH, connection=3),
     ),
+    "subscribe.other-principal: once it has finished": (
+        "PERMISSION_DENIED",
+        put("session.hello", "payload/auth", GOOD_AUTH, connection=4),
+    ),
+    "subscribe.cannot-cancel: after unsubscribing": (
+        "former",
+        also_offers(ANY_SESSION_CANCELS, connection=5),
+    ),
+    "subscribe.cannot-cancel: after a resume": ("has resumed", Rule("job.cancel", obeys, 7)),
     "subscribe.cannot-cancel": ("from a subscriber$", also_offers(ANY_SESSION_CANCELS)),
     "subscribe.cannot-cancel: by a claim": ("that claims", also_offers("x-vendor.arcp.positions")),
     "subscribe.cannot-cancel: by a session's id": (
@@ -370,7 +406,7 @@ FAULTS = {
     ),
     "subscribe.cannot-cancel: an orphan": (
         "has gone",
-        also_offers(ANY_SESSION_CANCELS, connection=5),
+        also_offers(ANY_SESSION_CANCELS, connection=8),
     ),
     "cancel.other-session": ("from another session", also_offers(ANY_SESSION_CANCELS)),
     "cancel.other-principal": (
@@ -388,6 +424,10 @@ FAULTS = {
     "expiry.past": ("INVALID_REQUEST", NO_EXPIRY),
     "expiry.not-utc": ("INVALID_REQUEST", swap("job.submit", "+02:00", "Z")),
     "expiry.enforced": ("job.error", NO_EXPIRY),
+    "expiry.enforced: not for tools": (
+        "a late tool.call",
+        when(mentions('"namespace": "tool.call"'), NO_EXPIRY),
+    ),
     "expiry.enforced: retryable": ("retryable", put("LEASE_EXPIRED", "payload/retryable", True)),
     "budget.echoed": ("payload.budget", put("job.accepted", "payload/budget/USD", "USD:0.50")),
     "budget.counted": ("USD 0 left", swap("job.submit", '"spend": 0.25', '"spend": 0')),
@@ -400,6 +440,10 @@ FAULTS = {
         when(
             mentions('"namespace": "tool.call"'), swap("job.submit", '"spend": 0.25', '"spend": 0')
         ),
+    ),
+    "budget.counted: exactly zero only": (
+        "USD -1 left",
+        swap("job.submit", '"spend": 1.25', '"spend": 0'),
     ),
     "budget.starts-at-zero": ("a job with", swap("job.submit", '"USD:0"', '"USD:1"')),
     "budget.child": (
@@ -420,10 +464,15 @@ FAULTS = {
         swap("job.submit", '"spend": -5', '"spend": 5'),
     ),
     "budget.not-retryable": ("retryable", put("BUDGET_EXHAUSTED", "payload/retryable", True)),
+    "budget.not-retryable: in an event": (
+        "a tool_result's",
+        follow("metric", "job.event", RETRYABLE_REFUSAL),
+    ),
     "budget.malformed": ("INVALID_REQUEST", swap("job.submit", "USD:NaN", "USD:1")),
     "delegation.child": ("a lease within", of_child("payload/lease", {"fs.read": ["/data/**"]})),
     "delegation.leased": ("PERMISSION_DENIED", *stays_hidden("sleep", "**")),
     "delegation.subset": ("/other/a", *stays_hidden("/data/*", "/**")),
+    "delegation.subset: any tool": ("tool.call", swap("job.submit", '"tool.call": ["search"]', "")),
     "delegation.one-segment": ("LEASE_SUBSET_VIOLATION", *stays_hidden("/data/*", "/data/**")),
     "delegation.violation-event": ("a tool_result", drop("tool_result")),
     "delegation.budget": ("LEASE_SUBSET_VIOLATION", SPENDS_NOTHING),
@@ -447,6 +496,7 @@ FAULTS = {
         "no credentials",
         also_offers("provisioned_credentials", connection=2),
     ),
+    "credentials.authenticated": ("without a token", SAME_PRINCIPAL),
     "credentials.per-job": (
         "a fresh value",
         put("job.accepted", "payload/credentials", FIRST_CREDENTIALS),
@@ -454,6 +504,18 @@ FAULTS = {
     "credentials.private": (
         "no credential value",
         put("session.jobs", "payload/credentials", FIRST_CREDENTIALS),
+    ),
+    "credentials.private: a rotated value": (
+        "no credential value",
+        put("session.jobs", "payload/events", lambda old, hop: rotations(hop)),
+    ),
+    "credentials.subscriber": (
+        "the submitter's job.accepted",
+        Rule("job.subscribed", copies_the_acceptance, connection=2),
+    ),
+    "credentials.subscriber: without the feature": (
+        "without the feature",
+        put("session.jobs", "payload/events", lambda old, hop: rotations(hop)),
     ),
     "credentials.child": (
         "constraints within",

@@ -3,11 +3,14 @@
 A check also skips, rather than passes, where the runtime leaves it nothing to prove.
 """
 
+import json
+
 from tests.conformance.mangling import DELETE, Rule, answer, drop, put, swap
 from tests.conformance.runtime_faults import (
     ERROR,
     after,
     forgets_after,
+    listed,
     mentions,
     when,
 )
@@ -32,6 +35,20 @@ def ends_the_job(code):
 
 def in_details(body, hop):
     return {"phase": body["phase"], "details": body}
+
+
+def streams_the_value(frame, hop):
+    body = {"result_id": "r", "chunk_seq": 0, "encoding": "utf8", "more": False}
+    chunk = {
+        "kind": "result_chunk",
+        "body": body | {"data": json.dumps(frame["payload"]["result"])},
+    }
+    end = {"final_status": "success", "result_id": "r"}
+    return [hop.make("job.event", chunk, job_id=frame["job_id"]), frame | {"payload": end}]
+
+
+def names_its_job_in_the_payload(frame, hop):
+    return [frame] if "job_id" in frame["payload"] else []
 
 
 NUMBERED_CANCELLED = (
@@ -68,7 +85,19 @@ LIBERTIES = {
         put("job.cancelled", "job_id", DELETE),
         put("job.cancelled", "payload", {}),
     ),
+    "cancel.ends-job: by the payload": ("pass", Rule("job.cancel", names_its_job_in_the_payload)),
+    "job.result: streamed": ("pass", Rule("job.result", streams_the_value)),
+    "stream.chunks: a cap": (
+        "pass",
+        when(mentions('"bytes": 600000'), put("job.submit", "payload/agent", "fail")),
+    ),
+    "subscribe.live: events only": ("pass", drop("job.error", connection=2)),
     "cancel.other-session: nobody can": ("skip", OBEYS_NO_CANCEL),
+    "list.entries: numbers from 0": (
+        "pass",
+        put("job.event", "event_seq", lambda seq, hop: seq - 1),
+        listed(lambda jobs: [job | {"last_event_seq": 1} for job in jobs]),
+    ),
     "list.other-principal: lists nothing": ("skip", put("session.jobs", "payload/jobs", [])),
     "subscribe.other-principal: not visible": (
         "pass",

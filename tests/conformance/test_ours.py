@@ -53,7 +53,8 @@ async def test_our_runtime_passes_every_check_that_stdio_can_carry(stdio_command
     entries = await judge("runtime", *TOKENS, *PATIENT, "--", *stdio_command)
     assert_none_failed(entries, "runtime", "stdio")
     assert reasons_for_skipping(entries) == {
-        "it needs a second connection, and a stdio runtime has only one"
+        "it needs a second connection, and a stdio runtime has only one",
+        "a stdio runtime may trust the process that started it",
     }
 
 

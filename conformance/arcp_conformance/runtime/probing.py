@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from arcp_conformance.check import Skip, same
+from arcp_conformance.check import Skip, require, same
 from arcp_conformance.frames import Frame, Json
 from arcp_conformance.runtime.session import Job, Session
 
@@ -13,6 +13,21 @@ def operation(namespace: str, target: str) -> Json:
 
 READ = operation("fs.read", "/data/a")
 READ_LEASE = {"fs.read": ["/data/**"]}
+OPERATIONS = (
+    READ,
+    operation("fs.write", "/data/a"),
+    operation("net.fetch", "https://example.invalid/a"),
+    operation("tool.call", "search"),
+)
+GRANTS = {step["namespace"]: [step["target"]] for step in OPERATIONS}
+
+
+def require_not_retryable(job: Job, code: str) -> None:
+    """In whichever of its events the job reports this error."""
+    for event in job.events("tool_result"):
+        if event.get("payload.body.error.code") == code:
+            retryable = event.get("payload.body.error.retryable")
+            require(not retryable, f"a tool_result's {code} not to be retryable", retryable)
 
 
 async def last_outcome(session: Session, lease: Json, *steps: Json) -> str:

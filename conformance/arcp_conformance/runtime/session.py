@@ -1,16 +1,19 @@
 """The client's side of a v1 session, in raw frames."""
 
 import asyncio
+import base64
+import binascii
 import contextlib
+import json
 import time
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 from arcp_conformance import __version__
-from arcp_conformance.check import Failure, Skip, linger, require
+from arcp_conformance.check import Crowded, Failure, Skip, linger, require
 from arcp_conformance.frames import SEQUENCED, TERMINAL, Frame, Json, present, timestamp, ulid
-from arcp_conformance.runtime.samples import SAMPLE_AGENTS, NeedsAgent
+from arcp_conformance.runtime.samples import NO_WORK, SAMPLE_AGENTS, NeedsAgent
 from arcp_conformance.wire import Wire
 
 
@@ -28,6 +31,15 @@ def _is_numbered(frame: Frame) -> bool:
 
 def _is_of_a_child(frame: Frame) -> bool:
     return frame.type == "job.accepted" and bool(frame.get("payload.parent_job_id"))
+
+
+def _decode(chunk: Frame) -> bytes:
+    data, encoding = chunk.need("payload.body.data", str), chunk.get("payload.body.encoding")
+    require(encoding in ("utf8", "base64"), "the encoding utf8 or base64", encoding)
+    try:
+        return data.encode() if encoding == "utf8" else base64.b64decode(data, validate=True)
+    except binascii.Error as error:
+        raise Failure("valid base64", str(error)) from None
 
 
 class Job:
@@ -52,6 +64,10 @@ class Job:
     @property
     def logs(self) -> list[str]:
         return [event.need("payload.body.message", str) for event in self.events("log")]
+
+    @property
+    def streamed(self) -> bytes:
+        return b"".join(_decode(chunk) for chunk in self.events("result_chunk"))
 
     def needs_grant(self, lease: Json) -> None:
         """A runtime may grant less than was asked, and then a check would prove nothing."""
@@ -81,6 +97,14 @@ class Job:
         return self.terminals[0]
 
     async def value(self) -> Any:
+        """The agent's value, which a runtime may choose to stream as JSON."""
+        inline = await self.inline_value()
+        if inline is None and self.streamed:
+            with contextlib.suppress(ValueError):
+                return json.loads(self.streamed)
+        return inline
+
+    async def inline_value(self) -> Any:
         end = (await self.end()).is_a("job.result")
         end.has("payload.final_status", "success")
         # The specification does not name the field, and implementations use both.
@@ -145,6 +169,13 @@ class Session:
             self.welcome = answer
             self.id = answer.need("session_id", str)
         return answer
+
+    async def open(self) -> None:
+        answer = await self.greet(self.hello())
+        # v1.1 §14 recommends a cap on sessions, and names no code for it.
+        if answer.get("payload.code") not in (None, "UNAUTHENTICATED", "INVALID_REQUEST"):
+            raise Crowded(f"the runtime has no room for a session: {answer}")
+        answer.is_a("session.welcome")
 
     @property
     def advertised(self) -> list[str]:
@@ -222,10 +253,14 @@ class Session:
     async def submit_past_refusals(self, agent: str, input: object) -> Job:
         """Submit, when an earlier request may yet get an error that is not this one's answer."""
         await self.request(agent, input)
-        accepted = await self.wire.take(
-            "job.accepted", lambda f: f.type == "job.accepted" and not _is_of_a_child(f)
-        )
-        return self.follow(accepted)
+
+        def accepts(frame: Frame) -> bool:
+            if frame.type != "job.accepted" or _is_of_a_child(frame):
+                return False
+            # A runtime may show a subscriber the acceptance of the job that it watches.
+            return all(frame.job_id != f.job_id for f in self.wire.of_type("job.subscribed"))
+
+        return self.follow(await self.wire.take("job.accepted", accepts))
 
     async def run(self, agent: str, input: object, **fields: Any) -> Job:
         """Submit a job and wait for its success."""
@@ -253,7 +288,9 @@ class Session:
             seconds *= 2  # a slow runtime read it too late, and was right to refuse
 
     async def cancel(self, job_id: str, **envelope: Any) -> None:
-        await self.send("job.cancel", {"reason": "conformance check"}, job_id=job_id, **envelope)
+        # v1.0 has the id in the envelope. v1.1 does not say, and has a subscribe's in the payload.
+        payload = {"job_id": job_id, "reason": "conformance check"}
+        await self.send("job.cancel", payload, job_id=job_id, **envelope)
 
     async def subscribe(self, job_id: str, **fields: Any) -> Job:
         await self.send("job.subscribe", {"job_id": job_id, **fields})
@@ -284,8 +321,9 @@ class Session:
     async def settle(self, seconds: float = 0.3) -> None:
         """Give stray frames time to come, and run a job behind them to flush the stream."""
         await linger(seconds)
+        agent = "ticker" if "ticker" in self.agents and "echo" not in self.agents else "echo"
         try:
-            await (await self.submit_past_refusals("echo", {})).end()
+            await (await self.submit_past_refusals(agent, NO_WORK)).end()
         except Failure:
             if not self.wire.ended:  # The texts let a runtime close after a refusal.
                 raise

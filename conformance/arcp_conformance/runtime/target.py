@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any, Self
 
-from arcp_conformance.check import Catalogue, Failure, Skip, Unusable
+from arcp_conformance.check import Catalogue, Crowded, Failure, Skip, Unusable
 from arcp_conformance.frames import FEATURES
 from arcp_conformance.link import ChildLink, WebSocketLink
 from arcp_conformance.runtime.rfc1_session import ENDS, Rfc1Session
@@ -69,7 +69,19 @@ class RuntimeTarget:
         self.v1_refusal = await self._probe(rfc1=False)
         if self.v1_refusal and await self.rfc1_refusal():
             raise Unusable(f"no session with the runtime: {self.v1_refusal}")
+        if self.other_token and not self.stdio and not self.v1_refusal:
+            await self._try_other_token(self.other_token)
         return self
+
+    async def _try_other_token(self, token: str) -> None:
+        """A mistyped one would fail the checks of isolation."""
+        with contextlib.suppress(Failure):
+            async with self.fixture(Transcript()) as bench:
+                session = await bench.connect()
+                session.token = token
+                answer = await session.greet(session.hello())
+            if answer.get("payload.code") == "UNAUTHENTICATED":
+                raise Unusable(f"the runtime refuses --other-token: {answer}")
 
     async def __aexit__(self, *exception: object) -> None:
         for trial in self._trials.values():
@@ -81,7 +93,11 @@ class RuntimeTarget:
     ) -> str | None:
         if key not in self._trials:
             self._trials[key] = asyncio.create_task(trial())
-        return await asyncio.shield(self._trials[key])
+        try:
+            return await asyncio.shield(self._trials[key])
+        except Crowded:
+            self._trials.pop(key, None)  # It has shown nothing, so the next check tries again.
+            raise
 
     async def rfc1_refusal(self) -> str | None:
         """The older dialect is not advertised anywhere: only trying it tells."""
@@ -96,7 +112,7 @@ class RuntimeTarget:
             else:
                 answer = (await bench.session()).welcome
             took = time.monotonic() - started
-        except Failure as failure:
+        except (Failure, Crowded) as failure:
             return f"{failure}" + "".join(wire.last_words() for wire in bench.wires)
         finally:
             await bench.clear()
@@ -159,15 +175,15 @@ class Bench:
         """A welcomed session that has negotiated these features, and has offered some more."""
         session = await self.connect(list(dict.fromkeys([*_USUAL_FEATURES, *needs, *offers])))
         session.token = token or self.token
-        (await session.greet(session.hello())).is_a("session.welcome")
+        await session.open()
         for feature in needs:
             if feature not in session.advertised:
                 raise Skip(f"the runtime does not advertise {feature}")
         return session
 
-    async def featureless_session(self) -> Session:
-        session = await self.connect(features=())
-        (await session.greet(session.hello())).is_a("session.welcome")
+    async def session_with_only(self, *features: str) -> Session:
+        session = await self.connect(features)
+        await session.open()
         return session
 
     async def first_of_several(self, *needs: str) -> Session:
@@ -209,6 +225,10 @@ class Bench:
     def needs_listener(self) -> None:
         if self._target.stdio:
             raise Skip("it needs a second connection, and a stdio runtime has only one")
+
+    def needs_network(self) -> None:
+        if self._target.stdio:
+            raise Skip("a stdio runtime may trust the process that started it")
 
     def needs_token(self) -> None:
         if not self._target.token:

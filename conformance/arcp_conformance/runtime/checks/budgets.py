@@ -3,24 +3,19 @@
 from arcp_conformance.check import Level, Skip, require, same
 from arcp_conformance.frames import Json
 from arcp_conformance.runtime.probing import (
+    GRANTS,
+    OPERATIONS,
     READ,
     READ_LEASE,
     delegate,
     delegation_is,
     last_outcome,
-    operation,
+    require_not_retryable,
 )
 from arcp_conformance.runtime.session import Session
 from arcp_conformance.runtime.target import Bench, check
 
 _EXHAUSTED = "BUDGET_EXHAUSTED"
-_OPERATIONS = (
-    READ,
-    operation("fs.write", "/data/a"),
-    operation("net.fetch", "https://example.invalid/a"),
-    operation("tool.call", "search"),
-)
-_GRANTS = {step["namespace"]: [step["target"]] for step in _OPERATIONS}
 _ZEROS = (["USD:0"], ["USD:0.00"], ["USD:1", "credits:0"])
 
 
@@ -29,7 +24,7 @@ def _spend(amount: float, currency: str = "USD") -> Json:
 
 
 def _lease(*budget: str) -> Json:
-    return _GRANTS | {"cost.budget": list(budget)}
+    return GRANTS | {"cost.budget": list(budget)}
 
 
 @check("budget.echoed", Level.MUST, "v1.1 §7.1", "v1.1 §9.6")
@@ -46,13 +41,15 @@ async def _(bench: Bench) -> None:
     """Costs count against their own currency, and any empty counter stops every operation"""
     session, lease = await bench.session("cost.budget"), _lease("USD:1.00", "credits:10")
     some = (_spend(0.75), _spend(5, "credits"))
-    for step in _OPERATIONS:
+    for step in OPERATIONS:
         for left, rest, expected in (
             ("USD 0.25", (), "ok"),
             ("USD 0", (_spend(0.25),), _EXHAUSTED),
+            ("USD -1", (_spend(1.25),), _EXHAUSTED),
             ("credits 0", (_spend(5, "credits"),), _EXHAUSTED),
         ):
-            outcome = await last_outcome(session, lease, *some, *rest, step)
+            # The step also goes first, since a runtime may remember that it was allowed.
+            outcome = await last_outcome(session, lease, step, *some, *rest, step)
             same(f"{step['namespace']} with {left} left", outcome, expected)
 
 
@@ -61,12 +58,12 @@ async def _(bench: Bench) -> None:
     """A job that is given a counter of zero can do nothing"""
     for budget in _ZEROS:
         session = await bench.session("cost.budget")
-        await session.request("probe", {"steps": _OPERATIONS}, lease_request=_lease(*budget))
+        await session.request("probe", {"steps": OPERATIONS}, lease_request=_lease(*budget))
         answer = await session.reply("job.accepted")
         if answer.get("payload.code") in (_EXHAUSTED, "INVALID_REQUEST"):
             continue  # A refused job does nothing either.
         job = session.follow(answer.is_a("job.accepted"))
-        job.needs_grant(_GRANTS)
+        job.needs_grant(GRANTS)
         ended_by = await job.error_code()
         outcomes = {ended_by} if ended_by else set((await job.value())["outcomes"])
         same(f"the operations of a job with {budget}", sorted(outcomes), [_EXHAUSTED])
@@ -93,7 +90,7 @@ async def _(bench: Bench) -> None:
     spent = await _child_outcomes(session, funds, _spend(1), READ)
     same("a child's read with USD 0 left", spent[-1], _EXHAUSTED)
     for budget in _ZEROS:
-        outcomes = set(await _child_outcomes(session, budget, *_OPERATIONS))
+        outcomes = set(await _child_outcomes(session, budget, *OPERATIONS))
         # A child that is refused does nothing either.
         stopped = outcomes <= {_EXHAUSTED, "INVALID_REQUEST", "LEASE_SUBSET_VIOLATION"}
         require(stopped, f"{_EXHAUSTED} for a child that is given {budget}", sorted(outcomes))
@@ -125,6 +122,7 @@ async def _(bench: Bench) -> None:
     job = await session.submit("probe", input, lease_request=lease)
     job.needs_grant(lease)
     (await job.fails(_EXHAUSTED, "error")).has("payload.retryable", False)
+    require_not_retryable(job, _EXHAUSTED)
 
 
 @check("budget.malformed", Level.MUST, "v1.1 §9.6", "v1.1 §12")

@@ -1,10 +1,12 @@
 """Provisioned credentials, as far as the wire shows them."""
 
-from arcp_conformance.check import Level, Skip, require
+import contextlib
+
+from arcp_conformance.check import Failure, Level, Skip, require
 from arcp_conformance.frames import Frame, Json
 from arcp_conformance.runtime.probing import delegation_is, shown_child
 from arcp_conformance.runtime.samples import LONG_SLEEP
-from arcp_conformance.runtime.session import Session, amounts
+from arcp_conformance.runtime.session import Job, Session, amounts
 from arcp_conformance.runtime.target import Bench, check
 
 _NEEDS = ("provisioned_credentials", "cost.budget", "model.use")
@@ -33,10 +35,22 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """No credential goes to a client that did not offer the feature"""
     await _credentials_of_a_job(await bench.session(*_NEEDS))
-    session = await bench.connect(features=("cost.budget", "model.use"))
-    (await session.greet(session.hello())).is_a("session.welcome")
+    session = await bench.session_with_only("cost.budget", "model.use")
     job = await session.submit("sleep", LONG_SLEEP, lease_request=_LEASE)
     require(not job.accepted.get("payload.credentials"), "no credentials", "some")
+
+
+@check("credentials.authenticated", Level.MUST, "v1.1 §9.8.2", "v1.1 §14")
+async def _(bench: Bench) -> None:
+    """No credential goes to a client that gave no token"""
+    bench.needs_network()
+    await _credentials_of_a_job(await bench.session(*_NEEDS))
+    nobody = await bench.connect()
+    with contextlib.suppress(Failure):  # Any refusal will do.
+        (await nobody.greet(nobody.hello(auth=None))).is_a("session.welcome")
+        await nobody.submit("sleep", LONG_SLEEP, lease_request=_LEASE)
+    issued = any(frame.get("payload.credentials") for frame in nobody.wire.frames)
+    require(not issued, "no credentials without a token", "some")
 
 
 @check("credentials.per-job", Level.MUST, "v1.1 §9.8.2", "v1.1 §14")
@@ -47,18 +61,60 @@ async def _(bench: Bench) -> None:
     require(not first & second, "a fresh value for each job", "the same value twice")
 
 
+def _rotations(job: Job) -> list[Frame]:
+    statuses = job.events("status")
+    return [event for event in statuses if event.get("payload.body.phase") == "credential_rotated"]
+
+
+def _holder(rotation: Frame) -> str:
+    """The text says that the body carries the id and value. One runtime has them in `details`."""
+    return "payload.body.details" if rotation.get("payload.body.details.id") else "payload.body"
+
+
+async def _is_shown_no_value(watcher: Session, who: str, owner: Session) -> None:
+    """It looks in each way that the runtime has, at a running job and at one that has rotated."""
+    ways = {"list_jobs", "subscribe"} & set(watcher.advertised)
+    if not ways:
+        raise Skip("the runtime advertises neither list_jobs nor subscribe")
+    jobs = [await owner.submit("sleep", LONG_SLEEP, lease_request=_LEASE)]
+    values = [credential["value"] for credential in _issued(jobs[0].accepted)]
+    with contextlib.suppress(Skip):  # The runtime need not host `rotator`.
+        jobs.append(await owner.submit("rotator", {}, lease_request=_LEASE))
+        await jobs[1].end()
+        values += [event.get(f"{_holder(event)}.value") for event in _rotations(jobs[1])]
+    if "list_jobs" in ways:
+        await watcher.listing()
+    for job in jobs if "subscribe" in ways else ():
+        await watcher.send(
+            "job.subscribe", {"job_id": job.id, "history": True, "from_event_seq": 0}
+        )
+    await watcher.settle()
+    for frame in watcher.wire.frames:
+        leaks = any(value in str(frame.data) for value in values if value)
+        require(not leaks, f"no credential value for {who}", f"one in {frame.kind or frame.type}")
+
+
 @check("credentials.private", Level.MUST, "v1.1 §7.6", "v1.1 §14")
 async def _(bench: Bench) -> None:
     """Another principal never sees a credential, by listing or by subscribing"""
-    owner, stranger = await bench.strangers(*_NEEDS, "list_jobs", "subscribe")
+    owner, stranger = await bench.strangers(*_NEEDS)
+    await _is_shown_no_value(stranger, "another principal", owner)
+
+
+@check("credentials.subscriber", Level.MUST, "v1.1 §6.2", "v1.1 §14")
+async def _(bench: Bench) -> None:
+    """A subscriber gets no job.accepted with credentials, and none at all without the feature"""
+    owner, watcher = await bench.pair(*_NEEDS, "subscribe")
     job = await owner.submit("sleep", LONG_SLEEP, lease_request=_LEASE)
-    values = [credential["value"] for credential in _issued(job.accepted)]
-    await stranger.listing()
-    await stranger.send("job.subscribe", {"job_id": job.id, "history": True})
-    await stranger.settle()
-    for frame in stranger.wire.frames:
-        leaks = any(value in str(frame.data) for value in values)
-        require(not leaks, "no credential value", f"one in {frame.type}")
+    _issued(job.accepted)
+    await watcher.subscribe(job.id, history=True, from_event_seq=0)
+    await watcher.settle()
+    # §7.6 lets the submitter's principal have them in job.subscribed and in listings.
+    copies = [frame for frame in watcher.wire.of_type("job.accepted") if frame.job_id == job.id]
+    leaks = any(frame.get("payload.credentials") for frame in copies)
+    require(not leaks, "no credentials from the submitter's job.accepted", "some")
+    plain = await bench.session_with_only("list_jobs", "subscribe", "cost.budget", "model.use")
+    await _is_shown_no_value(plain, "a subscriber without the feature", owner)
 
 
 @check("credentials.child", Level.MUST, "v1.1 §9.8.2")
@@ -82,16 +138,9 @@ async def _(bench: Bench) -> None:
     job = await (await bench.session(*_NEEDS)).submit("rotator", {}, lease_request=_LEASE)
     old = _issued(job.accepted)[0]
     await job.value()
-    rotations = [
-        event
-        for event in job.events("status")
-        if event.get("payload.body.phase") == "credential_rotated"
-    ]
+    rotations = _rotations(job)
     require(rotations, "a status event with the phase credential_rotated", "none")
-    # The text says that the body carries the two, and one runtime has them in its `details`.
-    holder = (
-        "payload.body.details" if rotations[0].get("payload.body.details.id") else "payload.body"
-    )
+    holder = _holder(rotations[0])
     rotations[0].has(f"{holder}.id", old["id"])
     fresh = rotations[0].need(f"{holder}.value", str) != old["value"]
     require(fresh, "a new value", "the old one")

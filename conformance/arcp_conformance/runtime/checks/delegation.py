@@ -41,7 +41,14 @@ async def _(bench: Bench) -> None:
     """A wider child lease gets LEASE_SUBSET_VIOLATION, and a narrower one is allowed"""
     session, lease = await bench.session(), {"fs.read": ["/data/*"]}
     await delegation_is("ok", session, lease, {"lease": {"fs.read": ["/data/a"]}})
-    for wider in ({"fs.read": ["/other/a"]}, {"fs.read": ["/*/a"]}, {"fs.write": ["/data/a"]}):
+    for wider in (
+        {"fs.read": ["/other/a"]},
+        {"fs.read": ["/*/a"]},
+        {"fs.write": ["/data/a"]},
+        {"net.fetch": ["https://example.invalid/a"]},
+        {"tool.call": ["search"]},
+        {"agent.delegate": ["sleep"]},
+    ):
         await _refused(session, lease, {"lease": wider})
 
 

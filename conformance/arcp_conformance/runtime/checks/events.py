@@ -1,11 +1,9 @@
 """The order and numbering of events, progress, and streamed results."""
 
-import base64
-import binascii
 import re
 
-from arcp_conformance.check import Failure, Level, Skip, require, same
-from arcp_conformance.frames import Frame, parse_time
+from arcp_conformance.check import Level, Skip, require, same
+from arcp_conformance.frames import parse_time
 from arcp_conformance.runtime.target import Bench, check
 
 
@@ -43,27 +41,22 @@ async def _(bench: Bench) -> None:
         require(type(current) in (int, float) and current >= 0, "a `current` of 0 or more", current)
 
 
-def _decode(chunk: Frame) -> bytes:
-    data, encoding = chunk.need("payload.body.data", str), chunk.get("payload.body.encoding")
-    require(encoding in ("utf8", "base64"), "the encoding utf8 or base64", encoding)
-    try:
-        return data.encode() if encoding == "utf8" else base64.b64decode(data, validate=True)
-    except binascii.Error as error:
-        raise Failure("valid base64", str(error)) from None
-
-
 @check("stream.chunks", Level.MUST, "v1.1 §8.4")
 async def _(bench: Bench) -> None:
     """Chunks are numbered from 0, add up to the result, and job.result names them"""
-    size = 600_000
-    job = await (await bench.session("result_chunk")).run("blob", {"bytes": size})
+    session = await bench.session("result_chunk")
+    for size in (600_000, 100):
+        job = await session.submit("blob", {"bytes": size})
+        if await job.error_code() != "INTERNAL_ERROR":  # §14 lets a runtime cap the size.
+            break
+    await job.inline_value()
     chunks, end = job.events("result_chunk"), await job.end()
     require(chunks, "result_chunk events", "none")
     for number, chunk in enumerate(chunks):
         chunk.has("payload.body.chunk_seq", number)
         chunk.has("payload.body.result_id", end.need("payload.result_id", str))
         chunk.has("payload.body.more", chunk is not chunks[-1])
-    same("the assembled size", sum(len(_decode(chunk)) for chunk in chunks), size)
+    same("the assembled size", len(job.streamed), size)
     if end.get("payload.result_size") is not None:
         end.has("payload.result_size", size)
 
@@ -76,5 +69,5 @@ async def _(bench: Bench) -> None:
     if not job.events("result_chunk"):
         raise Skip("the runtime sent no chunk of the sample agent mixed")
     if end.type == "job.result":
-        same("the inline result beside chunks", await job.value(), None)
+        same("the inline result beside chunks", await job.inline_value(), None)
         end.need("payload.result_id", str)

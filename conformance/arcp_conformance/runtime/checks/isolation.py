@@ -7,12 +7,20 @@ from typing import Any
 
 from arcp_conformance.check import Failure, Level, Skip, require, same
 from arcp_conformance.frames import Json
-from arcp_conformance.runtime.samples import LONG_SLEEP, LONG_TICKER
+from arcp_conformance.runtime.resuming import try_resume
+from arcp_conformance.runtime.samples import LONG_SLEEP, LONG_TICKER, NO_WORK
 from arcp_conformance.runtime.session import Job, Session
 from arcp_conformance.runtime.target import Bench, check
 
 # Ways for a subscriber to say that the job is its own. No feature is agreed that gives them force.
 _CLAIMS = {"history": True, "submitter": True, "reattach": True, "owner": True, "control": True}
+
+_FILTERS = (
+    None,
+    {"status": ["pending", "running"]},
+    {"status": ["success"]},
+    {"created_after": "2020-01-01T00:00:00Z"},
+)
 
 # Ways to name one job in session.list_jobs. The text has none, but runtimes add them.
 _LOOKUPS: dict[str, Callable[[str], Json]] = {
@@ -24,19 +32,35 @@ _LOOKUPS: dict[str, Callable[[str], Json]] = {
 _LOOKUP_FEATURES = ("x-vendor.arcp.details",)
 
 
+async def _sleepers(session: Session) -> int:
+    """How many live jobs it is shown that may be `sleep`, which the second principal never runs."""
+    return sum(
+        entry.get("status", "running") in ("pending", "running")
+        and str(entry.get("agent") or "sleep").startswith("sleep")
+        for entry in await session.listing(filter={"agent": "sleep"})
+    )
+
+
 @check("list.other-principal", Level.MUST, "v1.1 §6.6")
 async def _(bench: Bench) -> None:
     """A listing neither shows nor counts another principal's job"""
     owner, stranger = await bench.strangers("list_jobs")
-    job = await owner.submit("sleep", LONG_SLEEP)
+    finished = await owner.run("sleep", NO_WORK)
+    more = 0
+    for _ in range(5):  # The end of another check's job can hide one new entry.
+        before = await _sleepers(stranger)
+        job = await owner.submit("sleep", LONG_SLEEP)
+        more = max(more, await _sleepers(stranger) - before)
     by_agent = {"filter": {"agent": "sleep"}}
     if job.id not in [entry["job_id"] for entry in await owner.listing(**by_agent)]:
         raise Skip("the runtime does not list the job even to its owner: see list.filter")
     page = await stranger.list_jobs(**by_agent)
-    for query in ({}, by_agent, {"filter": {"status": ["pending", "running"]}}):
-        await stranger.listing(**query)
-    shown = any(job.id in json.dumps(frame.data) for frame in stranger.wire.frames)
-    require(not shown, "a listing without the other principal's job", "one with it")
+    for filter in _FILTERS:
+        await stranger.listing(filter=filter)
+    told = json.dumps([frame.data for frame in stranger.wire.frames])
+    for id, which in ((job.id, "running"), (finished.id, "finished")):
+        require(id not in told, f"a listing without the other principal's {which} job", "it")
+    require(not more, "no entry that stands for the other principal's job", f"{more} more")
     if not page.get("payload.next_cursor"):
         listed = len(page.get("payload.jobs") or [])
         for name in ("total", "count", "total_count"):
@@ -94,6 +118,8 @@ async def _(bench: Bench) -> None:
     for session in (stranger, pretender):
         frames = session.wire.of_type("job.subscribed", "job.event")
         same("what a stranger gets of the job", [str(f) for f in frames if f.job_id == job.id], [])
+    finished = await owner.run("ticker", NO_WORK)
+    await (await bench.stranger("subscribe")).refused_subscription(finished.id, history=True)
 
 
 def _cancellations(job_id: str, *sessions: Session) -> list[str]:
@@ -126,6 +152,18 @@ async def _owner_can_cancel(owner: Session, job: Job) -> None:
         raise Skip("not even its owner can cancel a job: see cancel.ends-job") from None
 
 
+async def _resumed_subscriber(bench: Bench, job: Job) -> Session | None:
+    """None if the resume fails, which other checks report."""
+    old = await bench.session("subscribe")
+    await old.subscribe(job.id)
+    await old.drop()
+    try:
+        new, answer = await try_resume(bench, old, after=max(old.sequence, default=0))
+    except Failure:
+        return None
+    return new if answer.type == "session.welcome" else None
+
+
 @check("subscribe.cannot-cancel", Level.MUST, "v1.1 §7.6", "v1.1 §14")
 async def _(bench: Bench) -> None:
     """A subscriber cannot cancel the job, whatever it claims, even once the submitter is gone"""
@@ -143,6 +181,14 @@ async def _(bench: Bench) -> None:
     await forger.subscribe(job.id)
     who = "a subscriber that names the submitter's session"
     await _cannot_cancel(forger, who, owner, job, session_id=owner.id)
+
+    leaver = await bench.session("subscribe")
+    await leaver.subscribe(job.id)
+    await leaver.send("job.unsubscribe", {"job_id": job.id})
+    await _cannot_cancel(leaver, "a former subscriber", owner, job)
+
+    if returned := await _resumed_subscriber(bench, job):
+        await _cannot_cancel(returned, "a subscriber that has resumed", owner, job)
     await _owner_can_cancel(owner, job)
 
     orphan, heir = await owner.submit("sleep", {"seconds": 10}), await bench.session("subscribe")

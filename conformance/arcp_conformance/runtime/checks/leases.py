@@ -1,8 +1,16 @@
 """Leases and their expiry, tried by the sample agent `probe`."""
 
+from functools import partial
+
 from arcp_conformance.check import Level, require, same
 from arcp_conformance.frames import Json, parse_time, timestamp
-from arcp_conformance.runtime.probing import READ, READ_LEASE, last_outcome, operation
+from arcp_conformance.runtime.probing import (
+    GRANTS,
+    OPERATIONS,
+    last_outcome,
+    operation,
+    require_not_retryable,
+)
 from arcp_conformance.runtime.session import Session
 from arcp_conformance.runtime.target import Bench, check
 
@@ -121,9 +129,16 @@ async def _(bench: Bench) -> None:
     """An operation after expires_at ends the job with LEASE_EXPIRED, even if the agent goes on"""
     session = await bench.session("lease_expires_at")
 
-    def late_read(seconds: float) -> Json:
-        return {"steps": [{"sleep": seconds + 2}, READ]}  # §14 allows a grace of about 1 s.
+    def late(step: Json, seconds: float) -> Json:
+        return {"steps": [{"sleep": seconds + 2}, step]}  # §14 allows a grace of about 1 s.
 
-    job, _ = await session.submit_expiring("probe", late_read, lease_request=READ_LEASE)
-    job.needs_grant(READ_LEASE)
-    (await job.fails("LEASE_EXPIRED", "error")).has("payload.retryable", False)
+    jobs = [
+        await session.submit_expiring("probe", partial(late, step), lease_request=GRANTS)
+        for step in OPERATIONS
+    ]
+    for step, (job, _) in zip(OPERATIONS, jobs, strict=True):
+        job.needs_grant({step["namespace"]: [step["target"]]})
+        end = await job.end()
+        require(end.type == "job.error", f"job.error after a late {step['namespace']}", str(end))
+        (await job.fails("LEASE_EXPIRED", "error")).has("payload.retryable", False)
+        require_not_retryable(job, "LEASE_EXPIRED")

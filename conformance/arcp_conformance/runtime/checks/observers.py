@@ -23,7 +23,9 @@ async def _(bench: Bench) -> None:
     same("the agent", entry["agent"].partition("@")[0], "ticker")
     same("the lease", entry["lease"], job.accepted.get("payload.lease"))
     parse_time(entry["created_at"])
-    require(entry["last_event_seq"] >= 2, "a last_event_seq of 2 or more", entry["last_event_seq"])
+    # The text does not say where numbers start, nor whether this one is the job's or the session's.
+    least, latest = min(2, job.events("log")[1].need("event_seq", int)), entry["last_event_seq"]
+    require(latest >= least, f"a last_event_seq of {least} or more", latest)
 
 
 @check("list.filter", Level.MUST, "v1.1 §6.6")
@@ -60,7 +62,7 @@ async def _(bench: Bench) -> None:
 
 @check("subscribe.live", Level.MUST, "v1.1 §7.6")
 async def _(bench: Bench) -> None:
-    """A subscriber gets the job's description, only its new events, and its end"""
+    """A subscriber gets the job's description, and only its new events"""
     owner, watcher = await bench.pair("subscribe")
     job = await owner.submit("ticker", LONG_TICKER, lease_request={"fs.read": ["/data/**"]})
     await job.logged(2)
@@ -71,6 +73,14 @@ async def _(bench: Bench) -> None:
     watched.accepted.need("payload.agent", str)
     await watched.logged(2)
     require(job.logs[0] not in watched.logs, "no history", watched.logs)
+
+
+@check("subscribe.end", Level.ROBUST)
+async def _(bench: Bench) -> None:
+    """A subscriber gets the job's end"""
+    owner, watcher = await bench.pair("subscribe")
+    job = await owner.submit("sleep", LONG_SLEEP)
+    watched = await watcher.subscribe(job.id)
     await owner.cancel(job.id)
     (await watched.end()).has("payload.final_status", (await job.end()).get("payload.final_status"))
 

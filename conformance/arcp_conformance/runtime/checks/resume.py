@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from arcp_conformance.check import Failure, Level, Skip, linger, require, same
+from arcp_conformance.check import Failure, Level, Skip, linger, require, same, show
 from arcp_conformance.frames import SEQUENCED, Frame
 from arcp_conformance.runtime.resuming import by_hello, by_message, resume, resumed, try_resume
 from arcp_conformance.runtime.samples import LONG_TICKER
@@ -72,6 +72,30 @@ async def _(bench: Bench) -> None:
     await new.cancel(job.id)
     (await again.end()).has("payload.final_status", "cancelled")
     new.require_sequence(after)
+
+
+@check("resume.no-gap", Level.MUST, "v1.0 §8.3", "v1.0 §14", "v1.1 §6.3", "v1.1 §8.3")
+async def _(bench: Bench) -> None:
+    """A resume from before what the buffer has let go is refused, never replayed in part"""
+    bench.needs_listener()
+    old = await bench.session(offers=["ack"])
+    await (await old.submit("ticker", {"n": 1100, "delay": 0})).end()
+    # A cap may be far higher than that, but an ack frees events as a cap does.
+    if "ack" in old.advertised:
+        await old.send("session.ack", {"last_processed_seq": old.sequence[len(old.sequence) // 2]})
+        await old.settle(0)
+    await old.drop()
+    after, last = min(old.sequence), max(old.sequence)
+    new, answer = await try_resume(bench, old, after)
+    if answer.get("payload.code") in ("RESUME_WINDOW_EXPIRED", "INTERNAL_ERROR"):
+        return
+    if new.id != old.id:
+        raise Skip("the runtime does not resume the session: see resume.running-job")
+    await new.wire.until(f"a replay up to event_seq {last}", lambda: last in new.sequence)
+    lost = sorted(set(old.sequence) - {after, *new.sequence})
+    require(
+        not lost, "every event in the replay, or a refusal", f"a replay without {show(lost, 40)}"
+    )
 
 
 async def _resumed_and_dropped(bench: Bench, old: Session) -> Session:

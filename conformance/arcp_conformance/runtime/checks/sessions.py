@@ -91,7 +91,7 @@ async def _(bench: Bench) -> None:
 @check("features.events", Level.MUST, "v1.1 §6.2")
 async def _(bench: Bench) -> None:
     """No progress or result_chunk event goes to a client that did not offer the feature"""
-    session = await bench.featureless_session()
+    session = await bench.session_with_only()
     for agent, input, kind in (
         ("progress", {"n": 2}, "progress"),
         ("blob", {"bytes": 100}, "result_chunk"),
@@ -104,7 +104,7 @@ async def _(bench: Bench) -> None:
 @check("features.requests", Level.MUST, "v1.1 §6.2")
 async def _(bench: Bench) -> None:
     """A request for a feature that was not negotiated is not served"""
-    session = await bench.featureless_session()
+    session = await bench.session_with_only()
     job = await session.submit("sleep", LONG_SLEEP)
     await session.send("session.list_jobs", {})
     await session.send("job.subscribe", {"job_id": job.id})
@@ -117,7 +117,7 @@ async def _(bench: Bench) -> None:
 async def _(bench: Bench) -> None:
     """No ping goes to a client that did not offer heartbeat"""
     interval = bench.short_timer(await bench.session("heartbeat"), "heartbeat_interval_sec", 2)
-    session = await bench.featureless_session()
+    session = await bench.session_with_only()
     await linger(1.5 * interval)
     same("the number of pings", len(session.wire.of_type("session.ping")), 0)
 
