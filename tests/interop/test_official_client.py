@@ -53,11 +53,14 @@ async def test_it_passes(ours, player, scenario, variant):
         "result_over_its_frames",
         "small_budget",
         "subscription_while_paused",
-        "subscription_without_pings",
     ],
 )
 async def test_it_survives_what_would_end_its_reading_or_its_other_jobs(ours, player, scenario):
     await play(player, ours.url, scenario, "plain")
+
+
+async def test_it_subscribes_where_it_may_not_be_pinged(serve, player):
+    await play(player, (await serve(strict=True)).url, "subscription_without_pings", "plain")
 
 
 async def test_each_of_a_thousand_calls_gets_its_own_outcome(ours, player):

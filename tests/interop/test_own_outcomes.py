@@ -232,6 +232,31 @@ async def test_a_submit_that_crosses_a_nack_never_answers_the_next(ours, client,
     assert ours.node.stats.accepted == 1 + (outcome == "crossing")
 
 
+@pytest.mark.parametrize("why", ["no heartbeat", "paused"])
+async def test_a_crossing_submit_is_noticed_in_any_client(connect, monkeypatch, why):
+    client = TypeScriptClient()
+    if why == "paused":
+        monkeypatch.setattr(probe, "_PATIENCE", 0)
+    else:
+        client.features = [feature for feature in client.features if feature != "heartbeat"]
+    await connect(kind=lambda: client)
+    crossing = submit_before(client, ("session.ping",), 3)
+    refused = await client.begin("job.subscribe", job_id="job_unknown")
+    assert await client.outcome(refused) == "JOB_NOT_FOUND"
+    assert await client.outcome(crossing[0]) == "JOB_NOT_FOUND"
+    assert await client.invoke("echo", "next") == "next"
+    assert len((await client.request("session.list_jobs")).reply["jobs"]) == 1
+
+
+async def test_a_strict_runtime_sends_no_ping_without_heartbeat(serve, connect):
+    client = TypeScriptClient()
+    client.features = ["subscribe"]
+    await connect((await serve(strict=True)).url, kind=lambda: client)
+    with pytest.raises(Failed, match="JOB_NOT_FOUND"):
+        await client.request("job.subscribe", job_id="job_unknown")
+    assert [frame["type"] for frame in client.frames] == ["session.welcome", "session.error"]
+
+
 async def test_a_client_that_answers_no_ping_is_refused_all_the_same(ours, monkeypatch):
     monkeypatch.setattr(probe, "_PATIENCE", 0.01)
     client = TypeScriptClient()
@@ -263,6 +288,20 @@ async def test_a_watched_jobs_error_never_shifts_the_submits(
     assert await client.invoke("echo", "next") == "next"
     assert [await client.outcome(call) for call in crossing] == outcomes
     assert ("job_id" in errors(client)[0]) == named
+
+
+async def test_a_watchers_first_submit_that_crosses_an_error_does_not_run(ours, connect, client):
+    owner, crossing = await connect(), []
+    for gate in "ab":
+        job = await owner.submit("doomed", gate)
+        watched = await client.request("job.subscribe", job_id=job.job_id)
+        if gate == "b":
+            crossing = submit_before(client, ("session.ping", "job.error"), 1)
+        await owner.invoke("release", gate)
+        assert await client.outcome(watched) == "PERMISSION_DENIED"
+    assert await client.outcome(crossing[0]) == "PERMISSION_DENIED"
+    assert await client.invoke("echo", "next") == "next"
+    assert ours.node.stats.accepted == 5
 
 
 async def test_a_replayed_error_does_not_answer_the_first_submit_after_a_resume(connect, client):

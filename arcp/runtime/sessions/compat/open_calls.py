@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -58,18 +57,25 @@ class OpenCalls:
     """
 
     def __init__(
-        self, peer: Outlet, loop: asyncio.AbstractEventLoop, timestamps: Timestamps, *, pings: bool
+        self,
+        peer: Outlet,
+        loop: asyncio.AbstractEventLoop,
+        timestamps: Timestamps,
+        *,
+        heartbeat: bool,
+        strict: bool,
     ) -> None:
+        """These clients answer pings without `heartbeat` too, though §6.2 forbids sending them."""
         self._peer = peer
         self._profile = peer.codec.profile
         self._loop = loop
         self._timestamps = timestamps
-        self._pings = pings
-        self._probe = Probe(self._ping if pings else None, loop)
+        self._pings = heartbeat or not strict
+        self._probe = Probe(self._ping if self._pings else None, loop, answers=heartbeat)
         self._submits: OrderedDict[str | None, _Call] = OrderedDict()
         self._queries: dict[str | None, _Call] = {}
         self._handles: set[str] = set()  # It waits for the ends of these jobs.
-        self._submitted = 0
+        self._has_submitted = False
         self._only_watches = False
         self._held: deque[bytes] = deque()  # The first is an error that could answer a submit.
         self._held_size = 0
@@ -87,11 +93,12 @@ class OpenCalls:
         """False for a submit that has failed in the client. Its answer would go to the next."""
         message = frame.message
         if frame.type == _SUBMIT:
-            self._submitted += 1
-            self._only_watches = False
+            self._has_submitted, self._only_watches = True, False
             if self._probe.has_failed_submit():
                 return False
             self._submits.setdefault(frame.id, _Call(_SUBMIT, None, traces.echo(frame.trace_id)))
+            if self._held:  # A repeat's handle must not get the frames that were sent before it.
+                self._peer.write(self._release())
         elif frame.type in (_SUBSCRIBE, _LIST):
             named = message.job_id if isinstance(message, m.Subscribe) else None
             self._queries[frame.id] = _Call(frame.type, named or frame.job_id, None)
@@ -206,7 +213,8 @@ class OpenCalls:
         if call is None:  # Another's nack has failed it meanwhile.
             return
         if needs_nack or not self._open:
-            self._probe.before_failing(sys.maxsize)
+            if nonce := self._probe.guard(fails_all=True):
+                self._ping(nonce)
             self._peer.post(failure)
             self._forget()
         elif call.type == _LIST:
@@ -231,12 +239,11 @@ class OpenCalls:
         self.once_listening(partial(self._end, None if misleads else job_id, failure))
 
     def _forget(self) -> None:
-        """A nack has failed all that the client had open."""
+        """A nack has failed all its calls. It may still know its handles' jobs by their ids."""
         while self._submits:
             if self._submits.popitem()[1].refusal is not None:
                 self._peer.request_ended(_WAITING_REFUSAL)
         self._queries.clear()
-        self._handles.clear()
 
     # Jobs' frames
 
@@ -253,35 +260,42 @@ class OpenCalls:
         ready = []
         while self._held:
             job_id, failed = ends.read(self._held[0])
-            stray = failed and self._profile.errors_answer_submits and job_id not in self._handles
-            if stray and not (self._submits or self._only_watches):
+            if not (failed and self._profile.errors_answer_submits) or job_id in self._handles:
+                self._handles.discard(job_id)
+                ready.append(self._take())
+            elif self._submits or self._only_watches:
+                ready += self._take_stray(busy=bool(self._submits))
+            else:
                 self._holds += 1
                 # The probe has to follow the frames that are ready.
-                then = partial(self._settled, self._holds, self._submitted)
-                self._loop.call_soon(self._probe.settle, then)
+                self._loop.call_soon(self._probe.settle, partial(self._settled, self._holds))
                 break
-            self._handles.discard(job_id)
-            ready.append(self._take(safely=stray and bool(self._submits)))
         return ready
 
-    def _take(self, *, safely: bool) -> bytes:
+    def _take(self) -> bytes:
         frame = self._held.popleft()
         self._held_size -= len(frame)
-        return ends.with_job_in_details(frame) if safely else frame
+        return frame
 
-    def _settled(self, hold: int, submitted: int) -> None:
+    def _take_stray(self, *, busy: bool) -> list[bytes]:
+        """The error of a job that it has no handle on, which would fail its oldest submit."""
+        error = self._take()
+        if busy:
+            return [ends.with_job_in_details(error)]
+        if nonce := self._probe.guard(fails_all=False):
+            return [self._peer.codec.encode(m.Ping(nonce, self._now())), error]
+        return [error]
+
+    def _settled(self, hold: int) -> None:
         if hold == self._holds and self._held:
-            busy = self._submitted != submitted
-            self._only_watches = not self._submitted
-            if not busy:
-                self._probe.before_failing(1)
-            self._peer.write([self._take(safely=busy), *self._release()])
+            self._only_watches = not self._has_submitted
+            self._peer.write(self._take_stray(busy=False) + self._release())
 
     def _release_at_once(self) -> list[bytes]:
         ready: list[bytes] = []
-        self._only_watches = not self._submitted
+        self._only_watches = not self._has_submitted
         while self._held:
-            ready += [self._take(safely=not self._only_watches), *self._release()]
+            ready += self._take_stray(busy=self._has_submitted) + self._release()
         return ready
 
     # Ending
