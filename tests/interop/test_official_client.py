@@ -45,6 +45,7 @@ async def test_it_passes(ours, player, scenario, variant):
         "refusal_among_other_jobs",
         "delegation_among_submits",
         "new_handle_after_a_resume",
+        "whole_stream_during_a_replay",
         "large_inline_result",
         "refusal_just_before_another_submit",
         "other_refusals_among_jobs",

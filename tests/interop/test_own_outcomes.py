@@ -179,6 +179,16 @@ async def test_go_is_refused_a_job_that_it_has_had(connect):
         assert await session.invoke("echo", 1, idempotency_key="k") == "DUPLICATE_KEY"
 
 
+@pytest.mark.parametrize("model", [GoClient])
+async def test_go_gets_every_chunk_for_a_repeat_after_a_resume(connect, client, gate):
+    await until((await client.submit("halves", gate, idempotency_key="k")).chunks)
+    again = await resume(connect, client, client.last_seq)
+    repeat = await again.submit("halves", gate, idempotency_key="k")
+    await again.invoke("release", gate)
+    await again.result(repeat)
+    assert repeat.data() == b"ab"
+
+
 async def test_go_gets_a_quick_jobs_end_apart_from_its_acceptance(connect, monkeypatch):
     usual = profiles.CLIENTS["go"]
     monkeypatch.setitem(profiles.CLIENTS, "go", replace(usual, end_delay=50 * usual.end_delay))

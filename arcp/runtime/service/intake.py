@@ -50,6 +50,7 @@ class Intake:
         keys = self._keys
         if (
             usage is None
+            or submission.after is not None
             or self._registry.runs_recorded(submission.request.agent)
             or not self._decider.is_ready(submission)
             or keys.needs_lookup(submission)
@@ -98,6 +99,11 @@ class Intake:
         """The submits of a round, and how many tickets they hold. Only the first one may wait."""
         waiting, taken, tickets = self._waiting, list[Submission](), 0
         while waiting and len(taken) < _LARGEST_ROUND:
+            if (after := waiting[0].after) is not None:
+                if taken:
+                    break
+                await after()
+                waiting[0].after = None
             if not self._decider.is_ready(waiting[0]):
                 if taken:
                     break

@@ -1,5 +1,7 @@
 """One submit on its way through the service, and whoever waits for its outcome."""
 
+from collections.abc import Awaitable, Callable
+
 from msgspec import Struct
 
 from arcp.errors import ARCPError
@@ -56,6 +58,7 @@ class Findings(Struct):
 
 class Submission:
     __slots__ = (
+        "after",
         "caller",
         "findings",
         "input",
@@ -78,6 +81,7 @@ class Submission:
         self.weight = len(self.input)  # Deciding it is as much work as decoding this many bytes.
         if request.lease_request:
             self.weight += grants.weight(caller, request.lease_request)
+        self.after: Callable[[], Awaitable[None]] | None = None  # It is decided after this wait.
         self.findings: Findings | None = None
         key = request.idempotency_key
         self.key: Key | None = None if key is None else (caller.principal.name, key)

@@ -54,13 +54,15 @@ class Backlog:
         pacer: Pacer,
         tasks: Tasks,
     ) -> None:
-        self.replaying = bool(replay)
+        self.replayed = asyncio.Event()
         self._recipient = recipient
         self._peer = peer
         self._history = history
         self._pacer = pacer
         self._tasks = tasks
         self._replay = deque(replay)
+        if not replay:
+            self.replayed.set()
         self._behind: OrderedDict[Follow, None] = OrderedDict()
         self._in_line = False  # It waits for the pacer or the link, or is being visited.
         self._stopped = False
@@ -74,12 +76,14 @@ class Backlog:
     def replay(self, spans: list[Span]) -> None:
         """Send these records, which have their numbers, before any others."""
         self._replay += spans
-        self.replaying |= bool(spans)
+        if spans:
+            self.replayed.clear()
         self._line_up()
 
     def stop(self) -> None:
         self._stopped = True
         self._replay.clear()
+        self.replayed.set()
         self._behind.clear()
         if self._dozing is not None:
             self._dozing.cancel()
@@ -152,7 +156,8 @@ class Backlog:
                 break
         self._peer.flush(frames)
         self._pacer.flushed(self._peer.link)
-        self.replaying = bool(self._replay)
+        if not self._replay:
+            self.replayed.set()
 
     async def _read_window(self, room: int) -> list[Read]:
         """It reads a page of each log in turn, so that a long one does not hold up the others."""

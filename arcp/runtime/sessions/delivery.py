@@ -222,6 +222,15 @@ class Delivery(Participant):
     def caught_up(self) -> bool:
         return all(follow.cursor >= follow.log.length for follow in self.follows.values())
 
+    @property
+    def replaying(self) -> bool:
+        return self._backlog is not None and not self._backlog.replayed.is_set()
+
+    async def replayed(self) -> None:
+        """Wait until what a resume has asked for is sent, or the link is gone."""
+        if self._backlog is not None:
+            await self._backlog.replayed.wait()
+
     # Where records come from
 
     def offer(self, follow: Follow, *, first: bool) -> bool:
@@ -317,14 +326,10 @@ class Delivery(Participant):
                 self._end_for_overflow()
         self._pacer.flushed(self._peer.link)
 
-    @property
-    def _replaying(self) -> bool:
-        return self._backlog is not None and self._backlog.replaying
-
     def _number_reads(self, now: float) -> None:
         reads, self._reads = self._reads, []
         for follow, cursor, page in reads:
-            if follow.cursor == cursor and not (follow.pauses or self._replaying):
+            if follow.cursor == cursor and not (follow.pauses or self.replaying):
                 self._number(follow, page.records, now)
                 if (child := page.child) is not None and child.job_id not in self.follows:
                     self._frames.append(self._peer.codec.encode(child, child.job_id))
@@ -337,7 +342,7 @@ class Delivery(Participant):
     def _number_live(self, now: float) -> None:
         """What it passes over here, it reads from the store after the commit."""
         live, self._live = self._live, []
-        pacer, peer, replaying = self._pacer, self._peer, self._replaying
+        pacer, peer, replaying = self._pacer, self._peer, self.replaying
         room = pacer.room(peer.link, self.acknowledged_at) if peer.welcomed and not replaying else 0
         for follow in live:
             log = follow.log

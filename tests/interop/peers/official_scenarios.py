@@ -178,6 +178,20 @@ class Scenarios:
         assert again.tap.logs() == ["after"]
         await self.echo(again)
 
+    async def whole_stream_during_a_replay(self):
+        size = 6_000_000
+        for repeats in (False, True):
+            submit = {"agent": "blob", "input": {"bytes": size}, "idempotency_key": f"k{repeats}"}
+            client = await self._open()
+            first = await client.submit(**submit)
+            await first.done
+            again = await self._resume(client, 1)
+            if repeats:
+                handle = await again.submit(**submit)
+            else:
+                handle = (await again.subscribe(first.job_id, history=True)).handle
+            assert len(await handle.collect_chunks()) == size
+
     async def repeated_key(self):
         client, key = await self._open(), str(uuid.uuid4())
         first = await self._submit(client, "echo", 1, idempotency_key=key)

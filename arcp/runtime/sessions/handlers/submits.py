@@ -33,7 +33,12 @@ class Submits:
         self.unanswered += 1
         session.peer.request_begun(frame)
         answer = _Answer(self, session, frame)
-        self._intake.add(Submission(session.caller, request, frame.trace_id, answer))
+        submission = Submission(session.caller, request, frame.trace_id, answer)
+        # A repeat's handle would take the rest of a replay as all of its job's frames.
+        may_mix = submission.key is not None and session.delivery.replaying
+        if may_mix and features.POSITIONS not in session.caller.features:
+            submission.after = session.delivery.replayed
+        self._intake.add(submission)
 
     def answered(self, frame: m.Frame) -> None:
         self.unanswered -= 1
@@ -75,9 +80,9 @@ class _Answer(Submitter):
         if features.POSITIONS in self._session.caller.features:
             return 0  # Such a client drops the records that it has had.
         if (follow := self._session.delivery.follows.get(job.id)) is not None:
-            # Where the repeat's handle displaces the first, it needs the chunks that went there.
-            displaces = self._session.peer.calls is not None
-            return 0 if displaces and job.state.streamed else follow.cursor
+            # Where a handle gets only what follows its acceptance, it needs the chunks again.
+            starts_empty = self._session.peer.calls or self._submits.repeats
+            return 0 if starts_empty and job.state.streamed else follow.cursor
         # v1.0 §7.2 gives the live events, or the end. A streamed result is of no use in part.
         return 0 if job.state.streamed else starting_cursor(job, job.log_length)
 

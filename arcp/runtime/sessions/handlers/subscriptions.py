@@ -27,6 +27,8 @@ class Subscriptions:
     async def subscribe(self, session: Session, frame: m.Frame, request: m.Subscribe) -> None:
         caller, peer, delivery = session.caller, session.peer, session.delivery
         caller.require(features.SUBSCRIBE, "job.subscribe")
+        if peer.codec.profile.subscriptions_are_handles:
+            await delivery.replayed()  # The handle would take the replay's rest as the history.
         job_id = request.job_id or frame.job_id
         job = await self._directory.find_to_follow(caller, job_id, followed=request.reattach)
         if request.after and (request.reattach or request.after_ts):
