@@ -12,7 +12,11 @@ from arcp.wire.messages import ABSENT, Hello, Welcome
 _ULID = "[0-9A-HJKMNP-TV-Z]{26}"
 _UUID7 = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}"
 # The Go client can be renamed, but no other lists its features in this order.
-_GO_FEATURES = ["heartbeat", "ack", "list_jobs", "subscribe", "agent_versions", "lease_expires_at"]
+_GO_FEATURES = (
+    *("heartbeat", "ack", "list_jobs", "subscribe", "agent_versions", "lease_expires_at"),
+    *("cost.budget", "model.use", "provisioned_credentials", "progress", "result_chunk"),
+)
+_ENOUGH_FEATURES = 6  # Fewer could be in that order by chance.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -202,12 +206,17 @@ def of_client(message_id: str | None, hello: Hello, timestamp: Raw = ABSENT) -> 
         if _is_from_csharp(timestamp):
             return CLIENTS["csharp"]
     if (hello.client and hello.client.name == "arcp-go-client") or (
-        re.fullmatch(_UUID7, message_id or "")
-        and offered
-        and (offered.features or [])[: len(_GO_FEATURES)] == _GO_FEATURES
+        re.fullmatch(_UUID7, message_id or "") and offered and _in_go_order(offered.features or [])
     ):
         return CLIENTS["go"]
     return CLIENTS["specification"]
+
+
+def _in_go_order(offered: list[str]) -> bool:
+    """A program may leave some out. The specification's order has `agent_versions` last."""
+    known = [feature for feature in offered if feature in _GO_FEATURES]
+    telling = len(known) >= _ENOUGH_FEATURES and "agent_versions" in known[:-1]
+    return telling and known == [feature for feature in _GO_FEATURES if feature in known]
 
 
 def of_runtime(

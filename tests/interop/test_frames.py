@@ -27,11 +27,23 @@ TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
         (f"msg_{ulid()}", "any", {"features": TypeScriptClient.features}, "typescript"),
         (uuid7(), "arcp-go-client", {"features": ["ack"]}, "go"),
         (uuid7(), "renamed", {"features": GoClient.features}, "go"),
+        (uuid7(), "renamed", {"features": GoClient.features[2:]}, "go"),
+        (uuid7(), "any", {"features": sorted(FEATURES)}, "specification"),
         (uuid7(), "any", {"features": FEATURES}, "specification"),
         (ulid(), "any", {"features": FEATURES}, "specification"),
         ("1", "any", None, "specification"),
     ],
-    ids=["python", "typescript", "go", "renamed go", "a UUID", "a ULID", "bare"],
+    ids=[
+        "python",
+        "typescript",
+        "go",
+        "renamed go",
+        "fewer features",
+        "sorted",
+        "a UUID",
+        "a ULID",
+        "bare",
+    ],
 )
 def test_a_client_is_known_by_its_first_frame(id, name, capabilities, expected):
     hello = {"client": {"name": name, "version": "1"}, "capabilities": capabilities}
