@@ -51,6 +51,7 @@ async def test_it_passes(ours, player, scenario, variant):
         "other_refusals_among_jobs",
         "refusals_that_are_alone",
         "later_handles_on_one_job",
+        "two_subscriptions_at_once",
         "result_over_its_frames",
         "small_budget",
         "subscription_while_paused",

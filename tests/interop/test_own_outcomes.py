@@ -221,6 +221,14 @@ async def test_a_refused_subscription_or_listing_spares_the_other_jobs(client, g
     assert await client.outcome(running) == "through"
 
 
+async def test_refused_listings_do_not_fill_the_log(client, gate, caplog):
+    await client.submit("gated", gate)
+    for _ in range(3):
+        await client.request("session.list_jobs", cursor="nonsense")
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert sum("empty page" in message for message in warnings) == 1
+
+
 async def test_a_failing_store_never_reads_as_an_empty_listing(ours, client, gate, monkeypatch):
     async def fail(*arguments):
         raise StoreError("the disk is away")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from arcp.errors import ARCPError
 from arcp.futures import resolve
@@ -120,6 +121,15 @@ class Peer:
         """Wait until the link has taken what it was given, or is closed."""
         if not self.link.writable and self.link.closure is None:
             await self._change()
+
+    async def wait_listening(self) -> None:
+        """Wait until the client has taken up the subscriptions answered so far, or is gone."""
+        if self.calls is None:
+            return
+        listening = self._loop.create_future()
+        self.calls.once_listening(partial(resolve, listening))
+        while not listening.done() and self.link.closure is None:
+            await asyncio.wait([listening, self._change()], return_when=asyncio.FIRST_COMPLETED)
 
     async def turn(self) -> None:
         """Wait until the link, the principal's room and its share can take one more reply."""

@@ -192,6 +192,17 @@ class Scenarios:
                 handle = (await again.subscribe(first.job_id, history=True)).handle
             assert len(await handle.collect_chunks()) == size
 
+    async def two_subscriptions_at_once(self):
+        owner, client, gate = await self._open(), await self._open(), str(uuid.uuid4())
+        job = await owner.submit(agent="gated", input=gate)
+        both = asyncio.gather(*(client.subscribe(job.job_id) for _ in range(2)))
+        asyncio.get_running_loop().call_soon(time.sleep, 0.1)  # So the replies come together.
+        first, second = await both
+        await owner.submit(agent="release", input=gate)
+        with raises(arcp.DuplicateKeyError):
+            await first.handle.done
+        assert (await second.handle.done).result == "through"
+
     async def repeated_key(self):
         client, key = await self._open(), str(uuid.uuid4())
         first = await self._submit(client, "echo", 1, idempotency_key=key)

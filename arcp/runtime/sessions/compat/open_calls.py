@@ -80,6 +80,7 @@ class OpenCalls:
         self._held: deque[bytes] = deque()  # The first is an error that could answer a submit.
         self._held_size = 0
         self._holds = 0
+        self._warned = False
 
     def _ping(self, nonce: str) -> None:
         self._peer.post(m.Ping(nonce, self._now()))
@@ -218,7 +219,9 @@ class OpenCalls:
             self._peer.post(failure)
             self._forget()
         elif call.type == _LIST:
-            logger.warning("a refused listing gets an empty page: %s", failure.message)
+            level = logging.INFO if self._warned else logging.WARNING
+            self._warned = True  # Or one caller could fill the log.
+            logger.log(level, "a refused listing gets an empty page: %s", failure.message)
             self._peer.post(m.Jobs([], None, id))
         elif call.type == _SUBMIT:
             job_id = new_id("job")

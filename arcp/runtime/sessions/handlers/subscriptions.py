@@ -27,9 +27,9 @@ class Subscriptions:
     async def subscribe(self, session: Session, frame: m.Frame, request: m.Subscribe) -> None:
         caller, peer, delivery = session.caller, session.peer, session.delivery
         caller.require(features.SUBSCRIBE, "job.subscribe")
-        if peer.codec.profile.subscriptions_are_handles:
-            await delivery.replayed()  # The handle would take the replay's rest as the history.
         job_id = request.job_id or frame.job_id
+        if peer.codec.profile.subscriptions_are_handles:
+            await self._make_way_for_handle(session, job_id)
         job = await self._directory.find_to_follow(caller, job_id, followed=request.reattach)
         if request.after and (request.reattach or request.after_ts):
             await self._require_same_log(job, request.after, request.after_ts)
@@ -59,6 +59,13 @@ class Subscriptions:
 
         # The follow is committed first, or a resume after a crash would be without it.
         self._journal.reply(answer)
+
+    async def _make_way_for_handle(self, session: Session, job_id: str | None) -> None:
+        await session.delivery.replayed()  # It would take the replay's rest as the history.
+        follow = session.delivery.follows.get(job_id or "")
+        if follow is not None and follow.pauses:  # The handle that it displaces cannot be told yet.
+            await self._journal.committed()
+            await session.peer.wait_listening()
 
     async def _require_same_log(self, job: JobRow, after: int, ts: datetime | None) -> None:
         """The caller has had an event at `after`. A store that was rolled back may lack it."""
