@@ -250,14 +250,9 @@ async def test_a_submit_that_crosses_a_nack_never_answers_the_next(ours, client,
     assert ours.node.stats.accepted == 1 + (outcome == "crossing")
 
 
-@pytest.mark.parametrize("why", ["no heartbeat", "paused"])
-async def test_a_crossing_submit_is_noticed_in_any_client(connect, monkeypatch, why):
-    client = TypeScriptClient()
-    if why == "paused":
-        monkeypatch.setattr(probe, "_PATIENCE", 0)
-    else:
-        client.features = [feature for feature in client.features if feature != "heartbeat"]
-    await connect(kind=lambda: client)
+async def test_a_crossing_submit_is_noticed_in_a_paused_client(connect, monkeypatch):
+    monkeypatch.setattr(probe, "_PATIENCE", 0)
+    client = await connect(kind=TypeScriptClient)
     crossing = submit_before(client, ("session.ping",), 3)
     refused = await client.begin("job.subscribe", job_id="job_unknown")
     assert await client.outcome(refused) == "JOB_NOT_FOUND"
@@ -266,10 +261,10 @@ async def test_a_crossing_submit_is_noticed_in_any_client(connect, monkeypatch, 
     assert len((await client.request("session.list_jobs")).reply["jobs"]) == 1
 
 
-async def test_a_strict_runtime_sends_no_ping_without_heartbeat(serve, connect):
+async def test_no_ping_is_sent_without_heartbeat(connect):
     client = TypeScriptClient()
     client.features = ["subscribe"]
-    await connect((await serve(strict=True)).url, kind=lambda: client)
+    await connect(kind=lambda: client)
     with pytest.raises(Failed, match="JOB_NOT_FOUND"):
         await client.request("job.subscribe", job_id="job_unknown")
     assert [frame["type"] for frame in client.frames] == ["session.welcome", "session.error"]

@@ -42,13 +42,8 @@ class Requests:
         self._leaving = False
         self._queues: dict[RequestQueue, deque[tuple[Handler, m.Frame]]] = {}
         if not (peer := session.peer).codec.profile.takes_nacks:
-            peer.calls = OpenCalls(
-                peer,
-                basics.tasks.loop,
-                basics.timestamps,
-                heartbeat=features.HEARTBEAT in session.caller.features,
-                strict=basics.settings.strict,
-            )
+            pings = features.HEARTBEAT in session.caller.features
+            peer.calls = OpenCalls(peer, basics.tasks.loop, basics.timestamps, pings=pings)
             peer.link.before_close = peer.calls.closing
             peer.on_gone(peer.calls.stop)
 

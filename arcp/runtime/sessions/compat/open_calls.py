@@ -57,21 +57,15 @@ class OpenCalls:
     """
 
     def __init__(
-        self,
-        peer: Outlet,
-        loop: asyncio.AbstractEventLoop,
-        timestamps: Timestamps,
-        *,
-        heartbeat: bool,
-        strict: bool,
+        self, peer: Outlet, loop: asyncio.AbstractEventLoop, timestamps: Timestamps, *, pings: bool
     ) -> None:
-        """These clients answer pings without `heartbeat` too, though §6.2 forbids sending them."""
+        """`pings` says that `heartbeat` was agreed, without which §6.2 allows none."""
         self._peer = peer
         self._profile = peer.codec.profile
         self._loop = loop
         self._timestamps = timestamps
-        self._pings = heartbeat or not strict
-        self._probe = Probe(self._ping if self._pings else None, loop, answers=heartbeat)
+        self._pings = pings
+        self._probe = Probe(self._ping if pings else None, loop)
         self._submits: OrderedDict[str | None, _Call] = OrderedDict()
         self._queries: dict[str | None, _Call] = {}
         self._handles: set[str] = set()  # It waits for the ends of these jobs.

@@ -18,16 +18,10 @@ class Probe:
     have crossed that frame. Guards are numbered, so that any number of them take no memory.
     """
 
-    def __init__(
-        self, ping: Callable[[str], None] | None, loop: asyncio.AbstractEventLoop, *, answers: bool
-    ) -> None:
-        """Without `ping`, nothing can be learned, and nobody waits.
-
-        `answers` says that the client has promised to answer. Any other has to show that it does.
-        """
+    def __init__(self, ping: Callable[[str], None] | None, loop: asyncio.AbstractEventLoop) -> None:
+        """Without `ping`, nothing can be learned, and nobody waits."""
         self._ping = ping
         self._loop = loop
-        self._answers = answers
         self._count = 0
         self._waiting: dict[str, tuple[Callable[[], None], asyncio.TimerHandle]] = {}
         self._guards = 0
@@ -54,7 +48,6 @@ class Probe:
         then()
 
     def heard(self, pong: m.Pong) -> None:
-        self._answers = True
         if pong.ping_nonce in self._waiting:
             self._go_on(pong.ping_nonce)
         elif guard := _GUARD.fullmatch(pong.ping_nonce or ""):
@@ -63,7 +56,7 @@ class Probe:
 
     def guard(self, *, fails_all: bool) -> str | None:
         """The nonce of a ping to send just before a frame that fails one submit, or all."""
-        if self._ping is None or not self._answers:
+        if self._ping is None:
             return None
         self._guards += 1
         if fails_all:
