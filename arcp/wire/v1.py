@@ -66,6 +66,8 @@ _RUNTIME_PAYLOADS = {name: Lenient[Any](kind) for name, kind in _FROM_RUNTIME.it
 _END_TYPES = {records.RESULT: b"job.result", records.ERROR: b"job.error"}
 _TYPES_WITHOUT_CONVERSATION = _END_TYPES | dict.fromkeys(records.SPOKEN, b"job.event")
 
+_LONGEST_TIMESTAMP = 48
+
 _encode = msgspec.json.encode
 
 
@@ -194,6 +196,9 @@ class RuntimeSide:
         if value is not None:
             put_back(frame, value)
         frame.payload = msgspec.Raw(data)
+        # A view would keep `fields` alive. A long one is ignored, like any unknown field (§5).
+        is_short = len(frame.timestamp) <= _LONGEST_TIMESTAMP
+        frame.timestamp = frame.timestamp.copy() if is_short else m.ABSENT
         return frame
 
     def encode(
