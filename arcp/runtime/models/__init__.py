@@ -1,0 +1,1 @@
+"""The gateway through which jobs call models, under their leases and budgets."""
