@@ -20,7 +20,11 @@ _MAX_PRIORITY = 2**53 - 1  # JavaScript reads no larger integer exactly.
 
 
 class AgentInfo(Struct, frozen=True, omit_defaults=True):
-    """An agent that a runtime offers. The description and schemas are its default version's."""
+    """An agent that a runtime offers. The description, schemas and needs are its default version's.
+
+    `needs` is the lease that the agent asks for, and a caller may pass it as `lease=`. A version
+    that asks for another one is in `needs_by_version`.
+    """
 
     name: str
     versions: list[str]
@@ -28,6 +32,8 @@ class AgentInfo(Struct, frozen=True, omit_defaults=True):
     description: str | None = None
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
+    needs: dict[str, list[str]] = {}
+    needs_by_version: dict[str, dict[str, list[str]]] = {}
 
 
 class JobInfo(Struct, frozen=True, kw_only=True):

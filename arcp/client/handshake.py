@@ -1,5 +1,6 @@
 """The hello that a client sends, and the terms that the welcome makes of it."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -52,7 +53,9 @@ def _heartbeat(interval: float | None) -> float | None:
 
 
 def _agent(entry: Any) -> AgentInfo | None:
-    try:
-        return msgspec.convert(spellings.agent_fields(entry), AgentInfo)
-    except msgspec.ValidationError:
-        return None
+    """Another runtime may mean something else by `needs`, which must not hide its agent."""
+    fields = spellings.agent_fields(entry)
+    for tried in (fields, fields | {"needs": {}, "needs_by_version": {}}):
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(tried, AgentInfo)
+    return None

@@ -13,6 +13,7 @@ from arcp.client.session import Session
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest
 from arcp.hosts import is_loopback
+from arcp.lease import LeaseLike
 from arcp.runtime.agents import registry
 from arcp.runtime.agents.function_tools import FunctionTool
 from arcp.runtime.agents.programs.command import Argv, Command
@@ -23,7 +24,7 @@ from arcp.runtime.core.settings import Settings
 from arcp.runtime.doors.asgi import Application
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
-from arcp.runtime.rules import rates
+from arcp.runtime.rules import grants, rates
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.offers import Offer
@@ -145,6 +146,7 @@ class Runtime:
         durable: bool = False,
         concurrency: int | None = None,
         rate: str | None = None,
+        needs: LeaseLike | None = None,
     ) -> Callable[[F], F]: ...
     def agent(
         self,
@@ -158,6 +160,7 @@ class Runtime:
         durable: bool = False,
         concurrency: int | None = None,
         rate: str | None = None,
+        needs: LeaseLike | None = None,
     ) -> Any:
         """Register a function of `(input)` or `(input, ctx)`; its annotation validates the input.
 
@@ -169,6 +172,9 @@ class Runtime:
 
         `concurrency` is how many of its jobs run at once, and `rate`, such as `"100/min"`, how
         often one starts. Both hold for the whole cluster, and jobs above them queue.
+
+        `needs` is the lease that it asks for, `cost.budget` included. It grants nothing: a caller
+        reads it as `AgentInfo.needs` and may grant it, within the policy.
         """
         if retries is None:
             retries = _DURABLE_RETRIES if durable else 0
@@ -184,6 +190,7 @@ class Runtime:
                     durable=durable,
                     concurrency=concurrency,
                     rate=rate,
+                    needs=needs,
                 )
             )
             return function
@@ -206,6 +213,7 @@ class Runtime:
         retries: int = 0,
         concurrency: int | None = None,
         rate: str | None = None,
+        needs: LeaseLike | None = None,
     ) -> None:
         """Register a program. No shell is involved, and its process group ends with the job.
 
@@ -233,6 +241,7 @@ class Runtime:
             retries=retries,
             concurrency=concurrency,
             rate=rates.parse(rate, name),
+            needs=grants.checked_needs(needs, name),
             description=description or command.description,
         )
         kind = command.input_type if input_type is None else input_type

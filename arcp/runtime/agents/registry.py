@@ -12,12 +12,13 @@ from msgspec import structs
 
 from arcp import typed
 from arcp.errors import InternalError, InvalidRequest
+from arcp.lease import LeaseLike
 from arcp.piecewise import decoding, pacing
 from arcp.piecewise.heap import Hold
 from arcp.piecewise.pacing import Work
 from arcp.runtime.agents import generators, signatures, threaded
 from arcp.runtime.agents.context import Context
-from arcp.runtime.rules import offers, rates
+from arcp.runtime.rules import grants, offers, rates
 from arcp.runtime.rules.offers import Catalogue, Offer
 
 Run = Callable[[Any, Context], Awaitable[Any]]
@@ -88,6 +89,7 @@ def define(
     durable: bool,
     concurrency: int | None,
     rate: str | None,
+    needs: LeaseLike | None,
 ) -> Agent:
     signatures.require_callable(function, "an agent")
     name = name or signatures.name_of(function)
@@ -103,6 +105,7 @@ def define(
         durable=durable,
         concurrency=concurrency,
         rate=rates.parse(rate, name),
+        needs=grants.checked_needs(needs, name),
         description=description,
         output_schema=output,
     )

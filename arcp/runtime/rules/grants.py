@@ -8,7 +8,7 @@ import msgspec
 
 from arcp import lease as leases
 from arcp.errors import InvalidRequest
-from arcp.lease import BUDGET, Lease, Steps
+from arcp.lease import BUDGET, Lease, LeaseLike, Steps
 from arcp.piecewise.pacing import STEP, Work
 from arcp.runtime.rules import targets
 from arcp.runtime.rules.caller import Caller
@@ -47,15 +47,35 @@ def in_turns(caller: Caller, request: Lease) -> Work[Lease]:
             yield
 
 
-def _steps(caller: Caller, request: Lease) -> Steps[Lease]:
+def checked_needs(needs: LeaseLike | None, agent: str) -> Lease:
+    """The lease that an agent asks for, in a form that any submit may carry.
+
+    Its paths stay as they are written, since a submit resolves them. Its URLs lose any password.
+    """
+    try:
+        lease = _checked({} if needs is None else needs)
+        urls = targets.canonical_lease(lease).get(targets.NETWORK, [])
+    except InvalidRequest as error:
+        raise InvalidRequest(f"the needs of {agent}: {error.message}") from None
+    return {
+        name: patterns for name, patterns in (lease | {targets.NETWORK: urls}).items() if patterns
+    }
+
+
+def _checked(request: LeaseLike) -> Lease:
     lease = leases.check(request)
     _require_size(lease, _MAX_ASKED, "the lease")
-    for namespace in (features.BUDGET, features.MODEL_USE):
-        if namespace in lease:
-            caller.require(namespace, f"a lease with {namespace}")
     budget = lease.get(BUDGET, ())
     if len(budget) > _MAX_CURRENCIES and len(leases.parse_budget(budget)) > _MAX_CURRENCIES:
         raise InvalidRequest(f"the budget is over the fixed limit of {_MAX_CURRENCIES} currencies")
+    return lease
+
+
+def _steps(caller: Caller, request: Lease) -> Steps[Lease]:
+    lease = _checked(request)
+    for namespace in (features.BUDGET, features.MODEL_USE):
+        if namespace in lease:
+            caller.require(namespace, f"a lease with {namespace}")
     lease = yield from targets.canonical_steps(lease)
     if caller.parent is None:
         lease = yield from caller.permissions.grant_steps(lease)

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from arcp.errors import AgentNotAvailable, AgentVersionNotAvailable, InvalidRequest
+from arcp.lease import Lease
 from arcp.runtime.rules.rates import Rate, checked_cap
 from arcp.values import AgentInfo
 
@@ -28,6 +29,7 @@ class Offer(Struct, frozen=True, omit_defaults=True, dict=True):
     durable: bool = False
     concurrency: int | None = None
     rate: Rate | None = None
+    needs: Lease = {}
 
     @cached_property
     def id(self) -> str:
@@ -103,11 +105,16 @@ class Catalogue:
                 main = self._offers[f"{name}@{listed[0]}"]
             info = AgentInfo(name, listed, default)
             if schemas:
+                needs = {version: self._offers[f"{name}@{version}"].needs for version in listed}
                 info = structs.replace(
                     info,
                     description=main.description,
                     input_schema=main.input_schema,
                     output_schema=main.output_schema,
+                    needs=main.needs,
+                    needs_by_version={
+                        v: lease for v, lease in needs.items() if lease != main.needs
+                    },
                 )
             described.append(info)
         return described
