@@ -44,6 +44,7 @@ _HOMES = {
     "JobLogFilter": "arcp.runtime.core.logfilter",
     "Limits": "arcp.runtime.rules.limits",
     "Policy": "arcp.runtime.rules.policy",
+    "Price": "arcp.runtime.models.routes",
     "Principal": "arcp.runtime.rules.identity",
     "Retry": "arcp.runtime.rules.retry",
 }
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from arcp.runtime.app import Runtime
     from arcp.runtime.core.logfilter import JobLogFilter
     from arcp.runtime.core.provisioning import CredentialRequest
+    from arcp.runtime.models.routes import Price
     from arcp.runtime.rules.identity import Principal
     from arcp.runtime.rules.limits import Limits
     from arcp.runtime.rules.policy import Policy
@@ -106,6 +108,7 @@ __all__ = [
     "NodeInfo",
     "PermissionDenied",
     "Policy",
+    "Price",
     "Principal",
     "RequestTimeout",
     "ResumeWindowExpired",

@@ -24,6 +24,7 @@ from arcp.runtime.core.settings import Settings
 from arcp.runtime.doors.asgi import Application
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
+from arcp.runtime.models.routes import Api, Price, Route
 from arcp.runtime.rules import grants, rates
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.limits import Limits
@@ -278,6 +279,25 @@ class Runtime:
         self._host.tools.servers.append(
             McpServer(server, prefix=prefix, env=env, cwd=cwd, headers=headers)
         )
+
+    def models(
+        self,
+        pattern: str,
+        *,
+        api: Api,
+        base_url: str,
+        api_key: str | None = None,
+        price: Price | None = None,
+        log_content: bool = False,
+    ) -> None:
+        """Route jobs' calls of the models that match `pattern`. It needs the `models` extra.
+
+        The first route that matches wins. As in a lease, `*` stops at a slash and `**` does not.
+        `api` is `"openai"` or `"anthropic"`, and `base_url` is what that package would be given.
+        No job sees `api_key`. Without `price`, a call costs what genai-prices lists for its model.
+        `log_content` puts prompts and completions in events and spans.
+        """
+        self._host.routes.add(Route(pattern, api, base_url, api_key, price, log_content))
 
     # The ways in
 

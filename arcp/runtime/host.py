@@ -13,6 +13,7 @@ from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.models.routes import Routes
 from arcp.runtime.node import Node
 from arcp.runtime.rules import targets
 from arcp.runtime.rules.identity import Principal
@@ -33,6 +34,7 @@ class Host:
         self.settings = settings
         self.agents = Registry()
         self.tools = Toolbox()
+        self.routes = Routes()
         self.node: Node | None = None  # There is none while a lost one is being replaced.
         self.close_code = GOING_AWAY
         self._users = 0  # This counts those that wait for their turn to enter or leave too.

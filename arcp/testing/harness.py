@@ -59,6 +59,9 @@ class Harness:
 
         A runtime is copied, with a store in memory, so a test never touches its real store.
         `settings` override its arguments. The same subjects give the same copy again.
+
+        `models={"openai": url}` points that API's routes at a mock, with their prices and without
+        their keys, or makes one for every model. An API that it leaves out has no route.
         """
         host = await self._host(subjects, settings)
         trusted = principal if isinstance(principal, Principal) else Principal(principal)

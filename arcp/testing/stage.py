@@ -3,11 +3,13 @@
 import dataclasses
 import math
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from arcp.ids import new_id
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.host import Host
+from arcp.runtime.models.routes import Api, Routes
 from arcp.store.memory import Kept
 from arcp.store.store import Store
 from arcp.testing.settling import Settler
@@ -22,13 +24,18 @@ class Stage(Host):
     settler: Settler  # Each node has its own.
 
     def __init__(self, original: Host, overrides: dict[str, Any]) -> None:
-        self._overrides = overrides
+        self._overrides = dict(overrides)
+        self._mocks: Mapping[Api, str] | None = self._overrides.pop("models", None)
         self._secret_key = os.urandom(32)
         self._store_id = new_id("store")
         self._kept: Kept | None = None
         self._crashed: str | None = None
         super().__init__(self._settings_for(original))
         self.agents, self.tools = original.agents, original.tools
+        self.routes = self._routes_for(original)
+
+    def _routes_for(self, original: Host) -> Routes:
+        return original.routes if self._mocks is None else original.routes.redirected(self._mocks)
 
     def _settings_for(self, original: Host) -> Settings:
         settings = dataclasses.replace(original.settings, **self._overrides)
@@ -63,7 +70,7 @@ class Stage(Host):
             self.settler = Settler(node.parts, lambda: node.lost)
 
     async def restart(self, code: Host | None, *, crash: bool) -> None:
-        """Stop the node, and start another, with the agents, tools and settings of `code`."""
+        """Stop the node and start another, with the agents, tools, routes and settings of `code`."""
         settings = self.settings if code is None else self._settings_for(code)
         async with self._turn:
             if crash and self.node is not None:
@@ -77,6 +84,7 @@ class Stage(Host):
                 self.close_code = going_away
             if code is not None:
                 self.settings, self.agents, self.tools = settings, code.agents, code.tools
+                self.routes = self._routes_for(code)
             await self._start()
 
     async def _stop(self) -> None:
