@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.upstream import MockUpstream
+
+
+@pytest.fixture
+def upstream():
+    with MockUpstream() as upstream:
+        yield upstream
