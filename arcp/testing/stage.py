@@ -70,7 +70,7 @@ class Stage(Host):
             self.settler = Settler(node.parts, lambda: node.lost)
 
     async def restart(self, code: Host | None, *, crash: bool) -> None:
-        """Stop the node and start another, with the agents, tools, routes and settings of `code`."""
+        """Stop the node, and start another with all that `code` has registered and set."""
         settings = self.settings if code is None else self._settings_for(code)
         async with self._turn:
             if crash and self.node is not None:
