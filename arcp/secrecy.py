@@ -84,10 +84,11 @@ def in_request(url: str, headers: Mapping[str, str] | None = None) -> set[str]:
         is_words = all(map(_WORD.fullmatch, re.findall(r"[^\W_]+", value)))
         if (is_long and not is_words) or names_a_secret(name):
             found |= {value.strip(), value.strip().rpartition(" ")[2]}  # A scheme may come first.
-    return found | in_url(_proxy_for(url))
+    return found | in_url(proxy_for(url))
 
 
-def _proxy_for(url: str) -> str:
+def proxy_for(url: str) -> str:
+    """The environment's proxy for `url`, or empty."""
     from urllib.request import getproxies  # A client need not wait for this import.
 
     proxies = getproxies()

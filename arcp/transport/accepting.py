@@ -38,6 +38,14 @@ class Acceptor:
         except BaseException:
             self.close()
             raise
+        return self._begin()
+
+    def start_on_loopback(self) -> int:
+        """Listen on a free port, and return it."""
+        self._bind([(socket.AF_INET, ("127.0.0.1", 0))])
+        return self._begin()
+
+    def _begin(self) -> int:
         for listening in self._sockets:
             self._watch(listening)
         return int(self._sockets[0].getsockname()[1])

@@ -26,6 +26,8 @@ class Limits:
     result_size: int = 16 * _GIB
     artifact_size: int = 16 * _GIB
     step_size: int = 512 * _MIB
+    model_request_size: int = 32 * _MIB
+    model_response_size: int = 64 * _MIB
     inbox_messages: int = 1000  # A job may have this many that it has not received.
     inbox_size: int = 64 * _MIB
     open_questions: int = 1000  # A job may have this many at once.
