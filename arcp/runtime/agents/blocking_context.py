@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from arcp.blocking.job import Job
 from arcp.blocking.portal import Portal, in_caller
@@ -20,6 +20,7 @@ from arcp.values import ArtifactRef, Credential
 if TYPE_CHECKING:
     import httpx
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Number = int | float | Decimal
 PathLike = str | os.PathLike[str]
@@ -249,6 +250,17 @@ class Context:
     def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
         """`arcp.Context.call_tool`, blocking."""
         return self._call(self._ctx.call_tool, name, args)
+
+    def guard(
+        self,
+        function: Callable[P, T],
+        *,
+        approve: bool | Callable[..., bool] = False,
+        timeout: Duration | None = None,
+    ) -> Callable[P, T]:
+        """As `arcp.Context.guard`, but a plain `def` stays one, and runs in its caller's thread."""
+        guard = self._ctx._make_guard(self._ctx, function, approve, timeout)
+        return guard.awaitable() if guard.is_async else guard.blocking(self._portal, self)
 
     def rotate_credential(self, id: str) -> Credential:
         """`arcp.Context.rotate_credential`, blocking."""

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import aclosing, suppress
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from weakref import ref as weak
 
 from arcp import lease as leases
@@ -22,7 +22,7 @@ from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.files import Files
 from arcp.runtime.agents.operations import Operation
 from arcp.runtime.agents.output import Output, Piece
-from arcp.runtime.agents.tools import as_arguments
+from arcp.runtime.agents.tools import GuardedTool, as_arguments
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.calls.waits import Wait
@@ -40,6 +40,7 @@ from arcp.wire import records
 if TYPE_CHECKING:
     import httpx
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Number = int | float | Decimal
 
@@ -56,12 +57,19 @@ class Context:
     _begun = 0
     _last_checked: weak[Any] | None = None
 
-    def __init__(self, attempt: Attempt, output: Output, facilities: Facilities) -> None:
+    def __init__(
+        self,
+        attempt: Attempt,
+        output: Output,
+        facilities: Facilities,
+        make_guard: Callable[..., GuardedTool],
+    ) -> None:
         self._attempt = attempt
         self._job = attempt.job
         self._output = output
         self._facilities = facilities
         self._basics = facilities.basics
+        self._make_guard = make_guard
 
     @property
     def job_id(self) -> str:
@@ -464,6 +472,37 @@ class Context:
             if not self._attempt.may_exit():
                 raised.make_ordinary(error, f"tool {name}")
             raise
+
+    @overload
+    def guard(
+        self,
+        function: Callable[P, Awaitable[T]],
+        *,
+        approve: bool | Callable[..., bool] = False,
+        timeout: Duration | None = None,
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def guard(
+        self,
+        function: Callable[P, T],
+        *,
+        approve: bool | Callable[..., bool] = False,
+        timeout: Duration | None = None,
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def guard(
+        self,
+        function: Callable[..., Any],
+        *,
+        approve: bool | Callable[..., bool] = False,
+        timeout: Duration | None = None,
+    ) -> Callable[..., Any]:
+        """`function` as a tool for any framework: an `async def` of its name and signature.
+
+        Each call needs `tool.call`, is logged, and in a durable agent is recorded. With `approve`,
+        which may be a function of the arguments, it first asks a yes or no that shows them. A no
+        raises `PermissionDenied`, and no answer within `timeout` raises `Timeout`.
+        """
+        return self._make_guard(self, function, approve, timeout).awaitable()
 
     @needs_await
     async def rotate_credential(self, id: str) -> Credential:

@@ -14,6 +14,7 @@ from arcp.runtime.agents import failing
 from arcp.runtime.agents.awaiting import UnawaitedCall
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.facilities import Facilities
+from arcp.runtime.agents.guard import Guard
 from arcp.runtime.agents.output import Output
 from arcp.runtime.agents.recorded_context import DurableContext, RecordedContext
 from arcp.runtime.agents.registry import Agent, Unread
@@ -69,7 +70,7 @@ class Executor:
                 hold = Hold()
                 input = await pacing.run(agent.decode_in_steps(input.data, hold), job.row.principal)
             kind = _prepare_replay(attempt, output) if recorded else Context
-            ctx = kind(attempt, output, self._facilities)
+            ctx = kind(attempt, output, self._facilities, Guard)
             current_origin.set(Origin(ctx))
             with tracing.job_span(job.row, with_principal=self._basics.settings.trace_principal):
                 try:

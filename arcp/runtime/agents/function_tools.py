@@ -4,6 +4,7 @@ import asyncio
 import copy
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from arcp import typed
@@ -16,6 +17,52 @@ from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.threaded import JobPortal
 from arcp.runtime.calls import values
 from arcp.runtime.jobs.job import Job
+
+
+@dataclass(frozen=True, slots=True)
+class Invoker:
+    """It runs a tool's function as its form asks, with the kind of context that suits it."""
+
+    name: str
+    form: signatures.Form
+    contexts: list[str]  # These parameters get the context.
+    call: Callable[[dict[str, Any]], Any]
+
+    async def invoke(self, job: Job, given: dict[str, Any], ctx: Context) -> Any:
+        if self.form == "coroutine":
+            value = self.call(given | dict.fromkeys(self.contexts, ctx))
+        elif self.contexts:
+            return await self._with_blocking_context(job, given, ctx)
+        else:
+            value = await job.in_thread(self.call, given)
+            if not inspect.iscoroutine(value):  # A lambda may have called an async def.
+                return value
+        if inspect.isawaitable(value):
+            value = await value
+        if type(value) is UnawaitedCall:
+            value.refuse("was returned")
+        if inspect.iscoroutine(value):  # The agent would take it for a yes.
+            value.close()
+            problem = f"the tool {self.name} returned a call of {value.__name__}"
+            raise InternalError(f"{problem}; write `await` before it", retryable=False)
+        return value
+
+    async def _with_blocking_context(self, job: Job, given: dict[str, Any], ctx: Context) -> Any:
+        portal = JobPortal(asyncio.get_running_loop())
+        contexts = dict.fromkeys(self.contexts, BlockingContext(portal, ctx))
+        try:
+            value = await job.in_thread(self.call, given | contexts)
+        finally:
+            ended = Cancelled(f"the call of tool {self.name} has ended")
+            portal.close(job.why_over() if job.over else ended)
+        if inspect.iscoroutine(value):
+            value.close()
+            raise InternalError(
+                f"the tool {self.name} is a plain def, and handed its blocking ctx to async code: "
+                "make it an async def, or give its decorator functools.wraps",
+                retryable=False,
+            )
+        return value
 
 
 class FunctionTool:
@@ -38,47 +85,13 @@ class FunctionTool:
         return self._signature.argument_types()
 
     async def call(self, job: Job, args: dict[str, Any], ctx: Context) -> Any:
-        given, contexts = await self._checked(job, args), self._signature.contexts
-        if self._form == "coroutine":
-            value = self._call(given | dict.fromkeys(contexts, ctx))
-        elif contexts:
-            return await self._call_with_blocking_context(job, given, ctx)
-        else:
-            value = await job.in_thread(self._call, given)
-            if not inspect.iscoroutine(value):  # A lambda may have called an async def.
-                return value
-        if inspect.isawaitable(value):
-            value = await value
-        if type(value) is UnawaitedCall:
-            value.refuse("was returned")
-        if inspect.iscoroutine(value):  # The agent would take it for a yes.
-            value.close()
-            problem = f"the tool {self.name} returned a call of {value.__name__}"
-            raise InternalError(f"{problem}; write `await` before it", retryable=False)
-        return value
+        given = await self._checked(job, args)
+        invoker = Invoker(self.name, self._form, self._signature.contexts, self._call)
+        return await invoker.invoke(job, given, ctx)
 
     def _call(self, given: dict[str, Any]) -> Any:
         positional, keywords = self._signature.arrange(given)
         return self._function(*positional, **keywords)
-
-    async def _call_with_blocking_context(
-        self, job: Job, given: dict[str, Any], ctx: Context
-    ) -> Any:
-        portal = JobPortal(asyncio.get_running_loop())
-        contexts = dict.fromkeys(self._signature.contexts, BlockingContext(portal, ctx))
-        try:
-            value = await job.in_thread(self._call, given | contexts)
-        finally:
-            ended = Cancelled(f"the call of tool {self.name} has ended")
-            portal.close(job.why_over() if job.over else ended)
-        if inspect.iscoroutine(value):
-            value.close()
-            raise InternalError(
-                f"the tool {self.name} is a plain def, and handed its blocking ctx to async code: "
-                "make it an async def, or give its decorator functools.wraps",
-                retryable=False,
-            )
-        return value
 
     async def _checked(self, job: Job, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments by their parameters' names, each as its annotation says."""
@@ -101,10 +114,10 @@ async def _as_type(job: Job, value: Any, kind: Any, what: str) -> Any:
     if kind is not Any:
         data = await values.encode(job, value, what, typed.encoder_for(kind))
         return await values.decode(job, data, kind, what)
-    return await _copy_of_data(job, value) if job.row.spec.durable else value
+    return await copy_of_data(job, value) if job.row.spec.durable else value
 
 
-async def _copy_of_data(job: Job, value: Any) -> Any:
+async def copy_of_data(job: Job, value: Any) -> Any:
     """A replay skips the tool, so the first run must not see what the tool does to its argument."""
     try:
         await values.encode(job, value, "it")  # A connection or a client stays as it is.

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any, Protocol
 
+from arcp.blocking.portal import Portal
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.agents.operations import Operation, without_secrets
 from arcp.runtime.core import tracing
@@ -19,6 +21,16 @@ class Tool(Protocol):
     def argument_types(self) -> dict[str, Any]: ...
 
     async def call(self, job: Job, args: dict[str, Any], ctx: Any) -> Any: ...
+
+
+class GuardedTool(Protocol):
+    """What `ctx.guard` makes. It hands contexts to its function, so they cannot import it."""
+
+    is_async: bool
+
+    def awaitable(self) -> Callable[..., Any]: ...
+
+    def blocking(self, portal: Portal, ctx: object) -> Callable[..., Any]: ...
 
 
 class ToolServer(Protocol):

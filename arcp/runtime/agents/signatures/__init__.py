@@ -10,11 +10,13 @@ from arcp.runtime.agents.signatures.callables import (
     require_callable,
 )
 from arcp.runtime.agents.signatures.of_agents import Signature, read
+from arcp.runtime.agents.signatures.of_guards import GuardSignature
 from arcp.runtime.agents.signatures.of_tools import ToolSignature
 from arcp.runtime.agents.signatures.parameters import Parameter, parameters_of
 
 __all__ = [
     "Form",
+    "GuardSignature",
     "Parameter",
     "Signature",
     "ToolSignature",
