@@ -59,7 +59,7 @@ def test_the_manual_s_examples_load(monkeypatch):
     assert examples
     for example in examples:
         for name in re.findall(r'env = "(\w+)"', example):
-            monkeypatch.setenv(name, "postgresql://db/arcp" if "URL" in name else name)
+            monkeypatch.setenv(name, "postgresql://db/arcp" if "URL" in name else name.lower())
         for name in re.findall(r'file = "(.+?)"', example):
             Path(name).write_text(name)
         configured(example)

@@ -14,10 +14,16 @@ from arcp.cli.exits import Failure
 from arcp.cli.hosting import readers
 from arcp.cli.reading import documents
 from arcp.cli.reading.quantities import count, duration, size, switch
+from arcp.runtime.models.routes import APIS
 from arcp.runtime.rules.limits import Limits
 
 Reader = Callable[[Any], Any]
 Schema = Mapping[str, "Reader | Schema"]
+
+
+class _Rows(dict[str, Reader | Schema]):
+    """The schema of each table in an array, as [[models]]."""
+
 
 FILE = Path("arcp.toml")
 _PREFIX = "ARCP_"
@@ -65,6 +71,15 @@ def _schema(base: Path) -> Schema:
         "watch": readers.names,
         "max_running": count,
     }
+    price: Schema = dict.fromkeys(("input", "output", "cached_input", "cache_write"), readers.price)
+    route = _Rows(
+        pattern=readers.text,
+        api=partial(readers.choice, APIS),
+        base_url=secret,
+        api_key=secret,
+        price=price,
+        log_content=switch,
+    )
     schema: dict[str, Reader | Schema] = {
         "app": lambda value: (readers.text(value), base),
         "host": readers.text,
@@ -106,7 +121,8 @@ def _schema(base: Path) -> Schema:
         "policy": policy,
         "policies": {"*": policy},
     }
-    return schema
+    # Routes stay out of what `tokens` is given, since a principal may well be named api.
+    return {**schema, "models": route}
 
 
 def _limit(field: "dataclasses.Field[Any]") -> Reader:
@@ -116,14 +132,31 @@ def _limit(field: "dataclasses.Field[Any]") -> Reader:
 
 
 def _read(reader: Reader | Schema, value: Any, name: str) -> Any:
+    if isinstance(reader, _Rows):
+        return _rows(reader, value, name)
     if isinstance(reader, Mapping):
         if not isinstance(value, dict):
-            raise ValueError(f"{name} must be a table, as [{name}]")
+            inline = name == "models.price"
+            form = '{ input = "0.10", output = "0.40" }' if inline else f"[{name}]"
+            raise ValueError(f"{name} must be a table, as {form}")
         return _table(reader, value, f"{name}.")
     try:
         return reader(value)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
+
+
+def _rows(schema: _Rows, value: Any, name: str) -> list[dict[str, Any]]:
+    if not isinstance(value, list) or not all(isinstance(row, dict) for row in value):
+        keys = ", ".join(schema)
+        raise ValueError(f"{name} must be tables, each headed [[{name}]], with the keys {keys}")
+    rows = []
+    for number, row in enumerate(value, 1):
+        try:
+            rows.append(_table(schema, row, f"{name}."))
+        except ValueError as error:
+            raise ValueError(f"[[{name}]] number {number}: {error}") from None
+    return rows
 
 
 def _table(schema: Schema, table: dict[str, Any], prefix: str) -> dict[str, Any]:
@@ -146,11 +179,19 @@ def _advice(key: str, value: Any, schema: Schema, prefix: str) -> str:
     if key in ("concurrency", "rate") or (key in ("agent", "agents") and isinstance(value, dict)):
         return "an agent's options belong in the app, as @runtime.agent(concurrency=2)"
     if prefix and isinstance(top.get(key), Mapping):
-        return f"[{key}] is a table of its own, for the whole runtime"
+        return f"{_heading(key, top)} is a table of its own, for the whole runtime"
     if prefix and key in top:
         return "it belongs above the first [table]"
     homes = [name for name, inner in top.items() if isinstance(inner, Mapping) and key in inner]
-    return f"it belongs under [{homes[0]}]" if homes else text.suggestion(key, schema)
+    if isinstance(price := schema.get("price"), Mapping) and key in price:
+        return 'it belongs in price = { input = "0.10", output = "0.40" }'
+    if homes and not isinstance(schema, _Rows):  # In a route, `key` means api_key, not the JWT's.
+        return f"it belongs under {_heading(homes[0], top)}"
+    return text.suggestion(key, schema)
+
+
+def _heading(name: str, top: Schema) -> str:
+    return f"[[{name}]]" if isinstance(top[name], _Rows) else f"[{name}]"
 
 
 def _apply_environment(schema: Schema, found: dict[str, Any]) -> None:
@@ -172,6 +213,8 @@ def _apply_environment(schema: Schema, found: dict[str, Any]) -> None:
             target[key] = _read(reader, value, name)
         elif name.startswith(f"{_PREFIX}POLIC"):
             print(f"arcp: {text.safe(name)} is ignored; set policies in {FILE}", file=sys.stderr)
+        elif name.startswith(f"{_PREFIX}MODELS"):
+            print(f"arcp: {text.safe(name)} is ignored; set routes in {FILE}", file=sys.stderr)
         elif name not in _CLIENT_VARIABLES and (
             nearest := difflib.get_close_matches(name, places, n=1, cutoff=0.85)
         ):

@@ -1,14 +1,15 @@
 """Laying the settings of `arcp serve` over those that the app gave its `Runtime`."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arcp.cli import text
 from arcp.cli.exits import Failure
-from arcp.errors import ARCPError
+from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.app import Runtime
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.models.routes import Price, Route, Routes
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.policy import Policy, PolicySource
 
@@ -26,6 +27,27 @@ def apply(runtime: Runtime, config: Mapping[str, Any]) -> None:
         changes["policy"] = _policy(config, own.policy)
     runtime._configure(**changes)
     _require_known(config.get("policies", {}), runtime._host.settings)
+    runtime._host.routes.put_first(_routes(config.get("models", ())))
+
+
+def _routes(tables: Sequence[Mapping[str, Any]]) -> Routes:
+    routes = Routes()
+    for number, table in enumerate(tables, 1):
+        fields = dict(table)
+        try:
+            _require(fields, ("pattern", "api", "base_url"), "a route")
+            if "price" in fields:
+                _require(fields["price"], ("input", "output"), "a price")
+                fields["price"] = Price(**fields["price"])
+            routes.add(Route(**fields))
+        except ARCPError as error:
+            raise Failure(f"[[models]] number {number}: {error.message}") from None
+    return routes
+
+
+def _require(table: Mapping[str, Any], keys: Sequence[str], what: str) -> None:
+    if missing := [key for key in keys if key not in table]:
+        raise InvalidRequest(f"{what} needs {' and '.join(missing)}")
 
 
 def _policy(config: Mapping[str, Any], own: PolicySource) -> PolicySource:

@@ -7,11 +7,14 @@ start from `base`.
 import os
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 
 from arcp import secrecy
 from arcp.cli.reading import documents
 from arcp.cli.reading.quantities import count, refuse
+from arcp.errors import InvalidRequest
+from arcp.lease import cost
 
 # A space ends an entry, except after a `Bearer` that a token follows.
 _ENTRY = re.compile(r"(?i)[^\s,=]+=bearer +[^\s,=]+=*(?![^\s,])|[^\s,]+")
@@ -57,6 +60,13 @@ def port(value: object) -> int:
     if (number := count(value)) > 65535:
         refuse("a port from 0 to 65535", value)
     return number
+
+
+def price(value: object) -> Decimal:
+    try:
+        return cost(value)
+    except InvalidRequest:
+        refuse('the USD for a million tokens, like "0.10"', value)
 
 
 def path(base: Path, value: object) -> Path:
@@ -119,6 +129,8 @@ def tokens(base: Path, value: object, *, settings: Mapping[str, object]) -> dict
 def _table_of_tokens(
     table: dict[str, object], settings: Mapping[str, object]
 ) -> list[tuple[str, object]]:
+    if "base_url" in table and table.keys() & {"pattern", "api"}:  # These would become logins.
+        raise ValueError("base_url is a route's; put a line [[models]] above that route")
     pairs: list[tuple[str, object]] = []
     for name, written in table.items():
         _require_principal(name, written, settings)

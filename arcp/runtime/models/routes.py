@@ -26,6 +26,8 @@ _ADDED_PATH = {
     "openai": re.compile(r"/(chat/completions|completions|responses|embeddings)\Z"),
     "anthropic": re.compile(r"(/v1/messages|/v1|/messages)\Z"),
 }
+# Servers that take no key tell their users to give these, which are also in paths and names.
+_PLACEHOLDERS = ("dummy", "empty", "lm-studio", "local", "none", "not-needed", "ollama", "unused")
 _SHORTEST_MASKED = 6
 _MASK = b"***"
 
@@ -85,9 +87,14 @@ class Route:
         if not isinstance(self.log_content, bool):
             raise InvalidRequest(f"log_content must be True or False, not {self.log_content!r:.20}")
 
+    @property
+    def secret(self) -> str | None:
+        """The key, unless it is a placeholder."""
+        return None if (self.api_key or "").lower() in _PLACEHOLDERS else self.api_key
+
     def redact(self, data: bytes) -> bytes:
-        """`data` without the key. A placeholder such as `ollama` may be in any text, and stays."""
-        key = self.api_key or ""
+        """`data` without the key. One that is a mere word may be in any text, and stays."""
+        key = self.secret or ""
         if len(key) < (secrecy.UNMISTAKABLE if key.isalpha() else _SHORTEST_MASKED):
             return data
         in_json = json.dumps(key)[1:-1]
@@ -121,7 +128,7 @@ class Routes:
                 )
                 break
         place = urlsplit(route.base_url)
-        if route.api_key and place.scheme == "http" and not is_loopback(place.hostname):
+        if route.secret and place.scheme == "http" and not is_loopback(place.hostname):
             logger.warning("a model's key goes to %s unencrypted; use https://", place.netloc)
         self._routes.append(route)
 
@@ -225,6 +232,8 @@ def _key(given: object) -> str | None:
         raise InvalidRequest(
             'api_key is a variable that was not expanded; read it as os.environ["NAME"]'
         )
+    if re.match(r"[A-Z_]+_(KEY|TOKEN)(=|\Z)", key):
+        raise InvalidRequest("api_key has a variable's name in it; give only that variable's value")
     if key[0] in "\"'" and key[-1] == key[0]:
         raise InvalidRequest("api_key has quotes around it; remove them where it is saved")
     if not re.fullmatch(r"[!-~]+", key):
