@@ -1,6 +1,8 @@
 """A program as an agent.
 
-arcp run git-log '{"count": 5}' --app examples/git_log.py --lease "fs.read=$PWD"
+arcp run git-log '{"count": 5}' --app examples/git_log.py --grant-needs
+
+It asks for the current directory. For another repository, add --lease fs.read=PATH.
 """
 
 import os
@@ -24,4 +26,4 @@ def git_log(query: Query, ctx: arcp.Context) -> list[str]:
     return ["git", "-C", repository, "log", "--format=%h %s", f"--max-count={query.count}"]
 
 
-runtime.command("git-log", git_log)
+runtime.command("git-log", git_log, needs={"fs.read": "."})

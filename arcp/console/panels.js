@@ -6,7 +6,7 @@ import { MAX_PREVIEW } from "./feed.js";
 import * as format from "./format.js";
 import { pretty } from "./json.js";
 import { progressText } from "./timeline.js";
-import { action, card, gauge, icon, problemLine } from "./widgets.js";
+import { action, card, gauge, grantRow, icon, problemLine } from "./widgets.js";
 
 const BUDGET = "cost.budget";
 
@@ -66,18 +66,7 @@ export function leasePanel(client) {
     const when =
       expiry && (finished || left <= 0 ? format.moment(expiry) : `in ${format.duration(left)}`);
     return [
-      grants.map(([namespace, patterns]) =>
-        h(
-          "div.grant",
-          {},
-          h("span", {}, namespace),
-          h(
-            "div.tags",
-            {},
-            patterns.map((one) => h("code", {}, one)),
-          ),
-        ),
-      ),
+      grants.map(grantRow),
       !grants.length && h("p.muted", {}, "No grants."),
       when && h("div.grant", { title: expiry }, h("span", {}, "Expiry"), h("div", {}, when)),
     ];

@@ -4,7 +4,11 @@ import { h, update } from "./dom.js";
 import * as route from "./route.js";
 import { schemaForm } from "./schema.js";
 import { randomId } from "./session.js";
-import { action, labelled, options, problemLine } from "./widgets.js";
+import { action, grantRow, labelled, options, problemLine } from "./widgets.js";
+
+const BUDGET = "cost.budget";
+
+const amounts = (text) => text.split(/[\s,]+/).filter(Boolean);
 
 function readLease(grants, budget) {
   const lease = new Map();
@@ -15,8 +19,29 @@ function readLease(grants, budget) {
     if (!namespace) throw new Error(`a grant looks like fs.read=/data/**, not ${line}`);
     add(namespace, pattern);
   }
-  for (const amount of budget.split(/[\s,]+/).filter(Boolean)) add("cost.budget", amount);
+  for (const amount of amounts(budget)) add(BUDGET, amount);
   return Object.fromEntries(lease);
+}
+
+function currencyOf(amount) {
+  const [name] = amount.split(":");
+  return name.length === 3 ? name.toUpperCase() : name;
+}
+
+/** Add `needs` to the fields, where an amount that is typed wins. Returns what it added. */
+function fillIn(needs, grants, budget) {
+  const { [BUDGET]: money = [], ...rest } = needs;
+  const typed = grants.value.split("\n").filter((line) => line.trim());
+  const lines = Object.entries(rest).flatMap(([name, all]) => all.map((one) => `${name}=${one}`));
+  // A pattern with a line break in it would be read back as several grants.
+  const all = new Set([...typed, ...lines.filter((line) => !/[\r\n]/.test(line))]);
+  grants.value = [...all].join("\n");
+  grants.rows = Math.max(2, Math.min(8, all.size));
+  const inGrants = typed.flatMap((line) => /^\s*cost\.budget\s*=\s*(\S+)/.exec(line)?.[1] ?? []);
+  const own = new Set([...amounts(budget.value), ...inGrants].map(currencyOf));
+  const added = money.filter((amount) => !own.has(currencyOf(amount)));
+  budget.value = [...amounts(budget.value), ...added].join(" ");
+  return [...[...all].filter((line) => !typed.includes(line)), ...added];
 }
 
 function limitFields() {
@@ -29,12 +54,33 @@ function limitFields() {
   const [expiry, runtime] = [0, 1].map(() =>
     h("input", { type: "number", min: 0, step: "any", placeholder: "seconds" }),
   );
+  const asked = h("div.needs", { role: "group", "aria-label": "What the agent needs" });
+  let filled = [];
+  const showNeeds = (needs = {}) => {
+    // What was filled in for one agent must not go to the next.
+    const isOwn = (entry) => !filled.includes(entry);
+    grants.value = grants.value.split("\n").filter(isOwn).join("\n");
+    budget.value = amounts(budget.value).filter(isOwn).join(" ");
+    filled = [];
+    const onclick = () => filled.push(...fillIn(needs, grants, budget));
+    asked.hidden = !Object.keys(needs).length;
+    asked.replaceChildren(
+      h(
+        "div.split",
+        {},
+        h("span.label", {}, "The agent asks for"),
+        h("button", { type: "button", onclick }, "Grant these"),
+      ),
+      ...Object.entries(needs).map(grantRow),
+    );
+  };
   const seconds = ({ value }) => (value ? Number(value) : undefined);
   return {
     element: h(
       "fieldset.stack",
       {},
       h("legend", {}, "Authority and limits"),
+      asked,
       labelled("Grants", grants, "A namespace and a pattern on each line."),
       h(
         "div.columns",
@@ -44,6 +90,7 @@ function limitFields() {
         labelled("Longest run", runtime),
       ),
     ),
+    showNeeds,
     read: () => ({
       lease_request: readLease(grants.value, budget.value),
       lease_constraints: expiry.value ? { expires_in: seconds(expiry) } : undefined,
@@ -52,13 +99,19 @@ function limitFields() {
   };
 }
 
+function needsOf({ needs, needs_by_version: others = {} }, version) {
+  return Object.hasOwn(others, version) ? others[version] : needs;
+}
+
 export function submitView(client, wanted) {
   const title = h("h2", {}, "New job");
   const offers = new Map(
     client.agents.flatMap((agent) =>
-      // The runtime describes only an agent's default version.
+      // The runtime describes only an agent's default version, but has the needs of each.
       agent.versions.map((version) =>
-        version === agent.default ? [agent.name, agent] : [`${agent.name}@${version}`, {}],
+        version === agent.default
+          ? [agent.name, agent]
+          : [`${agent.name}@${version}`, { needs: needsOf(agent, version) }],
       ),
     ),
   );
@@ -75,8 +128,9 @@ export function submitView(client, wanted) {
   );
 
   function choose() {
-    const { description, input_schema: schema } = offers.get(agent.value);
+    const { description, input_schema: schema, needs } = offers.get(agent.value);
     input = schemaForm(schema, "Input");
+    limits.showNeeds(needs);
     update(about, description);
     update(problem, "");
     fields.replaceChildren(input.element);

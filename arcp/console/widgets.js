@@ -76,6 +76,11 @@ export function card(title) {
   return { element: h("section.card", { "aria-label": title }, header, body), body, tools };
 }
 
+export function grantRow([namespace, patterns]) {
+  const tags = patterns.map((one) => h("code", {}, one));
+  return h("div.grant", {}, h("span", {}, namespace), h("div.tags", {}, tags));
+}
+
 export function labelled(label, control, hint) {
   return h(
     "label.field",

@@ -15,6 +15,8 @@ import arcp
 
 HERE = Path(__file__).resolve().parent
 PRICE = "0.10"  # of one call of the tool
+# The files are left out, since only the caller knows where they are.
+NEEDS = {"tool.call": ["text.*"], "agent.delegate": ["counter"], "cost.budget": ["USD:1.00"]}
 
 runtime = arcp.Runtime()
 runtime.mcp([sys.executable, HERE / "wordcount.py"], prefix="text.")
@@ -38,7 +40,7 @@ async def counter(files: str, ctx: arcp.Context) -> int:
     return words
 
 
-@runtime.agent
+@runtime.agent(needs=NEEDS)
 async def planner(plan: list[Assignment], ctx: arcp.Context) -> dict[str, str]:
     """Give each assignment to a child, and report how it went."""
 
@@ -59,9 +61,8 @@ async def main(root: Path) -> None:
         Assignment("private", f"{root}/private/*", granted=f"{root}/guides/**", budget="USD:0.25"),
         Assignment("notes", f"{root}/notes/*", granted=f"{root}/notes/**", budget="USD:0.20"),
     ]
-    lease = {"fs.read": [f"{root}/**"], "tool.call": ["text.*"], "agent.delegate": ["counter"]}
     async with runtime.connect() as session:
-        job = await session.submit("planner", plan, lease=lease, budget="USD:1.00")
+        job = await session.submit("planner", plan, lease=NEEDS | {"fs.read": [f"{root}/**"]})
         for name, outcome in (await job.result()).items():
             print(f"{name:8} {outcome}")
         print(f"left     USD {(await job.info()).budget['USD']}")

@@ -39,6 +39,7 @@ def ask(cli, monkeypatch):
         ("arcp --version r", "run result"),
         ("arcp serve --no-", "--no-secrets-need-tls --no-listen --no-strict --no-uvloop"),
         ("arcp jobs --status ", STATUSES),
+        ("arcp run echo --gr", "--grant-needs"),
         ("arcp jobs --status r", "running"),
         ("arcp jobs --dialect r", "rfc1"),
         ("arcp run echo -o fi", ""),

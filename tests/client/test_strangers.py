@@ -81,3 +81,12 @@ async def test_a_version_is_named_only_with_the_feature_or_where_it_is_listed(sc
     for agent in ("odd@name", "a@1"):
         _, submit = await script.ask(peer, session.submit(agent))
         assert submit["payload"]["agent"] == agent
+
+
+async def test_needs_of_another_meaning_do_not_hide_an_agent(script, voice):
+    connecting = script.dial()
+    peer = await script.greeted()
+    welcome = voice.welcome(peer.hello)
+    welcome["payload"]["capabilities"]["agents"] = [{"name": "a", "needs": ["a GPU"]}]
+    await peer.send(welcome)
+    assert (await soon(connecting)).agents == [arcp.AgentInfo("a", [])]

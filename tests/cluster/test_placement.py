@@ -34,6 +34,15 @@ async def test_a_gateway_runs_each_version_where_it_is(fleet):
         await session.submit("model@3")
 
 
+async def test_a_gateway_lists_the_needs_of_each_version(fleet):
+    gateway = await fleet.gateway()
+    old, new = {"model.use": ["a"]}, {"model.use": ["b"], "cost.budget": ["USD:1"]}
+    await fleet.add(with_version(fleet, "1", needs=old))
+    await fleet.add(with_version(fleet, "2", needs=new, default=True))
+    (info,) = (await gateway.connect()).agents
+    assert (info.needs, info.needs_by_version) == (new, {"1": old})
+
+
 async def test_a_worker_rejects_an_input_that_the_gateway_could_not_check(fleet):
     await fleet.worker()
     session = await (await fleet.gateway()).connect()

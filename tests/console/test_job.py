@@ -177,6 +177,43 @@ async def test_submit_sends_the_input_and_lease_once(serve, page, visit):
     assert info.lease == {"fs.read": ["/a b/**", "/c"], "cost.budget": ["USD:5"]}
 
 
+async def test_the_form_fills_in_what_the_chosen_version_needs(serve, page, visit):
+    async def clerk(input, ctx):
+        return ctx.lease
+
+    markup = '<b class="made">bold</b>'
+    runtime = arcp.Runtime()
+    runtime.agent(needs={"tool.call": [markup], "cost.budget": ["USD:5", "credits:9"]})(clerk)
+    runtime.agent(version="2", needs={"model.use": ["gpt-*"], "cost.budget": "USD:2"})(clerk)
+    runtime.agent(version="3")(clerk)
+    served = await serve(runtime)
+    await visit(served.url, "new/clerk@2")
+    agent = page.get_by_role("form", name="New job").get_by_role("combobox")
+    needs = page.get_by_role("group", name="What the agent needs")
+    grants, budget = page.get_by_label("Grants"), page.get_by_label("Budget")
+    await expect(needs).to_contain_text("model.usegpt-*cost.budgetUSD:2")
+    await expect(grants).to_have_value("")
+    await grants.fill("tool.call=mine")
+    await needs.get_by_role("button", name="Grant these").dblclick()
+    await expect(grants).to_have_value("tool.call=mine\nmodel.use=gpt-*")
+    await expect(budget).to_have_value("USD:2")
+
+    await agent.select_option("clerk@3")
+    await expect(needs).to_be_hidden()
+    await expect(grants).to_have_value("tool.call=mine")
+    await expect(budget).to_have_value("")
+
+    await agent.select_option("clerk")
+    await expect(needs).to_contain_text(markup)
+    await expect(page.locator(".made")).to_have_count(0)
+    await budget.fill("usd:1")
+    await needs.get_by_role("button", name="Grant these").click()
+    await page.get_by_role("button", name="Submit").click()
+    await expect(page.get_by_label("Result")).to_contain_text("credits")
+    (info,) = await collect((await served.connect()).jobs())
+    assert info.lease == {"tool.call": ["mine", markup], "cost.budget": ["usd:1", "credits:9"]}
+
+
 async def test_a_jobs_text_stays_text(serve, page, visit):
     markup = '<b class="made">bold</b>'
 

@@ -37,7 +37,7 @@ async def test_git_log_lists_the_commits_of_a_leased_repository(tmp_path):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
         run("git", *identity, "commit", "--allow-empty", "-m", subject, cwd=tmp_path)
     command = [sys.executable, "-m", "arcp", "run", "git-log", '{"count": 1}']
-    command += ["--app", EXAMPLES / "git_log.py", "--lease", f"fs.read={tmp_path}"]
+    command += ["--app", EXAMPLES / "git_log.py", "--grant-needs"]
     assert run(*command, cwd=tmp_path).split()[1:] == ["Café"]
     async with load("git_log")["runtime"].connect() as session:
         with pytest.raises(arcp.PermissionDenied):

@@ -8,8 +8,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from arcp import lease as leases
 from arcp import threads
 from arcp.cli import exits, text
+from arcp.cli.calling import needs
 from arcp.cli.calling.arguments import OUTPUT_FILE, complete_agent
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.following import Detail, Follower
@@ -23,7 +25,7 @@ from arcp.cli.reading.quantities import from_flag
 from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
-from arcp.errors import AgentNotAvailable, ARCPError, InvalidRequest
+from arcp.errors import AgentNotAvailable, ARCPError, InvalidRequest, PermissionDenied
 
 if TYPE_CHECKING:
     from arcp.runtime.app import Runtime
@@ -69,6 +71,7 @@ def _with_app_loaded(app: str | None, **others: Any) -> dict[str, Any]:
         help="Grant this, or an @FILE. Repeatable.",
         section=_TERMS,
     ),
+    Option("--grant-needs", help="Also grant what the agent asks for.", section=_TERMS),
     Option(
         "--budget",
         metavar="USD:5",
@@ -97,6 +100,7 @@ async def run(
     quiet: bool,
     verbose: bool,
     lease: Sequence[str],
+    grant_needs: bool,
     budget: Sequence[str],
     expires_in: str | None,
     expires_at: str | None,
@@ -106,9 +110,10 @@ async def run(
     idempotency_key: str | None,
 ) -> None:
     """Run an agent, and print its result. Ctrl-C cancels the job."""
+    amounts = ["".join(one.split()) for one in budget]
+    own = leases.request(requests.read_lease(lease), amounts or None)
     options = SubmitOptions(
-        lease=requests.read_lease(lease),
-        budget=["".join(one.split()) for one in budget] if budget else None,
+        lease=own,
         expires_in=from_flag(quantities.duration, expires_in, "--expires-in"),
         expires_at=from_flag(quantities.moment, expires_at, "--expires-at"),
         max_runtime=from_flag(quantities.duration, max_runtime, "--max-runtime"),
@@ -127,10 +132,16 @@ async def run(
         detail = Detail.USUAL
 
     async with _embedded(app, verbose) if app else client.connect() as session:
+        grant = needs.Grant(session, agent, own, output) if grant_needs else None
         for field, attached in files.items():
             ref = await upload(session, output, attached, shown=not quiet)
             value = ref if field is None else value | {field: ref}
+        if grant:
+            options["lease"] = grant.lease
+            grant.announce()
         job = await _submit(client, session, agent, value, options)
+        if grant:
+            grant.report(job)
         if detach:
             if client.as_json:
                 output.json({"id": job.id, "agent": job.agent})
@@ -144,6 +155,10 @@ async def run(
             await Follower(job, output, interviewer, detail).deliver(path)
         except (asyncio.CancelledError, BrokenPipeError, Unanswerable):
             client.interruption = await _cancel(job)
+            raise
+        except Failure as ended:
+            if isinstance(ended.error, PermissionDenied) and not grant:
+                ended.message += needs.advice(session, job, own, ended.error)
             raise
         except (ARCPError, OSError) as error:
             failure = exits.failure_of(error)

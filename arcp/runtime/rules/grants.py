@@ -57,6 +57,8 @@ def checked_needs(needs: LeaseLike | None, agent: str) -> Lease:
         urls = targets.canonical_lease(lease).get(targets.NETWORK, [])
     except InvalidRequest as error:
         raise InvalidRequest(f"the needs of {agent}: {error.message}") from None
+    except UnicodeEncodeError:
+        raise InvalidRequest(f"the needs of {agent}: a pattern is not valid text") from None
     return {
         name: patterns for name, patterns in (lease | {targets.NETWORK: urls}).items() if patterns
     }
