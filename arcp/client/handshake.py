@@ -55,7 +55,8 @@ def _heartbeat(interval: float | None) -> float | None:
 def _agent(entry: Any) -> AgentInfo | None:
     """Another runtime may mean something else by `needs`, which must not hide its agent."""
     fields = spellings.agent_fields(entry)
-    for tried in (fields, fields | {"needs": {}, "needs_by_version": {}}):
+    no_needs: dict[str, Any] = {"needs": {}, "needs_by_version": {}}
+    for tried in (fields, fields | no_needs):
         with suppress(msgspec.ValidationError):
             return msgspec.convert(tried, AgentInfo)
     return None
