@@ -42,7 +42,7 @@ class Meter:
             self._streams, searched = first != b"{", 0
         if not self._streams:
             return b""
-        passed = []
+        passed: list[bytes] = []
         while end := self._end_of_event(searched):
             event = bytes(self._unread[:end])
             del self._unread[:end]

@@ -127,7 +127,7 @@ def _hosted(model: str, tools: list[Object]) -> Iterator[str]:
 
 def _is_run_by_client(name: str, tool: Object) -> bool:
     if name == "shell":
-        return object_of(tool.get("environment")).get("type", "local") == "local"
+        return object_of(tool.get("environment")).get("type") in (None, "local")
     if name in ("tool_search", "video_read"):
         return tool.get("execution") == "client"
     return name in _RUN_BY_CLIENT
