@@ -84,6 +84,7 @@ class JobState(Struct, omit_defaults=True, gc=False):
     unread: tuple[int, int] | None = None  # This is how many messages, and of how many bytes.
     unannounced: set[str] | None = None  # Its log has no `delegate` event for these children yet.
     child_pages: int = 0
+    unbilled: dict[str, Decimal] | None = None  # Its open calls of each model likely cost this.
 
 
 class JobRow(Struct, gc=False):

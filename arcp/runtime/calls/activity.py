@@ -5,7 +5,7 @@ memory. A replay in which every task waits can go no further, and so has diverge
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from threading import Thread
 from time import monotonic
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ from arcp.futures import resolve
 from arcp.runtime.calls import sight
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.census import Census, Found
-from arcp.runtime.calls.scope import CROWD, Scope
+from arcp.runtime.calls.scope import CROWD, Scope, current_scope
 from arcp.runtime.calls.sight import Sight
 from arcp.runtime.core import holdings
 from arcp.runtime.core.basics import Basics
@@ -27,6 +27,7 @@ _FIRST_LOOK = 0.001
 _SLOWEST_LOOK = 0.25
 _REST = 10  # After a look, it rests this many times as long as that took.
 _UNLOAD_AGAIN = 1.0
+_DRAIN_POLL = 0.01
 _MOST_SEEN = 1024  # An agent with more calls open than this counts as working.
 
 
@@ -49,6 +50,7 @@ class Activity:
 
     waiting: Waiting
     main: asyncio.Task[Any] | Thread | None = None  # This runs the agent's own code.
+    model_calls = 0  # This many are at a provider, whether or not some task still waits for them.
 
     def __init__(self, job: Job, basics: Basics, slots: Slots, census: Census) -> None:
         self.open: dict[Call, Scope] = {}
@@ -196,7 +198,34 @@ class Activity:
             self.blocked(call)
             await waiter
 
+    async def before_model_call(self) -> None:
+        """As `before_effect`. While a step runs, the call may be that step's, and so goes on."""
+        self.stir()
+        await self.slot()
+        while self._slots.draining and self._hands_over and not (self._in_step() or self._job.over):
+            if self.model_calls:
+                await asyncio.sleep(_DRAIN_POLL)
+            else:
+                self._job.interrupt(SHUT_DOWN)
+
     # Looking
+
+    def works_only_in(self, steps: Set[Scope]) -> bool:
+        """Whether all of the agent's known code outside these steps only waits."""
+
+        def is_within(task: asyncio.Task[Any]) -> bool:
+            variables = sight.context_of(task)
+            return variables is not None and variables.get(current_scope) in steps
+
+        tasks, threads = [*self._tasks], {one for one in self._threads if one.is_alive()}
+        if isinstance(self.main, asyncio.Task):
+            tasks.append(self.main)
+        elif self.main is not None:
+            threads.add(self.main)
+        seen = Sight(tasks, {call.waiter for call in self._blocked}, excused=is_within)
+        accounted_for = {step.owner for step in steps} | {call.thread for call in self._blocked}
+        seen.add_threads(threads - accounted_for)
+        return not seen.working
 
     def stir(self) -> None:
         if self.idle:
@@ -236,7 +265,9 @@ class Activity:
             return
         began, seen = monotonic(), self._see(Found())
         self._least_delay = min(max(_FIRST_LOOK, _REST * (monotonic() - began)), _SLOWEST_LOOK)
-        if self._held and (seen.only_waits or self._blocked.issuperset(self.open)):
+        if self.model_calls:
+            self._forget_beside()
+        elif self._held and (seen.only_waits or self._blocked.issuperset(self.open)):
             self._job.interrupt(SHUT_DOWN)
         elif (scope := self._replaying_scope()) is not None:
             self._help_replay(scope, seen)
@@ -286,6 +317,7 @@ class Activity:
         if self._threads:
             self._threads = {thread for thread in self._threads if thread.is_alive()}
             seen.add_threads(self._threads - parked)
+        seen.working |= self.model_calls > 0
         seen.working |= self.waiting.has_due() or any(one.busy for one in set(self.open.values()))
         # To rest would withdraw the request of a task that no look has found.
         seen.working |= not all(waiter.done() for waiter in self._slot_waiters)

@@ -6,6 +6,7 @@ from arcp.runtime.calls.census import Census
 from arcp.runtime.calls.echo import Echo
 from arcp.runtime.calls.effects import Effects
 from arcp.runtime.calls.makers import Makers
+from arcp.runtime.calls.model_calls import ModelCalls
 from arcp.runtime.calls.past import Past
 from arcp.runtime.calls.questions import Questions
 from arcp.runtime.calls.readings import Readings
@@ -23,6 +24,8 @@ from arcp.runtime.rules.recording import CHANGED, JOIN, Entry
 
 
 class Calls:
+    _model_calls: ModelCalls | None = None
+
     def __init__(self, job: Job, past: Past, basics: Basics, slots: Slots, census: Census) -> None:
         recording, state = past.recording, job.row.state
         self._job = job
@@ -42,6 +45,15 @@ class Calls:
         self.questions = Questions(self.waits, readings, recorder, basics, past.memos)
         messages = inbox.Inbox(job, basics, past.messages, recording.taken_messages())
         self.receiving = Receiving(self.waits, readings, messages, recorder)
+        if recording.models:
+            self.model_calls()
+
+    def model_calls(self) -> ModelCalls | None:
+        """Only a durable job records them."""
+        if self._model_calls is None and self.recorder.durable:
+            steps = self.effects.running
+            self._model_calls = ModelCalls(self.recorder, self.root, steps, self.echo)
+        return self._model_calls
 
     def changed(self, name: str) -> bool:
         if not isinstance(name, str) or not name:
@@ -62,6 +74,7 @@ class Calls:
         """Its parts refer to each other, and would otherwise wait for the cyclic collector."""
         self.root.owner = self.activity.main = None
         self.root.equals.clear()
+        self.effects.running.on_end = None
         vars(self.activity).pop("waiting", None)
 
     # What the activity needs of the waits
@@ -72,6 +85,8 @@ class Calls:
     def came_to_rest(self, *, in_step: bool) -> None:
         self.questions.withdraw_unasked()
         self.speech.correct()
+        if self._model_calls is not None:
+            self._model_calls.came_to_rest()
         if self._legacy is not None:
             self._legacy.used_up()
         if not in_step:

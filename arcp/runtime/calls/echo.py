@@ -14,6 +14,8 @@ from arcp.runtime.rules.recording import Entry
 
 
 class Echo:
+    amid_model_calls = False  # The replay has yet to ask for some recorded answers.
+
     def __init__(self, job: Job, recorded: int) -> None:
         self._job = job
         self._recorded = recorded  # Earlier attempts wrote the entries up to this number.
@@ -47,7 +49,8 @@ class Echo:
     # An agent may steer by its budget, so a replay shows what remained at the time.
 
     def budget(self, scope: Scope) -> dict[str, Decimal]:
-        if scope.replaying or self.is_passing(scope):
+        amid_calls = self.amid_model_calls and scope.last_handed <= self._recorded
+        if amid_calls or scope.replaying or self.is_passing(scope):
             return dict(self._budget_then)
         return dict(self._job.row.state.budget or {})
 

@@ -11,6 +11,7 @@ from arcp.runtime.calls.call import Call, runner
 from arcp.runtime.calls.echo import Echo
 from arcp.runtime.calls.makers import Makers
 from arcp.runtime.calls.recorder import Recorder
+from arcp.runtime.calls.running_steps import RunningSteps
 from arcp.runtime.calls.scope import Scope, current_scope
 from arcp.runtime.calls.speech import Speech
 from arcp.runtime.rules import recorded_errors, streams
@@ -46,6 +47,7 @@ class Effects:
         self._makers = makers
         self._speech = speech
         self._echo = echo
+        self.running = RunningSteps(activity)
 
     async def perform(self, scope: Scope, call: Call, body: Body) -> bytes:
         """What `body` returns or raises, now or in an earlier attempt."""
@@ -111,6 +113,7 @@ class Effects:
     async def _run(self, inner: Scope, body: Body) -> tuple[bytes, BaseException | None]:
         token = current_scope.set(inner)
         self._makers.step_began(inner)
+        self.running.scopes.add(inner)
         try:
             data = await (_without_exits(body) if self._recorder.durable else body())
             inner.end()
@@ -123,6 +126,7 @@ class Effects:
         finally:
             inner.finished = True
             self._makers.step_ended(inner)
+            self.running.ended(inner)
             self._speech.end(inner.id)
             with suppress(ValueError):  # A task that is collected unfinished ends up anywhere.
                 current_scope.reset(token)

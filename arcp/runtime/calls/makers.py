@@ -25,6 +25,8 @@ _CALLS_IN_A_ROW = 32
 
 
 class Makers:
+    unsteady: bytes | None = None  # This text differs in each attempt, so no id may depend on it.
+
     def __init__(
         self, root: Scope, recorder: Recorder, activity: Activity, legacy: Legacy | None
     ) -> None:
@@ -95,7 +97,10 @@ class Makers:
                 and authors.is_shuffled(author)
             ):
                 facts.append(getattr(author.get_coro(), "__qualname__", None))
-        stem = f"{kind}_{fingerprints.digest(recorder.job.redact(fingerprints.canonical(facts)))}"
+        form = recorder.job.redact(fingerprints.canonical(facts))
+        if self.unsteady is not None:
+            form = form.replace(self.unsteady, b"")
+        stem = f"{kind}_{fingerprints.digest(form)}"
         latest = scope.equals.get(stem)
         nth = 1 if latest is None else latest.nth + 1
         shown = name if kind == STEP else name[:_LONGEST_NAME]

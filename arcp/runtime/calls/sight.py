@@ -10,7 +10,7 @@ import inspect
 import os
 import sys
 from collections import Counter, deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextvars import Context
 from types import (
     AsyncGeneratorType,
@@ -45,9 +45,18 @@ _CLIENT = os.path.join(os.path.dirname(os.path.dirname(_RUNTIME)), "client", "")
 
 
 class Sight:
-    """`blocked` has the futures on which the context's waiting calls are suspended."""
+    """`blocked` has the futures on which the context's waiting calls are suspended.
 
-    def __init__(self, tasks: Iterable[asyncio.Task[Any]], blocked: Container[object]) -> None:
+    The work of an `excused` task does not count.
+    """
+
+    def __init__(
+        self,
+        tasks: Iterable[asyncio.Task[Any]],
+        blocked: Container[object],
+        excused: Callable[[asyncio.Task[Any]], bool] = lambda task: False,
+    ) -> None:
+        self._excused = excused
         self.working = False
         self.sleeping_until = 0.0  # By the loop's time, the last `asyncio.sleep` ends then.
         self.unsure = False  # Some task waits on a queue or a lock, which others may share.
@@ -102,13 +111,14 @@ class Sight:
     def _read(self, task: asyncio.Task[Any]) -> None:
         waiter = getattr(task, "_fut_waiter", None)
         frames = list(_chain(task.get_coro()))
-        if waiter is None or waiter.done() or not frames:
+        is_excused = self._excused(task)
+        if not is_excused and (waiter is None or waiter.done() or not frames):
             self.working = True
             return
         for frame in frames:
             if not _code(frame).co_filename.startswith(_RUNTIME):
                 self._search(frame)
-        if not self._follow(waiter):
+        if not (is_excused or self._follow(waiter)):
             self._classify(frames)
 
     def _follow(self, future: Any) -> bool:

@@ -20,8 +20,12 @@ class HeldCredentials:
         # Each value stands here as in JSON, and then as it is if that differs.
         self._secrets: dict[bytes, None] = {} if before is None else dict(before._secrets)
         for one in current.values():
-            if len(escaped := msgspec.json.encode(one.value)[1:-1]) >= _SHORTEST_SECRET:
-                self._secrets |= dict.fromkeys((escaped, str(one.value).encode()))
+            self.hide(one.value)
+
+    def hide(self, value: str) -> None:
+        if len(escaped := msgspec.json.encode(value)[1:-1]) >= _SHORTEST_SECRET:
+            # A thread may be reading the old dictionary.
+            self._secrets = self._secrets | dict.fromkeys((escaped, str(value).encode()))
 
     @property
     def has_secrets(self) -> bool:

@@ -46,6 +46,7 @@ from arcp.wire import failures, records
 T = TypeVar("T")
 
 REMAINING = "cost.budget.remaining"
+MODEL_CURRENCY = "USD"
 AGENT_UNAVAILABLE = "agent_unavailable"
 CONTEXT_ENDED = "context_ended"
 SHUT_DOWN = "the runtime shut down while the job ran"
@@ -99,6 +100,8 @@ class Job(Participant):
     deferred: frozenset[str] = frozenset()
     # By a child's key, this is what an event may show of an input that holds a secret.
     masked_inputs: dict[str | None, bytes] | None = None
+    # It ends the model calls that are open, while the log can still take their costs.
+    cut_model_calls: Callable[[], object] | None = None
     _written = 0  # It has sent this many bytes to the store from this node.
     _weighed = 0  # The journal counts this many of them.
     _passed_over = False  # The last commit had no room for its records.
@@ -162,6 +165,11 @@ class Job(Participant):
 
     def hold(self, credentials: dict[str, Credential]) -> None:
         self.credentials = HeldCredentials(credentials, before=self.credentials)
+
+    def hide(self, secret: str) -> None:
+        """Keep it out of the log and the records, as a credential is."""
+        self.credentials = self.credentials or HeldCredentials({}, before=None)
+        self.credentials.hide(secret)
 
     def keep(self, size: int, *, unstored: int = 0) -> None:
         """Charge its principal for memory until it stops. A negative `size` gives some back."""
@@ -314,6 +322,20 @@ class Job(Participant):
             self.emit(records.EVENT, b"metric", msgspec.json.encode(body))
         return True
 
+    def charge_for_model(self, model: str, cost: Decimal, basis: str) -> None:
+        body = {"name": "cost.inference", "value": float(cost), "unit": MODEL_CURRENCY}
+        body["dimensions"] = {"model": model, "basis": basis}
+        self.emit(records.EVENT, b"metric", msgspec.json.encode(body))
+        self.charge(MODEL_CURRENCY, cost)
+
+    def _settle_model_calls(self) -> None:
+        """What is still unbilled after the cut was open on a node that died."""
+        if self.cut_model_calls is not None:
+            self.cut_model_calls()
+        for model, cost in (self.row.state.unbilled or {}).items():
+            self.charge_for_model(model, cost, "estimate")
+        self.note(unbilled=None)
+
     def note_child(self, child_id: str, *, settled: bool) -> None:
         if not self.over:
             state = self.row.state
@@ -454,6 +476,8 @@ class Job(Participant):
         if self.over:
             return
         row = self.row
+        if row.state.unbilled or self.cut_model_calls:
+            self._settle_model_calls()
         self._move_to(status)
         self._append(record)
         row.node = row.wake_at = row.state.questions = row.state.waiting = None
@@ -502,6 +526,7 @@ class Job(Participant):
         """This node cannot keep the job: queue it again if it may run again, or else end it."""
         if self.over:
             return
+        self._settle_model_calls()
         row, state = self.row, self.row.state
         # A job that comes from a dead node has no attempt here, and its agent may have run there.
         launched = self.attempt is None or self.attempt.launched
@@ -566,7 +591,7 @@ class Job(Participant):
     def _stop(self) -> None:
         if self._weighed:
             self._journal.count_live_bytes(-self._weighed)
-        self.over = True
+        self.over, self.cut_model_calls = True, None
         if self._deadline is not None:
             self._deadline.cancel()
         attempt, self.attempt = self.attempt, None

@@ -31,6 +31,7 @@ ASK: Final = "ask"
 RECEIVE: Final = "receive"
 SLEEP: Final = "sleep"
 JOIN: Final = "join"  # The wait for a child's end.
+MODEL: Final = "model"  # It has no scope; see `model_records.py`.
 WAITS: Final = {ASK: "answer", RECEIVE: "message", JOIN: "child", SLEEP: "timer"}
 
 # What an entry says.
@@ -42,6 +43,8 @@ FORGET: Final = "forget"  # The call's earlier entries no longer count.
 CHANGED: Final = "changed"  # It holds the answer of `ctx.changed`.
 DROPPED: Final = "dropped"  # A message was of the wrong type.
 PIECE: Final = "piece"  # It is the `nth` piece of a large outcome, whose own entry follows.
+ANSWERED: Final = "answered"  # It holds a model's answer. Its `nth` is the order of the requests.
+REWORDED: Final = "reworded"  # An edited request has taken that model call's answer.
 
 _DESCRIPTIONS = {
     STEP: "step {!r}",
@@ -52,6 +55,7 @@ _DESCRIPTIONS = {
     RECEIVE: "receive",
     SLEEP: "sleep",
     JOIN: "the wait for {}",
+    MODEL: "a call of {}",
 }
 
 
@@ -74,6 +78,9 @@ class Entry(Struct, omit_defaults=True, gc=False):
     wrote: list[tuple[int, int]] | None = None  # The step streamed these bytes of the result.
     held: bytes | None = None  # It streamed these, for a submitter that takes no chunks.
     in_pieces: bool = False  # Its data is stored in the call's latest pieces.
+    request: tuple[str, str] | None = None  # This is the identity of a model's request.
+    rivalled: bool = False  # Another request with the same conversation was open beside it.
+    failed: bool = False  # The model's answer was an error, or was not whole.
     # These three are not in the entry's JSON.
     data: bytes = b""
     number: int = 0
@@ -164,6 +171,7 @@ class Recording:
         self.starts: dict[str, Entry] = {}
         self.ends: dict[str, Entry] = {}
         self.changes: dict[str, bool] = {}
+        self.models: dict[str, Entry] = {}
         self._dropped: set[str] = set()
         self._pieces: dict[str, io.BytesIO] = {}
         self.extend(entries)
@@ -187,6 +195,10 @@ class Recording:
             self._dropped.add(entry.message or "")
         elif entry.what == FORGET:
             self.forget(entry.call)
+        elif entry.what == ANSWERED:
+            self.models[entry.call] = entry
+        elif entry.what == REWORDED:
+            self.models[entry.call].request = entry.request
         else:
             if (script := self.scripts.get(entry.scope)) is None:
                 script = self.scripts[entry.scope] = Script()
@@ -202,6 +214,7 @@ class Recording:
             self.ends[entry.call] = entry
 
     def forget(self, call: str) -> None:
+        self.models.pop(call, None)
         for entry in (self.starts.pop(call, None), self.ends.pop(call, None)):
             if entry is not None:
                 entry.void = True

@@ -1,0 +1,214 @@
+"""Recording a durable attempt's model calls, and giving them back in a replay.
+
+`rules/model_records.py` says which record a request takes. A record that no replay will ask for
+is forgotten, or a later, equal request would get its answer.
+"""
+
+import asyncio
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+from arcp.ids import new_id
+from arcp.runtime.calls.call import Call
+from arcp.runtime.calls.echo import Echo
+from arcp.runtime.calls.recorder import Recorder
+from arcp.runtime.calls.running_steps import RunningSteps
+from arcp.runtime.calls.scope import Scope
+from arcp.runtime.rules import model_records
+from arcp.runtime.rules.model_records import Answer, Identity, Unclaimed
+from arcp.runtime.rules.recording import ANSWERED, MODEL, REWORDED, Entry, describe
+
+# Waits are counted in ticks, so that a loop that was blocked has not used up their patience.
+_TICK = 0.01
+_TICKS_FOR_A_RIVAL = 100
+_TICKS_FOR_A_LONE_CALL = 200
+_PACKED_ON_THE_LOOP = 256 * 1024
+
+_VARIES = (
+    "Something in its messages varies from run to run, such as the time, or the result of a tool "
+    "that is not guarded"
+)
+
+
+@dataclass(eq=False, slots=True)
+class NewCall:
+    """A request that has no record yet."""
+
+    request: Identity
+    record: Entry
+    steps: frozenset[Scope]  # One of these made it. With none, any of the agent's code may have.
+    has_equal: bool = False
+
+
+class _OfSteps(NamedTuple):
+    id: str
+    exact: str
+    steps: frozenset[Scope]
+
+
+class ModelCalls:
+    def __init__(self, recorder: Recorder, root: Scope, steps: RunningSteps, echo: Echo) -> None:
+        self._recorder = recorder
+        self._job = recorder.job
+        self._root = root
+        self._steps = steps
+        self._echo = echo
+        past = recorder.past.models.values()
+        self._unclaimed = Unclaimed(past)
+        self._arrivals = count(max((record.nth for record in past), default=0) + 1)
+        self._claims = 0
+        self._open: set[NewCall] = set()
+        self._abandoned_after: int | None = None
+        self._of_steps: list[_OfSteps] = []
+        self._doubled: set[str] = set()  # Several steps have made these requests at once.
+        echo.amid_model_calls = bool(self._unclaimed)
+        steps.on_end = self._forget_those_of_finished_steps
+
+    # Replaying
+
+    @property
+    def replaying(self) -> bool:
+        return self._replaying_scope() is not None
+
+    def _replaying_scope(self) -> Scope | None:
+        return next((one for one in (self._root, *self._steps.scopes) if one.replaying), None)
+
+    async def recall(self, request: Identity, model: str) -> Answer | None:
+        """Its recorded answer. `None` once the call is to happen now, or the job is over."""
+        place, ticks = None, 0
+        while not self._job.over:
+            scope = self._replaying_scope()
+            if (record := self._unclaimed.equal_to(request)) is not None:
+                if scope is not None or not record.failed:
+                    return await self._claim(record)
+                self._drop(record)
+                continue
+            if scope is None:
+                break
+            if (entry := scope.awaited()) is not None:
+                ticks = ticks + 1 if place == (entry.number, self._claims) else 0
+                place = entry.number, self._claims
+                record = self._unclaimed.edited_into(request, model, entry.number)
+                if record is not None and (not record.rivalled or ticks > _TICKS_FOR_A_RIVAL):
+                    return await self._claim_as_edited(record, request)
+                if scope.has_waited_too_long_for(entry) or (
+                    ticks == _TICKS_FOR_A_LONE_CALL and self._unclaimed.has_a_lone_one(entry.number)
+                ):
+                    self._give_up(scope, entry, model)
+            await asyncio.sleep(_TICK)
+        return None
+
+    async def _claim(self, record: Entry) -> Answer:
+        self._unclaimed.take(record)
+        self._claims += 1
+        self._echo.recalled(record)
+        self._echo.amid_model_calls &= bool(self._unclaimed)
+        self._note_steps(record, self._steps.at_work())
+        data, record.data = record.data, b""  # It is needed once.
+        if len(data) > _PACKED_ON_THE_LOOP // 16:
+            return await self._job.in_thread(model_records.unpack, data)
+        return model_records.unpack(data)
+
+    async def _claim_as_edited(self, record: Entry, request: Identity) -> Answer:
+        self._recorder.warn(
+            "a model call's instructions, tools or settings have changed since it was made; "
+            "the replay goes on with its recorded answer"
+        )
+        self._recorder.write(Entry(REWORDED, record.call, request=request))
+        return await self._claim(record)
+
+    def _give_up(self, scope: Scope, entry: Entry, model: str) -> None:
+        before = describe(entry.kind, entry.name)
+        miss = f"the agent had called {before}, and now it sends {model} a request with no record"
+        if self._recorder.past.may_skip(entry):
+            self._recorder.warn(f"{miss}, which is paid for. {_VARIES}")
+            scope.give_up_on_next()
+        else:
+            self._recorder.diverged(f"{miss}. {_VARIES}")
+
+    async def outlast_replay(self) -> None:
+        """Wait for as long as the agent might take to leave a stream that it had left before."""
+        while not self._job.over and (scope := self._replaying_scope()) is not None:
+            if (entry := scope.awaited()) is not None and scope.has_waited_too_long_for(entry):
+                return
+            await asyncio.sleep(_TICK)
+
+    # Recording
+
+    def begin(self, request: Identity, model: str) -> NewCall:
+        after = self._root.last_handed
+        record = Entry(ANSWERED, new_id(MODEL), name=model, nth=next(self._arrivals))
+        record.request, record.crowded = request, self._abandoned_after == after
+        call = NewCall(request, record, self._steps.at_work())
+        for other in self._open:
+            record.crowded = other.record.crowded = True
+            if other.request.conversation == request.conversation:
+                record.rivalled = other.record.rivalled = True
+                call.has_equal |= other.request == request
+        self._open.add(call)
+        self._echo.amid_model_calls = False
+        if call.steps:
+            if call.has_equal or any(one.exact == request.exact for one in self._of_steps):
+                self._doubled.add(request.exact)
+        elif call.has_equal:
+            self._recorder.warn(
+                "several tasks send a model the same request at once, so a replay may swap their "
+                "answers; if their order matters, make each in a step with its own key="
+            )
+        return call
+
+    async def prepare(self, call: NewCall, answer: Answer) -> None:
+        """Come before `keep`, which can then share a commit with the call's charge."""
+        record, answer = call.record, answer._replace(body=self._job.redact(answer.body))
+        if len(answer.body) > _PACKED_ON_THE_LOOP:
+            record.data = await self._job.in_thread(model_records.pack, answer)
+        else:
+            record.data = model_records.pack(answer)
+        record.failed = answer.failed
+        as_call = Call(record.call, MODEL, record.name, own=False, thread=None)
+        record.in_pieces = await self._recorder.prepare(as_call, record.data)
+
+    def keep(self, call: NewCall) -> None:
+        self._open.discard(call)
+        budget = self._job.row.state.budget
+        call.record.budget = budget and dict(budget)
+        self._recorder.write(call.record)
+        call.record.data = b""
+        self._note_steps(call.record, call.steps)
+        self._forget_those_of_finished_steps()
+
+    def abandon(self, call: NewCall) -> None:
+        """The agent has had no answer, so a replay must get none."""
+        self._open.discard(call)
+        self._abandoned_after = self._root.last_handed
+        if call.record.number:
+            self._recorder.forget(call.record.call)
+
+    # Forgetting
+
+    def _note_steps(self, record: Entry, steps: frozenset[Scope]) -> None:
+        if steps:
+            exact = model_records.identity_of(record).exact
+            self._of_steps.append(_OfSteps(record.call, exact, steps))
+
+    def _forget_those_of_finished_steps(self) -> None:
+        """Of equal requests, nothing tells which was the finished step's, so they all go."""
+        kept = []
+        for one in self._of_steps:
+            ended = (step.finished for step in one.steps)
+            if any(ended) if one.exact in self._doubled else all(ended):
+                self._recorder.forget(one.id)
+            else:
+                kept.append(one)
+        self._of_steps = kept
+
+    def came_to_rest(self) -> None:
+        """The agent only waits, so it has asked for all that it will."""
+        self._echo.amid_model_calls = False
+        for record in self._unclaimed.all():
+            self._drop(record)
+
+    def _drop(self, record: Entry) -> None:
+        self._unclaimed.take(record)
+        self._recorder.forget(record.call)
