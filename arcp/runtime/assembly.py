@@ -26,6 +26,8 @@ from arcp.runtime.jobs.places import Places
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.jobs.vault import Vault
+from arcp.runtime.models.routes import Routes
+from arcp.runtime.models.service import ModelService
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.service.admission import Admission
 from arcp.runtime.service.control import Control
@@ -79,9 +81,10 @@ async def gather_basics(settings: Settings, store: Store) -> Basics:
 class Parts:
     """No part is given this object. Each gets the few others that its constructor names."""
 
-    def __init__(self, basics: Basics, registry: Registry, tools: Toolbox) -> None:
+    def __init__(self, basics: Basics, registry: Registry, tools: Toolbox, routes: Routes) -> None:
         self.basics = basics
         self.registry = registry
+        self.models = ModelService(basics, routes)
         self.roster = Roster(basics.settings.limits.sessions)
         self._build_core()
         self._build_jobs()
@@ -120,6 +123,7 @@ class Parts:
             basics=self.basics,
             artifacts=self.artifacts,
             tools=tools,
+            models=self.models,
             vault=self.vault,
             slots=self.slots,
             catalogue=self.registry,

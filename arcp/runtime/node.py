@@ -14,6 +14,7 @@ from arcp.runtime.calls import census
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.core.tasks import ProtectedTask
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
+from arcp.runtime.models.routes import Routes
 from arcp.runtime.rules import lifecycle
 from arcp.runtime.upkeep.culprits import Culprits
 from arcp.runtime.upkeep.watchdog import Watchdog
@@ -49,11 +50,12 @@ class Node:
         store: Store,
         registry: Registry,
         tools: Toolbox,
+        routes: Routes,
         on_lost: Callable[[], object],
     ) -> Self:
         """The node closes `store`, also if it cannot start."""
         try:
-            node = cls(Parts(await gather_basics(settings, store), registry, tools), on_lost)
+            node = cls(Parts(await gather_basics(settings, store), registry, tools, routes), on_lost)
         except BaseException:
             await store.close()
             raise
@@ -184,5 +186,6 @@ class Node:
             await self._tasks.stop_agents(self.parts.basics.settings.limits.cancel_grace)
             await self.parts.roster.wait_closed()
             await self._tasks.stop(*self._loops)
+            await self.parts.models.close()
         finally:
             await self._store.close()

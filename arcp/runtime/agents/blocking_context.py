@@ -12,6 +12,7 @@ from arcp.blocking.portal import Portal, in_caller
 from arcp.blocking.sources import Source, as_async
 from arcp.lease import BudgetLike, LeaseLike
 from arcp.runtime.agents.context import Context as AsyncContext
+from arcp.runtime.agents.models import Models
 from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.rules.retry import Retry
 from arcp.units import Duration
@@ -78,6 +79,11 @@ class Context:
     def traceparent(self) -> str:
         """As `arcp.Context.traceparent`."""
         return self._ctx.traceparent
+
+    @property
+    def models(self) -> Models:
+        """As `arcp.Context.models`."""
+        return self._ctx.models
 
     @property
     def ended(self) -> bool:

@@ -20,7 +20,8 @@ from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.delegation import Child, Children
 from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.files import Files
-from arcp.runtime.agents.operations import Operation
+from arcp.runtime.jobs.operations import Operation
+from arcp.runtime.agents.models import Models
 from arcp.runtime.agents.output import Output, Piece
 from arcp.runtime.agents.tools import GuardedTool, as_arguments
 from arcp.runtime.calls.attempt import Attempt
@@ -458,6 +459,11 @@ class Context:
         from arcp.runtime.agents import network
 
         return network.client(self._job, self._basics.tasks, self._check_request)
+
+    @cached_property
+    def models(self) -> Models:
+        """What points a model's client at the gateway, where each call needs `model.use`."""
+        return Models(self._attempt, self._facilities.models, self._basics.tasks)
 
     def _check_request(self, method: str) -> dict[str, Decimal] | None:
         return None

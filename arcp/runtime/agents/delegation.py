@@ -22,7 +22,7 @@ from arcp.errors import ARCPError, DuplicateKey, InvalidRequest, PermissionDenie
 from arcp.events import Event
 from arcp.piecewise.heap import Crowd
 from arcp.runtime.agents.awaiting import needs_await
-from arcp.runtime.agents.operations import Operation
+from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.agents.patience import patiently
 from arcp.runtime.calls import values
 from arcp.runtime.calls.attempt import Attempt

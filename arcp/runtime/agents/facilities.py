@@ -8,6 +8,7 @@ from arcp.runtime.core.artifacts import Artifacts
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.vault import Vault
+from arcp.runtime.models.service import ModelService
 from arcp.runtime.rules.offers import Catalogue
 from arcp.store.rows import JobRow
 from arcp.transport.link import Link
@@ -20,6 +21,7 @@ class Facilities:
     basics: Basics
     artifacts: Artifacts
     tools: Toolbox
+    models: ModelService
     vault: Vault
     slots: Slots
     catalogue: Catalogue

@@ -3,12 +3,12 @@
 import logging
 import traceback
 from contextlib import suppress
-from typing import TypeGuard
 
 from arcp import raised
 from arcp.errors import ARCPError, Cancelled, InternalError, LeaseExpired, Timeout
 from arcp.runtime.jobs.job import CONTEXT_ENDED, Job
-from arcp.secrecy import with_masked_urls
+from arcp.runtime.jobs.reporting import for_callers, is_reportable
+from arcp.runtime.models import refusals
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -17,6 +17,7 @@ _LONGEST_LOGGED = 64 * 1024
 
 def as_failure(job: Job, error: BaseException) -> ARCPError:
     causes = list(raised.leaves(error))  # The agent's own task group raises a group.
+    causes = [one if is_reportable(one) else refusals.behind(one) or one for one in causes]
     chosen = [cause for cause in causes if is_reportable(cause)]
     if len(chosen) < len(causes):
         log(job, error)
@@ -28,22 +29,6 @@ def as_failure(job: Job, error: BaseException) -> ARCPError:
         problem = "the agent used the ctx of another job, which has ended; do not keep a ctx"
         return InternalError(f"{problem}, or a client made from ctx.http", retryable=False)
     return _of_child(cause) if cause.job_id in job.children else cause
-
-
-def for_callers(text: str) -> str:
-    """An exception's text, which may quote a URL with the agent's own key in it."""
-    return with_masked_urls(text[:_LONGEST_LOGGED]).encode(errors="backslashreplace").decode()
-
-
-def is_reportable(error: BaseException) -> TypeGuard[ARCPError]:
-    """A subclass may have skipped `__init__`, or have its own idea of these attributes."""
-    if not isinstance(error, ARCPError):
-        return False
-    try:
-        str(error.message), str(error.code), bool(error.retryable), hash(error.job_id)
-        return isinstance(error.details, dict)
-    except Exception:
-        return False
 
 
 def _of_child(error: ARCPError) -> ARCPError:

@@ -13,7 +13,7 @@ from arcp.errors import InvalidRequest
 from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.files import Files, PathLike
-from arcp.runtime.agents.operations import Operation
+from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.agents.output import Piece
 from arcp.runtime.agents.patience import patiently
 from arcp.runtime.agents.tools import as_arguments

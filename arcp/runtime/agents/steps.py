@@ -9,7 +9,7 @@ from typing import Any
 
 from arcp import forks, raised, typed
 from arcp.errors import InvalidRequest
-from arcp.runtime.agents import failing, signatures
+from arcp.runtime.agents import signatures
 from arcp.runtime.calls import values
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.calls import Calls
@@ -17,6 +17,7 @@ from arcp.runtime.calls.effects import Body
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.calls.waits import Wait
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.reporting import for_callers
 from arcp.runtime.rules import fingerprints
 from arcp.runtime.rules.recording import SLEEP, STEP, inner_scope
 from arcp.runtime.rules.retry import Retry, pause_after
@@ -147,7 +148,7 @@ async def _with_tries(
                 raise
             calls.speech.take_back(inner_scope(scope.id, call.id))
             if not decided and call.live:
-                cause = failing.for_callers(raised.summary(error))
+                cause = for_callers(raised.summary(error))
                 calls.recorder.job.warn(f"{call} raised {cause:.500}; try {tries + 1} follows")
         if calls.recorder.durable:
             await calls.waits.wait(Wait(scope, pause, pause_after(retry, tries)))

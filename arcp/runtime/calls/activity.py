@@ -38,6 +38,8 @@ class Waiting(Protocol):
 
     def came_to_rest(self, *, in_step: bool) -> None: ...
 
+    def will_unload(self) -> None: ...
+
     def has_due(self) -> bool:
         """Whether some wait is about to end by itself."""
 
@@ -396,6 +398,7 @@ class Activity:
         elif wake_at is None or not seen.is_self_contained or self._in_step() or self._job.deferred:
             self._unload_in(max(self._unload_after, _UNLOAD_AGAIN))
         else:
+            self.waiting.will_unload()
             self._job.set_aside(until=wake_at)
 
     def _cancel_unload(self) -> None:

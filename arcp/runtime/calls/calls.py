@@ -85,12 +85,14 @@ class Calls:
     def came_to_rest(self, *, in_step: bool) -> None:
         self.questions.withdraw_unasked()
         self.speech.correct()
-        if self._model_calls is not None:
-            self._model_calls.came_to_rest()
         if self._legacy is not None:
             self._legacy.used_up()
         if not in_step:
             self.effects.caught_up()
+
+    def will_unload(self) -> None:
+        if self._model_calls is not None:
+            self._model_calls.forget_unclaimed()
 
     def has_due(self) -> bool:
         return self.waits.has_due or self.readings.changed is not None

@@ -5,7 +5,6 @@ is forgotten, or a later, equal request would get its answer.
 """
 
 import asyncio
-from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
@@ -31,14 +30,42 @@ _VARIES = (
 )
 
 
-@dataclass(eq=False, slots=True)
 class NewCall:
-    """A request that has no record yet."""
+    """A request that has no record yet. It is either kept or abandoned."""
 
-    request: Identity
-    record: Entry
-    steps: frozenset[Scope]  # One of these made it. With none, any of the agent's code may have.
-    has_equal: bool = False
+    def __init__(
+        self, calls: "ModelCalls", recorder: Recorder, record: Entry, steps: frozenset[Scope]
+    ) -> None:
+        self.record = record
+        self.request = model_records.identity_of(record)
+        self.steps = steps  # One of these made it. With none, any of the agent's code may have.
+        self._calls = calls
+        self._recorder = recorder
+
+    async def prepare(self, answer: Answer, *, failed: bool) -> None:
+        """Come before `keep`, which can then share a commit with the call's charge."""
+        job, record = self._recorder.job, self.record
+        answer = answer._replace(body=job.redact(answer.body))
+        if len(answer.body) > _PACKED_ON_THE_LOOP:
+            record.data = await job.in_thread(model_records.pack, answer)
+        else:
+            record.data = model_records.pack(answer)
+        record.failed = failed
+        as_call = Call(record.call, MODEL, record.name, own=False, thread=None)
+        record.in_pieces = await self._recorder.prepare(as_call, record.data)
+
+    def keep(self) -> None:
+        budget = self._recorder.job.row.state.budget
+        self.record.budget = budget and dict(budget)
+        self._recorder.write(self.record)
+        self.record.data = b""
+        self._calls.kept(self)
+
+    def abandon(self) -> None:
+        """The agent has had no answer, so a replay must get none."""
+        if self.record.number:
+            self._recorder.forget(self.record.call)
+        self._calls.abandoned(self)
 
 
 class _OfSteps(NamedTuple):
@@ -140,50 +167,32 @@ class ModelCalls:
         after = self._root.last_handed
         record = Entry(ANSWERED, new_id(MODEL), name=model, nth=next(self._arrivals))
         record.request, record.crowded = request, self._abandoned_after == after
-        call = NewCall(request, record, self._steps.at_work())
+        call, has_equal = NewCall(self, self._recorder, record, self._steps.at_work()), False
         for other in self._open:
             record.crowded = other.record.crowded = True
             if other.request.conversation == request.conversation:
                 record.rivalled = other.record.rivalled = True
-                call.has_equal |= other.request == request
+                has_equal |= other.request == request
         self._open.add(call)
         self._echo.amid_model_calls = False
         if call.steps:
-            if call.has_equal or any(one.exact == request.exact for one in self._of_steps):
+            if has_equal or any(one.exact == request.exact for one in self._of_steps):
                 self._doubled.add(request.exact)
-        elif call.has_equal:
+        elif has_equal:
             self._recorder.warn(
                 "several tasks send a model the same request at once, so a replay may swap their "
                 "answers; if their order matters, make each in a step with its own key="
             )
         return call
 
-    async def prepare(self, call: NewCall, answer: Answer) -> None:
-        """Come before `keep`, which can then share a commit with the call's charge."""
-        record, answer = call.record, answer._replace(body=self._job.redact(answer.body))
-        if len(answer.body) > _PACKED_ON_THE_LOOP:
-            record.data = await self._job.in_thread(model_records.pack, answer)
-        else:
-            record.data = model_records.pack(answer)
-        record.failed = answer.failed
-        as_call = Call(record.call, MODEL, record.name, own=False, thread=None)
-        record.in_pieces = await self._recorder.prepare(as_call, record.data)
-
-    def keep(self, call: NewCall) -> None:
+    def kept(self, call: NewCall) -> None:
         self._open.discard(call)
-        budget = self._job.row.state.budget
-        call.record.budget = budget and dict(budget)
-        self._recorder.write(call.record)
-        call.record.data = b""
         self._note_steps(call.record, call.steps)
         self._forget_those_of_finished_steps()
 
-    def abandon(self, call: NewCall) -> None:
-        """The agent has had no answer, so a replay must get none."""
+    def abandoned(self, call: NewCall) -> None:
         self._open.discard(call)
         self._abandoned_after = self._root.last_handed
-        if call.record.number:
-            self._recorder.forget(call.record.call)
 
     # Forgetting
 
@@ -203,9 +212,8 @@ class ModelCalls:
                 kept.append(one)
         self._of_steps = kept
 
-    def came_to_rest(self) -> None:
-        """The agent only waits, so it has asked for all that it will."""
-        self._echo.amid_model_calls = False
+    def forget_unclaimed(self) -> None:
+        """Call it when all of the agent's tasks wait, and so have asked for all that they will."""
         for record in self._unclaimed.all():
             self._drop(record)
 

@@ -34,10 +34,6 @@ class Answer(NamedTuple):
     body: bytes
     ending: str = ""
 
-    @property
-    def failed(self) -> bool:
-        return self.status != 200 or bool(self.ending)
-
 
 def pack(answer: Answer) -> bytes:
     """A stream repeats its envelope around each token, and shrinks to a small part."""

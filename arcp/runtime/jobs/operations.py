@@ -17,7 +17,7 @@ from arcp.errors import (
 )
 from arcp.ids import new_id
 from arcp.piecewise import weighing
-from arcp.runtime.agents import failing
+from arcp.runtime.jobs import reporting
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import funds, targets
 from arcp.typed import masking
@@ -76,7 +76,7 @@ class Operation:
                 funds.require(self._job.row, self._budget)
             self.check()
         except ARCPError as error:
-            self.__exit__(type(error), error, None)
+            self.end(error)
             if isinstance(error, LeaseExpired):  # §9.5: the timer may not have had its turn yet.
                 self._job.fail(error)
             raise
@@ -96,13 +96,16 @@ class Operation:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        self.end(error)
+
+    def end(self, error: BaseException | None) -> None:
         if error is None:
             self._emit(b"tool_result", result=_shown(self.result))
             return
         if isinstance(error, CancelledError):
             error = Cancelled("the agent stopped waiting for it")
-        elif not failing.is_reportable(error):
-            text = failing.for_callers(raised.text_of(error))
+        elif not reporting.is_reportable(error):
+            text = reporting.for_callers(raised.text_of(error))
             error = InternalError(_printable(f"{type(error).__name__}: {text}"))
         self._emit(b"tool_result", error=failures.to_failure(error))
 

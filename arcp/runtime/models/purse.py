@@ -1,0 +1,55 @@
+"""A job's budget, shared among its open model calls.
+
+A call starts only if money would be left after every other open call had cost its most. So the
+job overspends by at most one call, and a lone call never waits.
+"""
+
+import asyncio
+from decimal import Decimal
+
+from arcp.lease import EXACT
+from arcp.runtime.jobs.job import MODEL_CURRENCY, Job
+from arcp.runtime.models.prices import Tariff
+from arcp.runtime.rules import funds
+
+
+class Purse:
+    def __init__(self, job: Job, *, outlasts_a_crash: bool) -> None:
+        self._job = job
+        self._outlasts_a_crash = outlasts_a_crash
+        self._reserved = Decimal(0)
+        self._line = asyncio.Lock()
+        self._released = asyncio.Event()
+        job.on_stop(self._released.set)
+
+    @property
+    def is_limited(self) -> bool:
+        return MODEL_CURRENCY in (self._job.row.state.budget or ())
+
+    async def wait_for_room(self) -> None:
+        """Raises `BudgetExhausted` once there will be none. `reserve` must follow with no pause."""
+        async with self._line:
+            while not self._job.over and not self._has_room():
+                self._released.clear()
+                await self._released.wait()
+
+    def _has_room(self) -> bool:
+        funds.require(self._job.row)
+        left = (self._job.row.state.budget or {}).get(MODEL_CURRENCY)
+        return left is None or not self._reserved or left > self._reserved
+
+    def reserve(self, model: str, tariff: Tariff) -> None:
+        self._reserved = EXACT.add(self._reserved, tariff.ceiling)
+        self._note_unbilled(model, tariff.likely)
+
+    def release(self, model: str, tariff: Tariff) -> None:
+        self._reserved = EXACT.subtract(self._reserved, tariff.ceiling)
+        self._note_unbilled(model, tariff.likely.copy_negate())
+        self._released.set()
+
+    def _note_unbilled(self, model: str, change: Decimal) -> None:
+        if self._outlasts_a_crash:
+            unbilled = dict(self._job.row.state.unbilled or {})
+            if amount := EXACT.add(unbilled.pop(model, Decimal(0)), change):
+                unbilled[model] = amount
+            self._job.note(unbilled=unbilled or None)
