@@ -4,6 +4,7 @@ import asyncio
 from contextlib import ExitStack
 from typing import Any
 
+from arcp import traces
 from arcp.errors import ARCPError, InvalidRequest, Unauthenticated
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.model_calls import ModelCalls, NewCall
@@ -233,7 +234,9 @@ class Access:
     def _parent_span(self, exchange: Exchange) -> str:
         """An instrumented client names its own span, which counts if it is in the job's trace."""
         given = exchange.headers.get("traceparent", "")
-        return given if is_in_trace(given, self.job.row.spec.trace_id) else self._traceparent
+        parent = traces.parse(given)
+        is_ours = parent and parent.span_id and parent.trace_id == self.job.row.spec.trace_id
+        return given if is_ours else self._traceparent
 
 
 def _arguments(request: ModelRequest, route: Route | None) -> dict[str, Any]:

@@ -85,6 +85,7 @@ class Flight:
             async with asyncio.timeout(None) as self._deadline, reply as opened:
                 error = await self._read(opened)
                 self._deadline.reschedule(None)
+                self._deadline = None
             is_free = self._status != 200
         except TimeoutError:
             error, self._ending = Cancelled("the client stopped waiting for the answer"), LEFT
