@@ -20,6 +20,7 @@ class Deployment:
         self.store = store
         self.clock = ManualClock()
         self.runtime = self.session = None
+        self.routes = []  # Each has the arguments of `runtime.models`.
         self._stack = stack
         self._serving = self._proxy = None
         self._agents, self._tools, self._settings = [], [], {}
@@ -38,6 +39,8 @@ class Deployment:
             self.runtime.agent(**options)(agent)
         for tool in self._tools:
             self.runtime.tool(tool)
+        for route in self.routes:
+            self.runtime.models(**route)
         self._serving = AsyncExitStack()
         server = await self._serving.enter_async_context(self.runtime.serve("127.0.0.1", 0))
         if self._proxy is None:

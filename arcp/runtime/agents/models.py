@@ -46,6 +46,9 @@ class Models:
         self._open("anthropic")
         return {"base_url": self._origin, "api_key": self._key}
 
+    def _has_route(self, api: Api) -> bool:
+        return bool(self._service.routes.of(api))
+
     @property
     def _last_refusal(self) -> ARCPError | None:
         return None if self._access is None else self._access.last_refusal
@@ -53,7 +56,7 @@ class Models:
     def _open(self, api: Api) -> None:
         job = self._attempt.job
         job.require_live()
-        if not self._service.routes.of(api):
+        if not self._has_route(api):
             raise InvalidRequest(
                 f"the runtime has no route on the {api} API; add one, as in "
                 f'runtime.models("**", api="{api}", base_url=...)'

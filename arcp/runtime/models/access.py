@@ -216,9 +216,9 @@ class Access:
     def _refuse_unrouted(self, request: ModelRequest) -> Route:
         api = request.endpoint.api
         patterns = ", ".join(route.pattern for route in self._routes.of(api)) or "none"
-        raise InvalidRequest(
-            f"the runtime has no route for {request.model} on the {api} API; it has {patterns}"
-        )
+        problem = f"the runtime has no route for {request.model} on the {api} API"
+        hint = ", and * stops at a slash where ** does not" if "/" in request.model else ""
+        raise InvalidRequest(f"{problem}; it has {patterns}{hint}")
 
     def _tariff(self, route: Route, request: ModelRequest) -> prices.Tariff | None:
         tariff = prices.tariff(route, request)
