@@ -130,7 +130,9 @@ class Host:
 
     async def _start_node(self) -> None:
         store = await self._open_store()
-        node = await Node.start(self.settings, store, self.agents, self.tools, self.routes, self._replace)
+        node = await Node.start(
+            self.settings, store, self.agents, self.tools, self.routes, self._replace
+        )
         if self.close_code == RESTART:  # The last node was lost in the middle of a drain.
             node.take_no_new_work()
         self.node = node

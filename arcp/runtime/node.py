@@ -55,7 +55,9 @@ class Node:
     ) -> Self:
         """The node closes `store`, also if it cannot start."""
         try:
-            node = cls(Parts(await gather_basics(settings, store), registry, tools, routes), on_lost)
+            node = cls(
+                Parts(await gather_basics(settings, store), registry, tools, routes), on_lost
+            )
         except BaseException:
             await store.close()
             raise

@@ -110,7 +110,10 @@ async def test_a_swallowed_refusal_is_in_the_log(site):
 
     await site.start(agent)
     job = await site.submit(agent, lease=LEASE)
-    [call], [result] = await events_of(job, events.ToolCall), await events_of(job, events.ToolResult)
+    [call], [result] = (
+        await events_of(job, events.ToolCall),
+        await events_of(job, events.ToolResult),
+    )
     assert (call.tool, call.args["target"]) == ("model.use", "large")
     assert result.error["code"] == "PERMISSION_DENIED"
 

@@ -20,7 +20,6 @@ from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.delegation import Child, Children
 from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.files import Files
-from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.agents.models import Models
 from arcp.runtime.agents.output import Output, Piece
 from arcp.runtime.agents.tools import GuardedTool, as_arguments
@@ -30,6 +29,7 @@ from arcp.runtime.calls.waits import Wait
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs import rotation
 from arcp.runtime.jobs.job import REMAINING
+from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.rules import events
 from arcp.runtime.rules.events import MAX_RECORD
 from arcp.runtime.rules.recording import ASK, RECEIVE, SLEEP

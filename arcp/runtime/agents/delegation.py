@@ -22,7 +22,6 @@ from arcp.errors import ARCPError, DuplicateKey, InvalidRequest, PermissionDenie
 from arcp.events import Event
 from arcp.piecewise.heap import Crowd
 from arcp.runtime.agents.awaiting import needs_await
-from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.agents.patience import patiently
 from arcp.runtime.calls import values
 from arcp.runtime.calls.attempt import Attempt
@@ -32,6 +31,7 @@ from arcp.runtime.core import holdings, tracing
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.jobs import family, orphans
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.rules import funds
 from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.rules.recording import CHILD, EFFECT, JOIN

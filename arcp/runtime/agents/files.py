@@ -12,8 +12,8 @@ from arcp import globs
 from arcp import lease as leases
 from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.runtime.agents.awaiting import needs_await
-from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.rules import targets
 
 PathLike = str | os.PathLike[str]

@@ -8,10 +8,10 @@ from typing import Self
 from arcp.errors import InternalError
 from arcp.lease import Budget
 from arcp.runtime.agents.awaiting import needing_await
-from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.core import tracing
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.rules import targets
 
 try:

@@ -13,7 +13,6 @@ from arcp.errors import InvalidRequest
 from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.files import Files, PathLike
-from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.agents.output import Piece
 from arcp.runtime.agents.patience import patiently
 from arcp.runtime.agents.tools import as_arguments
@@ -23,6 +22,7 @@ from arcp.runtime.calls.call import runner
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.rules import events
 from arcp.runtime.rules.recording import EFFECT, TOOL
 from arcp.units import Duration

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from arcp.blocking.portal import Portal
 from arcp.errors import ARCPError, InvalidRequest
-from arcp.runtime.jobs.operations import Operation, without_secrets
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.jobs.operations import Operation, without_secrets
 
 
 class Tool(Protocol):

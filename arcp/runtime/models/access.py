@@ -80,7 +80,9 @@ class Access:
             self._open -= 1
             self.job.keep(-2 * len(body))
 
-    async def _refuse(self, exchange: Exchange, error: ARCPError, status: int | None = None) -> None:
+    async def _refuse(
+        self, exchange: Exchange, error: ARCPError, status: int | None = None
+    ) -> None:
         if self.job.over:
             error, status = dead_key(), None
         self.last_refusal = error
