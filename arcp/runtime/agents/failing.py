@@ -17,10 +17,11 @@ _LONGEST_LOGGED = 64 * 1024
 
 def as_failure(job: Job, error: BaseException) -> ARCPError:
     causes = list(raised.leaves(error))  # The agent's own task group raises a group.
-    causes = [one if is_reportable(one) else refusals.behind(one) or one for one in causes]
     chosen = [cause for cause in causes if is_reportable(cause)]
-    if len(chosen) < len(causes):
+    if any(not is_reportable(one) and refusals.carried_by(one) is None for one in causes):
         log(job, error)
+    if not chosen and (refusal := refusals.behind(error)) is not None:
+        return refusal
     if not chosen:
         return InternalError(f"the agent raised {for_callers(raised.summary(causes[0]))}")
     cause = chosen[0]

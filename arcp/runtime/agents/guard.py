@@ -15,11 +15,11 @@ from arcp.piecewise import weighing
 from arcp.runtime.agents import approvals, signatures
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.function_tools import Invoker, copy_of_data
-from arcp.runtime.agents.operations import Operation, without_secrets
 from arcp.runtime.calls import values
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.core import tracing
+from arcp.runtime.jobs.operations import Operation, without_secrets
 from arcp.runtime.rules import events
 from arcp.runtime.rules.recording import ASK, TOOL
 from arcp.units import Duration

@@ -144,7 +144,7 @@ class Access:
         return next((one for one in orphans if one.request.body == request.body), None)
 
     async def _replay(self, exchange: Exchange, answer: Answer, records: ModelCalls) -> None:
-        self.last_refusal = refusals.in_answer(answer.headers)
+        self.last_refusal = refusals.in_headers(answer.headers)
         headers = answer.headers
         if answer.status != 200:  # The pause before the next try has been waited out once.
             headers = headers | {"retry-after-ms": "1"}

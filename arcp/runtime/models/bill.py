@@ -53,4 +53,5 @@ class Bill:
         self._operation.end(error)
         if cost is not None:
             self._job.charge_for_model(self._model, cost, basis)
-        self.span.end(meter, cost, error and str(error.details.get("http_status", error.code)))
+        cause = None if error is None else str(error.details.get("http_status", error.code))
+        self.span.end(meter, cost, cause)

@@ -1,7 +1,9 @@
-"""The gateway's refusals as HTTP answers, and back from the exceptions that clients make of them."""
+"""Refusals as HTTP answers, and back from the exceptions that clients make of them."""
 
 import base64
-from contextlib import suppress
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -49,23 +51,27 @@ def answer(error: ARCPError, status: int | None = None) -> tuple[int, dict[str, 
     return status, headers, msgspec.json.encode({"type": "error", "error": body})
 
 
-def behind(error: BaseException) -> ARCPError | None:
-    """The refusal that led to this exception, however a framework has wrapped it."""
-    unread = [error]
-    for count, one in enumerate(unread):
-        if count == _MOST_CAUSES:
-            break
-        with suppress(Exception):  # It is the user's object, and may have neither attribute.
-            headers = getattr(one, "response", one).headers  # type: ignore[union-attr]
-            return in_header(headers[_FAILURE])
-        unread += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
-        unread += [cause for cause in (one.__cause__, one.__context__) if cause is not None][:1]
-    return None
-
-
-def in_header(value: str) -> ARCPError:
+def in_headers(headers: Mapping[str, str]) -> ARCPError | None:
+    if (value := headers.get(_FAILURE)) is None:
+        return None
     return failures.to_error(msgspec.json.decode(base64.b64decode(value), type=Failure))
 
 
-def in_answer(headers: dict[str, str]) -> ARCPError | None:
-    return in_header(headers[_FAILURE]) if _FAILURE in headers else None
+def carried_by(error: Any) -> ARCPError | None:
+    """The refusal in the exception of an HTTP client or an SDK."""
+    try:
+        return in_headers(getattr(error, "response", error).headers)
+    except Exception:  # It is the user's object, and may have neither attribute.
+        return None
+
+
+def behind(error: BaseException) -> ARCPError | None:
+    """The refusal that led to this exception, however a framework has wrapped it."""
+    unread = [error]
+    for one in islice(unread, _MOST_CAUSES):
+        if (refusal := carried_by(one)) is not None:
+            return refusal
+        unread += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
+        if (cause := one.__context__ if one.__cause__ is None else one.__cause__) is not None:
+            unread.append(cause)
+    return None
