@@ -24,6 +24,7 @@ from arcp.runtime.core.settings import Settings
 from arcp.runtime.doors.asgi import Application
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
+from arcp.runtime.models import extra
 from arcp.runtime.models.routes import Api, Price, Route
 from arcp.runtime.rules import grants, rates
 from arcp.runtime.rules.identity import Principal
@@ -221,7 +222,8 @@ class Runtime:
         The input is its stdin, its stdout the streamed result, and each line on stderr a log
         event. `argv` may be a function of `(input)` or `(input, ctx)`, whose annotation validates
         the input. It inherits no `ARCP_*` variable, and none that holds one of the runtime's
-        own secrets.
+        own secrets. With `model.use` in its lease, its `OPENAI_*` and `ANTHROPIC_*` variables
+        lead to the runtime's routes, with a key that lasts as long as it runs.
         """
         command = Command(
             name,
@@ -233,6 +235,7 @@ class Runtime:
                 self._host.tools.servers,
                 env or {},
                 inherit=inherit_env,
+                routes=self._host.routes,
             ),
         )
         offer = Offer(
@@ -297,7 +300,9 @@ class Runtime:
         No job sees `api_key`. Without `price`, a call costs what genai-prices lists for its model.
         `log_content` puts prompts and completions in events and spans.
         """
-        self._host.routes.add(Route(pattern, api, base_url, api_key, price, log_content))
+        route = Route(pattern, api, base_url, api_key, price, log_content)
+        extra.load()
+        self._host.routes.add(route)
 
     # The ways in
 

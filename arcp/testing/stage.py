@@ -9,6 +9,7 @@ from typing import Any
 from arcp.ids import new_id
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.host import Host
+from arcp.runtime.models import extra
 from arcp.runtime.models.routes import Api, Routes
 from arcp.store.memory import Kept
 from arcp.store.store import Store
@@ -35,7 +36,11 @@ class Stage(Host):
         self.routes = self._routes_for(original)
 
     def _routes_for(self, original: Host) -> Routes:
-        return original.routes if self._mocks is None else original.routes.redirected(self._mocks)
+        if self._mocks is None:
+            return original.routes
+        if routes := original.routes.redirected(self._mocks):
+            extra.load()
+        return routes
 
     def _settings_for(self, original: Host) -> Settings:
         settings = dataclasses.replace(original.settings, **self._overrides)

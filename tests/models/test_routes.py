@@ -66,6 +66,10 @@ def test_a_key_and_a_url_are_taken_as_they_were_saved(saved):
     assert KEY not in repr(tidied)
 
 
+def test_a_base_url_keeps_its_query():
+    assert route(base_url=f"{URL}/?api-version=preview").base_url == f"{URL}?api-version=preview"
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -9,6 +9,7 @@ from arcp.cli.exits import Failure
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.app import Runtime
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.models import extra
 from arcp.runtime.models.routes import Price, Route, Routes
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.policy import Policy, PolicySource
@@ -40,6 +41,7 @@ def _routes(tables: Sequence[Mapping[str, Any]]) -> Routes:
                 _require(fields["price"], ("input", "output"), "a price")
                 fields["price"] = Price(**fields["price"])
             routes.add(Route(**fields))
+            extra.load()
         except ARCPError as error:
             raise Failure(f"[[models]] number {number}: {error.message}") from None
     return routes

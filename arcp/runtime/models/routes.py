@@ -26,6 +26,7 @@ _ADDED_PATH = {
     "openai": re.compile(r"/(chat/completions|completions|responses|embeddings)\Z"),
     "anthropic": re.compile(r"(/v1/messages|/v1|/messages)\Z"),
 }
+_NOT_IN_A_URL = re.compile(r"[\s\x00-\x1f\x7f\\#]")
 # Servers that take no key tell their users to give these, which are also in paths and names.
 _PLACEHOLDERS = ("dummy", "empty", "lm-studio", "local", "none", "not-needed", "ollama", "unused")
 _SHORTEST_MASKED = 6
@@ -61,7 +62,7 @@ class Price:
 
 @dataclasses.dataclass(frozen=True)
 class Route:
-    """Making one checks and tidies its fields: `base_url` never ends in a slash."""
+    """Making one checks and tidies its fields: the path of `base_url` never ends in a slash."""
 
     pattern: str
     api: Api
@@ -116,7 +117,6 @@ class Routes:
         return len(self._routes)
 
     def add(self, route: Route) -> None:
-        _prepare_gateway()
         if route in self._routes:
             return
         for earlier in self.of(route.api):
@@ -147,22 +147,9 @@ class Routes:
             raise InvalidRequest('models maps an API to a base URL, as {"openai": url}')
         routes = Routes()
         for api, url in base_urls.items():
-            _prepare_gateway()
             for route in self.of(api) or [Route("**", api, url)]:
                 routes._routes.append(dataclasses.replace(route, base_url=url, api_key=None))
         return routes
-
-
-def _prepare_gateway() -> None:
-    """Import now what a call needs, since that would hold up every job of the node."""
-    try:
-        import genai_prices  # noqa: F401
-        import h11  # noqa: F401
-        import httpx2  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise InvalidRequest(
-            f"a route for models needs {error.name}: install arcp with its `models` extra"
-        ) from None
 
 
 def _amount(name: str, amount: object) -> Decimal:
@@ -199,16 +186,18 @@ def _base_url(given: object, api: Api) -> str:
     like = f'like "{_EXAMPLES[api]}"'
     if not isinstance(given, str):
         refuse(f"must be text {like}, not {type(given).__name__}")
-    url = secrecy.trimmed(given).rstrip("/")
+    url = secrecy.trimmed(given)
     if secrecy.is_unexpanded(url) or "${" in url:
         refuse("has a variable that was not expanded")
     if not re.match(r"(?i)https?://", url):
         refuse(f"must start with https:// or http:// and a host, {like}")
-    if re.search(r"[?#]|\A[^/]*//[^/]*@", url):
-        refuse("cannot have a user, a password, a query or a fragment; give a key as api_key")
+    if secrecy.in_url(url) or re.match(r"[^/]*//[^/]*@", url):
+        refuse("cannot hold a user, a password or a key; give a key as api_key")
+    url, mark, query = url.partition("?")
+    url, query = url.rstrip("/"), mark + query if query else ""
     try:
         parts = urlsplit(url)
-        if not parts.hostname or parts.port == 0 or re.search(r"[\s\x00-\x1f\x7f\\]", url):
+        if not parts.hostname or parts.port == 0 or _NOT_IN_A_URL.search(url + query):
             raise ValueError
         ascii_host(parts.hostname)
     except ValueError:
@@ -217,7 +206,7 @@ def _base_url(given: object, api: Api) -> str:
         refuse(f'ends in {added[0]}, which each call adds; use "{url.removesuffix(added[0])}"')
     if parts.hostname == "api.openai.com" and api == "openai" and not parts.path:
         refuse(f'lacks its /v1; use "{_EXAMPLES[api]}"')
-    return url
+    return url + query
 
 
 def _key(given: object) -> str | None:

@@ -6,10 +6,13 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from urllib.parse import unquote
 
 from arcp import secrecy
 from arcp.errors import InvalidRequest
+from arcp.runtime.agents.programs import gateway_variables
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.models.routes import Api, Route
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -27,19 +30,28 @@ class Environment:
         given: Mapping[str, str | None],
         *,
         inherit: bool,
+        routes: Iterable[Route] = (),
     ) -> None:
         for name, value in given.items():
             if not isinstance(value, str | None):
                 raise InvalidRequest(f"env[{name!r}] must be text, not {type(value).__name__}")
         self._settings = settings
         self._tool_servers = tool_servers
+        self._routes = routes
         self._given = dict(given)
         self._inherit = inherit
         self._secrets: frozenset[str] = frozenset()
+        self._model_keys: frozenset[str] = frozenset()
+        self._overruled: set[str] = set()
         self._verdicts: dict[str, tuple[str, bool]] = {}  # With many tokens, judging is slow.
 
-    def build(self, **own: str) -> dict[str, str]:
-        if (secrets := _secrets(self._settings(), self._tool_servers)) != self._secrets:
+    def build(
+        self, gateway: Mapping[Api, Mapping[str, str]] | None = None, /, **own: str
+    ) -> dict[str, str]:
+        """`gateway` has the base URL and the job's key for each API that the program may call."""
+        self._model_keys = frozenset(filter(None, (route.secret for route in self._routes)))
+        secrets = _secrets(self._settings(), self._tool_servers) | self._model_keys
+        if secrets != self._secrets:
             self._secrets, self._verdicts = secrets, {}
         inherited = {
             name: value
@@ -47,7 +59,24 @@ class Environment:
             if name not in self._given and self._passes(name, value)
         }
         merged = {**inherited, **own, **self._given}
-        return {name: value for name, value in merged.items() if value is not None}
+        for name, value in self._given.items():
+            if value and _has_key(name, value, self._model_keys):
+                self._overrule(name, "it holds the key of a route for models")
+                merged[name] = None
+        for api, access in (gateway or {}).items():
+            for name, value in gateway_variables.for_api(api, **access).items():
+                if self._given.get(name) is not None:
+                    self._overrule(name, "its model calls go through the runtime")
+                elif name in self._given:
+                    continue
+                merged[name] = value
+        env = {name: value for name, value in merged.items() if value is not None}
+        return env | gateway_variables.no_proxy(env) if gateway else env
+
+    def _overrule(self, name: str, reason: str) -> None:
+        if name not in self._overruled:
+            self._overruled.add(name)
+            logger.warning("a program does not get its env[%r], since %s", name, reason)
 
     def _passes(self, name: str, value: str) -> bool:
         if name in _BASICS:
@@ -55,11 +84,14 @@ class Environment:
         if not self._inherit or name.upper().startswith("ARCP_"):
             return False
         if name not in self._verdicts or self._verdicts[name][0] != value:
-            is_secret = _reveals(name, value, self._secrets)
+            is_key = _has_key(name, value, self._model_keys)
+            is_secret = is_key or _reveals(name, value, self._secrets)
             self._verdicts[name] = value, is_secret
-            if is_secret:
-                # Without its proxy a program fails in ways that do not point here.
-                level = logging.WARNING if name.upper().endswith("_PROXY") else logging.INFO
+            # Without its proxy a program fails in ways that do not point here.
+            level = logging.WARNING if name.upper().endswith("_PROXY") else logging.INFO
+            if is_key:
+                logger.log(level, "%s holds the key of a route, so no program gets it", name)
+            elif is_secret:
                 logger.log(level, "%s holds a secret, so a program gets it only by env=", name)
         return not self._verdicts[name][1]
 
@@ -76,6 +108,16 @@ def _secrets(settings: Settings, tool_servers: Iterable[object]) -> frozenset[st
     for part in (settings.auth, settings.credentials, *tool_servers):
         own |= secrecy.held_by(part)
     return frozenset(filter(None, map(secrecy.trimmed, own)))
+
+
+def _has_key(name: str, value: str, keys: frozenset[str]) -> bool:
+    """A long key counts wherever it stands, even within a word."""
+    if not keys:
+        return False
+    texts = {unquote(value), *_readings(value)}
+    return _reveals(name, value, keys) or any(
+        key in text for key in keys if len(key) >= secrecy.UNMISTAKABLE for text in texts
+    )
 
 
 def _reveals(name: str, value: str, secrets: frozenset[str]) -> bool:
