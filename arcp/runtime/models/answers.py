@@ -81,6 +81,7 @@ class Answer(abc.ABC):
         if given := object_of(reported):
             self._usage |= {name: one for name, one in given.items() if one}
             self.usage_is_final = final
+            self._note_terms(given)
 
     def _open(self, choice: int, index: int, kind: str, **known: object) -> None:
         if len(self._drafts) < _MOST_PARTS:
@@ -259,7 +260,6 @@ class _Messages(Answer):
         return usage.of_anthropic(self._usage)
 
     def _note_stop(self, holder: Object) -> None:
-        self._note_terms(self._usage)
         if reason := label_of(holder.get("stop_reason")):
             self.finish_reasons[0] = reason
 

@@ -12,15 +12,23 @@ _RESULTS = frozenset({"tool_result", "function_call_output", "custom_tool_call_o
 
 def prompt(fields: Object) -> list[Object]:
     """The instructions come first, as a system message. Of media, only the type is kept."""
-    instructions = fields.get("system") or fields.get("instructions")
-    messages = [{"role": "system", "parts": parts(instructions)}] if instructions else []
+    first = instructions(fields)
+    return ([{"role": "system", "parts": first}] if first else []) + messages(fields)
+
+
+def instructions(fields: Object) -> list[Object]:
+    return parts(fields.get("system") or fields.get("instructions") or [])
+
+
+def messages(fields: Object) -> list[Object]:
+    found = []
     given = fields.get("messages") or fields.get("input")
     for item in given if type(given) is list else [given]:
         if type(item) is str:
-            messages.append({"role": "user", "parts": parts(item)})
+            found.append({"role": "user", "parts": parts(item)})
         elif type(item) is dict:
-            messages.append({"role": _role(item), "parts": item_parts(item)})
-    return messages
+            found.append({"role": _role(item), "parts": item_parts(item)})
+    return found
 
 
 def item_parts(item: Object) -> list[Object]:

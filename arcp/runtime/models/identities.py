@@ -61,6 +61,8 @@ def _essence_of_part(kind: str, part: Object) -> Object:
     kept = {name: one for name, one in part.items() if one is not None and name not in _OPTIONAL}
     if kind == "message":
         del kept["type"]
+    elif kept.get("role") == "assistant":
+        kept.pop("name", None)  # LangGraph writes its agent's name here.
     elif "id" in part and not kept.keys() - {"type"}:
         kept["id"] = part["id"]  # It refers to a stored item.
     if "content" in kept:

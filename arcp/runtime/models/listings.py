@@ -6,11 +6,13 @@ That library's own look-up keeps every name that it is asked for, and matches na
 import functools
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from genai_prices import data_snapshot, types
 
 _MOST_REMEMBERED = 1024
+_COUNTED = ("input_mtok", "output_mtok", "requests_kcount")
 # Only their makers serve these models, so behind any server the name tells the price. Open
 # weights cost whatever their host asks.
 _MAKERS = {
@@ -40,8 +42,15 @@ def provider_at(base_url: str) -> types.Provider | None:
 @functools.lru_cache(_MOST_REMEMBERED)
 def find(base_url: str, name: str) -> Listing | None:
     provider = provider_at(base_url)
-    if provider is None:
-        return _by_name(_MAKER_PREFIX.sub("", name.lower()))
+    found = _at(provider, name) if provider else _by_name(_MAKER_PREFIX.sub("", name.lower()))
+    if found is None:
+        return None
+    # A model that is paid by the hour or by the page would pass for free.
+    units = vars(found.model.get_prices(datetime.now(UTC))).keys()
+    return None if units and units.isdisjoint(_COUNTED) else found
+
+
+def _at(provider: types.Provider, name: str) -> Listing | None:
     model = provider.find_model(name, all_providers=providers())
     if model is None:
         return None

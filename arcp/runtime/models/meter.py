@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from typing import Any
 
 import msgspec
@@ -25,8 +26,10 @@ class Meter:
     def __init__(self, request: ModelRequest, content_type: str) -> None:
         self.answer = answer_to(request)
         self.complete = False
+        self.began_at: float | None = None  # The first bytes of a stream came then.
         self._request = request
-        may_stream = request.stream or "text/event-stream" in content_type.lower()
+        self._passes_events = content_type.lower().startswith("text/event-stream")
+        may_stream = request.stream or self._passes_events
         # Servers mislabel their answers, so a stream is known only by its first byte.
         self._streams: bool | None = None if may_stream else False
         self._has_returns = False
@@ -40,6 +43,7 @@ class Meter:
         self._has_returns = self._has_returns or b"\r" in data
         if self._streams is None and (first := data.lstrip()[:1]):
             self._streams, searched = first != b"{", 0
+            self.began_at = time.monotonic()
         if not self._streams:
             return b""
         passed: list[bytes] = []
@@ -48,7 +52,8 @@ class Meter:
             del self._unread[:end]
             searched = 0
             if self._read_event(event):
-                (self._held if self.answer.ending else passed).append(event)
+                passes = self._passes_events and not self.answer.ending
+                (passed if passes else self._held).append(event)
         return b"".join(passed)
 
     def finish(self) -> bytes:
@@ -99,7 +104,8 @@ class Meter:
             self.answer.read_done()
             return True
         fields = _decode(data) if data else {}
-        if name and "type" not in fields:
+        # The name of an event whose data is cut short must not pass for the end of the answer.
+        if name == b"error" or (name and fields and "type" not in fields):
             fields["type"] = name.decode(errors="replace")
         self.answer.read_event(fields)
         if fields.get("error") or fields.get("type") == "error":

@@ -19,7 +19,10 @@ _LIKELY_OUTPUT = 1_000
 _MOST_OUTPUT = 128_000
 _WIDEST_WINDOW = 1_050_000
 _MOST_SEARCHES = 50  # It is assumed of a request that sets no limit.
-_INPUT_RATES = ("input_mtok", "cache_write_mtok", "cache_write_1h_mtok", "input_audio_mtok")
+_INPUT_RATES = (
+    *("input_mtok", "input_audio_mtok"),
+    *("cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"),
+)
 _OUTPUT_RATES = ("output_mtok", "output_reasoning_mtok", "output_audio_mtok")
 _SEARCH_RATES = ("web_searches_kcount", "storage_searches_kcount")
 # An agent on the same thread may have changed the context for its own sums.
@@ -61,15 +64,24 @@ class Tariff:
             return self.likely, "estimate"
         answer = meter.answer
         used, basis = answer.usage(), "usage"
-        if not (used.input_tokens and answer.usage_is_final):
-            written = max(used.output_tokens, answer.tokens_seen())
-            if not (used.input_tokens or written or answer.whole):
-                return self.likely, "estimate"
-            read = used.input_tokens or self._request.prompt.likely_tokens
-            used, basis = used._replace(input_tokens=read, output_tokens=written), "estimate"
-        answered = listings.find(self._route.base_url, answer.model) if answer.model else None
-        rates = self._rates(answered or self._listing, self._terms | answer.terms)
+        is_counted = used.input_tokens or used.output_tokens
+        if not (is_counted or answer.ending or answer.whole or answer.tokens_seen()):
+            return self.likely, "estimate"
+        if not used.input_tokens:
+            used = used._replace(input_tokens=self._request.prompt.likely_tokens)
+            basis = "estimate"
+        if not (answer.usage_is_final and used.output_tokens):
+            seen = answer.tokens_seen()
+            if seen or not answer.usage_is_final:
+                used, basis = used._replace(output_tokens=max(used.output_tokens, seen)), "estimate"
+        rates = self._rates(self._listing_of(answer.model), self._terms | answer.terms)
         return _charge(rates, used), basis
+
+    def _listing_of(self, answered: str) -> listings.Listing | None:
+        # An answer may leave out the end of a name, such as `:free`, although that sets the price.
+        if not answered or self._request.model.startswith((f"{answered}:", f"{answered}.ft")):
+            return self._listing
+        return listings.find(self._route.base_url, answered) or self._listing
 
     def _rates(self, listing: listings.Listing | None, terms: dict[str, str]) -> types.ModelPrice:
         if self._route.price is not None:

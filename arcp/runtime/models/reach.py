@@ -93,11 +93,7 @@ def refuse_detours(model: str, fields: Object) -> None:
 
 def hosted_tools(model: str, fields: Object, inline: list[Object]) -> list[str]:
     """The tools that the provider would run. `inline` are those defined among the messages."""
-    names = [
-        name
-        for field, name in _HOSTED_BY_FIELD.items()
-        if fields.get(field) not in (None, False, [])
-    ]
+    names = [name for field, name in _HOSTED_BY_FIELD.items() if _is_on(fields.get(field))]
     if ":online" in model.lower():
         names.append("web_search")
     for plugin in objects_of(fields.get("plugins")):
@@ -108,6 +104,11 @@ def hosted_tools(model: str, fields: Object, inline: list[Object]) -> list[str]:
     if len(distinct) > _MOST_HOSTED:
         raise InvalidRequest(f"a request can have at most {_MOST_HOSTED} kinds of hosted tools")
     return distinct
+
+
+def _is_on(setting: object) -> bool:
+    """An empty object turns a tool on with its defaults."""
+    return setting not in (None, False, [], {"enabled": False}, {"mode": "off"})
 
 
 def _hosted(model: str, tools: list[Object]) -> Iterator[str]:

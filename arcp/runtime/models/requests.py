@@ -14,6 +14,7 @@ from arcp.runtime.models.shapes import Object, object_of
 _LONGEST_MODEL = 256
 _DEEPEST = 128
 _MOST_VALUES = 1_000_000
+_BLOCK = 65_536
 _MOST_FIELDS = 256
 _MOST_CHOICES = 128
 _MOST_TOKENS = 2**31 - 1
@@ -72,6 +73,7 @@ def read(endpoint: Endpoint, body: bytes) -> ModelRequest:
     for name in ("service_tier", "speed"):
         _typed(fields, name, str)
     _typed(fields, "extra_body", dict)
+    _whole(fields, "best_of", 1, _MOST_CHOICES)
     options = object_of(_typed(fields, "stream_options", dict))
     sent, hides_usage = fields, False
     if stream and endpoint is CHAT:
@@ -108,8 +110,6 @@ def _decode(body: bytes) -> Object:
         fields = msgspec.json.decode(body)
     except RecursionError:
         raise InvalidRequest(too_deep) from None
-    except UnicodeDecodeError:
-        raise InvalidRequest("the request's body is not UTF-8; send JSON in UTF-8") from None
     except (msgspec.DecodeError, ValueError) as error:
         problem = error if body.strip() else "it is empty"
         raise InvalidRequest(f"the request's body is not JSON: {problem}") from None
@@ -128,7 +128,14 @@ def _decode(body: bytes) -> Object:
 
 
 def _has_more_marks(body: bytes, limit: int) -> bool:
-    return sum(map(body.count, b",[{")) > limit
+    count = 0
+    for start in range(0, len(body), _BLOCK):
+        block = body[start : start + _BLOCK]
+        # Finding is many times faster than counting, and base64 has no marks.
+        count += sum(block.count(mark) for mark in b",[{" if mark in block)
+        if count > limit:
+            return True
+    return False
 
 
 def _model(fields: Object) -> str:

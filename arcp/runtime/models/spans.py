@@ -1,6 +1,8 @@
 """A model call's span, by OpenTelemetry's GenAI conventions, if the program has loaded it."""
 
 import sys
+import time
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from arcp import traces
-from arcp.runtime.models import listings
+from arcp.runtime.models import contents, listings
 from arcp.runtime.models.endpoints import CHAT, EMBEDDINGS, RESPONSES
 from arcp.runtime.models.meter import Meter
 from arcp.runtime.models.requests import ModelRequest
@@ -41,10 +43,22 @@ _FROM_SUMMARY = {
 
 
 class CallSpan:
-    """It is never the current span, so any task may end it."""
+    """It is never the current span, so any task may end it.
 
-    def __init__(self, job: JobRow, traceparent: str, route: Route, request: ModelRequest) -> None:
+    `redact` masks the job's secrets in JSON, for a route that logs content.
+    """
+
+    def __init__(
+        self,
+        job: JobRow,
+        traceparent: str,
+        route: Route,
+        request: ModelRequest,
+        redact: Callable[[bytes], bytes] = bytes,
+    ) -> None:
         self._route = route
+        self._redact = redact
+        self._began_at = time.monotonic()
         self._traceparent = traceparent
         self._tracestate = job.spec.tracestate
         self._api: Any = sys.modules.get("opentelemetry.trace")
@@ -66,6 +80,9 @@ class CallSpan:
             span.set_attributes(
                 {name: summary[key] for key, name in _FROM_SUMMARY.items() if key in summary}
             )
+            if meter.began_at is not None:
+                waited = meter.began_at - self._began_at
+                span.set_attribute("gen_ai.response.time_to_first_chunk", waited)
             if self._route.api == "openai" and "service_tier" in summary:
                 span.set_attribute("openai.response.service_tier", summary["service_tier"])
             if self._route.log_content and (output := meter.content()):
@@ -116,10 +133,16 @@ class CallSpan:
             self._span = span
             span.set_attributes(_settings(request))
             if self._route.log_content:
-                span.set_attribute("gen_ai.input.messages", self._as_json(request.content()))
+                self._add_prompt(request)
+
+    def _add_prompt(self, request: ModelRequest) -> None:
+        if instructions := contents.instructions(request.fields):
+            self._span.set_attribute("gen_ai.system_instructions", self._as_json(instructions))
+        messages = contents.messages(request.fields)
+        self._span.set_attribute("gen_ai.input.messages", self._as_json(messages))
 
     def _as_json(self, content: object) -> str:
-        return self._route.redact(msgspec.json.encode(content)).decode()
+        return self._redact(self._route.redact(msgspec.json.encode(content))).decode()
 
 
 def _settings(request: ModelRequest) -> dict[str, Any]:
