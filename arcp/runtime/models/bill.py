@@ -48,6 +48,8 @@ class Bill:
                 cost, basis = tariff.cost(meter)
         if error is None and meter is not None:
             result = self._operation.result = meter.summary()
+            if cost is not None:  # As text it is exact, which the metric's number may not be.
+                result |= {"cost": f"{cost:f}", "basis": basis}
             if self._logs_content:
                 result["completion"] = meter.content()
         self._operation.end(error)
