@@ -1,5 +1,6 @@
 // One job's log, followed across reconnections by position.
 
+import { ModelCalls } from "./models.js";
 import { VENDOR } from "./session.js";
 import { backOff } from "./timing.js";
 
@@ -21,6 +22,7 @@ export class Feed {
   progress;
   questions = new Map();
   artifacts = new Map();
+  models = new ModelCalls();
   said = ""; // the end of the agent's text, with rewinds applied
   /** Of a streamed result: where it starts in the log, and its first text, if it is text. */
   stream;
@@ -110,6 +112,7 @@ export class Feed {
     if (kind === "progress") this.progress = body;
     else if (kind === "artifact_ref") this.artifacts.set(body.uri, body);
     else if (kind === "status") this.#noteStatus(body);
+    this.models.note(event);
     event.size = size;
     event.position = this.position;
     this.events.push(event);

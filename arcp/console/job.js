@@ -68,7 +68,7 @@ export function jobView(client, id, signal) {
   const dialog = cancelDialog(client, id, () => hurry());
   const notices = [questionsPanel(client, id, () => hurry()), panels.errorPanel()];
   const result = panels.resultPanel(client, id);
-  const gauges = [panels.progressPanel(), panels.budgetPanel()];
+  const gauges = [panels.progressPanel(), panels.budgetPanel(), panels.modelsPanel()];
   const extras = [panels.artifactsPanel(client), panels.leasePanel(client)];
   const elements = (list) => list.map((one) => one.element);
 

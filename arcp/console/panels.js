@@ -5,6 +5,8 @@ import { artifactId, downloadArtifact, downloadResult, mediaType } from "./downl
 import { MAX_PREVIEW } from "./feed.js";
 import * as format from "./format.js";
 import { pretty } from "./json.js";
+import { tokens } from "./models.js";
+import * as money from "./money.js";
 import { progressText } from "./timeline.js";
 import { action, card, gauge, grantRow, icon, problemLine } from "./widgets.js";
 
@@ -41,21 +43,37 @@ export function progressPanel() {
 export function budgetPanel() {
   return panel("Budget", ({ budget, lease }) =>
     Object.entries(budget ?? {}).map(([currency, left]) => {
-      const grants = (lease[BUDGET] ?? []).map((grant) => grant.split(":"));
-      const total = grants.reduce((sum, [name, amount]) => sum + (name === currency) * amount, 0);
-      const fraction = total ? left / total : 0;
+      const grants = (lease[BUDGET] ?? []).filter((one) => money.currencyOf(one) === currency);
+      const total = money.sum(grants.map((one) => one.split(":")[1]));
+      const fraction = total > 0 ? left / total : 0;
       const tone = fraction <= 0 ? "error" : fraction < 0.2 ? "input_required" : "success";
       return [
         h(
           "div.split",
           {},
-          h("strong", {}, `${format.number(left)} ${currency} left`),
-          h("span.muted", {}, `of ${format.number(total)}`),
+          h("strong", {}, `${money.shown(left)} ${currency} left`),
+          h("span.muted", {}, `of ${money.shown(total)}`),
         ),
         gauge("meter", `${currency} left`, fraction, tone),
+        h("p.muted", {}, `${money.shown(money.difference(total, left))} used`),
       ];
     }),
   );
+}
+
+export function modelsPanel() {
+  return panel("Models", (_job, { models: { count, usage, cost }, partial }) => {
+    if (partial || !(count || cost > 0)) return [];
+    return [
+      h(
+        "div.split",
+        {},
+        h("strong", {}, format.count(count, "call")),
+        cost > 0 && h("span", {}, `${money.shown(cost)} USD`),
+      ),
+      h("p.muted", {}, tokens(usage) && `Tokens: ${tokens(usage)}`),
+    ];
+  });
 }
 
 export function leasePanel(client) {

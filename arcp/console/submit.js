@@ -1,6 +1,7 @@
 // Starting a job.
 
 import { h, update } from "./dom.js";
+import { currencyOf } from "./money.js";
 import * as route from "./route.js";
 import { schemaForm } from "./schema.js";
 import { randomId } from "./session.js";
@@ -21,11 +22,6 @@ function readLease(grants, budget) {
   }
   for (const amount of amounts(budget)) add(BUDGET, amount);
   return Object.fromEntries(lease);
-}
-
-function currencyOf(amount) {
-  const [name] = amount.split(":");
-  return name.length === 3 ? name.toUpperCase() : name;
 }
 
 /** Add `needs` to the fields, where an amount that is typed wins. Returns what it added. */

@@ -3,6 +3,7 @@
 import { h, reconcile, update } from "./dom.js";
 import * as format from "./format.js";
 import { plain, pretty } from "./json.js";
+import * as money from "./money.js";
 import { card, options } from "./widgets.js";
 
 const ROW = 26; // pixels, as in views.css
@@ -15,6 +16,7 @@ const KINDS = [
   ["problem", "Warnings and errors"],
   ["thought", "Thoughts"],
   ["tool", "Tool calls"],
+  ["model", "Model calls"],
   ["status", "Status"],
   ["progress", "Progress"],
   ["metric", "Metrics"],
@@ -35,7 +37,10 @@ const TEXTS = new Map(
     thought: (body) => body.text,
     status: (body) => (body.request_id ? body.message : phrases(body.phase, body.message)),
     progress: (body) => phrases(progressText(body), body.message),
-    metric: (body) => words(body.name, body.value, body.unit, body.dimensions),
+    metric: (body) => {
+      const value = body.name.startsWith("cost.") ? money.shown(body.value) : body.value;
+      return words(body.name, value, body.unit, body.dimensions);
+    },
     tool_call: (body) => words(body.tool, body.args),
     tool_result: (body) => (body.error ? words(body.error.code, body.error.message) : body.result),
     delegate: (body) => words(body.agent, body.input),
@@ -59,15 +64,17 @@ function textOf(event) {
     : words(event.kind, event.body));
 }
 
-function labelOf({ kind, body }) {
+function labelOf({ kind, body, model }) {
+  if (model) return "model";
   if (kind === "log") return body.level;
   if (kind.startsWith(ANY_VENDOR)) return "vendor";
   if (kind === "status" && body.phase === "input_withdrawn") return "closed";
   return kind === "status" && body.request_id ? "question" : (LABELS.get(kind) ?? kind);
 }
 
-function toneOf({ kind, body }) {
+function toneOf({ kind, body, model }) {
   if (kind === "tool_result" && body.error) return "error";
+  if (model) return "model";
   if (kind === "status" && body.request_id) return "question";
   if (kind !== "log") return kind;
   return ["error", "critical"].includes(body.level)
@@ -78,6 +85,8 @@ function toneOf({ kind, body }) {
 }
 
 function isOfKind(event, kind) {
+  if (event.folded) return kind === "metric" && event.kind === kind;
+  if (kind === "model") return event.model;
   return kind === "problem"
     ? ["warn", "error"].includes(toneOf(event))
     : event.kind.startsWith(kind);
@@ -97,6 +106,7 @@ export class Timeline {
   #feed;
   #matches = [];
   #seen = 0; // how many of the feed's events the filters have looked at
+  #folds = 0;
   #selected;
   #following = true;
   #placedAt = 0; // the scroll position that following set
@@ -150,10 +160,14 @@ export class Timeline {
 
   /** `top` stays the first line in view, though events come or go above it. */
   #paint(top) {
-    const { events, dropped, partial } = this.#feed;
+    const { events, dropped, partial, models } = this.#feed;
     const [wanted, kind] = [this.#search.value.toLowerCase(), this.#kind.value];
     if (this.#matches[0]?.position < events[0]?.position) {
       this.#matches = this.#matches.filter((event) => event.position >= events[0].position);
+    }
+    if (this.#folds !== models.folds) {
+      this.#folds = models.folds;
+      this.#matches = this.#matches.filter((event) => isOfKind(event, kind));
     }
     for (const event of events.slice(Math.max(0, this.#seen - dropped))) {
       if (isOfKind(event, kind) && (!wanted || textOf(event).toLowerCase().includes(wanted))) {
@@ -162,8 +176,9 @@ export class Timeline {
     }
     this.#seen = dropped + events.length;
     const [shown, all] = [this.#matches.length, format.count(this.#seen, "event")];
-    const part = wanted || kind ? format.number(shown) : `last ${format.number(shown)}`;
-    const total = shown === this.#seen ? all : `${part} of ${all}`;
+    const covered = wanted || kind ? shown : events.length;
+    const part = `${wanted || kind ? "" : "last "}${format.number(covered)}`;
+    const total = covered === this.#seen ? all : `${part} of ${all}`;
     update(this.#count, partial ? "Loading earlier events…" : total);
     this.#sheet.style.height = `${shown * ROW}px`;
     if (this.#following) {
@@ -223,7 +238,8 @@ export class Timeline {
     this.#view.setAttribute("aria-activedescendant", event ? `event-${event.position}` : "");
     update(this.#detail, event?.position, () => {
       if (!event) return "";
-      return ["log", "thought"].includes(event.kind) ? textOf(event) : pretty(event.body);
+      if (["log", "thought"].includes(event.kind)) return textOf(event);
+      return pretty(event.args ? { args: event.args, ...event.body } : event.body);
     });
     this.#paintWindow();
   }

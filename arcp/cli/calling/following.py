@@ -11,6 +11,7 @@ from arcp.cli import exits, text
 from arcp.cli.calling.interviewer import Interviewer
 from arcp.cli.display import amounts, narration
 from arcp.cli.display.meter import Meter
+from arcp.cli.display.model_calls import ModelCalls
 from arcp.cli.display.output import Output
 from arcp.client.invocation import with_helpers
 from arcp.client.job import Job
@@ -35,13 +36,16 @@ class Follower:
         self._interviewer = interviewer
         self._detail = detail
         self._meter = Meter(output, job.agent, shown=detail is not Detail.NOTHING)
+        self._models = ModelCalls(lambda line: output.note(*line))
         self._said = 0  # So many characters of the job's text stand.
 
     async def deliver(self, path: Path | None) -> None:
         """Raises a `Failure` if the job fails, and an `ARCPError` if only the session does."""
+        attending = self._interviewer.attend(self._meter, self._models.release)
         try:
-            await with_helpers(self._deliver(path), self._interviewer.attend(self._meter))
+            await with_helpers(self._deliver(path), attending)
         finally:
+            self._models.finish()
             self._output.make_room()
 
     async def _deliver(self, path: Path | None) -> None:
@@ -58,6 +62,7 @@ class Follower:
                     pass
         with self._as_job_failure():
             value = await self._job.result()
+        self._models.finish()
         output.make_room()
         if isinstance(value, str | bytes) and not output.as_json:
             await output.deliver(_chain(value.encode() if isinstance(value, str) else value), path)
@@ -86,6 +91,7 @@ class Follower:
                     await self._show(event)
                 elif event.data:
                     if path is None and not self._output.to_file:
+                        self._models.absorb(event)
                         self._meter.hide()
                         if self._output.interactive:
                             self._output.make_room()
@@ -113,6 +119,8 @@ class Follower:
         self._interviewer.notice(event)
 
     def _narrate(self, event: events.Event) -> None:
+        if self._models.absorb(event):
+            return
         if isinstance(event, events.Text):
             self._meter.make_way()
             self._output.say(event.text)
@@ -124,6 +132,7 @@ class Follower:
                 last = "character is" if count == 1 else f"{count:,} characters are"
                 self._output.note(*narration.line(event, f"the last {last} taken back"))
         elif self._detail is Detail.EVERYTHING or not narration.is_detail(event):
+            self._models.release()
             self._output.note(*narration.line(event))
 
     @contextmanager

@@ -1,7 +1,7 @@
 """Giving a job the answers and the messages that it waits for."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -81,12 +81,13 @@ class Interviewer:
         """Wait while a person answers a question, so that no event breaks into their line."""
         await self._screen_free.wait()
 
-    async def attend(self, meter: Meter) -> None:
-        """Runs until it is cancelled, or raises `Unanswerable`."""
+    async def attend(self, meter: Meter, catch_up: Callable[[], None]) -> None:
+        """Runs until it is cancelled, or raises `Unanswerable`. `catch_up` precedes each prompt."""
         while True:
             await self._pause()
             while (wanted := await self._wanted()) is not None:
                 with meter.paused():
+                    catch_up()
                     if isinstance(wanted, InputRequired):
                         await self._answer(wanted)
                     else:

@@ -62,6 +62,8 @@ class Grant:
 
 def advice(session: Session, job: Job, own: Lease, denial: ARCPError) -> str:
     """The end of the message for a job that was denied something, if the flag could have helped."""
+    if denial.details.get("cause") == "declined":  # A person said no.
+        return ""
     tried = _joined(own, job.lease)
     lacking = {
         name: [one for one in patterns if not _covers(tried.get(name, ()), one)]

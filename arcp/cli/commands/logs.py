@@ -8,7 +8,8 @@ from arcp.cli.calling.arguments import JOB
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.lookup import job_id
 from arcp.cli.display import narration
-from arcp.cli.display.output import Output
+from arcp.cli.display.model_calls import ModelCalls
+from arcp.cli.display.output import Line, Output
 from arcp.cli.display.running_text import RunningText
 from arcp.cli.parsing.declarations import Option
 from arcp.client.session import Session
@@ -33,14 +34,23 @@ async def logs(client: Client, job: str, follow: bool) -> None:
 
 async def _narrate(events: AsyncIterator[Event], output: Output) -> None:
     said = RunningText(output.write, indent=narration.INDENT)
+
+    def show(line: Line) -> None:
+        said.end()
+        output.line(*line)
+
+    models = ModelCalls(show)
     try:
         async for event in events:
+            if models.absorb(event):
+                continue
             if isinstance(event, Text):
                 said.add(event.text, heading=narration.heading(event))
             else:
-                said.end()
-                output.line(*narration.line(event))
+                models.release()
+                show(narration.line(event))
     finally:
+        models.finish()
         said.end()
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from arcp import lease as leases
 from arcp.cli.calling.arguments import JOB
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.lookup import job_id, open_questions
 from arcp.cli.display import amounts, job_info
 from arcp.cli.display.output import Span
 from arcp.cli.reading import schemas
+from arcp.errors import InvalidRequest
 from arcp.values import JobInfo
 
 
@@ -45,10 +47,25 @@ def _details(job: JobInfo) -> Iterator[tuple[str, Span | str | None]]:
     grants = [f"{name} {one}" for name, patterns in job.lease.items() for one in patterns]
     yield "lease", "\n".join(grants)
     yield "expires", amounts.time(job.expires_at)
-    yield "budget left", ", ".join(f"{name} {left}" for name, left in job.budget.items())
+    yield "budget used", _money(_used(job))
+    yield "budget left", _money(job.budget)
     yield "parent", job.parent_id
     yield "children", "\n".join(job.children)
     yield "trace", job.trace_id
+
+
+def _used(job: JobInfo) -> leases.Budget:
+    """It includes what children have spent, or still hold."""
+    try:
+        granted = leases.parse_budget(job.lease.get(leases.BUDGET, ()))
+    except InvalidRequest:  # Another runtime may spell amounts in its own way.
+        return {}
+    known = (name for name in job.budget if name in granted)
+    return {name: leases.EXACT.subtract(granted[name], job.budget[name]) for name in known}
+
+
+def _money(budget: leases.Budget) -> str:
+    return ", ".join(f"{name} {amounts.money(amount)}" for name, amount in budget.items())
 
 
 def _awaited(job: JobInfo) -> str | None:

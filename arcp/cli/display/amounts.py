@@ -1,7 +1,8 @@
-"""Durations, sizes, times and progress, as people read them."""
+"""Durations, sizes, money, times and progress, as people read them."""
 
 import math
 from datetime import datetime
+from decimal import Decimal
 
 BYTES = "bytes"
 
@@ -24,6 +25,12 @@ def size(count: float) -> str:
         return f"{count:.0f} B"
     power = min(int(math.log10(count) // 3), 4)
     return f"{count / 1000**power:.1f} {_SIZE_UNITS[power]}"
+
+
+def money(amount: Decimal) -> str:
+    """Every digit that counts, with no exponent. Zeros at the end stay as far as the cents."""
+    whole, point, fraction = f"{amount:f}".partition(".")
+    return whole + point + fraction[:2] + fraction[2:].rstrip("0")
 
 
 def time(when: datetime | None) -> str:

@@ -1,5 +1,6 @@
 """Events as lines for a person, and as JSON for a program."""
 
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -17,10 +18,14 @@ INDENT = 18  # An event's time and label take so many columns.
 def line(event: events.Event, wording: str | None = None) -> Line:
     label, style, body = _describe(event)
     body = wording or body
-    when = event.ts.astimezone().strftime("%H:%M:%S") if event.ts else "--:--:--"
     # Further lines are indented, so that an agent's text cannot pass for a line of ours.
     body = body.rstrip("\r\n").replace("\n", "\n" + " " * INDENT)
-    return [(f"{when} ", "dim"), (f"{text.one_line(label):8} ", style), (body, "")]
+    return [*lead(event, label, style), (body, "")]
+
+
+def lead(event: events.Event, label: str, style: str) -> Line:
+    when = event.ts.astimezone().strftime("%H:%M:%S") if event.ts else "--:--:--"
+    return [(f"{when} ", "dim"), (f"{text.one_line(label):8} ", style)]
 
 
 def heading(event: events.Event) -> str:
@@ -51,6 +56,9 @@ def _describe(event: events.Event) -> tuple[str, str, str]:
         case events.Progress():
             done = amounts.progress(event.current, event.total, event.units)
             return "progress", "cyan", _joined(done, event.message, by="  ")
+        case events.Metric() if event.name.startswith("cost."):
+            amount = amounts.money(Decimal(str(event.value)))
+            return "metric", "cyan", _joined(event.name, amount, event.unit)
         case events.Metric():
             return "metric", "cyan", _joined(event.name, str(event.value), event.unit)
         case events.ToolCall():
