@@ -226,7 +226,7 @@ class Activity:
             threads.add(self.main)
         seen = Sight(tasks, {call.waiter for call in self._blocked}, excused=is_within)
         accounted_for = {step.owner for step in steps} | {call.thread for call in self._blocked}
-        seen.add_threads(threads - accounted_for)
+        seen.add_threads(threads, accounted_for)
         return not seen.working
 
     def stir(self) -> None:
@@ -318,7 +318,7 @@ class Activity:
         seen.working |= seen.unsure and not self._blocked.issuperset(self.open)
         if self._threads:
             self._threads = {thread for thread in self._threads if thread.is_alive()}
-            seen.add_threads(self._threads - parked)
+            seen.add_threads(self._threads, parked)
         seen.working |= self.model_calls > 0
         seen.working |= self.waiting.has_due() or any(one.busy for one in set(self.open.values()))
         # To rest would withdraw the request of a task that no look has found.
@@ -399,6 +399,7 @@ class Activity:
             self._unload_in(max(self._unload_after, _UNLOAD_AGAIN))
         else:
             self.waiting.will_unload()
+            seen.cancel_guests()
             self._job.set_aside(until=wake_at)
 
     def _cancel_unload(self) -> None:

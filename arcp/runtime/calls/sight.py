@@ -8,10 +8,11 @@ import asyncio
 import gc
 import inspect
 import os
-import sys
 from collections import Counter, deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Set
+from contextlib import suppress
 from contextvars import Context
+from threading import Thread
 from types import (
     AsyncGeneratorType,
     BuiltinMethodType,
@@ -24,6 +25,10 @@ from types import (
 )
 from typing import Any
 
+from arcp.runtime.calls import drivers, thread_stacks
+from arcp.runtime.calls.drivers import Stack
+from arcp.runtime.calls.thread_stacks import ThreadStacks
+
 _FRAMED = (CoroutineType, GeneratorType, AsyncGeneratorType)
 _COLLECTIONS = (list, set, tuple, dict, deque)
 _SEARCHED = 200  # This many objects are looked at for each frame's context managers.
@@ -34,11 +39,7 @@ _JOINS = {"_wait", "wait_for", "TaskGroup.__aexit__", "TaskGroup._aexit"}
 _AS_COMPLETED = "_wait_for_one"
 _LOCKS = ("Semaphore.", "Lock.", "Condition.")
 _QUEUES = ("Queue.", *_LOCKS)
-_IDLE_IN_A_POOL = "concurrent.futures.thread._worker"
-_THREAD_JOINS = {
-    "threading.join",
-    *(f"concurrent.futures._base.{name}" for name in ("result", "wait", "as_completed")),
-}
+_CHAINED = "_chain_future.<locals>._call_check_cancel"
 _ASYNCIO = os.path.dirname(inspect.getfile(asyncio)) + os.sep
 _RUNTIME = os.path.dirname(os.path.dirname(__file__)) + os.sep  # Its tasks are not the agent's.
 _CLIENT = os.path.join(os.path.dirname(os.path.dirname(_RUNTIME)), "client", "")
@@ -68,14 +69,19 @@ class Sight:
         self._lock_waiters: Counter[int] = Counter()
         self.tasks: set[asyncio.Task[Any]] = set()
         self._blocked = blocked
-        self._unread: list[asyncio.Task[Any]] = []
+        self._unread: list[asyncio.Task[Any] | Thread] = []
+        self._reading: object = None
+        self._joins: list[tuple[object, object]] = []  # In each, the first waits for the second.
+        self._signalled: list[object] = []  # These tasks wait for an event or a stream.
+        self._threads: dict[object, Stack] = {}
+        self._thread_stacks: ThreadStacks | None = None
+        self._parked: Set[Any] = frozenset()
+        self._loop_threads: list[Thread] = []
+        # These run on event loops of the agent's own, in those threads.
+        self._guests: dict[asyncio.AbstractEventLoop, set[asyncio.Task[Any]]] = {}
         for task in tasks:
             self._add(task)
-        try:
-            while self._unread and not self.working:
-                self._read(self._unread.pop())
-        except Exception:  # A user's object may raise anything when it is looked at.
-            self.working = True
+        self._read_all()
 
     @property
     def only_waits(self) -> bool:
@@ -87,21 +93,62 @@ class Sight:
         own_locks = all(self._lock_users[id] > count for id, count in self._lock_waiters.items())
         return own_locks and not (self.timers or self.joining)
 
-    def add_threads(self, threads: Iterable[Any]) -> None:
-        """These are the agent's threads that are not blocked in a call of the context."""
+    def add_threads(self, threads: Set[Any], parked: Set[Any]) -> None:
+        """These are the agent's known threads. The `parked` ones wait on the context."""
         self.unsure = True
-        frames = sys._current_frames() if threads else {}
-        for thread in threads:
-            frame = frames.get(thread.ident)
-            while frame is not None and frame.f_globals.get("__name__") == "threading":
-                if frame.f_code.co_name == "join":
-                    break
-                frame = frame.f_back
-            name = frame and f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
-            if name in _THREAD_JOINS:
-                self.joining = True
-            elif name != _IDLE_IN_A_POOL:
-                self.working = True
+        if threads - parked:
+            self._thread_stacks, self._parked = ThreadStacks(), parked
+            self._unread += threads - parked
+            self._read_all()
+
+    def cancel_guests(self) -> None:
+        """A framework would take the cancel of one tool alone for that tool's failure."""
+        for loop, tasks in self._guests.items():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_cancel_all, tasks)
+
+    def _read_all(self) -> None:
+        try:
+            while self._unread and not self.working:
+                self._reading = one = self._unread.pop()
+                self._read_thread(one) if isinstance(one, Thread) else self._read(one)
+            if self._signalled and not self.working:
+                self.unsure = True
+                self.working = not drivers.account_for(self._signalled, self._stacks(), self._joins)
+            if self._guests and not self.working:
+                self.working = any(map(self._has_woken, self._loop_threads))
+        except Exception:  # A user's object may raise anything when it is looked at.
+            self.working = True
+
+    def _stacks(self) -> dict[object, Stack]:
+        of_tasks: dict[object, Stack] = {task: list(frames_of(task)) for task in self.tasks}
+        return of_tasks | self._threads
+
+    def _read_thread(self, thread: Thread) -> None:
+        if thread in self._threads or self._thread_stacks is None:
+            return
+        stack = self._threads[thread] = self._thread_stacks.of(thread)
+        if thread in self._parked or thread_stacks.is_idle(stack):
+            return
+        if thread_stacks.is_joining(stack):
+            futures = thread_stacks.awaited_futures(stack)
+            self.joining |= not (futures and all(map(self._follow, futures)))
+            self.working |= thread_stacks.is_notified(stack)
+        elif (loop := thread_stacks.resting_loop(stack)) is not None:
+            self._loop_threads.append(thread)
+            self._guests[loop] = asyncio.all_tasks(loop)
+            for task in self._guests[loop]:
+                self._add(task)
+        else:
+            self.working = True
+
+    def _has_woken(self, thread: Thread) -> bool:
+        stacks = self._thread_stacks
+        return (
+            not stacks
+            or stacks.has_moved(thread)
+            or not thread_stacks.resting_loop(self._threads[thread])
+        )
 
     def _add(self, task: asyncio.Task[Any]) -> None:
         if task not in self.tasks and not task.done():
@@ -118,7 +165,11 @@ class Sight:
         for frame in frames:
             if not _code(frame).co_filename.startswith(_RUNTIME):
                 self._search(frame)
-        if not (is_excused or self._follow(waiter)):
+        if is_excused or self._follow(waiter):
+            return
+        if drivers.is_signal(list(frames_of(task))):
+            self._signalled.append(task)
+        else:
             self._classify(frames)
 
     def _follow(self, future: Any) -> bool:
@@ -127,8 +178,15 @@ class Sight:
             return True
         if isinstance(future, asyncio.Task):
             self._add(future)
+            self._joins.append((self._reading, future))
             return True
         parts = getattr(future, "_children", None) or list(_shielded_by(future))
+        if not parts and self._thread_stacks is not None:
+            if (thread := self._thread_stacks.runner_of(future)) is not None:
+                self._unread.append(thread)
+                self._joins.append((self._reading, thread))
+                return True
+            parts = list(_source_of(future))
         return bool(parts) and all(self._follow(part) for part in parts)
 
     def _classify(self, frames: list[Any]) -> None:
@@ -245,6 +303,19 @@ def _shielded_by(future: Any) -> Iterator[asyncio.Future[Any]]:
         if getattr(callback, "__qualname__", "").startswith("shield."):
             cells = gc.get_referents(*callback.__closure__)
             yield from (one for one in cells if asyncio.isfuture(one) and one is not future)
+
+
+def _source_of(future: Any) -> Iterator[Any]:
+    """The future of another thread or loop whose outcome it will be given."""
+    callbacks = [one for one, _ in getattr(future, "_callbacks", None) or ()]
+    for callback in callbacks or getattr(future, "_done_callbacks", []):
+        if getattr(callback, "__qualname__", "") == _CHAINED:
+            yield inspect.getclosurevars(callback).nonlocals["source"]
+
+
+def _cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
 
 
 def shielded_for(task: asyncio.Task[Any]) -> Iterator[asyncio.Future[Any]]:
