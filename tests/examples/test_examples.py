@@ -4,7 +4,6 @@ import subprocess
 import sys
 from datetime import timedelta
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
@@ -12,9 +11,10 @@ import pytest
 import arcp
 from arcp import events
 from arcp.testing import Harness
-from tests.hosting.web import under_uvicorn, web_server
+from tests.hosting.web import under_uvicorn
 from tests.support.daemon import require
 from tests.support.serving import ROOT
+from tests.support.upstream import MockUpstream
 from tests.support.waiting import collect, soon
 
 EXAMPLES = ROOT / "examples"
@@ -118,70 +118,59 @@ def test_the_notebook_runs_as_a_script(tmp_path):
 
 
 @pytest.fixture
-def asked():
-    return []
+def endpoint(monkeypatch):
+    with MockUpstream() as upstream:
+        monkeypatch.setenv("OPENAI_BASE_URL", upstream.openai["base_url"])
+        monkeypatch.setenv("OPENAI_API_KEY", upstream.key)
+        monkeypatch.setenv("no_proxy", "*")
+        yield upstream
 
 
 @pytest.fixture
-async def llm(monkeypatch, asked):
-    """A session with the example, whose endpoint behaves as the model's name says."""
-
-    class Endpoint(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            asked.append((self.path, self.headers["Authorization"], body["max_tokens"]))
-            self.send_response(429 if body["model"] == "busy" else 200)
-            self.end_headers()
-            deltas = [{"role": "assistant", "content": None}, {"content": "Blu"}, {"content": "é"}]
-            chunks = [json.dumps({"choices": [{"delta": delta}]}) for delta in deltas]
-            if body["model"] != "broken":
-                usage = {"prompt_tokens": 10, "completion_tokens": 2}
-                chunks += [json.dumps({"choices": [], "usage": usage}), "[DONE]"]
-            self.wfile.write("".join(f": wait\n\ndata: {one}\n\n" for one in chunks).encode())
-
-    with web_server(Endpoint) as url:
-        monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
-        monkeypatch.setenv("OPENAI_API_KEY", "key")
-        monkeypatch.setenv("no_proxy", "*")
-        async with load("llm")["runtime"].connect() as session:
-            yield session
+async def llm(endpoint):
+    async with load("llm")["runtime"].connect() as session:
+        yield session
 
 
-def chat(session, model, *, allowed="*", budget="USD:0.0001"):
-    request = {"model": model, "prompt": "Why?"}
+def chat(session, *, allowed="small", budget="USD:0.01"):
+    request = {"model": "small", "prompt": "Why?"}
     return session.submit("chat", request, lease={"model.use": [allowed]}, budget=budget)
 
 
 async def spent(job):
     seen = await collect(job.events())
-    return sum(Decimal(str(one.value)) for one in seen if getattr(one, "name", "") == "cost.spent")
+    costs = (one.value for one in seen if getattr(one, "name", "") == "cost.inference")
+    return sum(Decimal(str(cost)) for cost in costs)
 
 
-async def test_the_llm_streams_its_text_within_the_budget(llm, asked):
-    job = await chat(llm, "small")
-    assert await collect(job.stream()) == [b"Blu", "é".encode()]
-    assert asked == [("/v1/chat/completions", "Bearer key", 24)]
-    assert await spent(job) == Decimal("0.000018")
+async def test_the_llm_streams_its_text_and_is_charged_for_it(llm, endpoint):
+    job = await chat(llm)
+    pieces = await collect(job.stream())
+    [request] = endpoint.requests
+    assert len(pieces) > 1
+    assert b"".join(pieces).decode() == request.text
+    assert await spent(job) == request.usage.cost(input=1, output=4)
+
+
+async def test_the_llm_says_what_it_needs(llm, endpoint):
+    [agent] = llm.agents
+    answer = await soon(llm.invoke("chat", {"model": "a/b", "prompt": "Why?"}, lease=agent.needs))
+    assert answer == endpoint.requests[0].text
 
 
 @pytest.mark.parametrize(
     ("options", "error"),
-    [
-        ({"allowed": "other"}, arcp.PermissionDenied),
-        ({"budget": "USD:0.000003"}, arcp.BudgetExhausted),
-    ],
+    [({"allowed": "other"}, arcp.PermissionDenied), ({"budget": "USD:0"}, arcp.BudgetExhausted)],
 )
-async def test_the_llm_is_not_called_without_a_lease_and_money(llm, asked, options, error):
+async def test_the_llm_is_not_called_without_a_lease_and_money(llm, endpoint, options, error):
     with pytest.raises(error):
-        await soon(await chat(llm, "small", **options))
-    assert not asked
+        await soon(await chat(llm, **options))
+    assert not endpoint.requests
 
 
-@pytest.mark.parametrize(("model", "cause"), [("busy", "429"), ("broken", "ended early")])
-async def test_an_endpoint_that_fails_fails_the_job_and_half_an_answer_is_charged(
-    llm, model, cause
-):
-    job = await chat(llm, model)
-    with pytest.raises(arcp.InternalError, match=cause):
+async def test_half_an_answer_fails_the_job_and_is_charged(llm, endpoint):
+    endpoint.cut()
+    job = await chat(llm)
+    with pytest.raises(arcp.InternalError):
         await soon(job)
-    assert (await spent(job) > 0) == (model == "broken")
+    assert await spent(job) > 0

@@ -2,23 +2,27 @@
 
 import asyncio
 import codecs
+import copy
 import inspect
 import os
 import re
 import signal
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
+from functools import partial
 from typing import Any
 
 from arcp import pieces
-from arcp.errors import InternalError, InvalidRequest
+from arcp.errors import ARCPError, InternalError, InvalidRequest
 from arcp.runtime.agents import signatures
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.programs.environment import Environment
+from arcp.runtime.agents.programs.masking import Read, masked
 from arcp.runtime.agents.programs.process import STDERR, STDOUT, Process, running
 from arcp.runtime.calls import values
 from arcp.runtime.core import tracing
+from arcp.runtime.models.routes import APIS, Api
 from arcp.values import ArtifactRef
 
 Argv = Sequence[str | os.PathLike[str] | int | float]
@@ -58,8 +62,9 @@ class Command:
         argv = _arguments(await built if inspect.isawaitable(built) else built, self._what)
         # An empty one hides the runtime's own, which is of another trace.
         state = tracing.tracestate(ctx._job.row) or ""
+        gateway = _gateway(ctx)
         env = self._environment.build(
-            ARCP_JOB_ID=ctx.job_id, TRACEPARENT=ctx.traceparent, TRACESTATE=state
+            gateway, ARCP_JOB_ID=ctx.job_id, TRACEPARENT=ctx.traceparent, TRACESTATE=state
         )
         stdin = await _stdin(input, ctx)
         commons = ctx._basics.commons
@@ -73,27 +78,39 @@ class Command:
                 place = f": {error.filename}" if error.filename not in (None, argv[0]) else ""
                 problem = f"cannot run {argv[0]}: {error.strerror}{place}"
                 raise InternalError(problem, retryable=False) from error
+            stdout: Read = partial(process.read, STDOUT)
+            stderr: Read = partial(process.read, STDERR)
+            for key in {access["api_key"].encode() for access in gateway.values()}:
+                stdout, stderr = (masked(read, key, ctx._job.redact) for read in (stdout, stderr))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(_feed(process, stdin))
-                tasks.create_task(_report(process, ctx, last_lines))
-                tasks.create_task(self._stream(process, ctx))
+                tasks.create_task(_report(stderr, ctx, last_lines))
+                tasks.create_task(self._stream(stdout, ctx))
                 status = await process.wait()
         if status != 0:
-            raise _failure(argv[0], status, list(last_lines))
+            refusal = ctx.models._last_refusal if gateway else None
+            raise _failure(argv[0], status, list(last_lines), refusal)
 
-    async def _stream(self, process: Process, ctx: Context) -> None:
+    async def _stream(self, read: Read, ctx: Context) -> None:
         kind = self._content_type
         if kind is None:
-            await _stream_either(process, ctx)
+            await _stream_either(read, ctx)
         elif kind.startswith(("text/", "application/json")):
             decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-            while data := await process.read(STDOUT):
+            while data := await read():
                 await ctx.write(decoder.decode(data), content_type=kind)
             await ctx.write(decoder.decode(b"", final=True), content_type=kind)
         else:
-            while data := await process.read(STDOUT):
+            while data := await read():
                 await ctx.write(data, content_type=kind)
             await ctx.write(b"", content_type=kind)
+
+
+def _gateway(ctx: Context) -> dict[Api, Mapping[str, str]]:
+    """The base URL and the job's key for each API that the program may call."""
+    if not (ctx._job.row.spec.lease or {}).get("model.use"):
+        return {}
+    return {api: getattr(ctx.models, api) for api in APIS if ctx.models._has_route(api)}
 
 
 def _arguments(argv: object, what: str) -> list[str]:
@@ -126,11 +143,11 @@ async def _feed(process: Process, source: pieces.Source) -> None:
     process.close_stdin()
 
 
-async def _stream_either(process: Process, ctx: Context) -> None:
+async def _stream_either(read: Read, ctx: Context) -> None:
     """Text if all of it is UTF-8 without a NUL, else the exact bytes."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     held = b""  # A read may end in the middle of a character.
-    while data := await process.read(STDOUT):
+    while data := await read():
         held += data
         try:
             text = decoder.decode(data)
@@ -144,15 +161,15 @@ async def _stream_either(process: Process, ctx: Context) -> None:
     if held:
         ctx._output.turn_binary()
         await ctx.write(held)
-        while data and (data := await process.read(STDOUT)):
+        while data and (data := await read()):
             await ctx.write(data)
 
 
-async def _report(process: Process, ctx: Context, last_lines: deque[str]) -> None:
+async def _report(read: Read, ctx: Context, last_lines: deque[str]) -> None:
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     unfinished, more = "", True
     while more:
-        data = await process.read(STDERR)
+        data = await read()
         more = bool(data)
         *lines, unfinished = _LINE_END.split(unfinished + decoder.decode(data, final=not more))
         if not more or len(unfinished) >= _LONGEST_LINE:
@@ -166,12 +183,19 @@ async def _report(process: Process, ctx: Context, last_lines: deque[str]) -> Non
         await ctx._job.keep_pace()  # Empty lines make no events, and so no pauses.
 
 
-def _failure(program: str, status: int, last_lines: list[str]) -> InternalError:
+def _failure(
+    program: str, status: int, last_lines: list[str], refusal: ARCPError | None
+) -> ARCPError:
+    details = {"exit_status": status, "stderr": last_lines}
+    if refusal is not None:
+        failure = copy.copy(refusal)
+        failure.details |= details
+        return failure
     how = f"exited with status {status}"
     if status < 0:
         how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
     return InternalError(
         f"{os.path.basename(program)} {how}" + (f": {last_lines[-1]}" if last_lines else ""),
         retryable=False,
-        details={"exit_status": status, "stderr": last_lines},
+        details=details,
     )
