@@ -85,7 +85,7 @@ class Node:
             cast(SharedDatabase, self._store.database).listen(parts.hint_listener.heard)
             await parts.membership.announce()
         self._keep(self._journal.run(Culprits(parts.basics, parts.jobs)))
-        self._keep(Watchdog(parts.jobs, self._journal.note_stall).run())
+        self._keep(Watchdog(parts.jobs, self._journal.note_stall, parts.models.relieve).run())
         if self._store.shared:
             deputy = parts.membership.deputy()
             self._keep(deputy.run())

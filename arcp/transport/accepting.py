@@ -50,6 +50,13 @@ class Acceptor:
             self._watch(listening)
         return int(self._sockets[0].getsockname()[1])
 
+    def take_waiting(self) -> socket.socket | None:
+        """Accept one from any thread, with no seat. The caller keeps `close` away meanwhile."""
+        for listening in self._sockets:
+            with suppress(OSError):
+                return _next_of(listening)
+        return None
+
     def close(self) -> None:
         for timer in self._timers.values():
             timer.cancel()
@@ -105,19 +112,24 @@ class Acceptor:
                 self._rest(listening)
                 return
             try:
-                accepted, _ = listening.accept()
+                accepted = _next_of(listening)
             except OSError as error:
                 # Any other error is of one connection, or says that none waits.
                 if error.errno in _EXHAUSTED:
                     self._make_way(listening, error.errno)
                 return
-            accepted.setblocking(False)
-            with suppress(OSError):
-                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._accepted(forks.withhold(accepted))
+            self._accepted(accepted)
 
     def _make_way(self, listening: socket.socket, code: int) -> None:
         if self._warnings.allows():
             logger.warning("new connections have to wait: %s", os.strerror(code))
         if not self._lobby.turn_one_away():
             self._rest(listening)
+
+
+def _next_of(listening: socket.socket) -> socket.socket:
+    accepted, _ = listening.accept()
+    accepted.setblocking(False)
+    with suppress(OSError):
+        accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return forks.withhold(accepted)

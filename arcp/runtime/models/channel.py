@@ -14,35 +14,36 @@ _READ_AHEAD = 256 * 1024
 
 
 class Channel(asyncio.Protocol):
-    """It calls `on_lost` when its client has left. A client that only stops sending has too."""
+    """Any thread may make one. `peek`, `take` and `sever` are for when the loop is blocked."""
 
-    def __init__(self, accepted: socket.socket, on_lost: Callable[[], object]) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, accepted: socket.socket) -> None:
         self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=LONGEST_HEAD)
-        self._loop = asyncio.get_running_loop()
+        self.request: h11.Request | None = None  # This one is being answered.
+        self._loop = loop
         self._socket = accepted
-        self._on_lost = on_lost
+        self._on_lost: Callable[[], object] | None = None
         self._transport: asyncio.Transport | None = None
         self._unread = 0
         self._arrival: asyncio.Future[None] | None = None
         self._writable = asyncio.Event()
         self._writable.set()
         self._discarding = False
-        self._lost = False
-        # Between requests another thread may take the socket, while the loop is blocked.
+        # The lock guards these three, and keeps the socket open while another thread uses it.
+        self._handover = threading.Lock()
         self._between_requests = True
         self._taken = False
-        self._handover = threading.Lock()
+        self._lost = False
 
-    async def open(self) -> None:
+    async def open(self, on_lost: Callable[[], object]) -> None:
+        """`on_lost` is called when the client has left. One that only stops sending has too."""
+        self._on_lost = on_lost
         await self._loop.connect_accepted_socket(lambda: self, self._socket)
 
     async def receive(self, patience: float, *, in_all: bool = False) -> h11.Event:
         """Raises `TimeoutError` after a pause of `patience`, or with `in_all` after that time."""
         deadline = self._loop.time() + patience
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            if self._unread > _READ_AHEAD and self._transport is not None and not self._lost:
-                self._transport.resume_reading()
-            self._unread = 0
+            self._read_on(unread=0)
             # The timer only wakes it, so what came while the loop was blocked is still read.
             self._arrival = self._loop.create_future()
             timer = self._loop.call_at(deadline, self._wake)
@@ -54,6 +55,10 @@ class Channel(asyncio.Protocol):
                 raise TimeoutError
             if not in_all:
                 deadline = self._loop.time() + patience
+        if isinstance(event, h11.Request):
+            self.request = event
+        elif isinstance(event, h11.EndOfMessage):  # Only a read tells that the client has left.
+            self._read_on(unread=len(self.http.trailing_data[0]))
         return cast(h11.Event, event)
 
     def send(self, *events: h11.Event) -> None:
@@ -66,6 +71,7 @@ class Channel(asyncio.Protocol):
 
     def start_over(self) -> bool:
         """Get ready for another request, if the connection can carry one."""
+        self.request = None
         if self.http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
             return False
         self.http.start_next_cycle()
@@ -75,31 +81,51 @@ class Channel(asyncio.Protocol):
     def hang_up(self) -> None:
         """End our side, and drop what still comes. A close would destroy an unread answer."""
         self._discarding = True
+        self._read_on(unread=0)
         if self._transport is not None and not self._transport.is_closing():
-            self._transport.resume_reading()
             with suppress(OSError):
                 self._transport.write_eof()
 
     def close(self) -> None:
-        with self._handover:
-            self._between_requests = False
+        self._on_lost = None
+        self.connection_lost(None)
         if self._transport is None:
             self._socket.close()
         else:
             self._transport.abort()
 
-    def take_if(self, wanted: Callable[[socket.socket], bool]) -> socket.socket | None:
-        """From another thread: a copy of the socket, if the loop has not begun on its request."""
+    def _read_on(self, unread: int) -> None:
+        was_paused, self._unread = self._unread > _READ_AHEAD, unread
+        if was_paused and unread <= _READ_AHEAD and self._transport is not None and not self._lost:
+            self._transport.resume_reading()
+
+    def _wake(self) -> None:
+        if self._arrival is not None and not self._arrival.done():
+            self._arrival.set_result(None)
+
+    # From another thread
+
+    def peek(self) -> bytes:
+        """The start of a request that the loop has not seen yet."""
+        with self._handover, suppress(OSError):
+            if self._between_requests and not self._lost:
+                return self._socket.recv(LONGEST_HEAD, socket.MSG_PEEK)
+        return b""
+
+    def take(self) -> socket.socket | None:
+        """A socket on which to answer that request, unless the loop has come to it since."""
         with self._handover:
-            if not self._between_requests or not wanted(self._socket):
+            if not self._between_requests or self._lost:
                 return None
             copy = self._socket.dup()
             self._between_requests, self._taken = False, True
             return copy
 
-    def _wake(self) -> None:
-        if self._arrival is not None and not self._arrival.done():
-            self._arrival.set_result(None)
+    def sever(self, request: h11.Request) -> None:
+        """Break the connection, if it is still answering `request`."""
+        with self._handover, suppress(OSError):
+            if self.request is request and not self._lost:
+                self._socket.shutdown(socket.SHUT_RDWR)
 
     # The protocol
 
@@ -122,11 +148,10 @@ class Channel(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         with self._handover:
-            self._between_requests = False
-        if not self._lost:
             self._lost = True
-            self._writable.set()
-            self._on_lost()
+        on_lost, self._on_lost = self._on_lost, None
+        if on_lost is not None:
+            on_lost()
 
     def pause_writing(self) -> None:
         self._writable.clear()

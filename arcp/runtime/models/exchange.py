@@ -15,11 +15,16 @@ class TooLarge(Exception):
     """A request's body is over the limit that it was read with."""
 
 
-def head_of(status: int, headers: Mapping[str, str]) -> h11.Response:
+def _head_of(status: int, headers: Mapping[str, str]) -> h11.Response:
     fields = [
         (name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()
     ]
     return h11.Response(status_code=status, headers=fields, reason=responses.get(status, ""))
+
+
+def last_answer(status: int, headers: Mapping[str, str], body: bytes) -> list[h11.Event]:
+    head = _head_of(status, {**headers, "content-length": str(len(body)), "connection": "close"})
+    return [head, h11.Data(body), h11.EndOfMessage()]
 
 
 def headers_of(request: h11.Request) -> dict[str, str]:
@@ -48,22 +53,25 @@ class Exchange:
     async def body(self, limit: int) -> bytes:
         """Ask only once the caller's key is known, since its connection is then no stranger's."""
         self._trust()
-        channel, pieces, size = self._channel, [], 0
+        channel, body = self._channel, bytearray()
         if int(self.headers.get("content-length", 0)) > limit:
             raise TooLarge
         if channel.http.they_are_waiting_for_100_continue:
             channel.send(h11.InformationalResponse(status_code=100, headers=[], reason="Continue"))
-        while isinstance(event := await channel.receive(_BODY_PATIENCE), h11.Data):
-            if (size := size + len(event.data)) > limit:
-                raise TooLarge
-            pieces.append(event.data)
-        return b"".join(pieces)
+        try:
+            while isinstance(event := await channel.receive(_BODY_PATIENCE), h11.Data):
+                if len(body) + len(event.data) > limit:
+                    raise TooLarge
+                body += event.data
+        except TimeoutError:
+            raise h11.RemoteProtocolError("the body stalled", error_status_hint=408) from None
+        return bytes(body)
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self._send(self._head(status, headers))
 
     async def write(self, data: bytes) -> None:
-        if data:
+        if data and not self.over.done():
             self._send(h11.Data(data))
             await self._channel.drain()
 
@@ -86,7 +94,7 @@ class Exchange:
     def _head(self, status: int, headers: Mapping[str, str]) -> h11.Response:
         if self._last or self._channel.http.their_state is not h11.DONE:
             headers = {**headers, "connection": "close"}
-        head = head_of(status, headers)
+        head = _head_of(status, headers)
         self.begun = True
         return head
 

@@ -10,6 +10,7 @@ from arcp.runtime.models.access import Access, dead_key
 from arcp.runtime.models.endpoints import endpoint_of
 from arcp.runtime.models.listener import Exchange, Listener
 from arcp.runtime.models.routes import Routes
+from arcp.runtime.models.sentry import Sentry
 from arcp.runtime.models.upstream import Upstream
 
 _SERVED = "POST /v1/chat/completions, /v1/responses, /v1/embeddings and /v1/messages"
@@ -23,6 +24,7 @@ class Gateway:
         self._upstream = Upstream()
         self._listener = Listener(basics.tasks, basics.settings.limits, self._handle)
         self.origin = self._listener.origin
+        self.sentry = Sentry(self._listener, self._job_of)
 
     async def close(self) -> None:
         await self._upstream.close()
@@ -37,12 +39,12 @@ class Gateway:
         calls.makers.unsteady = self.origin.encode()
         return key, access
 
-    def job_of(self, key: str) -> str | None:
-        access = self._by_key.get(key)
+    def _job_of(self, headers: dict[str, str]) -> str | None:
+        access = self._access_of(headers)
         return None if access is None else access.job.id
 
     async def _handle(self, exchange: Exchange) -> None:
-        if (access := self._access_of(exchange)) is None:
+        if (access := self._access_of(exchange.headers)) is None:
             await exchange.respond(*refusals.answer(dead_key()))
         elif exchange.method != "POST" or (endpoint := endpoint_of(exchange.path)) is None:
             asked = f"{exchange.method:.10} {exchange.path:.200}"
@@ -52,7 +54,7 @@ class Gateway:
         else:
             await access.serve(exchange, endpoint)
 
-    def _access_of(self, exchange: Exchange) -> Access | None:
+    def _access_of(self, headers: dict[str, str]) -> Access | None:
         """A client may send both headers, with a key from its environment in one."""
-        bearer = exchange.headers.get("authorization", "").rpartition(" ")[2]
-        return self._by_key.get(bearer) or self._by_key.get(exchange.headers.get("x-api-key", ""))
+        bearer = headers.get("authorization", "").rpartition(" ")[2]
+        return self._by_key.get(bearer) or self._by_key.get(headers.get("x-api-key", ""))

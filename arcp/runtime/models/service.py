@@ -22,6 +22,11 @@ class ModelService:
             self.opened = Gateway(self._basics, self.routes)
         return self.opened
 
+    def relieve(self, job_id: str, waited: float) -> None:
+        """The watchdog's thread calls this while a job blocks the loop."""
+        if self.opened is not None:
+            self.opened.sentry.relieve(job_id, waited)
+
     async def close(self) -> None:
         if self.opened is not None:
             await self.opened.close()

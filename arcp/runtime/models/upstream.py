@@ -144,10 +144,10 @@ def _request(
     headers = {name: value for name, value in given.items() if name in _FORWARDED}
     # Compression would hold a stream's events back.
     headers |= {"content-type": "application/json", "accept-encoding": "identity"}
-    if route.api_key and route.api == "anthropic":
-        headers["x-api-key"] = route.api_key
-    elif route.api_key:
+    if route.api_key:
         headers["authorization"] = f"Bearer {route.api_key}"
+        if route.api == "anthropic":  # Its SDK has used each, and servers like it may know one.
+            headers["x-api-key"] = route.api_key
     try:
         return httpx2.Request(
             "POST",

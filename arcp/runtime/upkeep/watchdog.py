@@ -16,6 +16,7 @@ from functools import partial
 from types import FrameType
 
 import arcp.errors
+from arcp.runtime.calls import sight
 from arcp.runtime.core.logfilter import current_job
 from arcp.runtime.jobs.table import JobTable
 
@@ -23,6 +24,7 @@ logger = logging.getLogger("arcp.runtime")
 
 _TICK = 0.2
 _TOO_LONG = 1.0
+_IDLE_SHARE = 0.05  # A loop that uses less of the CPU than this only waits.
 _AGAIN = 4  # A block that goes on is reported again each time that it is this many times as long.
 _WINDOW = 60.0
 _BLOCKS_IN_WINDOW = 3  # This many of each agent's blocks are reported.
@@ -39,14 +41,24 @@ class _Block:
     seconds: float = 0.0
     report_at: float = 0.0
     reported: bool = False
+    waited: float = 0.0  # For this long it has not used the CPU.
 
 
 class Watchdog:
-    """The loop notes the time at each tick, and the thread looks at the loop when that is old."""
+    """The loop notes the time at each tick, and the thread looks at the loop when that is old.
 
-    def __init__(self, jobs: JobTable, on_stall: Callable[[], object]) -> None:
+    While a job blocks the loop and only waits, the thread gives `on_wait` its id and the seconds.
+    """
+
+    def __init__(
+        self,
+        jobs: JobTable,
+        on_stall: Callable[[], object],
+        on_wait: Callable[[str, float], object],
+    ) -> None:
         self._jobs = jobs
         self._on_stall = on_stall
+        self._on_wait = on_wait
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._cpu_time = _own_cpu_clock()
@@ -82,6 +94,9 @@ class Watchdog:
                 # This thread wakes late both after the process was suspended and after a call
                 # that held the GIL. Only the second has used the CPU meanwhile.
                 self._look(max(_TICK, used - before))
+                if (block := self._block) is not None and used - before < _IDLE_SHARE * _TICK:
+                    block.waited += _TICK
+                    self._on_wait(block.job_id, block.waited)
         self._end_block()
 
     def _look(self, passed: float) -> None:
@@ -125,11 +140,9 @@ class Watchdog:
                 if isinstance(context, Context):
                     return context.get(current_job)
         # Another kind of loop has no such frame.
-        if (task := asyncio.current_task(self._loop)) is None:
-            return None
-        if sys.version_info >= (3, 12):
-            return task.get_context().get(current_job)
-        return task.get_name() if task.get_name() in self._jobs else None
+        task = asyncio.current_task(self._loop)
+        context = None if task is None else sight.context_of(task)
+        return None if context is None else context.get(current_job)
 
 
 def _runs_a_handle(frame: FrameType) -> bool:
