@@ -25,7 +25,7 @@ class Bill:
         operation: Operation,
         traceparent: str,
     ) -> None:
-        self.span = CallSpan(job.row, traceparent, route, request)
+        self.span = CallSpan(job.row, traceparent, route, request, job.redact_json)
         self._job = job
         self._model = request.model
         self._logs_content = route.log_content

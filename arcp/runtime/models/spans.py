@@ -54,7 +54,7 @@ class CallSpan:
         traceparent: str,
         route: Route,
         request: ModelRequest,
-        redact: Callable[[bytes], bytes] = bytes,
+        redact: Callable[[bytes], bytes],
     ) -> None:
         self._route = route
         self._redact = redact
