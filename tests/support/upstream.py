@@ -71,6 +71,7 @@ class Request:
     headers: dict  # The names are in lower case.
     body: bytes
     connection: int  # Requests that share a connection have the same number.
+    earlier: "Request | None" = None  # It goes on from that one's answer, which it names by id.
     status: int | None = None
     id: str | None = None
     text: str | None = None
@@ -86,7 +87,8 @@ class Request:
 
     @property
     def tool_results(self):
-        return FORMATS[self.path].tool_results(self.json)
+        earlier = self.earlier.tool_results if self.earlier else []
+        return earlier + FORMATS[self.path].tool_results(self.json)
 
 
 @dataclass
@@ -257,6 +259,9 @@ class MockUpstream:
             request.json["model"]
         except (ValueError, KeyError, TypeError):
             return 400, "The body must be a JSON object with a model.", {}
+        thread = request.json.get("thread") or {}
+        if id := request.json.get("previous_response_id") or thread.get("previous_message_id"):
+            request.earlier = next((each for each in self.requests if each.id == id), None)
         fault = self._take("fail")
         return fault and fault.detail
 
