@@ -40,7 +40,7 @@ def refund(order: int, dollars: int) -> str:
 @runtime.agent(durable=True, needs={"model.use": ["gpt-*"], "tool.call": ["lookup", "refund"]})
 async def support(complaint: str, ctx: arcp.Context) -> str:
     """Answer a customer's complaint."""
-    model = ChatOpenAI(model="gpt-6-luna", **ctx.models.openai)
+    model = ChatOpenAI(model="gpt-6-luna", use_responses_api=True, **ctx.models.openai)
     tools = [ctx.guard(lookup), ctx.guard(refund, approve=True)]
     graph = create_agent(model, tools, system_prompt=INSTRUCTIONS)
     state = await graph.ainvoke({"messages": [complaint]})

@@ -23,7 +23,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 import arcp
 from examples import support_langgraph, support_openai_agents, support_pydantic_ai
 
-GPT, CLAUDE = "gpt-6-luna", "claude-haiku-4-5"
+GPT, CLAUDE = "gpt-4o-mini", "claude-haiku-4-5"
 INSTRUCTIONS = support_pydantic_ai.INSTRUCTIONS + os.environ["EDIT"]
 NEEDS = {"model.use": ["*"], "tool.call": ["lookup", "refund"]}
 
@@ -94,8 +94,8 @@ async def run_langgraph(model, complaint, ctx):
 
 
 @support
-async def langgraph_responses_streamed(complaint: str, ctx: arcp.Context) -> str:
-    model = ChatOpenAI(model=GPT, use_responses_api=True, streaming=True, **ctx.models.openai)
+async def langgraph_chat_streamed(complaint: str, ctx: arcp.Context) -> str:
+    model = ChatOpenAI(model=GPT, streaming=True, **ctx.models.openai)
     return await run_langgraph(model, complaint, ctx)
 
 

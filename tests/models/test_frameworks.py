@@ -26,8 +26,8 @@ AGENTS = {
     "pydantic_ai_anthropic": "/v1/messages",
     "openai-agents-example": "/v1/responses",
     "openai_agents_chat_streamed": "/v1/chat/completions",
-    "langgraph-example": "/v1/chat/completions",
-    "langgraph_responses_streamed": "/v1/responses",
+    "langgraph-example": "/v1/responses",
+    "langgraph_chat_streamed": "/v1/chat/completions",
     "langgraph_anthropic": "/v1/messages",
     "openai": "/v1/chat/completions",
     "openai_blocking": "/v1/chat/completions",
@@ -37,6 +37,7 @@ AGENTS = {
 # The providers' list prices, in USD for a million tokens.
 PRICES = {
     "gpt-6-luna": {"input": "0.10", "output": "0.50", "cached_input": "0.01"},
+    "gpt-4o-mini": {"input": "0.15", "output": "0.60", "cached_input": "0.075"},
     "claude-haiku-4-5": {"input": "1", "output": "5", "cached_input": "0.10"},
 }
 TOOLS = {"tool.call": ["lookup", "refund"]}

@@ -39,6 +39,11 @@ def spans(monkeypatch):
         [job] = [one for one in ours() if one.name.startswith("job ")]
         return job, [one for one in ours() if one.kind is trace.SpanKind.CLIENT]
 
+    def parent_of(span):
+        ended = exporter.get_finished_spans()
+        return next(one for one in ended if one.context.span_id == span.parent.span_id)
+
+    finished.parent_of = parent_of
     return finished
 
 
@@ -92,7 +97,9 @@ async def test_each_call_has_a_span_and_its_listed_price(
         assert charge == (cost, "usage")
         assert Decimal(found["arcp.cost"].removeprefix("USD:")) == cost
         assert span.name == f"{'embeddings' if model == EMBEDDER else 'chat'} {model}"
-        assert (span.parent.span_id, span.status.is_unset) == (parent.context.span_id, True)
+        assert span.status.is_unset
+        # Anthropic's client has a span of its own, which comes between.
+        assert spans.parent_of(spans.parent_of(span) if model == CLAUDE else span) is parent
         assert f"{span.context.span_id:016x}" in sent.headers["traceparent"]
         assert found["gen_ai.provider.name"] == ("anthropic" if model == CLAUDE else "openai")
         assert found.get("gen_ai.response.id") == sent.id
