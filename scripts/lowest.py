@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
+RELEASED_WITH = {"httpcore2": "httpx2"}
 
 
 def read_pyproject(directory: Path) -> dict[str, Any]:
@@ -37,7 +38,8 @@ def pins() -> list[str]:
 
 def family(requirement: str) -> str:
     """The first word of its name, which `mcp-types` shares with `mcp`."""
-    return re.split(r"\W", requirement.lower())[0]
+    word = re.split(r"\W", requirement.lower())[0]
+    return RELEASED_WITH.get(word, word)
 
 
 def print_requirements() -> None:
