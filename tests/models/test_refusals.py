@@ -192,3 +192,22 @@ async def test_the_log_has_no_key_and_no_content_unless_asked(site, upstream, lo
     assert keys[0] not in repr(upstream.requests)
     assert ("A private question" in log) is log_content
     assert (upstream.requests[0].text in log) is log_content
+
+
+async def test_a_long_prompt_is_logged_from_its_end_and_hides_no_tokens(site, upstream):
+    turns = [{"role": "user", "content": letter * 90_000} for letter in "abc"]
+
+    async def agent(input, ctx):
+        await chat(ctx, messages=turns)
+
+    upstream.script = ["z" * 300_000]
+    site.routes[0]["log_content"] = True
+    await site.start(agent)
+    job = await site.submit(agent, lease=LEASE)
+    await soon(job.result())
+    [call], [end] = await events_of(job, events.ToolCall), await events_of(job, events.ToolResult)
+    assert call.args["target"] == "small"
+    assert call.args["prompt"][0] == {"omitted": "1 of 3 messages"}
+    assert [one["parts"][0]["content"][0] for one in call.args["prompt"][1:]] == ["b", "c"]
+    assert end.result["completion"] == [{"omitted": "1 of 1 messages"}]
+    assert end.result["input_tokens"] == upstream.requests[0].usage.input

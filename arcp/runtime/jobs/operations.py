@@ -32,7 +32,8 @@ class Operation:
     `target` is then in its canonical form, unless it came so. An operation with `aliases` is
     allowed under any one.
     One that is `prepaid` needs no budget. A replay checks against the `budget` that remained at
-    the time, and is `quiet` about a check that is in the log already.
+    the time, and is `quiet` about a check that is in the log already. The log leaves out arguments
+    or a result of over `most_shown` bytes.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Operation:
         budget: leases.Budget | None = None,
         quiet: bool = False,
         canonical: bool = False,
+        most_shown: int = _MAX_SHOWN,
     ) -> None:
         self.target = target
         self.result: Any = {"allowed": True}
@@ -59,6 +61,7 @@ class Operation:
         self._budget = budget
         self._quiet = quiet
         self._canonical = canonical
+        self._most_shown = most_shown
         self._call_id = new_id("call")
 
     def __enter__(self) -> Self:
@@ -69,7 +72,8 @@ class Operation:
             finally:
                 shown = _printable(targets.shown(self._namespace, self.target))
                 args = {"target": shown} if self._args is None else self._args
-                self._emit(b"tool_call", tool=_printable(self._tool), args=_shown(args))
+                args = _shown(args, self._most_shown)
+                self._emit(b"tool_call", tool=_printable(self._tool), args=args)
             self._job.require_unexpired()
             self._job.require_live()
             if not self._prepaid:
@@ -100,7 +104,7 @@ class Operation:
 
     def end(self, error: BaseException | None) -> None:
         if error is None:
-            self._emit(b"tool_result", result=_shown(self.result))
+            self._emit(b"tool_result", result=_shown(self.result, self._most_shown))
             return
         if isinstance(error, CancelledError):
             error = Cancelled("the agent stopped waiting for it")
@@ -135,7 +139,7 @@ def without_secrets(value: Any, kind: Any) -> Any:
     return msgspec.Raw(masking.masked(bytes(shown), schema))
 
 
-def _shown(value: Any) -> Any:
+def _shown(value: Any, most: int = _MAX_SHOWN) -> Any:
     """The log records that a large or unencodable value passed, not the value."""
     if weighing.is_large(value):
         return {"omitted": f"a large {type(value).__name__}"}
@@ -143,6 +147,6 @@ def _shown(value: Any) -> Any:
         encoded = typed.encode(value, "it")
     except Exception:  # A user's serializer may raise any.
         return {"omitted": type(value).__name__}
-    if len(encoded) > _MAX_SHOWN:
+    if len(encoded) > most:
         return {"omitted": f"{len(encoded)} bytes"}
     return msgspec.Raw(encoded)

@@ -11,7 +11,7 @@ from arcp.runtime.calls.model_calls import ModelCalls, NewCall
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import MODEL_CURRENCY
 from arcp.runtime.jobs.operations import Operation
-from arcp.runtime.models import prices, refusals, requests
+from arcp.runtime.models import contents, prices, refusals, requests
 from arcp.runtime.models.bill import Bill
 from arcp.runtime.models.endpoints import Endpoint
 from arcp.runtime.models.flight import Flight
@@ -24,6 +24,7 @@ from arcp.runtime.rules.model_records import LEFT, Answer, Identity
 
 MOST_OPEN = 1024  # A job may have this many requests at once.
 
+_MOST_SHOWN = contents.MOST_LOGGED + 32 * 1024
 _MODELS = "model.use"
 _HOSTED = "hosted/"  # A lease's `*` stops at the slash, so it grants none of these.
 
@@ -66,6 +67,7 @@ class Access:
                 problem = f"the job has {MOST_OPEN} model calls open, which is the most"
                 await self._refuse(exchange, InvalidRequest(problem, retryable=True), 429)
                 return
+            await self.job.keep_pace()  # A refusal is logged too.
             body = await exchange.body(self._basics.settings.limits.model_request_size)
             self.job.keep(2 * len(body))
             await self._answer(exchange, self._read(endpoint, body))
@@ -177,13 +179,13 @@ class Access:
         self, exchange: Exchange, request: ModelRequest, record: NewCall | None
     ) -> Flight:
         job, endpoint = self.job, request.endpoint
-        await job.keep_pace()
         job.note_resumed()
         await self._activity.before_model_call()
         await self._recorder.flush()
         route = self._routes.find(endpoint.api, request.model)
         with ExitStack() as until_billed:
-            operation = Operation(job, _MODELS, request.model, args=_arguments(request, route))
+            args = _arguments(request, route)
+            operation = Operation(job, _MODELS, request.model, args=args, most_shown=_MOST_SHOWN)
             until_billed.enter_context(operation)
             route = route or self._refuse_unrouted(request)
             tariff = self._tariff(route, request)
@@ -246,5 +248,5 @@ def _arguments(request: ModelRequest, route: Route | None) -> dict[str, Any]:
     if request.hosted_tools:
         arguments["hosted_tools"] = request.hosted_tools
     if route is not None and route.log_content:
-        arguments["prompt"] = request.content()
+        arguments["prompt"] = contents.for_log(request.content())
     return arguments

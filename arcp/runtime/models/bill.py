@@ -3,6 +3,7 @@
 from arcp.errors import ARCPError
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.operations import Operation
+from arcp.runtime.models import contents
 from arcp.runtime.models.meter import Meter
 from arcp.runtime.models.prices import Tariff
 from arcp.runtime.models.purse import Purse
@@ -51,7 +52,7 @@ class Bill:
             if cost is not None:  # As text it is exact, which the metric's number may not be.
                 result |= {"cost": f"{cost:f}", "basis": basis}
             if self._logs_content:
-                result["completion"] = meter.content()
+                result["completion"] = contents.for_log(meter.content())
         self._operation.end(error)
         if cost is not None:
             self._job.charge_for_model(self._model, cost, basis)

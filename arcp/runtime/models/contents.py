@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import msgspec
+
 from arcp.runtime.models.prompts import AUDIO, FILES, IMAGES
 from arcp.runtime.models.shapes import Object, object_of, objects_of, text_of
+
+MOST_LOGGED = 200 * 1024
 
 _TEXTS = frozenset({"text", "input_text", "output_text", "summary_text", "reasoning_text"})
 _CALLS = frozenset({"tool_use", "function_call", "custom_tool_call"})
@@ -14,6 +18,19 @@ def prompt(fields: Object) -> list[Object]:
     """The instructions come first, as a system message. Of media, only the type is kept."""
     first = instructions(fields)
     return ([{"role": "system", "parts": first}] if first else []) + messages(fields)
+
+
+def for_log(messages: list[Object]) -> list[object]:
+    """The last messages that fit in an event. The earlier ones are in those of earlier calls."""
+    kept: list[object] = []
+    room = MOST_LOGGED
+    for message in reversed(messages):
+        encoded = msgspec.json.encode(message)
+        if (room := room - len(encoded)) < 0:
+            kept.append({"omitted": f"{len(messages) - len(kept)} of {len(messages)} messages"})
+            break
+        kept.append(msgspec.Raw(encoded))
+    return kept[::-1]
 
 
 def instructions(fields: Object) -> list[Object]:
