@@ -114,6 +114,9 @@ def _type(annotation: griffe.Expr | str, surface: Surface) -> str:
         return str(annotation)
     if (name := surface.name_of(found)) is not None:
         return name
+    if found.is_class:  # a TypedDict whose values are all of one type
+        (kind,) = {_type(field.annotation, surface) for field in fields(found)}
+        return f"dict[str, {kind}]"
     if isinstance(found.value, griffe.ExprCall):  # a type variable
         return found.name
     return _type(found.value, surface)
