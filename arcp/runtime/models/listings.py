@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from genai_prices import data_snapshot, types
+from genai_prices import types
+from genai_prices.data import providers
 
 _MOST_REMEMBERED = 1024
 _COUNTED = ("input_mtok", "output_mtok", "requests_kcount")
@@ -30,13 +31,9 @@ class Listing(NamedTuple):
     resold: bool  # The price is the maker's, whose service tiers do not hold for this provider.
 
 
-def providers() -> list[types.Provider]:
-    return data_snapshot.get_snapshot().providers
-
-
 @functools.lru_cache(_MOST_REMEMBERED)
 def provider_at(base_url: str) -> types.Provider | None:
-    return next((one for one in providers() if re.match(one.api_pattern, base_url)), None)
+    return next((one for one in providers if re.match(one.api_pattern, base_url)), None)
 
 
 @functools.lru_cache(_MOST_REMEMBERED)
@@ -51,7 +48,7 @@ def find(base_url: str, name: str) -> Listing | None:
 
 
 def _at(provider: types.Provider, name: str) -> Listing | None:
-    model = provider.find_model(name, all_providers=providers())
+    model = provider.find_model(name, all_providers=providers)
     if model is None:
         return None
     return Listing(model, resold=all(model is not own for own in provider.models))
@@ -60,7 +57,7 @@ def _at(provider: types.Provider, name: str) -> Listing | None:
 def _by_name(name: str) -> Listing | None:
     """A listed name counts, with or without a date. One that only resembles it does not."""
     undated = _RELEASE.sub("", name)
-    for provider in providers():
+    for provider in providers:
         if provider.id in _MAKERS and _MAKERS[provider.id].match(name):
             model = provider.find_model(name) or provider.find_model(undated)
             if model and {name, undated} & {model.id, *_names_in(model.match)}:

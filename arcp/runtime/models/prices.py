@@ -30,7 +30,7 @@ _EXACT = decimal.Context(prec=60)
 
 
 def prepare() -> None:
-    """Load the price list now, since that would hold up every job of the node."""
+    """Do a first call's slow work now, since it would hold up every job of the node."""
     listings.provider_at("")
     _charge(types.ModelPrice(input_mtok=Decimal(1)), Usage(input_tokens=1))
 
