@@ -24,7 +24,8 @@ _CONDITION = "threading.Condition.wait"
 _AGENTS_THREAD = "arcp.runtime.agents.threaded.runner.<locals>.work"
 _JOIN = "threading.Thread.join"
 _WAITS_FOR_FUTURES = {
-    f"concurrent.futures._base.{name}" for name in ("Future.result", "wait", "as_completed")
+    f"concurrent.futures._base.{name}"
+    for name in ("Future.result", "Future.exception", "wait", "as_completed")
 }
 
 
