@@ -29,10 +29,15 @@ def masked(data: bytes, schema: Schema | None) -> bytes:
     if schema is None or not _has_secret(schema):
         return data
     try:
-        value = _masked(msgspec.json.decode(data), [schema], schema.get("$defs", {}))
+        value = masked_value(msgspec.json.decode(data), schema)
     except (msgspec.DecodeError, RecursionError):
         value = contents.MASK
     return msgspec.json.encode(value)
+
+
+def masked_value(value: Any, schema: Schema) -> Any:
+    """As `masked`, for lists, dicts and scalars."""
+    return _masked(value, [schema], schema.get("$defs", {}))
 
 
 def _has_secret(schema: Schema | None) -> bool:

@@ -1,97 +1,144 @@
-"""A guarded call's arguments as plain data, and the question that shows them to an approver."""
+"""The question that comes before a guarded call. A yes serves one run, of just what it showed."""
 
+import itertools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
-from arcp import typed
-from arcp.errors import InvalidRequest
+from arcp.errors import InvalidRequest, PermissionDenied, Timeout
+from arcp.piecewise import weighing
+from arcp.runtime.agents.showing import shown
+from arcp.runtime.agents.signatures import GuardSignature
+from arcp.runtime.calls.call import Call
+from arcp.runtime.calls.calls import Calls
+from arcp.runtime.calls.scope import Scope
+from arcp.runtime.jobs.operations import Operation
+from arcp.runtime.rules import events
 from arcp.runtime.rules.events import MAX_RECORD
-from arcp.typed import contents, kinds, masking
+from arcp.runtime.rules.recording import ASK, USED, Entry
+from arcp.wire import records
 
-# These modules' values have no JSON form here, but a framework can make them from a model's text.
-_SPELLED_OUT = ("ipaddress", "fractions", "decimal")
+Arguments = dict[str, Any]
+
+NAMESPACE = "tool.call"
+
+_AGAIN = " again? Its last run was cut off, and may have had its effect."
 # Python takes these for printable, though they show nothing.
 _INVISIBLE = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
 )
-_LONGEST_PROMPT = MAX_RECORD // 2  # In the event, each quote and backslash takes two bytes.
+# In the event, each quote and backslash takes two bytes, and the question needs room around them.
+_LONGEST_PROMPT = MAX_RECORD // 2 - 1024
 
 
-def shown(value: Any, kind: Any) -> Any:
-    """All of a value that is declared as a `kind`, less its secrets. A stored format."""
-    try:
-        plain = _plain(value)
-    except RecursionError:
-        raise InvalidRequest("an argument contains itself, or is nested too deeply") from None
-    if (schema := masking.schema_if_secret(kind)) is None:
-        return plain
-    return json.loads(masking.masked(json.dumps(plain).encode(), schema))
+class Approval:
+    """That of one call. Its questions' ids come from the call's, which pairs them in a replay."""
+
+    question: Call | None = None  # This is the latest that it has asked.
+    _refusal: Exception | None = None
+    _approved = ""
+
+    def __init__(
+        self, calls: Calls, call: Call, signature: GuardSignature, data: Arguments
+    ) -> None:
+        self._questions, self._recorder = calls.questions, calls.recorder
+        self._call, self._signature, self._data = call, signature, data
+        self._name = signature.name
+
+    async def seek(
+        self, scope: Scope, approve: bool | Callable[..., bool], timeout: float | None
+    ) -> None:
+        """A refusal is kept for `use`, so that it is logged once and replayed as it was.
+
+        What is on record goes before `approve` and the budget, which may have changed since.
+        """
+        past = self._recorder.past
+        try:
+            for number in itertools.count(1):
+                question = self._call.sequel(f"approval{number if number > 1 else ''}", ASK)
+                if not past.knows(question.id):
+                    if not self._is_needed(approve):
+                        return
+                    self._make_way()
+                await self._ask(scope, question, timeout)
+        except Exception as error:
+            self._recorder.job.require_live()
+            self._refusal = error
+
+    def _is_needed(self, approve: bool | Callable[..., bool]) -> bool:
+        if self.question is not None:
+            past = self._recorder.past
+            return self.question.id in past.used and self._call.id not in past.ends
+        return self._signature.decide(approve, self._data) if callable(approve) else approve
+
+    def _make_way(self) -> None:
+        """Come before a new question. Nobody is asked about what the lease would refuse."""
+        recorder = self._recorder
+        with Operation(recorder.job, NAMESPACE, self._name, quiet=True):
+            pass
+        if self._call.id in recorder.past.ends:
+            raise PermissionDenied(f"this call of {self._name} began without an approval")
+        if self._call.id in recorder.past.starts:  # The replay would wait for the call to begin.
+            recorder.forget(self._call.id)
+
+    async def _ask(self, scope: Scope, question: Call, timeout: float | None) -> None:
+        name, self._approved = self._name, self._spelled_out()
+        prompt = f"Allow {self._approved}{'?' if self.question is None else _AGAIN}"
+        event = {"phase": records.INPUT_REQUIRED, "message": prompt, "schema": events.schema(bool)}
+        self.question = question
+        try:
+            if await self._questions.ask(scope, question, event, bool, timeout):
+                return
+        except Timeout as error:
+            problem = f"{name} was not approved: {error.message}"
+            raise Timeout(problem, details=error.details) from None
+        details = {"namespace": NAMESPACE, "target": name, "cause": "declined"}
+        raise PermissionDenied(f"the approver declined this call of {name}", details=details)
+
+    async def use(self) -> None:
+        """Call it just before the tool. It raises unless that may run."""
+        if self._refusal is not None:
+            raise self._refusal
+        if self.question is None:
+            return
+        recorder = self._recorder
+        if self.question.id in recorder.past.used:
+            raise PermissionDenied(f"the approval of {self._name} has served an earlier run")
+        recorder.write(Entry(USED, self.question.id))
+        await recorder.flush()
+        recorder.job.require_live()
+        if self._spelled_out() != self._approved:  # Not every argument can be copied.
+            raise PermissionDenied(f"the arguments of {self._name} changed after they were shown")
+
+    def _spelled_out(self) -> str:
+        if weighing.weigh([self._data], MAX_RECORD) <= MAX_RECORD:
+            text = _as_call(self._name, as_shown(self._signature, self._data))
+            if len(text) <= _LONGEST_PROMPT:
+                text = _visible(text)
+                if len(text.encode()) <= _LONGEST_PROMPT:
+                    return text
+        raise InvalidRequest(
+            f"the arguments of {self._name} are too large to show for approval, which takes at "
+            f"most {_LONGEST_PROMPT} bytes; pass less, or a reference such as a path"
+        )
 
 
-def _plain(value: Any) -> Any:
-    """It goes field by field, since a class's own serializer may leave some out."""
-    cls = type(value)
-    if cls in contents.SCALARS:
-        return value
-    if contents.is_secret(value):
-        return contents.MASK
-    if isinstance(value, Mapping):
-        return {_key(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        return sorted(map(_plain, value), key=json.dumps)
-    if isinstance(value, contents.ARRAYS):
-        return list(map(_plain, value))
-    if kinds.is_model(cls):
-        fields = {
-            name: contents.MASK if field.exclude else getattr(value, name, None)
-            for name, field in kinds.field_infos(cls).items()
-        }
-        return _plain((getattr(value, "model_extra", None) or {}) | fields)
-    if contents.layout(cls) is not None:
-        masks = dict.fromkeys(contents.fields(value, private=True), contents.MASK)
-        return _plain(masks | contents.fields(value))
-    return _scalar(value)
+def as_shown(signature: GuardSignature, data: Arguments) -> Arguments:
+    return {key: shown(value, signature.type_of(key)) for key, value in data.items()}
 
 
-def _key(key: Any) -> str:
-    plain = _plain(key)
-    return plain if type(plain) is str else json.dumps(plain)
-
-
-def _scalar(value: Any) -> Any:
-    try:
-        return msgspec.json.decode(typed.encode(value, "it"))
-    except InvalidRequest:
-        if isinstance(value, re.Pattern):
-            return _plain(value.pattern)
-        if isinstance(value, complex | float) or type(value).__module__ in _SPELLED_OUT:
-            return str(value)
-        return f"<{type(value).__name__}>"
-
-
-def prompt(name: str, arguments: dict[str, Any]) -> str:
+def _as_call(name: str, arguments: Arguments) -> str:
     """Each value is whole, as JSON, so that no text in it can pass for another argument."""
     listed = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-    text = f"Allow {name}({', '.join(listed)})?"
-    if len(text) <= _LONGEST_PROMPT:
-        if not text.isprintable():
-            text = "".join(one if one.isprintable() else _escaped(one) for one in text)
-        text = _INVISIBLE.sub(lambda found: _escaped(found[0]), text)
-        if len(text.encode()) <= _LONGEST_PROMPT:
-            return text
-    raise too_large(name)
+    return f"{name}({', '.join(listed)})"
 
 
-def too_large(name: str) -> InvalidRequest:
-    return InvalidRequest(
-        f"the arguments of {name} are too large to show for approval, which takes at most "
-        f"{_LONGEST_PROMPT} bytes; pass less, or a reference such as a path"
-    )
+def _visible(text: str) -> str:
+    if not text.isprintable():
+        text = "".join(one if one.isprintable() else _escaped(one) for one in text)
+    return _INVISIBLE.sub(lambda found: _escaped(found[0]), text)
 
 
 def _escaped(character: str) -> str:

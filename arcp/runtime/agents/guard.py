@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import inspect
 import json
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -10,9 +9,10 @@ from typing import Any
 
 from arcp import raised
 from arcp.blocking.portal import Portal, in_caller
-from arcp.errors import ARCPError, InvalidRequest, PermissionDenied, Timeout
+from arcp.errors import InvalidRequest
 from arcp.piecewise import weighing
-from arcp.runtime.agents import approvals, signatures
+from arcp.runtime.agents import signatures
+from arcp.runtime.agents.approvals import NAMESPACE, Approval, Arguments, as_shown
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.function_tools import Invoker, copy_of_data
 from arcp.runtime.calls import values
@@ -20,15 +20,10 @@ from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs.operations import Operation, without_secrets
-from arcp.runtime.rules import events
-from arcp.runtime.rules.recording import ASK, TOOL
+from arcp.runtime.rules.recording import TOOL
 from arcp.units import Duration
-from arcp.wire import records
 
-Arguments = dict[str, Any]
 Run = Callable[[Arguments], Awaitable[Any]]
-
-_NAMESPACE = "tool.call"
 
 
 class Guard:
@@ -90,10 +85,12 @@ class Guard:
             with calls.makers.scope().holding():
                 data = {key: await copy_of_data(job, value) for key, value in data.items()}
         scope, call = calls.makers.make(TOOL, self._name, await self._identity(data))
-        refusal = await self._refusal(scope, call, data)
-        operate = partial(self._operate, data, refusal, partial(run, bound | data))
-        # Under `retries` other tools run again, but one approval must not serve two runs.
-        if job.row.spec.durable or (job.row.spec.recorded and self._approve):
+        approval = Approval(calls, call, self._signature, data)
+        await approval.seek(scope, self._approve, self._timeout)
+        operate = partial(self._operate, data, approval, partial(run, bound | data))
+        # Under `retries` other tools run again. A deploy may have taken `approve` from this one.
+        is_approved = self._approve or approval.question or calls.recorder.past.knows(call.id)
+        if job.row.spec.durable or (job.row.spec.recorded and is_approved):
             return await self._recorded(scope, call, operate)
         await self._ctx._live()
         return await operate()
@@ -103,56 +100,18 @@ class Guard:
             return None
         if weighing.is_large(data):
             return await values.canonical(self._job, self._ctx._attempt.calls.makers.scope, data)
-        return json.dumps(self._shown(data), sort_keys=True)
-
-    def _shown(self, data: Arguments) -> Arguments:
-        type_of = self._signature.type_of
-        return {key: approvals.shown(value, type_of(key)) for key, value in data.items()}
-
-    async def _refusal(self, scope: Scope, call: Call, data: Arguments) -> ARCPError | None:
-        """The question's id comes from the call's, which pairs them in each replay.
-
-        What is on record goes before `approve` and the budget, which may have changed since.
-        """
-        name, calls = self._name, self._ctx._attempt.calls
-        question, past = call.sequel("approval", ASK), calls.recorder.past
-        if not past.knows(question.id):
-            if not (self._approve(**data) if callable(self._approve) else self._approve):
-                return None
-            try:
-                with Operation(self._job, _NAMESPACE, name, quiet=True):
-                    pass
-            except ARCPError as error:
-                return error
-            if past.knows(call.id):
-                return PermissionDenied(f"this call of {name} began without an approval")
-        try:
-            event = self._question(data)
-            if await calls.questions.ask(scope, question, event, bool, self._timeout):
-                return None
-        except Timeout as error:
-            return Timeout(f"{name} was not approved: {error.message}", details=error.details)
-        details = {"namespace": _NAMESPACE, "target": name, "cause": "declined"}
-        return PermissionDenied(f"the approver declined this call of {name}", details=details)
-
-    def _question(self, data: Arguments) -> dict[str, Any]:
-        if weighing.weigh([data], events.MAX_RECORD) > events.MAX_RECORD:
-            raise approvals.too_large(self._name)
-        prompt = approvals.prompt(self._name, self._shown(data))
-        return {"phase": records.INPUT_REQUIRED, "message": prompt, "schema": events.schema(bool)}
+        return json.dumps(as_shown(self._signature, data), sort_keys=True)
 
     async def _operate(
-        self, data: Arguments, refusal: ARCPError | None, run: Callable[[], Awaitable[Any]]
+        self, data: Arguments, approval: Approval, run: Callable[[], Awaitable[Any]]
     ) -> Any:
-        """A refused call comes here too, so that it is logged once and replayed as it was."""
         job, name = self._job, self._name
         await job.keep_pace()
-        shown = data if weighing.is_large(data) else self._shown(data)
-        operation = Operation(job, _NAMESPACE, name, tool=name, args=shown)
+        shown = data if weighing.is_large(data) else as_shown(self._signature, data)
+        operation = Operation(job, NAMESPACE, name, tool=name, args=shown)
         try:
             with operation, tracing.span(f"tool {name}"):
-                if refusal is not None:
-                    raise refusal
+                await approval.use()
                 value = await run()
                 operation.result = without_secrets(value, self._signature.result_type)
         except raised.EXITS as error:
@@ -179,7 +138,7 @@ class Guard:
 
 
 def _check_approval(name: str, approve: object, timeout: Duration | None) -> None:
-    if inspect.iscoroutinefunction(approve) or not (callable(approve) or type(approve) is bool):
+    if not (signatures.form_of(approve) == "plain" if callable(approve) else type(approve) is bool):
         raise InvalidRequest(
             f"approve= of {name} is True, False or a plain function of the tool's arguments"
         )

@@ -42,6 +42,7 @@ CANCEL: Final = "cancel"
 FORGET: Final = "forget"  # The call's earlier entries no longer count.
 CHANGED: Final = "changed"  # It holds the answer of `ctx.changed`.
 DROPPED: Final = "dropped"  # A message was of the wrong type.
+USED: Final = "used"  # The yes to that question has begun a run of its tool.
 PIECE: Final = "piece"  # It is the `nth` piece of a large outcome, whose own entry follows.
 ANSWERED: Final = "answered"  # It holds a model's answer. Its `nth` is the order of the requests.
 REWORDED: Final = "reworded"  # An edited request has taken that model call's answer.
@@ -172,6 +173,7 @@ class Recording:
         self.ends: dict[str, Entry] = {}
         self.changes: dict[str, bool] = {}
         self.models: dict[str, Entry] = {}
+        self.used: set[str] = set()
         self._dropped: set[str] = set()
         self._pieces: dict[str, io.BytesIO] = {}
         self.extend(entries)
@@ -193,6 +195,8 @@ class Recording:
             self.changes[entry.name] = entry.data == b"true"
         elif entry.what == DROPPED:
             self._dropped.add(entry.message or "")
+        elif entry.what == USED:
+            self.used.add(entry.call)
         elif entry.what == FORGET:
             self.forget(entry.call)
         elif entry.what == ANSWERED:

@@ -105,22 +105,31 @@ class GuardSignature:
 
     def call(self, given: dict[str, Any]) -> Any:
         """`given` has what `bind` returned, and the contexts."""
-        positional: list[Any] = []
-        keywords: dict[str, Any] = {}
-        by_position: set[object] = {inspect.Parameter.POSITIONAL_ONLY}
-        if any(one.declared.kind is inspect.Parameter.VAR_POSITIONAL for one in self._all):
-            by_position.add(inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        for one in self._all:
-            value, kind = given[one.name], one.declared.kind
-            if kind is inspect.Parameter.VAR_POSITIONAL:
-                positional += value
-            elif kind is inspect.Parameter.VAR_KEYWORD:
-                keywords |= value
-            elif kind in by_position:
-                positional.append(value)
-            else:
-                keywords[one.name] = value
-        return self._function(*positional, **keywords)
+        return _call(self._function, self._all, given)
+
+    def decide(self, approve: Callable[..., bool], data: dict[str, Any]) -> bool:
+        """`approve` is called as the function is, but with only the `data` among its arguments."""
+        offered = [one for one in self._offered if one.is_variadic or one.name in data]
+        return bool(_call(approve, offered, data))
+
+
+def _call(function: Callable[..., Any], declared: list[Parameter], given: dict[str, Any]) -> Any:
+    positional: list[Any] = []
+    keywords: dict[str, Any] = {}
+    by_position: set[object] = {inspect.Parameter.POSITIONAL_ONLY}
+    if any(one.declared.kind is inspect.Parameter.VAR_POSITIONAL for one in declared):
+        by_position.add(inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    for one in declared:
+        kind = one.declared.kind
+        if kind is inspect.Parameter.VAR_POSITIONAL:
+            positional += given.get(one.name, ())
+        elif kind is inspect.Parameter.VAR_KEYWORD:
+            keywords |= given.get(one.name, {})
+        elif kind in by_position:
+            positional.append(given[one.name])
+        else:
+            keywords[one.name] = given[one.name]
+    return function(*positional, **keywords)
 
 
 def _checked_name(function: Any) -> str:
