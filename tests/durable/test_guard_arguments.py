@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 import msgspec
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_serializer
+from pydantic_core import Url
 from typing_extensions import TypedDict
 
 from arcp import events
@@ -95,6 +96,7 @@ async def test_each_value_is_shown_whole_and_cannot_pass_for_another(desk, till)
         (Rounded(dollars=5000), '{"dollars": 5000}'),
         ([Decimal("0.10"), float("inf")], '["0.10", Infinity]'),
         (ipaddress.ip_network("192.0.2.0/24"), '"192.0.2.0/24"'),
+        (Url("https://example.com/a"), '"https://example.com/a"'),
         (threading.Event(), '"<Event>"'),
     ]
     prompts = await prompts_for(desk, till.take, [[value] for value, _ in cases])

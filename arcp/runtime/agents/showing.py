@@ -14,7 +14,8 @@ from arcp.typed import contents, kinds, masking, routes
 from arcp.typed.schemas import Schema
 
 # These modules' values have no JSON form here, but a framework can make them from a model's text.
-_SPELLED_OUT = ("ipaddress", "fractions", "decimal")
+_SPELLED_OUT = ("ipaddress", "fractions", "decimal", "zoneinfo")
+_URLS = ("Url", "MultiHostUrl")  # Older versions of pydantic make these.
 
 
 class _Fields(dict[str, Any]):
@@ -92,6 +93,8 @@ def _scalar(value: Any) -> Any:
     except InvalidRequest:
         if isinstance(value, re.Pattern):
             return _plain(value.pattern)
-        if isinstance(value, complex | float) or type(value).__module__ in _SPELLED_OUT:
+        module, name = type(value).__module__, type(value).__name__
+        is_url = module.startswith("pydantic_core") and name in _URLS
+        if is_url or module in _SPELLED_OUT or isinstance(value, complex | float):
             return str(value)
-        return f"<{type(value).__name__}>"
+        return f"<{name}>"
