@@ -47,15 +47,18 @@ def test_the_first_route_of_the_api_that_matches_wins():
     assert find("anthropic", "gpt-4o") is None
 
 
-def test_a_route_that_is_never_used_and_a_key_in_the_clear_are_logged(caplog):
+def test_likely_mistakes_in_a_route_are_logged(caplog):
     runtime = arcp.Runtime()
     for pattern in ("gpt-*", "gpt-*", "gpt-4o"):
         runtime.models(pattern, api="openai", base_url=URL, api_key=KEY)
     runtime.models("a", api="openai", base_url="http://llm.test/v1", api_key="ollama")
     runtime.models("b", api="openai", base_url="http://llm.test/v1", api_key=KEY)
+    runtime.models("c", api="openai", base_url=URL, price=arcp.Price(input=1.5e-7, output=6e-7))
+    runtime.models("d", api="openai", base_url=URL, price=arcp.Price(input=0, output=0))
     assert caplog.messages == [
         "the route for 'gpt-4o' is never used, since the one for 'gpt-*' comes before it",
         "a model's key goes to llm.test unencrypted; use https://",
+        "the price of 'c' looks like that of one token; give that of a million",
     ]
 
 
@@ -101,6 +104,7 @@ def test_a_base_url_keeps_its_query():
         ({"api": "anthropic"}, 'use "http://127.0.0.1:9"'),
         ({"api": "anthropic", "base_url": f"{URL}/messages"}, 'use "http://127.0.0.1:9"'),
         ({"price": {"input": 1, "output": 2}}, "arcp.Price("),
+        ({"api_key": "os.environ/OPENAI_API_KEY"}, "not expanded"),
         ({"log_content": "false"}, "True or False"),
     ],
 )

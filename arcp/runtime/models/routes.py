@@ -31,6 +31,7 @@ _NOT_IN_A_URL = re.compile(r"[\s\x00-\x1f\x7f\\#]")
 _PLACEHOLDERS = ("dummy", "empty", "lm-studio", "local", "none", "not-needed", "ollama", "unused")
 _SHORTEST_MASKED = 6
 _MASK = b"***"
+_LOWEST_LIKELY_PRICE = Decimal("0.001")
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -130,6 +131,11 @@ class Routes:
         place = urlsplit(route.base_url)
         if route.secret and place.scheme == "http" and not is_loopback(place.hostname):
             logger.warning("a model's key goes to %s unencrypted; use https://", place.netloc)
+        if route.price and 0 < max(route.price.input, route.price.output) < _LOWEST_LIKELY_PRICE:
+            logger.warning(
+                "the price of %r looks like that of one token; give that of a million",
+                route.pattern,
+            )
         self._routes.append(route)
 
     def put_first(self, others: "Routes") -> None:
@@ -217,7 +223,7 @@ def _key(given: object) -> str | None:
     key = secrecy.bare_token(given)
     if not key or key.lower() == "bearer":
         raise InvalidRequest("api_key is empty; leave it out if the server takes no key")
-    if secrecy.is_unexpanded(key):
+    if secrecy.is_unexpanded(key) or key.startswith("os.environ"):
         raise InvalidRequest(
             'api_key is a variable that was not expanded; read it as os.environ["NAME"]'
         )
