@@ -297,7 +297,7 @@ class Runtime:
 
         The first route that matches wins. As in a lease, `*` stops at a slash and `**` does not.
         `api` is `"openai"` or `"anthropic"`, and `base_url` is what that package would be given.
-        No job sees `api_key`. Without `price`, a call costs what genai-prices lists for its model.
+        No job is given `api_key`. Without `price`, a call costs what genai-prices lists.
         `log_content` puts prompts and completions in events and spans.
         """
         route = Route(pattern, api, base_url, api_key, price, log_content)

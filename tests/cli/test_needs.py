@@ -124,3 +124,35 @@ async def test_needs_stay_text_on_one_line(offer, cli):
     for shown in (granted.err, denied.err, *listings):
         assert "\\x1b[2J[bold] The policy\\u202e" in shown
         assert shown.replace("\n", "").isprintable()
+
+
+PROGRAM_APP = """
+import arcp
+
+runtime = arcp.Runtime()
+script = 'printf "%.7s" "${OPENAI_API_KEY:?is missing}"'
+runtime.command("key", ["sh", "-c", script], needs={"model.use": ["gpt-*"]})
+"""
+ROUTE = """
+secret_key = { env = "ONLY_SET_ON_THE_SERVER" }
+
+[[models]]
+pattern = "gpt-*"
+api = "openai"
+base_url = "http://127.0.0.1:9/v1"
+api_key = { env = "OPENAI_API_KEY" }
+"""
+
+
+async def test_an_embedded_app_has_the_routes_of_the_file_and_nothing_else(cli, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-real-0123456789")
+    Path("app.py").write_text(PROGRAM_APP)
+    Path("arcp.toml").write_text(ROUTE)
+    ran = await cli("run", "key", "--app", "app.py", "--grant-needs")
+    assert (ran.status, ran.out) == (0, "sk-arcp")
+
+    ran = await cli("run", "key", "--app", "app.py", "-q")
+    ran.refused("; --grant-needs would add model.use=gpt-*", status=1)
+
+    Path("arcp.toml").write_text("It is not TOML, and has no routes.")
+    assert (await cli("run", "key", "--app", "app.py")).out == "sk-real"

@@ -9,7 +9,7 @@ from arcp.cli.display.output import Output
 from arcp.cli.exits import Failure
 from arcp.client.job import Job
 from arcp.client.session import Session
-from arcp.errors import ARCPError, InvalidRequest
+from arcp.errors import ARCPError, InvalidRequest, PermissionDenied
 from arcp.lease import BUDGET, Lease
 
 
@@ -58,6 +58,11 @@ class Grant:
             for currency, amount in leases.parse_budget(given.get(BUDGET, ())).items():
                 if currency not in asked or amount < asked[currency]:
                     yield f"The policy caps the budget at {currency}:{amount:f}"
+
+
+def may_have_lacked(error: ARCPError) -> bool:
+    """A program is denied nothing: with no `model.use` it fails for want of a key."""
+    return isinstance(error, PermissionDenied) or "exit_status" in error.details
 
 
 def advice(session: Session, job: Job, own: Lease, denial: ARCPError) -> str:

@@ -25,7 +25,7 @@ from arcp.cli.reading.quantities import from_flag
 from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
-from arcp.errors import AgentNotAvailable, ARCPError, InvalidRequest, PermissionDenied
+from arcp.errors import AgentNotAvailable, ARCPError, InvalidRequest
 
 if TYPE_CHECKING:
     from arcp.runtime.app import Runtime
@@ -40,10 +40,13 @@ def _with_app_loaded(app: str | None, **others: Any) -> dict[str, Any]:
         raise Failure("--detach cannot go with --app, --output or --answer, which need it to stay")
     if not app:
         return {"app": None, **others}
-    from arcp.cli.hosting import apps
+    from arcp.cli.hosting import apps, config, overrides
 
     with redirect_stdout(sys.stderr):
-        return {"app": apps.load(app, Path.cwd()), **others}
+        runtime = apps.load(app, Path.cwd())
+    # Without its route, a program would call a provider with the real key and no budget.
+    overrides.add_routes(runtime, config.load_routes())
+    return {"app": runtime, **others}
 
 
 @client_command(
@@ -157,7 +160,7 @@ async def run(
             client.interruption = await _cancel(job)
             raise
         except Failure as ended:
-            if isinstance(ended.error, PermissionDenied) and not grant:
+            if ended.error is not None and needs.may_have_lacked(ended.error) and not grant:
                 ended.message += needs.advice(session, job, own, ended.error)
             raise
         except (ARCPError, OSError) as error:

@@ -85,7 +85,7 @@ class ModelCalls:
     def _give_up_on_open_calls(self) -> None:
         for call in self._open.values():
             if not _is_only_a_check(call):
-                self._add(call, [_fields(call.args).get("target"), "no answer so far"])
+                self._add(call, [_fields(call.args).get("target"), "no answer in the log"])
         self._open.clear()
         self._amid_text.clear()
 

@@ -51,6 +51,19 @@ def load(file: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
+def load_routes() -> list[dict[str, Any]]:
+    """Only the file's [[models]], so that the secrets of its other settings need not be at hand."""
+    file = Path(os.environ.get("ARCP_CONFIG") or FILE).expanduser()
+    if not file.is_file() or "models" not in (document := documents.read(file))[0].lower():
+        return []
+    table = documents.parse_toml(*document)
+    routes = {key: value for key, value in table.items() if key.lower() == "models"}
+    try:
+        return list(_table(_schema(file.resolve().parent), routes, "").get("models", ()))
+    except ValueError as error:
+        raise Failure(f"{file}: {error}") from None
+
+
 def _flag(key: str) -> str:
     """How the command line spells a key."""
     if key == "app":

@@ -28,10 +28,10 @@ def apply(runtime: Runtime, config: Mapping[str, Any]) -> None:
         changes["policy"] = _policy(config, own.policy)
     runtime._configure(**changes)
     _require_known(config.get("policies", {}), runtime._host.settings)
-    runtime._host.routes.put_first(_routes(config.get("models", ())))
+    add_routes(runtime, config.get("models", ()))
 
 
-def _routes(tables: Sequence[Mapping[str, Any]]) -> Routes:
+def add_routes(runtime: Runtime, tables: Sequence[Mapping[str, Any]]) -> None:
     routes = Routes()
     for number, table in enumerate(tables, 1):
         fields = dict(table)
@@ -44,7 +44,7 @@ def _routes(tables: Sequence[Mapping[str, Any]]) -> Routes:
             extra.load()
         except ARCPError as error:
             raise Failure(f"[[models]] number {number}: {error.message}") from None
-    return routes
+    runtime._host.routes.put_first(routes)
 
 
 def _require(table: Mapping[str, Any], keys: Sequence[str], what: str) -> None:
