@@ -19,7 +19,7 @@ runtime.models(
     "gpt-*",
     api="openai",
     base_url=os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    api_key=os.environ["OPENAI_API_KEY"],
+    api_key=os.environ.pop("OPENAI_API_KEY"),  # Now no client can go round the gateway with it.
 )
 
 INSTRUCTIONS = "You work for a shop. Look an order up before you refund it."
@@ -41,7 +41,7 @@ def refund(order: int, dollars: int) -> str:
 async def support(complaint: str, ctx: arcp.Context) -> str:
     """Answer a customer's complaint."""
     model = ChatOpenAI(model="gpt-6-luna", use_responses_api=True, **ctx.models.openai)
-    tools = [ctx.guard(lookup), ctx.guard(refund, approve=True)]
+    tools = [ctx.guard(lookup), ctx.guard(refund, approve=True, if_declined="A manager said no.")]
     graph = create_agent(model, tools, system_prompt=INSTRUCTIONS)
     state = await graph.ainvoke({"messages": [complaint]})
     return state["messages"][-1].text

@@ -18,7 +18,7 @@ runtime.models(
     "gpt-*",
     api="openai",
     base_url=os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    api_key=os.environ["OPENAI_API_KEY"],
+    api_key=os.environ.pop("OPENAI_API_KEY"),  # Now no client can go round the gateway with it.
 )
 
 INSTRUCTIONS = "You work for a shop. Look an order up before you refund it."
@@ -39,7 +39,8 @@ def refund(order: int, dollars: int) -> str:
 @runtime.agent(durable=True, needs={"model.use": ["gpt-*"], "tool.call": ["lookup", "refund"]})
 async def support(complaint: str, ctx: arcp.Context) -> str:
     """Answer a customer's complaint."""
-    tools = [function_tool(ctx.guard(lookup)), function_tool(ctx.guard(refund, approve=True))]
+    guarded = [ctx.guard(lookup), ctx.guard(refund, approve=True, if_declined="A manager said no.")]
+    tools = [function_tool(tool) for tool in guarded]
     agent = Agent("Support", model="gpt-6-luna", instructions=INSTRUCTIONS, tools=tools)
     # The SDK would send its traces, with the prompts, straight to OpenAI.
     config = RunConfig(model_provider=OpenAIProvider(**ctx.models.openai), tracing_disabled=True)

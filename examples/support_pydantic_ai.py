@@ -20,7 +20,7 @@ runtime.models(
     "gpt-*",
     api="openai",
     base_url=os.environ.get("OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    api_key=os.environ["OPENAI_API_KEY"],
+    api_key=os.environ.pop("OPENAI_API_KEY"),  # Now no client can go round the gateway with it.
 )
 
 INSTRUCTIONS = "You work for a shop. Look an order up before you refund it."
@@ -42,6 +42,6 @@ def refund(order: int, dollars: int) -> str:
 async def support(complaint: str, ctx: arcp.Context) -> str:
     """Answer a customer's complaint."""
     model = OpenAIResponsesModel("gpt-6-luna", provider=OpenAIProvider(**ctx.models.openai))
-    tools = [ctx.guard(lookup), ctx.guard(refund, approve=True)]
+    tools = [ctx.guard(lookup), ctx.guard(refund, approve=True, if_declined="A manager said no.")]
     async with Agent(model, instructions=INSTRUCTIONS, tools=tools) as agent:
         return (await agent.run(complaint)).output

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 
 import pytest
 
@@ -219,3 +220,65 @@ async def test_equal_calls_from_a_pools_threads_each_need_their_own_yes(desk, ti
     await desk.answer(False, 1)
     assert await desk.result() == ["paid 5", "the approver declined this call of pay"]
     assert till.paid == [5]
+
+
+@each_kind_of_agent
+async def test_if_declined_stands_for_a_no_and_a_timeout_but_not_for_the_tools_errors(
+    desk, till, options
+):
+    def forbidden() -> str:
+        raise arcp.PermissionDenied("of its own")
+
+    async def agent(_, ctx):
+        terms = {"approve": True, "timeout": 60, "if_declined": "No."}
+        pay = ctx.guard(till.pay, **terms)
+        return [await pay(1), await pay(2), await outcome(ctx.guard(forbidden, **terms)())]
+
+    await desk.start(agent, unload_after=0, **options)
+    await desk.answer(False)
+    await desk.question(2)
+    await soon(desk.harness.advance(60))
+    await desk.answer(True, 3)
+    assert await desk.result() == ["No.", "No.", "PermissionDenied"]
+    assert [end for *_, end in await desk.log()][:2] == ["PERMISSION_DENIED", "TIMEOUT"]
+
+
+@each_kind_of_agent
+async def test_a_no_does_not_cut_a_parallel_call_that_had_a_yes(desk, options):
+    ledger, bank_is_up = [], asyncio.Event()
+
+    async def transfer(dollars: int) -> None:
+        ledger.append(-dollars)
+        await bank_is_up.wait()
+        ledger.append(dollars)
+
+    async def agent(_, ctx):
+        tool = ctx.guard(transfer, approve=True)
+        await asyncio.gather(tool(1), tool(2))
+
+    await desk.start(agent, **options)
+    await desk.answer(True, 1)
+    await until(lambda: ledger)
+    await desk.answer(False, 2)
+    calls = (one async for one in desk.job.events() if isinstance(one, events.ToolCall))
+    async with aclosing(calls):
+        await soon(anext(calls))
+        await soon(anext(calls))
+    assert (await desk.job.info()).status == "running"
+    bank_is_up.set()
+    assert (await failure(desk.job)).details["cause"] == "declined"
+    assert ledger == [-1, 1]
+
+
+@each_kind_of_agent
+async def test_a_no_does_not_wait_for_the_approved_tool_that_it_is_in(desk, till, options):
+    async def agent(_, ctx):
+        async def errand() -> str:
+            return await outcome(ctx.guard(till.pay, approve=True)(5))
+
+        return await ctx.guard(errand, approve=True)()
+
+    await desk.start(agent, **options)
+    await desk.answer(True, 1)
+    await desk.answer(False, 2)
+    assert await desk.result() == "PermissionDenied"

@@ -6,7 +6,9 @@ The first three are the examples themselves. A deploy's edit comes in `EDIT`.
 import functools
 import json
 import os
+from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import agents
 import pydantic_ai
@@ -21,14 +23,22 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import arcp
-from examples import support_langgraph, support_openai_agents, support_pydantic_ai
 
+
+def example(name):
+    """Each takes the key out of the environment."""
+    with mock.patch.dict(os.environ):
+        return import_module(f"examples.support_{name}")
+
+
+EXAMPLES = {name: example(name) for name in ("pydantic_ai", "openai_agents", "langgraph")}
+support_pydantic_ai = EXAMPLES["pydantic_ai"]
 GPT, CLAUDE = "gpt-4o-mini", "claude-haiku-4-5"
 INSTRUCTIONS = support_pydantic_ai.INSTRUCTIONS + os.environ["EDIT"]
 NEEDS = {"model.use": ["*"], "tool.call": ["lookup", "refund"]}
 
 runtime = arcp.Runtime(unload_after=float(os.environ["UNLOAD_AFTER"]))
-origin, key = os.environ["UPSTREAM"], os.environ["OPENAI_API_KEY"]
+origin, key = os.environ["UPSTREAM"], os.environ.pop("OPENAI_API_KEY")
 runtime.models("gpt-*", api="openai", base_url=f"{origin}/v1", api_key=key)
 runtime.models("claude-*", api="anthropic", base_url=origin, api_key=key)
 support = runtime.agent(durable=True, needs=NEEDS)
@@ -48,11 +58,11 @@ def noted(tool):
 
 lookup, refund = noted(support_pydantic_ai.lookup), noted(support_pydantic_ai.refund)
 
-for example in (support_pydantic_ai, support_openai_agents, support_langgraph):
-    example.INSTRUCTIONS = INSTRUCTIONS
-    example.lookup, example.refund = noted(example.lookup), noted(example.refund)
-    name = example.__name__.removeprefix("examples.support_").replace("_", "-")
-    runtime.agent(name=f"{name}-example", durable=True, needs=NEEDS)(example.support)
+for name, module in EXAMPLES.items():
+    module.INSTRUCTIONS = INSTRUCTIONS
+    module.lookup, module.refund = noted(module.lookup), noted(module.refund)
+    support_of = runtime.agent(name=f"{name.replace('_', '-')}-example", durable=True, needs=NEEDS)
+    support_of(module.support)
 
 
 def guarded(ctx):

@@ -135,6 +135,15 @@ class Customer:
             await (await self.complain(lease=LEASE, budget="USD:0")).result()
         assert self.requests == []
 
+    async def tells_the_model_of_a_no(self):
+        self.job_id = (await self.complain(lease=LEASE)).id
+        for number in (1, 2):
+            question = await self.question(number)
+            await self.job.answer(question.request_id, False)
+        await self.job.result()
+        assert self.requests[-1].body.count(b"A manager said no.") == 2
+        assert self.tools_run == {"lookup": 1}
+
     async def reaches_the_first_approval(self):
         self.job_id = (await self.complain(lease=LEASE, budget="USD:1")).id
         prompt = (await self.question(1)).prompt
@@ -199,6 +208,9 @@ async def test_each_framework_is_bound_and_pays_once_across_a_kill_an_unload_and
 
     await shop.open(unload_after=3600)
     await everyone(customers, Customer.is_refused)
+    examples = [agent for agent in AGENTS if agent.endswith("-example")]
+    unlucky = [Customer(shop, agent, order) for order, agent in enumerate(examples, 200)]
+    await everyone(unlucky, Customer.tells_the_model_of_a_no)
     await everyone(customers, Customer.reaches_the_first_approval)
     await shop.node.kill()
 

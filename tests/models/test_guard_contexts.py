@@ -10,6 +10,7 @@ from typing import Annotated
 import pytest
 
 import arcp
+from tests.durable.deployment import failure, warnings
 from tests.durable.guarding import desk
 
 __all__ = ["desk"]
@@ -113,3 +114,44 @@ async def test_langgraph(desk):
         return done["messages"][-1].content
 
     await approve_across_an_unload(desk, run)
+
+
+@pytest.mark.parametrize("changes", [False, True])
+async def test_a_change_to_the_frameworks_state_is_warned_of(desk, changes):
+    from agents import RunContextWrapper
+
+    class Cart:
+        def __init__(self):
+            self.items = []
+
+    def add(ctx: RunContextWrapper[Cart], item: str) -> None:
+        ctx.context.items += [item] * changes
+
+    async def agent(_, ctx):
+        await ctx.guard(add)(RunContextWrapper(Cart()), "kettle")
+
+    await desk.run(agent, durable=True)
+    assert ["changed while add ran" in one for one in await warnings(desk.job)] == [True] * changes
+
+
+async def test_a_frameworks_result_comes_back_as_its_class_or_is_refused(desk):
+    from langgraph.types import Command
+    from pydantic_ai import BinaryContent, ToolReturn
+
+    def photo() -> BinaryContent:
+        return BinaryContent(b"\xff", media_type="image/png")
+
+    def private() -> ToolReturn | str:
+        return ToolReturn("ok", metadata={"margin": 40})
+
+    def undeclared():
+        return [Command(goto="end")]
+
+    async def agent(_, ctx):
+        assert await ctx.guard(photo)() == photo()
+        with pytest.raises(arcp.InvalidRequest, match="declared to return a ToolReturn"):
+            ctx.guard(private)
+        await ctx.guard(undeclared)()
+
+    await desk.start(agent, durable=True)
+    assert "undeclared returned a Command" in (await failure(desk.job)).message

@@ -1,9 +1,11 @@
 """The question that comes before a guarded call. A yes serves one run, of just what it showed."""
 
+import asyncio
 import itertools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from arcp.errors import InvalidRequest, PermissionDenied, Timeout
@@ -23,6 +25,7 @@ Arguments = dict[str, Any]
 
 NAMESPACE = "tool.call"
 
+_PATIENCE_FOR_SIBLINGS = 60.0  # One of them might need what this call's caller holds.
 _AGAIN = " again? Its last run was cut off, and may have had its effect."
 # Python takes these for printable, though they show nothing.
 _INVISIBLE = re.compile(
@@ -37,6 +40,7 @@ class Approval:
     """That of one call. Its questions' ids come from the call's, which pairs them in a replay."""
 
     question: Call | None = None  # This is the latest that it has asked.
+    was_declined = False  # The answer was no, or none came in time.
     _refusal: Exception | None = None
     _approved = ""
 
@@ -46,6 +50,8 @@ class Approval:
         self._questions, self._recorder = calls.questions, calls.recorder
         self._call, self._signature, self._data = call, signature, data
         self._name = signature.name
+        self._runs = calls.approved_runs
+        self._earlier_runs = set(self._runs)  # This call may be made by one of them.
 
     async def seek(
         self, scope: Scope, approve: bool | Callable[..., bool], timeout: float | None
@@ -92,14 +98,31 @@ class Approval:
             if await self._questions.ask(scope, question, event, bool, timeout):
                 return
         except Timeout as error:
+            self.was_declined = True
             problem = f"{name} was not approved: {error.message}"
             raise Timeout(problem, details=error.details) from None
+        self.was_declined = True
         details = {"namespace": NAMESPACE, "target": name, "cause": "declined"}
         raise PermissionDenied(f"the approver declined this call of {name}", details=details)
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """It spans the call's run, which a refusal of a parallel call then waits for."""
+        run: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if self.question is not None and self._refusal is None:
+            self._runs.add(run)
+        try:
+            yield
+        finally:
+            self._runs.discard(run)
+            run.set_result(None)
 
     async def use(self) -> None:
         """Call it just before the tool. It raises unless that may run."""
         if self._refusal is not None:
+            # At the first error, a framework cancels the other calls or ends the job.
+            if siblings := self._runs - self._earlier_runs:
+                await asyncio.wait(siblings, timeout=_PATIENCE_FOR_SIBLINGS)
             raise self._refusal
         if self.question is None:
             return

@@ -263,9 +263,10 @@ class Context:
         *,
         approve: bool | Callable[..., bool] = False,
         timeout: Duration | None = None,
+        if_declined: T | None = None,
     ) -> Callable[P, T]:
         """As `arcp.Context.guard`, but a plain `def` stays one, and runs in its caller's thread."""
-        guard = self._ctx._make_guard(self._ctx, function, approve, timeout)
+        guard = self._ctx._make_guard(self._ctx, function, approve, timeout, if_declined)
         return guard.awaitable() if guard.is_async else guard.blocking(self._portal, self)
 
     def rotate_credential(self, id: str) -> Credential:

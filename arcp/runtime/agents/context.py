@@ -486,6 +486,7 @@ class Context:
         *,
         approve: bool | Callable[..., bool] = False,
         timeout: Duration | None = None,
+        if_declined: T | None = None,
     ) -> Callable[P, Coroutine[Any, Any, T]]: ...
     @overload
     def guard(
@@ -494,6 +495,7 @@ class Context:
         *,
         approve: bool | Callable[..., bool] = False,
         timeout: Duration | None = None,
+        if_declined: T | None = None,
     ) -> Callable[P, Coroutine[Any, Any, T]]: ...
     def guard(
         self,
@@ -501,14 +503,16 @@ class Context:
         *,
         approve: bool | Callable[..., bool] = False,
         timeout: Duration | None = None,
+        if_declined: Any = None,
     ) -> Callable[..., Any]:
         """`function` as a tool for any framework: an `async def` of its name and signature.
 
         Each call needs `tool.call`, is logged, and in a durable agent is recorded. With `approve`,
         which may be a function of the arguments, it first asks a yes or no that shows them. A no
-        raises `PermissionDenied`, and no answer within `timeout` raises `Timeout`.
+        raises `PermissionDenied`, and no answer within `timeout` raises `Timeout`. With
+        `if_declined`, both return that value instead, which a framework passes to its model.
         """
-        return self._make_guard(self, function, approve, timeout).awaitable()
+        return self._make_guard(self, function, approve, timeout, if_declined).awaitable()
 
     @needs_await
     async def rotate_credential(self, id: str) -> Credential:

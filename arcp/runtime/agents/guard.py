@@ -9,12 +9,13 @@ from typing import Any
 
 from arcp import raised
 from arcp.blocking.portal import Portal, in_caller
-from arcp.errors import InvalidRequest
+from arcp.errors import InvalidRequest, PermissionDenied, Timeout
 from arcp.piecewise import weighing
 from arcp.runtime.agents import signatures
 from arcp.runtime.agents.approvals import NAMESPACE, Approval, Arguments, as_shown
 from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.function_tools import Invoker, copy_of_data
+from arcp.runtime.agents.signatures import frameworks
 from arcp.runtime.calls import values
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.scope import Scope
@@ -35,12 +36,14 @@ class Guard:
         function: Callable[..., Any],
         approve: bool | Callable[..., bool],
         timeout: Duration | None,
+        if_declined: Any,
     ) -> None:
         self._ctx, self._job = ctx, ctx._job
         self._signature = signature = signatures.GuardSignature(function)
         self._name = name = signature.name
-        _check_approval(name, approve, timeout)
+        _check_approval(name, approve, timeout=timeout, if_declined=if_declined)
         self._approve, self._timeout = approve, ctx._patience(timeout)
+        self._if_declined = if_declined
         form = signatures.form_of(function)
         self.is_async = form == "coroutine"
         self._invoker = Invoker(name, form, signature.contexts, signature.call)
@@ -87,13 +90,45 @@ class Guard:
         scope, call = calls.makers.make(TOOL, self._name, await self._identity(data))
         approval = Approval(calls, call, self._signature, data)
         await approval.seek(scope, self._approve, self._timeout)
-        operate = partial(self._operate, data, approval, partial(run, bound | data))
+        try:
+            with approval.in_force():
+                return await self._perform(scope, call, approval, data, bound | data, run)
+        except (PermissionDenied, Timeout):
+            if self._if_declined is None or not approval.was_declined:
+                raise
+            return self._if_declined
+
+    async def _perform(
+        self,
+        scope: Scope,
+        call: Call,
+        approval: Approval,
+        data: Arguments,
+        given: Arguments,
+        run: Run,
+    ) -> Any:
+        job, calls = self._job, self._ctx._attempt.calls
         # Under `retries` other tools run again. A deploy may have taken `approve` from this one.
         is_approved = self._approve or approval.question or calls.recorder.past.knows(call.id)
         if job.row.spec.durable or (job.row.spec.recorded and is_approved):
+            operate = partial(self._operate, data, approval, partial(self._watched, run, given))
             return await self._recorded(scope, call, operate)
         await self._ctx._live()
-        return await operate()
+        return await self._operate(data, approval, partial(run, given))
+
+    async def _watched(self, run: Run, given: Arguments) -> Any:
+        """Run it, and notice what its record would lose."""
+        calls, states = self._ctx._attempt.calls, frameworks.states_in(given)
+        before = await values.digest(self._job, calls.makers.scope, states)
+        value = await run(given)
+        states = frameworks.states_in(given)
+        if await values.digest(self._job, calls.makers.scope, states) != before:
+            calls.recorder.warn(
+                f"the framework's deps or context changed while {self._name} ran, and a replay "
+                "skips what a guarded tool does to them; change them in an unguarded tool"
+            )
+        self._signature.require_recordable(value)
+        return value
 
     async def _identity(self, data: Arguments) -> Any:
         if not self._job.row.spec.recorded:
@@ -133,17 +168,19 @@ class Guard:
         return await returned.value(scope, data)
 
     def _returned(self) -> values.Returned:
+        self._signature.require_recordable()
         kind, warn = self._signature.result_type, self._ctx._attempt.calls.recorder.warn
         return values.Returned(self._job, kind, f"the value of {self._name}", warn)
 
 
-def _check_approval(name: str, approve: object, timeout: Duration | None) -> None:
+def _check_approval(name: str, approve: object, **options: object) -> None:
     if not (signatures.form_of(approve) == "plain" if callable(approve) else type(approve) is bool):
         raise InvalidRequest(
             f"approve= of {name} is True, False or a plain function of the tool's arguments"
         )
-    if timeout is not None and not approve:
-        raise InvalidRequest(f"timeout= limits the wait for an approval, so {name} needs approve=")
+    for option, value in options.items():
+        if value is not None and not approve:
+            raise InvalidRequest(f"{option}= is about an approval, so {name} needs approve=")
 
 
 async def _on_loop(loop: asyncio.AbstractEventLoop, run: Run, given: Arguments) -> Any:

@@ -1,5 +1,7 @@
 """The parts that serve one attempt's calls, put together."""
 
+import asyncio
+
 from arcp.errors import InvalidRequest
 from arcp.runtime.calls.activity import Activity
 from arcp.runtime.calls.census import Census
@@ -45,6 +47,7 @@ class Calls:
         self.questions = Questions(self.waits, readings, recorder, basics, past.memos)
         messages = inbox.Inbox(job, basics, past.messages, recording.taken_messages())
         self.receiving = Receiving(self.waits, readings, messages, recorder)
+        self.approved_runs: set[asyncio.Future[None]] = set()  # Each ends with a guarded call.
         if recording.models:
             self.model_calls()
 

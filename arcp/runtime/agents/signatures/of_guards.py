@@ -7,24 +7,11 @@ from types import GenericAlias
 from typing import Any, TypeVar
 
 from arcp.errors import InvalidRequest
-from arcp.runtime.agents.signatures import annotations, callables, parameters
+from arcp.runtime.agents.signatures import annotations, callables, frameworks, parameters
 from arcp.runtime.agents.signatures.namespaces import Namespace, Unresolved
 from arcp.runtime.agents.signatures.parameters import CONTEXT, Parameter
-from arcp.typed import kinds
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# No framework is imported, so its classes are known by their package and their name.
-_CONTEXTS = {
-    ("pydantic_ai", "RunContext"),
-    ("agents", "RunContextWrapper"),
-    ("langgraph", "ToolRuntime"),
-    ("langgraph", "Runtime"),
-    ("langchain_core", "RunnableConfig"),
-    ("langchain_core", "BaseCallbackManager"),
-    ("langchain_core", "InjectedToolArg"),
-}
-_TOOLS = {("pydantic_ai", "Tool"), ("agents", "FunctionTool"), ("langchain_core", "BaseTool")}
 
 
 class GuardSignature:
@@ -91,8 +78,24 @@ class GuardSignature:
         return {
             one.name: bound[one.name]
             for one in self._offered
-            if not _is_injected(one, bound[one.name]) and (not one.is_variadic or bound[one.name])
+            if not frameworks.is_injected(one, bound[one.name])
+            and (not one.is_variadic or bound[one.name])
         }
+
+    def require_recordable(self, *returned: Any) -> None:
+        """Refuse a framework's object that would come back from a record as plain JSON."""
+        if self.result_type is not Any:
+            return
+        if name := frameworks.directive_in(self._signature.return_annotation):
+            raise InvalidRequest(
+                f"the tool {self.name} is declared to return a {name} in a form that cannot be "
+                f"recorded; guard a function that returns plain data, and make the {name} of that"
+            )
+        for name in filter(None, map(frameworks.directive_among, returned)):
+            raise InvalidRequest(
+                f"the tool {self.name} returned a {name}, which would be recorded as plain JSON; "
+                "declare its return type, or return plain data"
+            )
 
     def type_of(self, name: str) -> Any:
         """That of the whole tuple or dict, for a variadic parameter."""
@@ -133,7 +136,7 @@ def _call(function: Callable[..., Any], declared: list[Parameter], given: dict[s
 
 
 def _checked_name(function: Any) -> str:
-    if _derives_from(type(function), _TOOLS):
+    if frameworks.is_tool(function):
         raise InvalidRequest(
             f"guard takes a function, not a framework's {type(function).__name__}; "
             "guard the function first, and make the tool of what guard returns"
@@ -164,15 +167,3 @@ def _resolved(written: Any, names: Namespace) -> Any:
         return names.resolve(written)
     except Unresolved:
         return written
-
-
-def _is_injected(one: Parameter, value: Any) -> bool:
-    bare, notes = kinds.peel(one.type)
-    marks = [note if isinstance(note, type) else type(note) for note in notes]
-    classes = (type(value), typing.get_origin(bare) or bare, *marks)
-    return any(_derives_from(cls, _CONTEXTS) for cls in classes)
-
-
-def _derives_from(cls: Any, known: set[tuple[str, str]]) -> bool:
-    bases = cls.__mro__ if isinstance(cls, type) else ()
-    return any((str(one.__module__).partition(".")[0], one.__name__) in known for one in bases)
