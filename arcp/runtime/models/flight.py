@@ -53,6 +53,7 @@ class Flight:
         self._ending = ""
         self._grown = asyncio.Event()
         self._released = asyncio.Event()  # No client wants it any more.
+        self._settled = asyncio.Event()  # It is an orphan no more, one way or the other.
         self._deadline: asyncio.Timeout | None = None
         self._grace: asyncio.TimerHandle | None = None
 
@@ -82,10 +83,13 @@ class Flight:
         error: ARCPError | None
         is_free = False
         try:
-            async with asyncio.timeout(None) as self._deadline, reply as opened:
-                error = await self._read(opened)
-                self._deadline.reschedule(None)
-                self._deadline = None
+            async with asyncio.timeout(None) as self._deadline:
+                if self._record is not None:  # After a crash, only the store tells of this call.
+                    await self._basics.journal.committed()
+                async with reply as opened:
+                    error = await self._read(opened)
+                    self._deadline.reschedule(None)
+                    self._deadline = None
             is_free = self._status != 200
         except TimeoutError:
             error, self._ending = Cancelled("the client stopped waiting for the answer"), LEFT
@@ -150,7 +154,11 @@ class Flight:
             answer = Answer(self._status, self._headers, body, self._ending)
             await record.prepare(answer, failed=error is not None)
         self._bill.close(self._meter, error, is_free=is_free)
-        if record is not None:
+        while record is not None and self.is_orphan:
+            # The agent may have gone on without the answer, and a replay must then do so too.
+            self._settled.clear()
+            await self._settled.wait()
+        if record is not None and (self._has_begun or not self._released.is_set()):
             record.keep()
             await self._basics.journal.committed()
         self._is_done = True
@@ -161,6 +169,7 @@ class Flight:
     async def deliver(self, exchange: Exchange) -> bool:
         """False if the job has stopped before any of the answer could go out."""
         self.is_orphan = False
+        self._settled.set()
         if self._grace is not None:
             self._grace.cancel()
         began = self._basics.tasks.loop.time()
@@ -201,6 +210,7 @@ class Flight:
 
     def _release(self) -> None:
         self.is_orphan = False
+        self._settled.set()
         self._released.set()
         if self._deadline is not None and not self._deadline.expired():
             self._deadline.reschedule(0)
