@@ -3,12 +3,17 @@
 import asyncio
 import random
 import threading
+from contextlib import asynccontextmanager
 from itertools import count
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from arcp import events
+from arcp.runtime.calls import model_calls, running_steps
+from arcp.runtime.models.purse import Purse
+from arcp.runtime.models.upstream import Upstream
 from tests.durable.deployment import (
     answer,
     events_of,
@@ -29,7 +34,7 @@ from tests.models.calling import (
     streamed,
     streaming,
 )
-from tests.support.waiting import soon, until
+from tests.support.waiting import TIMEOUT, soon, until
 
 __all__ = ["site"]
 
@@ -46,6 +51,12 @@ async def run_past_a_wait(site, agent, *, then=None, **options):
         await site.deploy((then, {"name": "agent", "durable": True}))
     await answer(job, "Go?", True)
     return job
+
+
+async def crash_once(ctx, there):
+    if ctx.attempt == 1:
+        there.set()
+        await asyncio.Event().wait()
 
 
 def texts(upstream):
@@ -170,6 +181,50 @@ async def test_an_edit_of_one_of_several_voices_takes_only_its_own_answer(site, 
     assert seen == [said["Poet"], said["Critic"]]
 
 
+async def test_an_edit_takes_the_answers_that_nothing_had_followed(site, upstream):
+    there = asyncio.Event()
+
+    async def agent(input, ctx):
+        text = await chat(ctx, system=f"Release {ctx.attempt}")
+        await crash_once(ctx, there)
+        return [text]
+
+    await site.start(agent, durable=True)
+    job = await site.submit(agent, lease=LEASE)
+    await soon(there.wait())
+    await site.restart(crash=True)
+    assert await soon(job.result()) == texts(upstream)
+
+
+@pytest.mark.parametrize("failed", [True, False])
+async def test_a_call_that_was_made_anew_after_an_edit_outlasts_the_next(site, upstream, failed):
+    there, releases = asyncio.Event(), count()
+
+    async def agent(input, ctx):
+        system = f"Release {next(releases)}"
+        if ctx.attempt == 1:  # Neither failures nor rivals are taken for an edited request.
+            calls = (chat(ctx, system=system, seed=n) for n in range(2))
+            await asyncio.gather(*calls, return_exceptions=True)
+        await crash_once(ctx, there)
+        text = await chat(ctx, system=system)
+        await ctx.step("act", len, text)
+        await ctx.ask("Go?", bool)
+        return text
+
+    upstream.fail(503, times=2 if failed else 0)
+    upstream.hold(times=2)
+    await site.start(agent, durable=True)
+    job = await site.submit(agent, lease=LEASE)
+    await upstream.holding(2)
+    upstream.release()
+    await soon(there.wait())
+    await site.restart(crash=True)
+    await question(job, "Go?")
+    await site.restart(crash=True)
+    await answer(job, "Go?", True)
+    assert [await soon(job.result())] == [one.text for one in upstream.requests[2:]]
+
+
 async def test_other_messages_diverge_before_anything_is_paid_or_done(site, upstream):
     runs, done = count(), []
 
@@ -225,6 +280,74 @@ async def test_a_fallback_after_an_outage_is_taken_again(site, upstream, edit):
     job = await run_past_a_wait(site, falling_back(), then=falling_back(**edit))
     assert await soon(job.result()) == [503, *texts(upstream)]
     assert len(upstream.requests) == 2
+
+
+async def test_a_fallback_that_nothing_had_followed_is_not_paid_again(site, upstream):
+    there = asyncio.Event()
+
+    async def agent(input, ctx):
+        try:
+            text = await chat(ctx)
+        except httpx.HTTPStatusError:
+            text = await chat(ctx, "Sorry", model="small-2")
+        await crash_once(ctx, there)
+        return [text]
+
+    upstream.fail(503)
+    await site.start(agent, durable=True)
+    job = await site.submit(agent, lease=LEASE)
+    await soon(there.wait())
+    await site.restart(crash=True)
+    assert await soon(job.result()) == texts(upstream)
+
+
+async def give_up_on(call, upstream):
+    """A replay's request reaches no provider, so there the time runs out."""
+    task = asyncio.create_task(call)
+    if upstream.requests:
+        await asyncio.wait([task], timeout=0.2)
+    else:
+        await upstream.holding()
+    has_given_up = task.cancel()
+    await asyncio.wait([task])
+    return has_given_up
+
+
+async def test_a_call_that_timed_out_does_not_take_its_fallbacks_answer(site, upstream):
+    async def agent(input, ctx):
+        assert await give_up_on(chat(ctx), upstream)
+        await upstream.abandoned()
+        text = await chat(ctx, model="small-2")
+        await ctx.ask("Go?", bool)
+        return [text]
+
+    upstream.hold(times=1)
+    assert await soon((await run_past_a_wait(site, agent)).result()) == texts(upstream)[1:]
+
+
+async def test_an_answer_that_came_after_its_client_timed_out_is_not_replayed(site, upstream):
+    async def as_an_sdk(ctx):
+        async with client(ctx.models.openai) as http:
+            headers = {"x-stainless-retry-count": "0"}
+            await http.post("chat/completions", json=body("Hi"), headers=headers)
+
+    async def agent(input, ctx):
+        assert await give_up_on(as_an_sdk(ctx), upstream)
+        return await ctx.ask("Go?", bool)
+
+    upstream.hold()
+    await site.start(agent, durable=True)
+    job = await site.submit(agent, lease=LEASE)
+    await question(job, "Go?")
+    upstream.release()
+    async with asyncio.timeout(TIMEOUT):
+        async for event in job.events():
+            if isinstance(event, events.Metric):
+                break
+    await site.restart(crash=True)
+    await answer(job, "Go?", True)
+    assert await soon(job.result()) is True
+    assert await charges(job) == billed(upstream)
 
 
 async def test_refusals_that_were_caught_come_again_and_are_logged_once(site, upstream):
@@ -386,6 +509,65 @@ async def test_a_call_beside_a_step_is_not_taken_for_that_steps(site, upstream):
     assert await soon((await run_past_a_wait(site, agent)).result()) == texts(upstream)
 
 
+async def test_a_call_that_wakes_beside_steps_is_not_taken_for_theirs(site, upstream, monkeypatch):
+    # On a busy machine, each look at the agent's tasks is slow.
+    monkeypatch.setattr(running_steps, "_QUICK", 0)
+    monkeypatch.setattr(running_steps, "_REST", 1e9)
+    there = asyncio.Event()
+
+    async def agent(input, ctx):
+        drafted, answered = asyncio.Queue(), asyncio.Event()
+
+        async def draft(n):
+            drafted.put_nowait(await chat(ctx, f"Draft {n}"))
+            await answered.wait()
+
+        async def beside():
+            if ctx.attempt == 1:
+                await drafted.get()
+            text = await chat(ctx)
+            answered.set()
+            return text
+
+        *_, text = await asyncio.gather(*(ctx.step("draft", draft, n) for n in range(2)), beside())
+        await crash_once(ctx, there)
+        return text
+
+    await site.start(agent, durable=True)
+    job = await site.submit(agent, lease=LEASE)
+    await soon(there.wait())
+    await site.restart(crash=True)
+    assert await soon(job.result()) in texts(upstream)
+    assert len(upstream.requests) == 3
+
+
+async def test_a_call_that_was_taken_for_a_steps_still_replays(site, upstream, monkeypatch):
+    monkeypatch.setattr(model_calls, "_TICKS_FOR_A_RIVAL", 1)
+
+    async def agent(input, ctx):
+        in_step, answered, texts = asyncio.Event(), asyncio.Event(), asyncio.Queue()
+
+        async def unseen():
+            await in_step.wait()
+            texts.put_nowait(await chat(ctx))
+            answered.set()
+
+        async def slow():
+            in_step.set()
+            await answered.wait()
+
+        hidden = SimpleNamespace(task=asyncio.create_task(unseen()))
+        await ctx.step("slow", slow)
+        in_step.set()
+        await hidden.task
+        await ctx.ask("Go?", bool)
+        return [texts.get_nowait()]
+
+    job = await run_past_a_wait(site, agent)
+    assert await soon(job.result()) == texts(upstream)
+    assert await warnings(job) == []
+
+
 async def test_equal_requests_from_several_tasks_get_a_warning(site, upstream):
     async def agent(input, ctx):
         await asyncio.gather(chat(ctx), chat(ctx))
@@ -418,6 +600,32 @@ async def test_a_drain_lets_a_call_end_and_starts_no_other(site, upstream):
     await site.resume()
     assert await soon(job.result()) == texts(upstream)
     assert await charges(job) == billed(upstream)
+
+
+async def test_a_call_is_stored_before_it_is_sent(durable_store, stack, upstream, monkeypatch):
+    site, order = deployed(durable_store, stack, upstream), []
+
+    async def agent(input, ctx):
+        journal = site.runtime._host.node.parts.basics.journal
+        reserve, open = Purse.reserve, Upstream.open
+
+        def reserving(*arguments):
+            reserve(*arguments)
+            journal.after(lambda: order.append("stored"))
+
+        @asynccontextmanager
+        async def opening(*arguments):
+            order.append("sent")
+            async with open(*arguments) as reply:
+                yield reply
+
+        monkeypatch.setattr(Purse, "reserve", reserving)
+        monkeypatch.setattr(Upstream, "open", opening)
+        await chat(ctx)
+
+    await site.start(agent, durable=True)
+    await soon((await site.submit(agent, lease=LEASE)).result())
+    assert order == ["stored", "sent"]
 
 
 async def test_a_job_is_not_unloaded_while_a_threads_call_is_open(site, upstream):

@@ -1,10 +1,12 @@
 """Recording a durable attempt's model calls, and giving them back in a replay.
 
 `rules/model_records.py` says which record a request takes. A record that no replay will ask for
-is forgotten, or a later, equal request would get its answer.
+is forgotten or shelved, or a later, equal request would get its answer.
 """
 
 import asyncio
+import math
+from collections import deque
 from itertools import count
 from typing import NamedTuple
 
@@ -16,12 +18,13 @@ from arcp.runtime.calls.running_steps import RunningSteps
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.rules import model_records
 from arcp.runtime.rules.model_records import Answer, Identity, Unclaimed
-from arcp.runtime.rules.recording import ANSWERED, MODEL, REWORDED, Entry, describe
+from arcp.runtime.rules.recording import ANSWERED, MODEL, REWORDED, SHELVED, Entry, describe
 
 # Waits are counted in ticks, so that a loop that was blocked has not used up their patience.
 _TICK = 0.01
 _TICKS_FOR_A_RIVAL = 100
 _TICKS_FOR_A_LONE_CALL = 200
+_MOST_RIVALS = 8
 _PACKED_ON_THE_LOOP = 256 * 1024
 
 _VARIES = (
@@ -67,6 +70,11 @@ class NewCall:
             self._recorder.forget(self.record.call)
         self._calls.abandoned(self)
 
+    def note_rival(self, request: Identity) -> None:
+        rivals = self.record.rivals or []
+        if request != self.request and len(rivals) < _MOST_RIVALS:
+            self.record.rivals = [*rivals, request.exact]
+
 
 class _OfSteps(NamedTuple):
     id: str
@@ -82,15 +90,18 @@ class ModelCalls:
         self._steps = steps
         self._echo = echo
         past = recorder.past.models.values()
-        self._unclaimed = Unclaimed(past)
+        self._unclaimed = Unclaimed(record for record in past if not record.shelved)
+        self._shelf = Unclaimed(record for record in past if record.shelved)
+        self._last_step_end = recorder.past.last_step_end()
         self._arrivals = count(max((record.nth for record in past), default=0) + 1)
         self._claims = 0
         self._open: set[NewCall] = set()
         self._abandoned_after: int | None = None
+        self._abandoned: deque[Identity] = deque(maxlen=_MOST_RIVALS)
         self._of_steps: list[_OfSteps] = []
         self._doubled: set[str] = set()  # Several steps have made these requests at once.
         echo.amid_model_calls = bool(self._unclaimed)
-        steps.on_end = self._forget_those_of_finished_steps
+        steps.on_end = self._shelve_those_of_finished_steps
 
     # Replaying
 
@@ -106,9 +117,12 @@ class ModelCalls:
         place, ticks = None, 0
         while not self._job.over:
             scope = self._replaying_scope()
-            if (record := self._unclaimed.equal_to(request)) is not None:
-                if scope is not None or not record.failed:
-                    return await self._claim(record)
+            record = self._unclaimed.equal_to(request)
+            if record is None and scope is None:
+                record = self._edited_after_the_log(request, model)
+            if record is not None:
+                if scope is not None or not record.failed or self._led_to_an_answer(record):
+                    return await self._claim(record, request, self._unclaimed)
                 self._drop(record)
                 continue
             if scope is None:
@@ -118,7 +132,9 @@ class ModelCalls:
                 place = entry.number, self._claims
                 record = self._unclaimed.edited_into(request, model, entry.number)
                 if record is not None and (not record.rivalled or ticks > _TICKS_FOR_A_RIVAL):
-                    return await self._claim_as_edited(record, request)
+                    return await self._claim(record, request, self._unclaimed)
+                if ticks > _TICKS_FOR_A_RIVAL and (record := self._shelved(request, model, entry)):
+                    return await self._claim(record, request, self._shelf)
                 if scope.has_waited_too_long_for(entry) or (
                     ticks == _TICKS_FOR_A_LONE_CALL and self._unclaimed.has_a_lone_one(entry.number)
                 ):
@@ -126,8 +142,35 @@ class ModelCalls:
             await asyncio.sleep(_TICK)
         return None
 
-    async def _claim(self, record: Entry) -> Answer:
-        self._unclaimed.take(record)
+    def _edited_after_the_log(self, request: Identity, model: str) -> Entry | None:
+        record = self._unclaimed.edited_into(request, model, math.inf)
+        if record is None or record.rivalled or self._may_be_a_finished_steps(record):
+            return None
+        return record
+
+    def _led_to_an_answer(self, failure: Entry) -> bool:
+        is_stale = self._may_be_a_finished_steps(failure)
+        return not is_stale and self._unclaimed.has_an_answer_after(failure)
+
+    def _may_be_a_finished_steps(self, record: Entry) -> bool:
+        return not record.own and record.number < self._last_step_end
+
+    def _shelved(self, request: Identity, model: str, entry: Entry) -> Entry | None:
+        record = self._shelf.equal_to(request)
+        if record is not None and record.number < entry.number:
+            return record
+        return self._shelf.edited_into(request, model, entry.number)
+
+    async def _claim(self, record: Entry, request: Identity, among: Unclaimed) -> Answer:
+        among.take(record)
+        is_edited = model_records.identity_of(record) != request
+        if is_edited:
+            self._recorder.warn(
+                "a model call's instructions, tools or settings have changed since it was made; "
+                "the replay goes on with its recorded answer"
+            )
+        if is_edited or record.shelved:
+            self._recorder.write(Entry(REWORDED, record.call, request=request))
         self._claims += 1
         self._echo.recalled(record)
         self._echo.amid_model_calls &= bool(self._unclaimed)
@@ -136,14 +179,6 @@ class ModelCalls:
         if len(data) > _PACKED_ON_THE_LOOP // 16:
             return await self._job.in_thread(model_records.unpack, data)
         return model_records.unpack(data)
-
-    async def _claim_as_edited(self, record: Entry, request: Identity) -> Answer:
-        self._recorder.warn(
-            "a model call's instructions, tools or settings have changed since it was made; "
-            "the replay goes on with its recorded answer"
-        )
-        self._recorder.write(Entry(REWORDED, record.call, request=request))
-        return await self._claim(record)
 
     def _give_up(self, scope: Scope, entry: Entry, model: str) -> None:
         before = describe(entry.kind, entry.name)
@@ -167,12 +202,19 @@ class ModelCalls:
         after = self._root.last_handed
         record = Entry(ANSWERED, new_id(MODEL), name=model, nth=next(self._arrivals))
         record.request, record.crowded = request, self._abandoned_after == after
+        record.own = not self._steps.scopes
         call, has_equal = NewCall(self, self._recorder, record, self._steps.at_work()), False
         for other in self._open:
             record.crowded = other.record.crowded = True
             if other.request.conversation == request.conversation:
                 record.rivalled = other.record.rivalled = True
                 has_equal |= other.request == request
+                call.note_rival(other.request)
+                other.note_rival(request)
+        for left in self._abandoned:
+            if left.conversation == request.conversation:
+                call.note_rival(left)
+        self._make_way_for(request)
         self._open.add(call)
         self._echo.amid_model_calls = False
         if call.steps:
@@ -185,14 +227,25 @@ class ModelCalls:
             )
         return call
 
+    def _make_way_for(self, request: Identity) -> None:
+        """A later edit could not choose between the new record and one that it has replaced."""
+        for record in self._unclaimed.like(request):
+            if not record.shelved:
+                record.shelved = True  # This attempt may still claim it, which takes that back.
+                self._recorder.write(Entry(SHELVED, record.call))
+        for record in self._shelf.all():  # The replay is over.
+            self._shelf.take(record)
+            record.data = b""
+
     def kept(self, call: NewCall) -> None:
         self._open.discard(call)
         self._note_steps(call.record, call.steps)
-        self._forget_those_of_finished_steps()
+        self._shelve_those_of_finished_steps()
 
     def abandoned(self, call: NewCall) -> None:
         self._open.discard(call)
         self._abandoned_after = self._root.last_handed
+        self._abandoned.append(call.request)
 
     # Forgetting
 
@@ -201,13 +254,13 @@ class ModelCalls:
             exact = model_records.identity_of(record).exact
             self._of_steps.append(_OfSteps(record.call, exact, steps))
 
-    def _forget_those_of_finished_steps(self) -> None:
+    def _shelve_those_of_finished_steps(self) -> None:
         """Of equal requests, nothing tells which was the finished step's, so they all go."""
         kept = []
         for one in self._of_steps:
             ended = (step.finished for step in one.steps)
             if any(ended) if one.exact in self._doubled else all(ended):
-                self._recorder.forget(one.id)
+                self._recorder.write(Entry(SHELVED, one.id))
             else:
                 kept.append(one)
         self._of_steps = kept

@@ -8,6 +8,7 @@ from arcp.runtime.calls.scope import Scope
 
 _REST = 10  # A look at the agent's tasks holds for this many times as long as it took.
 _QUICK = 0.001  # One that took less is always made afresh.
+_FEW = 32  # So is one among this many steps, since other code may have woken after the last.
 
 
 class RunningSteps:
@@ -33,7 +34,7 @@ class RunningSteps:
         outer = {scope.id.rpartition("/")[0] for scope in steps}
         innermost = frozenset(scope for scope in steps if scope.id not in outer)
         found = next(filter(self._activity.works_only_in, dict.fromkeys((innermost, steps))), None)
-        if (took := monotonic() - began) > _QUICK and len(steps) > 1:
+        if (took := monotonic() - began) > _QUICK and len(steps) > _FEW:
             if found is None:
                 self._others_work_until = began + _REST * took
             else:

@@ -3,9 +3,12 @@
 A request comes over HTTP with no scope, so these records stand beside the scopes' logs.
 
 - A request takes the earliest unclaimed record of an equal request.
-- A failure is given again only while the log is being replayed, since the job went on from it.
-- Until the log is used up, a request with no equal takes the record of one with the same
-  conversation, if just one such was made before the entry that the replay has come to.
+- A failure is given again only if the job went on from it, to an entry or to another answer.
+- A request with no equal takes the record of one with the same conversation, if there is just one
+  such. It must be from before the entry that the replay has come to. Once the log is used up, it
+  must have had no rival, and must not be one that a finished step may have made.
+- A record that seems to be of no more use is shelved. That is a guess, so a replay that is held up
+  may still take it.
 
 The packed answer is a stored format: only add to it.
 """
@@ -52,6 +55,11 @@ def identity_of(record: Entry) -> Identity:
     return Identity(*record.request)
 
 
+def _is_rival(request: Identity, record: Entry) -> bool:
+    """The job made both requests, so the one is no edit of the other."""
+    return request.exact in (record.rivals or ())
+
+
 class Unclaimed:
     """The records of earlier attempts that no request of this one has taken."""
 
@@ -66,18 +74,25 @@ class Unclaimed:
     def all(self) -> list[Entry]:
         return [record for records in self._by_conversation.values() for record in records]
 
+    def like(self, request: Identity) -> list[Entry]:
+        return self._by_conversation.get(request.conversation, [])
+
     def equal_to(self, request: Identity) -> Entry | None:
-        alike = self._by_conversation.get(request.conversation, ())
+        alike = self.like(request)
         return next((one for one in alike if identity_of(one).exact == request.exact), None)
 
-    def edited_into(self, request: Identity, model: str, before: int) -> Entry | None:
+    def edited_into(self, request: Identity, model: str, before: float) -> Entry | None:
         """Where a failed model had a fallback, their names tell the two records apart."""
-        alike = self._by_conversation.get(request.conversation, ())
-        here = [one for one in alike if one.number < before]
+        alike = self.like(request)
+        here = [one for one in alike if one.number < before and not _is_rival(request, one)]
         for candidates in (here, [one for one in here if one.name == model]):
             if len({identity_of(one).exact for one in candidates}) == 1:
                 return candidates[0]
         return None
+
+    def has_an_answer_after(self, failure: Entry) -> bool:
+        later = (one for one in self.all() if one.nth > failure.nth and one.number > failure.number)
+        return not all(one.failed for one in later)
 
     def has_a_lone_one(self, before: int) -> bool:
         """Whether the job had then made a call with no other request near it."""

@@ -46,6 +46,7 @@ USED: Final = "used"  # The yes to that question has begun a run of its tool.
 PIECE: Final = "piece"  # It is the `nth` piece of a large outcome, whose own entry follows.
 ANSWERED: Final = "answered"  # It holds a model's answer. Its `nth` is the order of the requests.
 REWORDED: Final = "reworded"  # An edited request has taken that model call's answer.
+SHELVED: Final = "shelved"  # No replay is expected to ask for that model call's answer.
 
 _DESCRIPTIONS = {
     STEP: "step {!r}",
@@ -65,7 +66,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     call: str
     scope: str = ""
     name: str = ""
-    own: bool = False  # The scope's own task waited on the call.
+    own: bool = False  # The scope's own task waited on the call. For a model's, no step ran.
     nth: int = 0  # Its count among the calls of that name, for `retries` to fall back on.
     after: int = 0  # This is the number of the last outcome that the scope had been given.
     crowded: bool = False  # Other tasks used the scope while the agent waited for that outcome.
@@ -81,6 +82,8 @@ class Entry(Struct, omit_defaults=True, gc=False):
     in_pieces: bool = False  # Its data is stored in the call's latest pieces.
     request: tuple[str, str] | None = None  # This is the identity of a model's request.
     rivalled: bool = False  # Another request with the same conversation was open beside it.
+    rivals: list[str] | None = None  # These are the exact identities of a few such requests.
+    shelved: bool = False
     failed: bool = False  # The model's answer was an error, or was not whole.
     # These three are not in the entry's JSON.
     data: bytes = b""
@@ -202,7 +205,10 @@ class Recording:
         elif entry.what == ANSWERED:
             self.models[entry.call] = entry
         elif entry.what == REWORDED:
-            self.models[entry.call].request = entry.request
+            record = self.models[entry.call]
+            record.request, record.shelved = entry.request, False
+        elif entry.what == SHELVED:
+            self.models[entry.call].shelved = True
         else:
             if (script := self.scripts.get(entry.scope)) is None:
                 script = self.scripts[entry.scope] = Script()
@@ -229,6 +235,10 @@ class Recording:
     def may_skip(self, entry: Entry) -> bool:
         """A wait that never ended has had no effect, so the agent need not come back to it."""
         return entry.kind in WAITS and entry.call not in self.ends
+
+    def last_step_end(self) -> int:
+        """A model call that was recorded after this entry is not that of a finished step."""
+        return max((end.number for end in self.ends.values() if end.kind not in WAITS), default=0)
 
     def taken_messages(self) -> set[str]:
         taken = {end.message for end in self.ends.values() if end.what == VALUE and end.message}
