@@ -516,15 +516,16 @@ async def test_a_call_that_wakes_beside_steps_is_not_taken_for_theirs(site, upst
     there = asyncio.Event()
 
     async def agent(input, ctx):
-        drafted, answered = asyncio.Queue(), asyncio.Event()
+        drafted, answered = asyncio.Semaphore(0), asyncio.Event()
 
         async def draft(n):
-            drafted.put_nowait(await chat(ctx, f"Draft {n}"))
+            await chat(ctx, f"Draft {n}")
+            drafted.release()
             await answered.wait()
 
         async def beside():
             if ctx.attempt == 1:
-                await drafted.get()
+                await drafted.acquire()
             text = await chat(ctx)
             answered.set()
             return text
@@ -566,6 +567,35 @@ async def test_a_call_that_was_taken_for_a_steps_still_replays(site, upstream, m
     job = await run_past_a_wait(site, agent)
     assert await soon(job.result()) == texts(upstream)
     assert await warnings(job) == []
+
+
+async def test_a_call_whose_task_feeds_a_queue_is_not_taken_for_a_steps(site, upstream):
+    there = asyncio.Event()
+
+    async def agent(input, ctx):
+        in_step, answered, queue = asyncio.Event(), asyncio.Event(), asyncio.Queue()
+
+        async def unseen():
+            if ctx.attempt == 1:
+                await in_step.wait()
+            queue.put_nowait(await chat(ctx))
+            answered.set()
+
+        async def slow():
+            in_step.set()
+            await answered.wait()
+
+        hidden = SimpleNamespace(task=asyncio.create_task(unseen()))
+        _, text = await asyncio.gather(ctx.step("slow", slow), queue.get())
+        await hidden.task
+        await crash_once(ctx, there)
+        return [text]
+
+    await site.start(agent, durable=True)
+    job = await site.submit(agent, lease=LEASE)
+    await soon(there.wait())
+    await site.restart(crash=True)
+    assert await soon(job.result()) == texts(upstream)
 
 
 async def test_equal_requests_from_several_tasks_get_a_warning(site, upstream):

@@ -227,7 +227,8 @@ class Activity:
         seen = Sight(tasks, {call.waiter for call in self._blocked}, excused=is_within)
         accounted_for = {step.owner for step in steps} | {call.thread for call in self._blocked}
         seen.add_threads(threads, accounted_for)
-        return not seen.working
+        # A task that no look finds may feed a queue, as in a framework's streamed run.
+        return not seen.working and all(map(is_within, filter(_reads_a_queue, seen.tasks)))
 
     def stir(self) -> None:
         if self.idle:
@@ -419,6 +420,10 @@ class Activity:
         for call in self.open:
             call.release()
         self._wake_slot_waiters()
+
+
+def _reads_a_queue(task: asyncio.Task[Any]) -> bool:
+    return any(frame.f_code is asyncio.Queue.get.__code__ for frame in sight.frames_of(task))
 
 
 def _is_stuck(seen: Sight) -> bool:

@@ -37,11 +37,13 @@ class NewCall:
     """A request that has no record yet. It is either kept or abandoned."""
 
     def __init__(
-        self, calls: "ModelCalls", recorder: Recorder, record: Entry, steps: frozenset[Scope]
+        self, calls: "ModelCalls", recorder: Recorder, record: Entry, running: RunningSteps
     ) -> None:
         self.record = record
         self.request = model_records.identity_of(record)
-        self.steps = steps  # One of these made it. With none, any of the agent's code may have.
+        # One of these made it. With none, any of the agent's code may have.
+        self.steps = running.at_work()
+        self._amid = tuple(running.scopes)
         self._calls = calls
         self._recorder = recorder
 
@@ -60,6 +62,9 @@ class NewCall:
     def keep(self) -> None:
         budget = self._recorder.job.row.state.budget
         self.record.budget = budget and dict(budget)
+        # A step cannot have waited for a whole answer that came after its end.
+        has_outlasted_steps = not self.record.failed and all(step.finished for step in self._amid)
+        self.record.own = has_outlasted_steps or not self._amid
         self._recorder.write(self.record)
         self.record.data = b""
         self._calls.kept(self)
@@ -202,8 +207,7 @@ class ModelCalls:
         after = self._root.last_handed
         record = Entry(ANSWERED, new_id(MODEL), name=model, nth=next(self._arrivals))
         record.request, record.crowded = request, self._abandoned_after == after
-        record.own = not self._steps.scopes
-        call, has_equal = NewCall(self, self._recorder, record, self._steps.at_work()), False
+        call, has_equal = NewCall(self, self._recorder, record, self._steps), False
         for other in self._open:
             record.crowded = other.record.crowded = True
             if other.request.conversation == request.conversation:

@@ -66,7 +66,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     call: str
     scope: str = ""
     name: str = ""
-    own: bool = False  # The scope's own task waited on the call. For a model's, no step ran.
+    own: bool = False  # The scope's own task waited on the call, or no step made this model call.
     nth: int = 0  # Its count among the calls of that name, for `retries` to fall back on.
     after: int = 0  # This is the number of the last outcome that the scope had been given.
     crowded: bool = False  # Other tasks used the scope while the agent waited for that outcome.
