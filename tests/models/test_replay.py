@@ -632,6 +632,25 @@ async def test_a_drain_lets_a_call_end_and_starts_no_other(site, upstream):
     assert await charges(job) == billed(upstream)
 
 
+async def test_a_drain_does_not_wait_for_events_behind_a_forwarded_answer(site, upstream):
+    async def agent(input, ctx):
+        return [await chat(ctx, "First"), await chat(ctx, "Second")]
+
+    upstream.hold(times=1)
+    await site.start(agent, durable=True)
+    job = await site.submit(agent, lease=LEASE)
+    await upstream.holding()
+    parts = site.runtime._host.node.parts
+    [session] = parts.roster._sessions.values()
+    with session.delivery.paused_for_signal(job.id):
+        stopping = asyncio.create_task(site.stop(grace=60))
+        await until(lambda: parts.slots.draining)
+        upstream.release()
+        await soon(stopping)
+    await site.resume()
+    assert await soon(job.result()) == texts(upstream)
+
+
 async def test_a_call_is_stored_before_it_is_sent(durable_store, stack, upstream, monkeypatch):
     site, order = deployed(durable_store, stack, upstream), []
 

@@ -7,7 +7,7 @@ costs only its cursor, and `Backlog` reads for it from the store.
 import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
 
@@ -199,6 +199,17 @@ class Delivery(Participant):
             follow.pauses -= 1
             self.fall_behind(follow)
 
+    @contextmanager
+    def paused_for_signal(self, job_id: str) -> Iterator[None]:
+        if (follow := self.pause(job_id)) is not None:
+            follow.signals += 1
+        try:
+            yield
+        finally:
+            if follow is not None:
+                follow.signals -= 1
+            self.proceed(follow)
+
     def acknowledge(self, seq: int) -> None:
         if self._lag is not None:
             self._lag.acknowledge(seq, self.ledger.seq)
@@ -220,7 +231,9 @@ class Delivery(Participant):
 
     @property
     def caught_up(self) -> bool:
-        return all(follow.cursor >= follow.log.length for follow in self.follows.values())
+        """A signal may get no reply until the next start, so what is behind one does not count."""
+        flowing = (follow for follow in self.follows.values() if not follow.signals)
+        return all(follow.cursor >= follow.log.length for follow in flowing)
 
     @property
     def replaying(self) -> bool:

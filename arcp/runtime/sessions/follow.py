@@ -20,7 +20,7 @@ class Reader(Protocol):
 class Follow:
     """For the submitter it also keeps `event_seq` less position, which `from_event_seq` needs."""
 
-    __slots__ = ("_offset", "_reader", "cursor", "log", "pauses", "route")
+    __slots__ = ("_offset", "_reader", "cursor", "log", "pauses", "route", "signals")
 
     def __init__(self, reader: Reader, log: Log, route: Route, cursor: int, *, first: bool) -> None:
         """The `first` follow of a job is its submitter's, which begins before the job is stored."""
@@ -28,6 +28,7 @@ class Follow:
         self.route = route
         self.cursor = cursor  # The records up to this position have been numbered.
         self.pauses = 0
+        self.signals = 0  # This many of the pauses last until some node has acted on a signal.
         self._reader = reader
         self._offset = 0 if first else None
         log.add(self)

@@ -68,12 +68,9 @@ class ControlRequests:
             self._journal.reply_about(job_id, send_reply)
             return
         assert job_id is not None
-        paused = delivery.pause(job_id)
-        try:
+        with delivery.paused_for_signal(job_id):
             await self._control.forward(job_id, signal)
             send_reply(None)
-        finally:
-            delivery.proceed(paused)
 
 
 async def _copy(value: Raw) -> bytes:
