@@ -6,8 +6,9 @@ from decimal import Decimal
 import httpx
 import pytest
 
+import arcp
 from arcp import events
-from tests.durable.deployment import events_of, failure, forever
+from tests.durable.deployment import events_of, failure, forever, warnings
 from tests.models.calling import (
     LEASE,
     PRICE,
@@ -52,6 +53,7 @@ async def test_fifty_streams_overspend_by_at_most_one_call(site, upstream, limit
     costs = [cost for cost, _ in billed(upstream)]
     assert budget <= sum(costs) < budget + max(costs)
     assert (statuses.count(None), statuses.count(402)) == (len(costs), 50 - len(costs))
+    assert ["wait for each other" in one for one in await warnings(job)] == [True]
     assert await charges(job) == billed(upstream)
 
 
@@ -65,6 +67,7 @@ async def test_calls_that_the_budget_covers_run_side_by_side(site, upstream):
     await upstream.holding(50)
     upstream.release()
     await soon(job.result())
+    assert await warnings(job) == []
 
 
 async def test_a_stream_that_nobody_reads_holds_no_other_call_up(site, upstream):
@@ -172,6 +175,23 @@ async def test_a_childs_calls_come_out_of_its_parents_budget(site, upstream):
     await site.start(parent, child)
     job = await site.submit(parent, lease=LEASE | {"agent.delegate": ["*"]}, budget="USD:1")
     assert Decimal(await soon(job.result())) == 1 - sum(cost for cost, _ in billed(upstream))
+
+
+async def test_a_child_that_was_given_no_budget_can_call_only_a_free_model(site, upstream):
+    async def child(input, ctx):
+        await chat(ctx, model="small-and-free")
+        await chat(ctx)
+
+    async def parent(input, ctx):
+        await (await ctx.delegate("child", lease=LEASE))
+
+    free = {"pattern": "small-and-free", "price": arcp.Price(input=0, output=0)}
+    site.routes.insert(0, site.routes[0] | free)
+    await site.start(parent, child)
+    job = await site.submit(parent, lease=LEASE | {"agent.delegate": ["*"]}, budget="USD:1")
+    error = await failure(job)
+    assert type(error) is arcp.BudgetExhausted and "pass budget= to" in error.message
+    assert [one.json["model"] for one in upstream.requests] == ["small-and-free"]
 
 
 @pytest.mark.parametrize("durable", [False, True])

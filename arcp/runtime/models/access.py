@@ -49,7 +49,7 @@ class Access:
         self._routes = routes
         self._upstream = upstream
         self._traceparent = traceparent
-        self._purse = Purse(job, outlasts_a_crash=basics.store.durable)
+        self._purse = Purse(job, calls.recorder.warn, outlasts_a_crash=basics.store.durable)
         self._flights: set[Flight] = set()
         self._open = 0
         job.cut_model_calls = self._cut
@@ -189,7 +189,7 @@ class Access:
             until_billed.enter_context(operation)
             route = route or self._refuse_unrouted(request)
             tariff = self._tariff(route, request)
-            await self._purse.wait_for_room()
+            await self._purse.wait_for_room(tariff)
             self._require_live()
             job.require_unexpired()
             bill = Bill(

@@ -114,6 +114,8 @@ class Flight:
             self._last = self._route.redact(b"".join([data async for data in self._bounded(reply)]))
             # Its text may quote the prompt, which stays out of the log.
             problem = f"the provider of {self.request.model} answered {reply.status}"
+            if reply.status == 404:
+                problem += "; check the model's name, and the path of its route's base_url"
             details = {"http_status": reply.status}
             return InternalError(problem, retryable=_may_pass(reply.status), details=details)
         meter = self._meter = Meter(self.request, content_type)
