@@ -7,13 +7,16 @@ from decimal import Decimal
 
 import genai_prices
 import pytest
+from genai_prices.data import providers
 
 from arcp import Price
+from arcp.runtime.models import prices
 from arcp.runtime.models.endpoints import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 from arcp.runtime.models.meter import Meter
 from arcp.runtime.models.prices import tariff
 from arcp.runtime.models.requests import read
 from arcp.runtime.models.routes import Route
+from arcp.runtime.models.usage import Usage
 
 # Nothing here connects: a URL only selects the provider in the price list.
 LOCAL = "http://127.0.0.1:1/proxy"
@@ -237,3 +240,12 @@ def test_a_cut_stream_costs_what_is_known_or_else_what_passed():
 def test_an_answer_without_a_usable_count_is_estimated(usage):
     choices = [{"message": {"content": "a" * 40}}]
     assert Call(price=OUTPUT_ONLY).answered(usage=usage, choices=choices) == (10, "estimate")
+
+
+@pytest.mark.parametrize("used", [Usage(1234, 56, cache_read_tokens=1000), Usage(900_000, 7)])
+def test_a_plain_call_of_every_listed_model_costs_what_the_list_says(used):
+    for provider in providers:
+        for model in provider.models:
+            rates = model.get_prices(datetime.now(UTC))
+            wanted = rates.calc_price(genai_prices.Usage(**used.counts()))["total_price"]
+            assert prices._charge(rates, used) == wanted, model.id

@@ -70,10 +70,7 @@ class Operation:
                 if not self._canonical:
                     self.target = targets.canonical(self._namespace, self.target)
             finally:
-                shown = _printable(targets.shown(self._namespace, self.target))
-                args = {"target": shown} if self._args is None else self._args
-                args = _shown(args, self._most_shown)
-                self._emit(b"tool_call", tool=_printable(self._tool), args=args)
+                self._begin()
             self._job.require_unexpired()
             self._job.require_live()
             if not self._prepaid:
@@ -85,6 +82,12 @@ class Operation:
                 self._job.fail(error)
             raise
         return self
+
+    def _begin(self) -> None:
+        if not self._quiet:
+            shown = _printable(targets.shown(self._namespace, self.target))
+            args = _shown({"target": shown} if self._args is None else self._args, self._most_shown)
+            self._emit(b"tool_call", tool=_printable(self._tool), args=args)
 
     def check(self) -> None:
         lease, namespace = self._job.row.spec.lease or {}, self._namespace
@@ -103,6 +106,8 @@ class Operation:
         self.end(error)
 
     def end(self, error: BaseException | None) -> None:
+        if self._quiet:
+            return
         if error is None:
             self._emit(b"tool_result", result=_shown(self.result, self._most_shown))
             return
@@ -114,9 +119,8 @@ class Operation:
         self._emit(b"tool_result", error=failures.to_failure(error))
 
     def _emit(self, kind: bytes, **fields: Any) -> None:
-        if not self._quiet:
-            body = msgspec.json.encode({"call_id": self._call_id, **fields})
-            self._job.emit(records.EVENT, kind, body)
+        body = msgspec.json.encode({"call_id": self._call_id, **fields})
+        self._job.emit(records.EVENT, kind, body)
 
 
 def _offer(lease: leases.Lease, namespace: str) -> str:

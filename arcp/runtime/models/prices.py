@@ -25,6 +25,8 @@ _INPUT_RATES = (
 )
 _OUTPUT_RATES = ("output_mtok", "output_reasoning_mtok", "output_audio_mtok")
 _SEARCH_RATES = ("web_searches_kcount", "storage_searches_kcount")
+_KNOWN_RATES = {*_INPUT_RATES, *_OUTPUT_RATES, *_SEARCH_RATES}
+_PLAIN_COUNTS = {"input_tokens", "output_tokens", "cache_read_tokens"}
 # An agent on the same thread may have changed the context for its own sums.
 _EXACT = decimal.Context(prec=60)
 
@@ -32,7 +34,7 @@ _EXACT = decimal.Context(prec=60)
 def prepare() -> None:
     """Do a first call's slow work now, since it would hold up every job of the node."""
     listings.provider_at("")
-    _charge(types.ModelPrice(input_mtok=Decimal(1)), Usage(input_tokens=1))
+    _charge_by_the_list(types.ModelPrice(input_mtok=Decimal(1)), Usage(input_tokens=1))
 
 
 class Tariff:
@@ -106,6 +108,20 @@ def _rates_of(price: Price) -> types.ModelPrice:
 
 
 def _charge(rates: types.ModelPrice, used: Usage) -> Decimal:
+    """The list's own sum is a tenth of the gateway's work, so the plain case is spared it."""
+    flat = {name: rate for name, rate in vars(rates).items() if rate is not None}
+    is_plain = used.counts().keys() <= _PLAIN_COUNTS and flat.keys() <= _KNOWN_RATES
+    if not is_plain or not all(isinstance(rate, Decimal) for rate in flat.values()):
+        return _charge_by_the_list(rates, used)
+    fresh = flat.get("input_mtok", Decimal(0))
+    with decimal.localcontext(_EXACT):
+        total = (used.input_tokens - used.cache_read_tokens) * fresh
+        total += used.cache_read_tokens * flat.get("cache_read_mtok", fresh)
+        total += used.output_tokens * flat.get("output_mtok", 0)
+        return _tidy(total / 1_000_000)
+
+
+def _charge_by_the_list(rates: types.ModelPrice, used: Usage) -> Decimal:
     # The list wants to know how kinds of tokens overlap, which no provider says.
     uncached = used.input_tokens - used.cache_read_tokens - used.cache_write_tokens
     spoken = min(used.input_audio_tokens, uncached + used.cache_read_tokens)

@@ -1,5 +1,6 @@
 """Calls to the providers of models, with their real keys."""
 
+import functools
 import os
 import re
 import socket
@@ -29,6 +30,7 @@ _TIMEOUTS = {"connect": 10.0, "write": 60.0, "read": 600.0}
 # Many servers close an idle connection after 5 s, and a call that races with that is lost.
 _IDLE = 4.0
 _MOST_IDLE = 256  # This counts for each provider.
+_MOST_URLS = 64
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.LocalProtocolError)
 _FAILURES = (httpx2.RequestError, OSError)
 
@@ -161,13 +163,15 @@ def _request(
         raise UpstreamError(message, sent=False) from None
 
 
-def _url(base_url: str, path: str, query: str) -> str:
+@functools.lru_cache(_MOST_URLS)
+def _url(base_url: str, path: str, query: str) -> httpx2.URL:
     """A client cannot override a parameter of the route's."""
     base, _, fixed = base_url.partition("?")
     pairs = [pair for pair in fixed.split("&") if pair]
     taken = {_name_of(pair) for pair in pairs}
     pairs += [pair for pair in query.split("&") if pair and _name_of(pair) not in taken]
-    return f"{base.rstrip('/')}/{path.lstrip('/')}{'?' if pairs else ''}{'&'.join(pairs)}"
+    address = f"{base.rstrip('/')}/{path.lstrip('/')}"
+    return httpx2.URL(f"{address}?{'&'.join(pairs)}" if pairs else address)
 
 
 def _name_of(pair: str) -> str:
