@@ -23,6 +23,7 @@ MODEL = "gpt-4o-mini"
 LEASE = {"model.use": [MODEL], "cost.budget": ["USD:1000"]}
 PROMPTS = {"100 B": 100, "100 KB": 100_000}
 MOST_ADDED = {"Plain, memory": 3.0, "Durable, SQLite": 10.0}  # These are medians, in ms.
+ROUNDS = 5
 WARM_UP = 20
 MEMORY_CAP = 2048 * MIB
 PATIENCE = 300
@@ -120,14 +121,24 @@ def show(labels: list[str], times: Times) -> float:
     return added
 
 
+async def in_rounds(direct: str, count: int) -> dict[tuple[str, str, bool], Times]:
+    """A machine's speed drifts, so each row has its calls from all parts of the run."""
+    kinds = itertools.product(MOST_ADDED, PROMPTS, (False, True))
+    rows: dict[tuple[str, str, bool], Times] = {row: {"direct": [], "gateway": []} for row in kinds}
+    for _ in range(ROUNDS):
+        for (kind, label, stream), times in rows.items():
+            asked = {"calls": -(-count // ROUNDS), "size": PROMPTS[label], "stream": stream}
+            for way, seconds in (await measure(calls, kind, direct, **asked)).items():
+                times[way] += seconds
+    return rows
+
+
 async def report(direct: str, options: argparse.Namespace) -> bool:
     is_fast = True
     if "calls" in options.only:
         print("| Agent, store | Prompt | Answer | Direct, ms | Through it, ms | Added, ms |")
         print("|---|---|---|--:|--:|--:|")
-        for kind, label, stream in itertools.product(MOST_ADDED, PROMPTS, (False, True)):
-            asked = {"calls": options.calls, "size": PROMPTS[label], "stream": stream}
-            times = await measure(calls, kind, direct, **asked)
+        for (kind, label, stream), times in (await in_rounds(direct, options.calls)).items():
             added = show([kind, label, "Streamed" if stream else "Whole"], times)
             is_fast &= added <= MOST_ADDED[kind]
     if "streams" in options.only:
