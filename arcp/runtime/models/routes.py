@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
+from functools import cached_property
 from typing import Literal, NoReturn, get_args
 from urllib.parse import urlsplit
 
@@ -95,14 +96,21 @@ class Route:
         return None if (self.api_key or "").lower() in _PLACEHOLDERS else self.api_key
 
     def redact(self, data: bytes) -> bytes:
-        """`data` without the key. One that is a mere word may be in any text, and stays."""
+        """`data` without the key."""
+        for form in self._forms_of_key:
+            data = data.replace(form, _MASK)
+        return data
+
+    @cached_property
+    def _forms_of_key(self) -> list[bytes]:
+        """A key that is a mere word may be in any text, and so has none."""
         key = self.secret or ""
         if len(key) < (secrecy.UNMISTAKABLE if key.isalpha() else _SHORTEST_MASKED):
-            return data
+            return []
         in_json = json.dumps(key)[1:-1]
-        for form in dict.fromkeys((in_json.replace("/", "\\/"), in_json, key)):
-            data = data.replace(form.encode(), _MASK)
-        return data
+        return [
+            form.encode() for form in dict.fromkeys((in_json.replace("/", "\\/"), in_json, key))
+        ]
 
 
 class Routes:

@@ -7,8 +7,9 @@ import socket
 import ssl
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
+from typing import cast
 from urllib.parse import unquote_plus
 
 import httpx2
@@ -57,7 +58,7 @@ class Reply:
             if _PASSED_BACK.fullmatch(name := raw_name.decode().lower())
         }
         self._route = route
-        self.pieces = response.aiter_bytes()
+        self.pieces = _pieces(response)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
@@ -67,6 +68,13 @@ class Reply:
             return await anext(self.pieces)
         except _FAILURES as error:
             raise _failure(self._route, error) from None
+
+
+def _pieces(response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+    """Decoding costs each token two more generators, even if there is nothing to decode."""
+    if "content-encoding" in response.headers:
+        return response.aiter_bytes()
+    return cast(AsyncGenerator[bytes, None], aiter(cast(httpx2.AsyncByteStream, response.stream)))
 
 
 class Upstream:
