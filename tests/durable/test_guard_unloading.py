@@ -125,6 +125,7 @@ async def stays_until_fed(desk, agent, feed, woken):
     await desk.question()
     await desk.harness.advance(0, patience=0.1)  # An unload would take a few milliseconds.
     feed()
+    feed()  # The job may now be unloaded, and its replay waits again.
     assert await until(lambda: woken, timeout=5) == [True]
     await desk.answer(True)
     assert await desk.result() == "paid 5"

@@ -47,6 +47,7 @@ def provider(stack):
 
     async def start(answer, *, closing=True, tls=None):
         async def serve(reader, writer):
+            stack.callback(writer.close)  # A writer that is dropped closes its connection.
             stack.callback(writer.transport.abort)
             await reader.readuntil(BODY)
             writer.write(answer)

@@ -28,7 +28,8 @@ class ForwardProxy:
 
     def cut(self):
         while self._writers:
-            self._writers.pop().transport.abort()
+            writer = self._writers.pop()  # One that is dropped while it is open warns.
+            writer.transport.abort()
 
     async def _serve(self, reader, writer):
         self._tasks.append(asyncio.current_task())
