@@ -127,7 +127,7 @@ class Guard:
                 f"the framework's deps or context changed while {self._name} ran, and a replay "
                 "skips what a guarded tool does to them; change them in an unguarded tool"
             )
-        self._signature.require_recordable(value)
+        self._signature.require_recordable_value(value)
         return value
 
     async def _identity(self, data: Arguments) -> Any:
@@ -168,7 +168,7 @@ class Guard:
         return await returned.value(scope, data)
 
     def _returned(self) -> values.Returned:
-        self._signature.require_recordable()
+        self._signature.require_recordable_type()
         kind, warn = self._signature.result_type, self._ctx._attempt.calls.recorder.warn
         return values.Returned(self._job, kind, f"the value of {self._name}", warn)
 

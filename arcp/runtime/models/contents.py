@@ -21,7 +21,7 @@ def prompt(fields: Object) -> list[Object]:
 
 
 def for_log(messages: list[Object]) -> list[object]:
-    """The last messages that fit in an event. The earlier ones are in those of earlier calls."""
+    """The last messages that fit in an event. The end of a conversation is its new part."""
     kept: list[object] = []
     room = MOST_LOGGED
     for message in reversed(messages):

@@ -82,16 +82,17 @@ class GuardSignature:
             and (not one.is_variadic or bound[one.name])
         }
 
-    def require_recordable(self, *returned: Any) -> None:
-        """Refuse a framework's object that would come back from a record as plain JSON."""
-        if self.result_type is not Any:
-            return
-        if name := frameworks.directive_in(self._signature.return_annotation):
+    def require_recordable_type(self) -> None:
+        """Refuse a framework's class that would come back from a record as plain JSON."""
+        declared = self._signature.return_annotation
+        if self.result_type is Any and (name := frameworks.directive_in(declared)):
             raise InvalidRequest(
                 f"the tool {self.name} is declared to return a {name} in a form that cannot be "
                 f"recorded; guard a function that returns plain data, and make the {name} of that"
             )
-        for name in filter(None, map(frameworks.directive_among, returned)):
+
+    def require_recordable_value(self, value: Any) -> None:
+        if self.result_type is Any and (name := frameworks.directive_among(value)):
             raise InvalidRequest(
                 f"the tool {self.name} returned a {name}, which would be recorded as plain JSON; "
                 "declare its return type, or return plain data"
