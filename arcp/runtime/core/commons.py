@@ -15,11 +15,13 @@ THREADS = 4096  # This many plain functions of steps and tools run at once.
 
 _FILES_FOR_A_PROGRAM = 4  # It has three pipes, and on some systems a handle for its exit.
 _MOST_PROGRAMS = 8192
+_FEWEST_PROXIED, _MOST_PROXIED = 8, 4096
 
 
 class Commons:
     def __init__(self) -> None:
         self.programs = Shares(_room_for_programs())
+        self.proxied = Shares(_room_for_proxied())
         # The start of a program holds the loop up, so they start one at a time.
         self.starts = Shares(1)
         self.calls = Shares(CROWDED_CALLS)
@@ -56,11 +58,18 @@ def _close_unwanted(outcome: asyncio.Future[tuple[Any, BaseException | None]]) -
 
 def _room_for_programs() -> int:
     """Half of the process's open files stay for sockets, the store and the agents."""
+    return max(1, min(_most_open_files() // 2 // _FILES_FOR_A_PROGRAM, _MOST_PROGRAMS))
+
+
+def _room_for_proxied() -> int:
+    """A connection of a sandbox takes two files, so together they take an eighth."""
+    return max(_FEWEST_PROXIED, min(_most_open_files() // 16, _MOST_PROXIED))
+
+
+def _most_open_files() -> int:
     if sys.platform == "win32":
-        return _MOST_PROGRAMS
+        return sys.maxsize
     import resource
 
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if files == resource.RLIM_INFINITY:
-        return _MOST_PROGRAMS
-    return max(1, min(files // 2 // _FILES_FOR_A_PROGRAM, _MOST_PROGRAMS))
+    return sys.maxsize if files == resource.RLIM_INFINITY else files
