@@ -47,6 +47,7 @@ _HOMES = {
     "Price": "arcp.runtime.models.routes",
     "Principal": "arcp.runtime.rules.identity",
     "Retry": "arcp.runtime.rules.retry",
+    "Sandbox": "arcp.runtime.agents.programs.sandbox.options",
 }
 _MODULES = ("events", "sync", "testing")
 
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from arcp.client.job import Job
     from arcp.client.session import Session
     from arcp.runtime.agents.context import Context
+    from arcp.runtime.agents.programs.sandbox.options import Sandbox
     from arcp.runtime.app import Runtime
     from arcp.runtime.core.logfilter import JobLogFilter
     from arcp.runtime.core.provisioning import CredentialRequest
@@ -114,6 +116,7 @@ __all__ = [
     "ResumeWindowExpired",
     "Retry",
     "Runtime",
+    "Sandbox",
     "Session",
     "Timeout",
     "Unauthenticated",

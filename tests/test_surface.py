@@ -16,7 +16,7 @@ ERRORS = """
 """.split()  # noqa: SIM905
 OTHERS = """
     AgentInfo ArtifactRef Context Credential CredentialRequest Job JobInfo JobLogFilter Limits
-    NodeInfo Policy Price Principal Retry Runtime Session __version__ connect events spawn
+    NodeInfo Policy Price Principal Retry Runtime Sandbox Session __version__ connect events spawn
 """.split()  # noqa: SIM905
 
 

@@ -15,9 +15,12 @@ from arcp.errors import InvalidRequest
 from arcp.hosts import is_loopback
 from arcp.lease import LeaseLike
 from arcp.runtime.agents import registry
+from arcp.runtime.agents.command import Command
 from arcp.runtime.agents.function_tools import FunctionTool
-from arcp.runtime.agents.programs.command import Argv, Command
+from arcp.runtime.agents.programs.arguments import Argv
 from arcp.runtime.agents.programs.environment import Environment
+from arcp.runtime.agents.programs.sandbox import options
+from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.core.authentication import Auth
 from arcp.runtime.core.provisioning import Provisioner
 from arcp.runtime.core.settings import Settings
@@ -37,6 +40,7 @@ from arcp.transport.listen import Listener
 from arcp.units import Duration, seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
+_Path = str | os.PathLike[str]
 
 _DURABLE_RETRIES = 3
 
@@ -207,9 +211,10 @@ class Runtime:
         description: str | None = None,
         input_type: Any = None,
         content_type: str | None = None,
-        cwd: str | os.PathLike[str] | None = None,
+        cwd: _Path | Callable[..., _Path | Awaitable[_Path]] | None = None,
         env: Mapping[str, str | None] | None = None,
         inherit_env: bool = True,
+        sandbox: bool | Sandbox = False,
         version: str = "1",
         default: bool = False,
         retries: int = 0,
@@ -220,11 +225,16 @@ class Runtime:
         """Register a program. No shell is involved, and its process group ends with the job.
 
         The input is its stdin, its stdout the streamed result, and each line on stderr a log
-        event. `argv` may be a function of `(input)` or `(input, ctx)`, whose annotation validates
-        the input. It inherits no `ARCP_*` variable, and none that holds one of the runtime's
-        own secrets. With `model.use` in its lease, its `OPENAI_*` and `ANTHROPIC_*` variables
-        lead to the runtime's routes, with a key that lasts as long as it runs.
+        event. `argv` and `cwd` may be functions of `(input)` or `(input, ctx)`, whose annotation
+        validates the input. It inherits no `ARCP_*` variable, and none that holds one of the
+        runtime's own secrets. With `model.use` in its lease, its `OPENAI_*` and `ANTHROPIC_*`
+        variables lead to the runtime's routes, with a key that lasts as long as it runs.
+
+        With `sandbox` it reaches only the files and the servers of its job's lease, and
+        inherits only `PATH`, the locale and the time zone. A runtime that cannot make the sandbox
+        does not start.
         """
+        confinement = options.chosen(sandbox)
         command = Command(
             name,
             argv,
@@ -234,9 +244,11 @@ class Runtime:
                 lambda: self._host.settings,
                 self._host.tools.servers,
                 env or {},
-                inherit=inherit_env,
+                inherit=inherit_env and confinement is None,
                 routes=self._host.routes,
+                sandboxed=confinement is not None,
             ),
+            sandbox=confinement,
         )
         offer = Offer(
             name=name,
@@ -250,6 +262,8 @@ class Runtime:
         )
         kind = command.input_type if input_type is None else input_type
         self._host.agents.register(registry.checked(offer, command.run, kind))
+        if confinement is not None:
+            self._host.sandboxes.setdefault(confinement, name)
 
     @overload
     def tool(self, function: F, /) -> F: ...

@@ -10,6 +10,8 @@ from functools import partial
 
 from arcp import forks
 from arcp.errors import ARCPError, InvalidRequest
+from arcp.runtime.agents.programs.sandbox import enclosure
+from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.core.settings import Settings
@@ -35,6 +37,7 @@ class Host:
         self.agents = Registry()
         self.tools = Toolbox()
         self.routes = Routes()
+        self.sandboxes: dict[Sandbox, str] = {}  # Each maps to the first command that has it.
         self.node: Node | None = None  # There is none while a lost one is being replaced.
         self.close_code = GOING_AWAY
         self._users = 0  # This counts those that wait for their turn to enter or leave too.
@@ -102,6 +105,9 @@ class Host:
         self.close_code, self._context = GOING_AWAY, context
         with suppress(FileNotFoundError):  # The directory may have been deleted.
             context.run(targets.start_directory.set, os.getcwd())
+        for sandbox, name in self.sandboxes.items():
+            directory = context.get(targets.start_directory, "/")
+            await enclosure.try_out(sandbox, directory, f"the command {name} is sandboxed")
         with ExitStack() as guard:
             guard.enter_context(forks.in_each_child(partial(self._disown, loop)))
             await self._start()

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Container, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any, Self, cast
 
@@ -153,7 +153,7 @@ class Node:
         # It would adopt jobs behind this node's back. Leaving frees any that it has just claimed.
         self._scheduling.cancel()
         # This comes before any wait, in which a job that the drain saw waiting could go on.
-        self._interrupt_all()
+        await self._interrupt_all_after_their_programs()
         await asyncio.wait([self._scheduling])
         await self._journal.confirm()
         while self.parts.jobs and not self.lost:
@@ -164,9 +164,21 @@ class Node:
         await self.parts.membership.leave()
         await self.parts.vault.revoke_due()
 
-    def _interrupt_all(self) -> None:
+    async def _interrupt_all_after_their_programs(self) -> None:
+        """Another node takes an interrupted job at once, while a program here has its grace."""
+        endings = {
+            job: job.end_programs()
+            for job in self.parts.jobs.all()
+            if job.end_programs and job.row.spec.recorded and not job.over
+        }
+        self._interrupt_all(sparing=endings)
+        if endings:
+            await asyncio.gather(*endings.values())
+            self._interrupt_all()
+
+    def _interrupt_all(self, sparing: Container[Job] = ()) -> None:
         found = census.by_attempt(self._tasks)
-        jobs = [job for job in self.parts.jobs.all() if job.stored]
+        jobs = [job for job in self.parts.jobs.all() if job.stored and job not in sparing]
         for job in jobs:
             if job.attempt is not None:
                 job.attempt.unload_if_idle(found)

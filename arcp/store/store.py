@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from arcp.errors import InvalidRequest
-from arcp.store import isolation, sqlite
+from arcp.store import isolation, sqlite, whereabouts
 from arcp.store.artifacts import Artifacts
 from arcp.store.batch import Batch
 from arcp.store.credentials import Credentials
@@ -72,9 +72,10 @@ class _WithReserve:
 
 
 class Store:
-    def __init__(self, database: Database, id: str) -> None:
+    def __init__(self, database: Database, id: str, files: Sequence[str] = ()) -> None:
         self.database = database
         self.id = id
+        self.files = files  # A sandbox hides these.
         self.durable = database.durable
         self.shared = database.shared
         self.confirmed_commits = 0  # It is kept only for a shared store.
@@ -172,4 +173,4 @@ async def open_store(url: str | None, *, to_read: bool = False) -> Store:
     except BaseException:
         await database.close()
         raise
-    return Store(database, id)
+    return Store(database, id, whereabouts.files_of(url))

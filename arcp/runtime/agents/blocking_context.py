@@ -13,6 +13,9 @@ from arcp.blocking.sources import Source, as_async
 from arcp.lease import BudgetLike, LeaseLike
 from arcp.runtime.agents.context import Context as AsyncContext
 from arcp.runtime.agents.models import Models
+from arcp.runtime.agents.programs.arguments import Argv
+from arcp.runtime.agents.programs.completion import Completed
+from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.rules.retry import Retry
 from arcp.units import Duration
@@ -256,6 +259,21 @@ class Context:
     def call_tool(self, name: str, args: Mapping[str, Any] | None = None) -> Any:
         """`arcp.Context.call_tool`, blocking."""
         return self._call(self._ctx.call_tool, name, args)
+
+    def run(
+        self,
+        argv: Argv,
+        *,
+        input: str | bytes | None = None,
+        cwd: PathLike | None = None,
+        env: Mapping[str, str | None] | None = None,
+        timeout: Duration | None = None,
+        sandbox: Sandbox | bool = True,
+    ) -> Completed:
+        """`arcp.Context.run`, blocking."""
+        return self._call(
+            self._ctx.run, argv, input=input, cwd=cwd, env=env, timeout=timeout, sandbox=sandbox
+        )
 
     def guard(
         self,

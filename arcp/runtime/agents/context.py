@@ -22,6 +22,11 @@ from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.files import Files
 from arcp.runtime.agents.models import Models
 from arcp.runtime.agents.output import Output, Piece
+from arcp.runtime.agents.programs.arguments import Argv
+from arcp.runtime.agents.programs.completion import Completed, Run
+from arcp.runtime.agents.programs.environment import Environment
+from arcp.runtime.agents.programs.sandbox.options import Sandbox
+from arcp.runtime.agents.programs.supervisor import Supervisor
 from arcp.runtime.agents.tools import GuardedTool, as_arguments
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.scope import current_scope
@@ -513,6 +518,43 @@ class Context:
         `if_declined`, both return that value instead, which a framework passes to its model.
         """
         return self._make_guard(self, function, approve, timeout, if_declined).awaitable()
+
+    @needs_await
+    async def run(
+        self,
+        argv: Argv,
+        *,
+        input: str | bytes | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str | None] | None = None,
+        timeout: Duration | None = None,
+        sandbox: Sandbox | bool = True,
+    ) -> Completed:
+        """Run a program to its end, in a sandbox that has only the lease's files and servers.
+
+        `input` is its stdin, and `env` adds to its few variables. No exit status raises. After
+        `timeout` it is ended, and `Timeout` has its last output in `details`. Where no sandbox can
+        be made, it raises `InternalError`. In a durable agent it is recorded, as a step is.
+        """
+        await self._admit()
+        facilities, settings = self._facilities, self._basics.settings
+        environment = Environment(
+            lambda: settings,
+            (),
+            env or {},
+            inherit=False,
+            routes=facilities.models.routes,
+            sandboxed=True,
+        )
+        return await self._run(Run(argv, input, cwd, timeout, sandbox, environment))
+
+    async def _run(self, run: Run) -> Completed:
+        most = self._basics.settings.limits.run_output_size
+        return await self._job.on_its_loop(lambda: run.complete(self._job, self._programs, most))
+
+    @cached_property
+    def _programs(self) -> Supervisor:
+        return Supervisor(self._job, self._basics, self.models)
 
     @needs_await
     async def rotate_credential(self, id: str) -> Credential:

@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, cast
 
@@ -12,6 +12,7 @@ from arcp import globs
 from arcp import lease as leases
 from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.runtime.agents.awaiting import needs_await
+from arcp.runtime.agents.paths import open_without_links
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.rules import targets
@@ -141,7 +142,7 @@ def _write(path: str, data: memoryview, may_make: Callable[[str], bool]) -> None
 
 def _open(path: str, flags: int, mode: str, may_make: Callable[[str], bool]) -> BinaryIO:
     try:
-        descriptor = _open_without_links(path, flags, may_make)
+        descriptor = open_without_links(path, flags, may_make)
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENOTDIR) and targets.real_path(path) != path:
             raise PermissionDenied(f"{path!r} became a link after it was checked") from None
@@ -150,21 +151,3 @@ def _open(path: str, flags: int, mode: str, may_make: Callable[[str], bool]) -> 
         os.close(descriptor)
         raise OSError(errno.EISDIR if os.path.isdir(path) else errno.EINVAL, "Not a file", path)
     return cast(BinaryIO, os.fdopen(descriptor, mode))
-
-
-def _open_without_links(path: str, flags: int, may_make: Callable[[str], bool]) -> int:
-    """`path` had no links when it was checked, so one met now was swapped in since."""
-    if os.open not in os.supports_dir_fd:  # Windows cannot open below a descriptor.
-        return os.open(path, flags | getattr(os, "O_BINARY", 0), 0o666)
-    *parents, name = path.split("/")
-    through = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-    with ExitStack() as opened:
-        directory = os.open("/", through)
-        opened.callback(os.close, directory)
-        for depth, part in enumerate(parents[1:], 2):
-            if flags & os.O_CREAT and may_make("/".join(parents[:depth])):
-                with suppress(OSError):  # It exists, or opening it will say what is wrong.
-                    os.mkdir(part, dir_fd=directory)
-            directory = os.open(part, through, dir_fd=directory)
-            opened.callback(os.close, directory)
-        return os.open(name or ".", flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=directory)

@@ -15,6 +15,7 @@ from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.files import Files, PathLike
 from arcp.runtime.agents.output import Piece
 from arcp.runtime.agents.patience import patiently
+from arcp.runtime.agents.programs.completion import Completed, Run
 from arcp.runtime.agents.tools import as_arguments
 from arcp.runtime.calls import values
 from arcp.runtime.calls.authors import NotingAuthor
@@ -154,6 +155,18 @@ class DurableContext(RecordedContext):
         arguments = await values.canonical(job, calls.makers.scope, as_arguments(args))
         scope, call = calls.makers.make(TOOL, str(name), arguments)
         return await returned.value(scope, await calls.effects.perform(scope, call, body))
+
+    async def _run(self, run: Run) -> Completed:
+        calls, run_now = self._attempt.calls, super()._run
+
+        async def body() -> bytes:
+            return typed.encode(await run_now(run), "the program's output")
+
+        stdin = await values.digest(self._job, calls.makers.scope, run.input)
+        scope, call = calls.makers.make(EFFECT, "run", [run.argv, run.cwd, stdin])
+        recorded = await calls.effects.perform(scope, call, body)
+        completed: Completed = typed.decode(recorded, Completed, "the recorded output")
+        return completed
 
     @needs_await
     async def rotate_credential(self, id: str) -> Credential:

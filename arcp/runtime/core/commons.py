@@ -13,7 +13,9 @@ BUSY_AGENTS = 8  # This many agents that never wait go on in one turn of the loo
 CROWDED_CALLS = 64  # This many calls begin in one turn, of jobs that have many open already.
 THREADS = 4096  # This many plain functions of steps and tools run at once.
 
-_FILES_FOR_A_PROGRAM = 4  # It has three pipes, and on some systems a handle for its exit.
+# It has three pipes, a lifeline or two listeners, and on some systems a handle for its exit.
+_FILES_FOR_A_PROGRAM = 6
+_FILES_OF_OUR_OWN = 32
 _MOST_PROGRAMS = 8192
 _FEWEST_PROXIED, _MOST_PROXIED = 8, 4096
 
@@ -57,8 +59,9 @@ def _close_unwanted(outcome: asyncio.Future[tuple[Any, BaseException | None]]) -
 
 
 def _room_for_programs() -> int:
-    """Half of the process's open files stay for sockets, the store and the agents."""
-    return max(1, min(_most_open_files() // 2 // _FILES_FOR_A_PROGRAM, _MOST_PROGRAMS))
+    """About a third of the process's open files stay for sockets, the store and the agents."""
+    files = (_most_open_files() - _FILES_OF_OUR_OWN) * 7 // 10
+    return max(1, min(files // _FILES_FOR_A_PROGRAM, _MOST_PROGRAMS))
 
 
 def _room_for_proxied() -> int:

@@ -102,6 +102,8 @@ class Job(Participant):
     masked_inputs: dict[str | None, bytes] | None = None
     # It ends the model calls that are open, while the log can still take their costs.
     cut_model_calls: Callable[[], object] | None = None
+    # It is set while programs run, which must have ended before another node may start them.
+    end_programs: Callable[[], Coroutine[Any, Any, None]] | None = None
     _written = 0  # It has sent this many bytes to the store from this node.
     _weighed = 0  # The journal counts this many of them.
     _passed_over = False  # The last commit had no room for its records.

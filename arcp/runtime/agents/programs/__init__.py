@@ -1,1 +1,1 @@
-"""Programs as agents."""
+"""Running programs for a job."""

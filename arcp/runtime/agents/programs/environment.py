@@ -31,7 +31,10 @@ class Environment:
         *,
         inherit: bool,
         routes: Iterable[Route] = (),
+        sandboxed: bool = False,
     ) -> None:
+        if not isinstance(given, Mapping):
+            raise InvalidRequest(f"env maps names to values; it is not a {type(given).__name__}")
         for name, value in given.items():
             if not isinstance(value, str | None):
                 raise InvalidRequest(f"env[{name!r}] must be text, not {type(value).__name__}")
@@ -40,6 +43,7 @@ class Environment:
         self._routes = routes
         self._given = dict(given)
         self._inherit = inherit
+        self._sandboxed = sandboxed
         self._secrets: frozenset[str] = frozenset()
         self._model_keys: frozenset[str] = frozenset()
         self._overruled: set[str] = set()
@@ -50,9 +54,10 @@ class Environment:
     ) -> dict[str, str]:
         """`gateway` has the base URL and the job's key for each API that the program may call."""
         self._model_keys = frozenset(filter(None, (route.secret for route in self._routes)))
-        secrets = _secrets(self._settings(), self._tool_servers) | self._model_keys
-        if secrets != self._secrets:
-            self._secrets, self._verdicts = secrets, {}
+        if self._inherit:
+            secrets = _secrets(self._settings(), self._tool_servers) | self._model_keys
+            if secrets != self._secrets:
+                self._secrets, self._verdicts = secrets, {}
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -71,7 +76,8 @@ class Environment:
                     continue
                 merged[name] = value
         env = {name: value for name, value in merged.items() if value is not None}
-        return env | gateway_variables.no_proxy(env) if gateway else env
+        # A sandbox's proxy knows the way to the gateway.
+        return env | gateway_variables.no_proxy(env) if gateway and not self._sandboxed else env
 
     def _overrule(self, name: str, reason: str) -> None:
         if name not in self._overruled:

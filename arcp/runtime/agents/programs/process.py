@@ -3,11 +3,13 @@
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import cast
 
 STDIN, STDOUT, STDERR = 0, 1, 2
+
+Turn = Callable[[], AbstractAsyncContextManager[None]]  # Each start waits for one.
 
 _GRACE = 2.0  # A program has this long from SIGTERM to SIGKILL.
 _LINGER = 1.0  # A process that outlives the program may hold its pipes this long.
@@ -31,6 +33,10 @@ class Process(asyncio.SubprocessProtocol):
         self._exited = asyncio.Event()
         self._gone = asyncio.Event()  # It has exited, and its pipes have closed.
 
+    @property
+    def pid(self) -> int:
+        return self._transport.get_pid()
+
     async def read(self, fd: int) -> bytes:
         """Empty at the end."""
         if self._output[fd].empty() and fd in self._readers:
@@ -52,25 +58,31 @@ class Process(asyncio.SubprocessProtocol):
         """Its exit status. What it left running is ended, so that its output ends too."""
         await self._exited.wait()
         self._close_stdin_now()
-        if not await self._gone_within(_LINGER):
-            self._signal_group(kill=True)
+        if not await self._gone_within(_GRACE if self._discarding else _LINGER):
+            self.kill()
             self._read_on(_AHEAD_AT_THE_END)
             await self._gone_within(_LINGER)
-        self._signal_group(kill=True)
+        self.kill()
         self._close()
         return cast(int, self._transport.get_returncode())
 
+    def kill(self) -> None:
+        if not self._closed:
+            self._signal_group(kill=True)
+
     async def end(self) -> None:
+        """However many call it, the program gets one SIGTERM."""
         if self._closed:
             return
         try:
-            self._discarding = True
-            self._read_on(_AHEAD)
-            self._close_stdin_now()
-            self._signal_group(kill=False)
+            if not self._discarding:
+                self._discarding = True
+                self._read_on(_AHEAD)
+                self._close_stdin_now()
+                self._signal_group(kill=False)
             await self._gone_within(_GRACE)
         finally:
-            self._signal_group(kill=True)
+            self.kill()
             try:
                 await self._gone_within(_LINGER)
             finally:
@@ -83,7 +95,7 @@ class Process(asyncio.SubprocessProtocol):
     def _signal_group(self, *, kill: bool) -> None:
         with suppress(ProcessLookupError, PermissionError):
             if hasattr(os, "killpg"):
-                os.killpg(self._transport.get_pid(), signal.SIGKILL if kill else signal.SIGTERM)
+                os.killpg(self.pid, signal.SIGKILL if kill else signal.SIGTERM)
             else:
                 self._transport.kill()
 
@@ -139,17 +151,24 @@ class Process(asyncio.SubprocessProtocol):
 
 @asynccontextmanager
 async def running(
-    argv: Sequence[str], cwd: str | os.PathLike[str] | None, env: Mapping[str, str]
-) -> AsyncIterator[Process]:
+    process: Process,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    cwd: str | None = None,
+    passed: Sequence[int] = (),
+) -> AsyncIterator[None]:
     """However the block is left, nothing in the program's process group outlives it."""
-    loop, process = asyncio.get_running_loop(), Process()
+    loop = asyncio.get_running_loop()
     # Cancelled half-way, asyncio would end the program but not what it had started.
     starting = loop.create_task(
-        loop.subprocess_exec(lambda: process, *argv, cwd=cwd, env=env, start_new_session=True)
+        loop.subprocess_exec(
+            lambda: process, *argv, cwd=cwd, env=env, start_new_session=True, pass_fds=passed
+        )
     )
     try:
         await asyncio.shield(starting)
-        yield process
+        yield
     finally:
         if not starting.done():
             await asyncio.wait([starting])

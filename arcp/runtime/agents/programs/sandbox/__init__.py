@@ -1,0 +1,1 @@
+"""Confining a program to a lease, with bubblewrap."""

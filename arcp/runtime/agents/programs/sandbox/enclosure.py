@@ -1,0 +1,120 @@
+"""A job's program in its sandbox, with the proxy and the meter that last as long as it does."""
+
+import asyncio
+import errno
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from typing import cast
+
+from arcp.errors import InternalError, PermissionDenied
+from arcp.lease import Lease
+from arcp.runtime.agents.programs.launch import Orders
+from arcp.runtime.agents.programs.process import Process, Turn
+from arcp.runtime.agents.programs.sandbox import bubblewrap, meter, mounts
+from arcp.runtime.agents.programs.sandbox.confined import Confined
+from arcp.runtime.agents.programs.sandbox.options import Sandbox
+from arcp.runtime.agents.programs.sandbox.view import SCRATCH, View
+from arcp.runtime.agents.proxy import variables
+from arcp.runtime.agents.proxy.server import Proxy
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules import targets
+
+_PROXY_PORT = 61080  # It is above the range from which Linux picks a free port.
+_FIRST_READING, _BETWEEN_READINGS = 0.05, 0.5
+_NOT_INSIDE = (
+    "No such file or directory in the sandbox; for a program outside /usr, name its directory "
+    "in arcp.Sandbox(read=)"
+)
+
+
+class Enclosure:
+    exceeded: str | None = None  # The sandbox was ended for passing this limit.
+
+    def __init__(
+        self, job: Job, basics: Basics, sandbox: Sandbox, gateway_port: int | None
+    ) -> None:
+        self._job = job
+        self._basics = basics
+        self._sandbox = sandbox
+        self._lease = job.row.spec.lease or {}
+        self._ports = [_PROXY_PORT + (gateway_port == _PROXY_PORT)]
+        self._ports += [] if gateway_port is None else [gateway_port]
+        self._proxy: Proxy | None = None
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the proxy refused the latest request, if it did."""
+        error = self._proxy and self._proxy.last_refusal
+        return error.message if error else None
+
+    def variables(self) -> dict[str, str]:
+        own = {"HOME": SCRATCH, "TMPDIR": SCRATCH, "TEMP": SCRATCH, "USER": mounts.user_name()}
+        return own | variables.for_proxy(self._lease, self._ports[0])
+
+    def cut_off(self) -> None:
+        if self._proxy is not None:
+            self._proxy.close()
+
+    @asynccontextmanager
+    async def started(self, orders: Orders, turn: Turn) -> AsyncIterator[Process]:
+        job, basics = self._job, self._basics
+        view, cwd = await job.in_thread(self._survey, orders.cwd)
+        async with bubblewrap.prepared(view, self._sandbox, self._ports, turn) as prepared:
+            job.require_live()
+            listener, gateway, *_ = *prepared.listeners, None
+            self._proxy = Proxy(job, basics.tasks, basics.settings.limits, listener, gateway)
+            metering = basics.tasks.spawn(self._meter(prepared.process))
+            try:
+                try:
+                    await prepared.gate.open(Orders(orders.argv, cwd, orders.env).encode(None))
+                except FileNotFoundError as error:
+                    if error.filename != orders.argv[0]:
+                        raise
+                    raise OSError(errno.ENOENT, _NOT_INSIDE) from None
+                prepared.gate.close()
+                yield prepared.process
+            finally:
+                self.cut_off()
+                try:
+                    await prepared.process.end()
+                finally:
+                    metering.cancel()
+
+    def _survey(self, cwd: str | None) -> tuple[View, str]:
+        view = _view(
+            self._lease, self._sandbox, self._basics.store.files, targets.start_directory.get()
+        )
+        cwd = SCRATCH if cwd is None else targets.canonical("fs.read", cwd)
+        if not view.has_directory(cwd):
+            raise PermissionDenied(
+                f"the working directory {cwd} is outside the sandbox; lease it as {cwd}/**",
+                details={"namespace": "fs.read", "target": cwd},
+            )
+        return view, cwd
+
+    async def _meter(self, process: Confined) -> None:
+        pause = _FIRST_READING
+        while self.exceeded is None:
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _BETWEEN_READINGS)
+            self.exceeded = await self._job.in_thread(meter.exceeded, process.init, self._sandbox)
+        process.kill()
+
+
+async def try_out(sandbox: Sandbox, start_directory: str, what: str) -> None:
+    """Raise unless such a sandbox can be made here."""
+    try:
+        view = _view({}, sandbox, (), start_directory)
+        async with bubblewrap.prepared(view, sandbox, [0], nullcontext):
+            pass
+    except (InternalError, OSError) as error:
+        details = error.details if isinstance(error, InternalError) else {}
+        problem = error.message if isinstance(error, InternalError) else error
+        raise InternalError(f"{what}, but {problem}", retryable=False, details=details) from None
+
+
+def _view(lease: Lease, sandbox: Sandbox, hidden: Sequence[str], start_directory: str) -> View:
+    bubblewrap.require_installed()
+    read = cast(Sequence[str], sandbox.read)
+    return View(lease, read, hidden, start_directory)

@@ -1,0 +1,64 @@
+"""What every sandbox shows of the machine, and what none may change."""
+
+import glob
+import os
+import sys
+from functools import lru_cache
+
+from arcp.runtime.agents.programs import launch
+from arcp.runtime.agents.programs.sandbox import trees
+
+_DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+# None of these holds a secret. /etc/ssl and /etc/pki as a whole would, as private keys.
+_IN_ETC = (
+    *("alternatives", "ld.so.cache", "localtime", "os-release", "mime.types", "fonts"),
+    *("protocols", "services", "java*", "ca-certificates", "crypto-policies"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf"),
+    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+)
+# A venv may be made in a project's own directory, so not all of a prefix is Python's.
+_IN_A_PREFIX = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
+_SOURCES = ("/usr/src", "/usr/local/src", "/usr/local/etc")
+_STANDARD = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
+_PACKAGE = launch.SCRIPT.rsplit(os.sep, 4)[0]
+
+
+def shown() -> list[str]:
+    """The system's programs and libraries, and the runtime's own Python."""
+    prefixes = dict.fromkeys((sys.prefix, sys.base_prefix, sys.base_exec_prefix))
+    python = [os.path.join(prefix, part) for prefix in prefixes for part in _IN_A_PREFIX]
+    settings = [path for name in _IN_ETC for path in glob.glob(f"/etc/{name}")]
+    return list(filter(os.path.exists, [*_DIRECTORIES, *settings, *python, sys.executable]))
+
+
+def covered(start_directory: str) -> list[str]:
+    """Container images often keep the app, with its secrets, under /usr."""
+    covers = list(filter(os.path.isdir, _SOURCES))
+    for prefix in ("/usr/local/", "/usr/"):
+        if f"{start_directory}/".startswith(prefix):
+            if start_directory[len(prefix) :] not in ("", *_STANDARD):
+                covers.append(start_directory)
+            break
+    return [path for path in covers if os.path.realpath(path) == path]
+
+
+def run_by_the_runtime(root: str) -> str | None:
+    """Something at or below `root` from which the runtime loads code, or finds programs."""
+    if trees.holds(package := os.path.realpath(_PACKAGE), root):
+        return package
+    on_path = filter(os.path.isabs, os.get_exec_path())
+    searched = [*map(str, sys.path), *on_path, "/etc/ld.so.preload", package]
+    places = [*map(os.path.realpath, searched), *_modules(len(sys.modules))]
+    below = root.rstrip("/") + "/"
+    return next((place for place in places if place == root or place.startswith(below)), None)
+
+
+@lru_cache(maxsize=1)
+def _modules(count: int) -> list[str]:
+    """The count only tells when to look again. A lazy module must not be made to load."""
+    names = (
+        getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values()
+    )
+    files = [os.path.split(name) for name in names if isinstance(name, str) and os.path.isabs(name)]
+    real = {directory: os.path.realpath(directory) for directory in {one for one, _ in files}}
+    return [os.path.join(real[directory], name) for directory, name in files]
