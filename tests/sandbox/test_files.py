@@ -229,3 +229,8 @@ async def test_the_working_directory_may_depend_on_the_input(bubblewrap, root, s
         assert await soon(asyncio.gather(*calls)) == ["a\ndeep\n", "c\n"]
         with pytest.raises(arcp.InvalidRequest, match="str"):
             await session.submit("ls", 1)
+
+
+async def test_a_leased_working_directory_that_is_missing_is_called_so(run, root):
+    with pytest.raises(arcp.InternalError, match=f"No such file or directory: {root}/none"):
+        await run("true", {"fs.read": [f"{root}/none/**"]}, cwd=root / "none")

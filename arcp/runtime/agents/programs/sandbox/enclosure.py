@@ -4,10 +4,11 @@ import asyncio
 import errno
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import cast
 
 from arcp.errors import InternalError, PermissionDenied
-from arcp.lease import Lease
+from arcp.lease import Lease, allows
 from arcp.runtime.agents.programs.launch import Orders
 from arcp.runtime.agents.programs.process import Process, Turn
 from arcp.runtime.agents.programs.sandbox import bubblewrap, meter, mounts
@@ -82,11 +83,11 @@ class Enclosure:
                     metering.cancel()
 
     def _survey(self, cwd: str | None) -> tuple[View, str]:
-        view = _view(
-            self._lease, self._sandbox, self._basics.store.files, targets.start_directory.get()
-        )
+        hidden, start_directory = self._basics.store.files, targets.start_directory.get()
+        view = _view(self._lease, self._sandbox, hidden, start_directory)
         cwd = SCRATCH if cwd is None else targets.canonical("fs.read", cwd)
-        if not view.has_directory(cwd):
+        # One that is leased but missing fails later, with the usual error.
+        if not (view.has_directory(cwd) or allows(self._lease, "fs.read", cwd)):
             raise PermissionDenied(
                 f"the working directory {cwd} is outside the sandbox; lease it as {cwd}/**",
                 details={"namespace": "fs.read", "target": cwd},
@@ -98,7 +99,11 @@ class Enclosure:
         while self.exceeded is None:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _BETWEEN_READINGS)
-            self.exceeded = await self._job.in_thread(meter.exceeded, process.init, self._sandbox)
+            reading = partial(meter.exceeded, process.init, self._sandbox)
+            try:
+                self.exceeded = await self._job.in_thread(reading)
+            except RuntimeError:  # No thread can start, perhaps because of this very sandbox.
+                self.exceeded = reading()
         process.kill()
 
 

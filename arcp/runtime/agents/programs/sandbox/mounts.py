@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from arcp.errors import InternalError, InvalidRequest, PermissionDenied
 from arcp.runtime.agents.paths import open_without_links
 from arcp.runtime.agents.programs.sandbox.view import SCRATCH, Layer, View
+from arcp.store.whereabouts import JOURNAL
 
 HOST_NAME = "sandbox"
 
@@ -41,9 +42,9 @@ class Mounts:
             case "link":
                 return ["--symlink", layer.target, path]
             case "hidden":
-                # Closing a file of the store that exists would drop this process's locks on it.
-                with suppress(OSError):
-                    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+                if path.endswith(JOURNAL):  # Bubblewrap would make one that SQLite cannot write.
+                    with suppress(OSError):
+                        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
                 return ["--ro-bind", os.devnull, path]
             case kind:
                 option = "--bind-fd" if kind == "write" else "--ro-bind-fd"
