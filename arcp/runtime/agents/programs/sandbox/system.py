@@ -9,10 +9,11 @@ from arcp.runtime.agents.programs import launch
 from arcp.runtime.agents.programs.sandbox import trees
 
 _DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-# None of these holds a secret. /etc/ssl and /etc/pki as a whole would, as private keys.
+# None of these holds a secret. /etc/ssl and /etc/pki as a whole would, and so would /etc/maven.
 _IN_ETC = (
     *("alternatives", "ld.so.cache", "localtime", "os-release", "mime.types", "fonts"),
     *("protocols", "services", "java*", "ca-certificates", "crypto-policies"),
+    *("timezone", "debian_version", "manpath.config", "groff", "maven/m2.conf", "maven/logging"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
 )
