@@ -234,6 +234,31 @@ async def test_an_answer_that_is_cut_short_does_not_look_whole(proxied, origin):
         await near.rest()
 
 
+@pytest.mark.parametrize("cause", [arcp.BudgetExhausted, arcp.LeaseExpired])
+@pytest.mark.parametrize("way", ["up", "down"])
+async def test_a_body_is_cut_when_the_budget_or_the_lease_ends(
+    world, origin, monkeypatch, way, cause
+):
+    clock, length = ManualClock(), "Content-Length: 9\r\n"
+    proxied = await world.proxy(f"{origin.url}/**", clock=clock, budget="USD:1", expires_in=60)
+    sender = await proxied.ask(origin.url, "POST", length if way == "up" else "")
+    receiver = await origin.next()
+    await receiver.through()
+    if way == "down":
+        sender, receiver = receiver, sender
+        sender.send(f"HTTP/1.1 200 OK\r\n{length}\r\n")
+    sender.send("first")
+    await receiver.through(b"first")
+    if cause is arcp.BudgetExhausted:
+        await proxied.ctx.spend(1)
+    else:
+        later = clock.now() + 61
+        monkeypatch.setattr(clock, "now", lambda: later)
+    sender.send("more")
+    assert await receiver.is_cut()
+    assert isinstance(proxied.proxy.last_refusal, cause)
+
+
 async def test_a_client_that_has_stopped_sending_still_gets_its_answer(proxied, origin):
     near = await proxied.ask(origin.url)
     near.writer.write_eof()
@@ -350,7 +375,7 @@ async def test_a_spent_budget_cuts_tunnels_and_refuses_requests(world, origin, s
     assert isinstance(proxied.proxy.last_refusal, arcp.BudgetExhausted)
     assert (await proxied.answer(origin.url)).startswith("HTTP/1.1 403 the USD budget is spent")
     (log,) = await proxied.events(events.Log)
-    assert log.message == f"the tunnel to {origin.authority} was cut: the USD budget is spent"
+    assert log.message == f"the connection to {origin.authority} was cut: the USD budget is spent"
 
 
 async def test_an_expired_lease_cuts_a_tunnel_before_its_timer_does(world, origin, monkeypatch):

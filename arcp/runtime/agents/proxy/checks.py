@@ -28,14 +28,14 @@ class Checks:
         self._most_logged = limits.stored_bytes
         self._logged = 0
 
-    def require_open(self, tunnel: Destination) -> None:
-        """A tunnel is one operation that may last, so it is checked again as its bytes pass."""
+    def require_open(self, to: Destination) -> None:
+        """A tunnel or a body may last, so it is checked again as its bytes pass."""
         try:
             self.job.require_unexpired()
             funds.require(self.job.row)
         except ARCPError as error:
             self.last_refusal = error
-            message = f"the tunnel to {tunnel.host}:{tunnel.port} was cut: {error.message}"
+            message = f"the connection to {to.host}:{to.port} was cut: {error.message}"
             self.job.warn(message)
             self.count(len(message))
             if isinstance(error, LeaseExpired):  # §9.5: the timer may not have had its turn yet.

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import h11
@@ -37,24 +38,15 @@ class Peer:
         await self.link.send(self.http.send(event) or b"")
 
 
+@dataclass(frozen=True, slots=True)
 class Exchange:
-    """`answered` gets the status before the client does. With `is_last`, the client is told so."""
-
-    def __init__(
-        self,
-        client: Peer,
-        request: h11.Request,
-        far: Link,
-        destination: Destination,
-        answered: Callable[[int], None],
-        is_last: Callable[[], bool],
-    ) -> None:
-        self._client = client
-        self._request = request
-        self._server = Peer(far, h11.CLIENT)
-        self._destination = destination
-        self._answered = answered
-        self._is_last = is_last
+    _client: Peer
+    _server: Peer
+    _request: h11.Request
+    _destination: Destination
+    _check: Callable[[], None]  # It comes before each piece of a body, and may raise.
+    _answered: Callable[[int], None]  # It gets the status before the client does.
+    _is_last: Callable[[], bool]  # The client is then told to close.
 
     async def run(self, tasks: Tasks) -> None:
         await race(tasks, self._pass_request, self._pass_answer)
@@ -70,6 +62,7 @@ class Exchange:
             h11.Request(method=self._request.method, target=target, headers=[*headers, _CLOSE])
         )
         while isinstance(event := await self._client.receive(), h11.Data):
+            self._check()
             await self._offer(event)
         await self._offer(h11.EndOfMessage())
         await self._await_departure()
@@ -109,6 +102,7 @@ class Exchange:
             h11.Response(status_code=head.status_code, reason=head.reason, headers=headers)
         )
         while isinstance(event := await self._from_server(), h11.Data):
+            self._check()
             await client.send(event)
         await client.send(h11.EndOfMessage())
 

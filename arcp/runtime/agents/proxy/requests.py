@@ -16,7 +16,7 @@ from arcp.runtime.agents.proxy.addresses import Destination
 from arcp.runtime.agents.proxy.checks import Checks, Fetch
 from arcp.runtime.agents.proxy.forwarding import Exchange, Peer
 from arcp.runtime.agents.proxy.links import Link
-from arcp.runtime.agents.proxy.tunnels import splice
+from arcp.runtime.agents.proxy.tunnels import splice, unchecked
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.rules import targets
 
@@ -77,7 +77,7 @@ class Requests:
             url = f"https://{url}/"
         # The operation ends with the answer's head, as one of `ctx.http` does.
         with ExitStack() as operation:
-            fetch = check = None
+            fetch, check = None, unchecked
             if destination := self._as_gateway(url, "https" if is_tunnel else "http"):
                 far = await self._dial_gateway()
             else:
@@ -98,7 +98,10 @@ class Requests:
                     await client.link.send(_ESTABLISHED)
                     await splice(self.tasks, client.link, far, client.http.trailing_data[0], check)
                     return
-                exchange = Exchange(client, request, far, destination, answered, self.is_crowded)
+                server = Peer(far, h11.CLIENT)
+                exchange = Exchange(
+                    client, server, request, destination, check, answered, self.is_crowded
+                )
                 try:
                     await exchange.run(self.tasks)
                 except h11.RemoteProtocolError as error:

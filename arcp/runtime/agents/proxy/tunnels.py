@@ -9,8 +9,12 @@ from arcp.runtime.agents.proxy.links import Link, race
 from arcp.runtime.core.tasks import Tasks
 
 
+def unchecked() -> None:
+    """The model gateway makes its own checks."""
+
+
 async def splice(
-    tasks: Tasks, near: Link, far: Link, early: bytes = b"", check: Callable[[], None] | None = None
+    tasks: Tasks, near: Link, far: Link, early: bytes = b"", check: Callable[[], None] = unchecked
 ) -> None:
     """`early` was read from `near` already. `check` comes before any bytes pass, and may raise."""
     ended: set[Link] = set()
@@ -18,8 +22,7 @@ async def splice(
     async def pump(source: Link, sink: Link, first: bytes) -> None:
         data = first or await source.receive()
         while data:
-            if check is not None:
-                check()
+            check()
             try:
                 await sink.send(data)
             except OSError:  # What it sent before it went is still to be passed on.
