@@ -113,19 +113,16 @@ class Proxied:
         self.another = lambda: Proxied(stack, ctx, job, done, limits, gateway)
         self.ctx, self.job = ctx, job
         self.listeners = [socket.create_server(("127.0.0.1", 0), backlog=256)]
-        self.listeners.append(socket.create_server(("127.0.0.1", 0)) if gateway else None)
+        self.listeners.append(gateway and socket.create_server(("127.0.0.2", gateway.port)))
         self.port = self.listeners[0].getsockname()[1]
-        self.gateway_port = gateway and self.listeners[1].getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        host_port = gateway and gateway.port
-        self.proxy = Proxy(
-            ctx._job, ctx._basics.tasks, limits, *self.listeners, gateway_host_port=host_port
-        )
+        self.proxy = Proxy(ctx._job, ctx._basics.tasks, limits, *self.listeners)
         ctx._job.on_stop(self.proxy.close)
         stack.callback(self.proxy.close)
 
-    async def wire(self, data=b"", port=None):
-        wire = Wire(*await soon(asyncio.open_connection("127.0.0.1", port or self.port)))
+    async def wire(self, data=b"", *, to_gateway=False):
+        address = self.listeners[to_gateway].getsockname()
+        wire = Wire(*await soon(asyncio.open_connection(*address)))
         self._stack.callback(wire.close)
         wire.send(data)
         return wire

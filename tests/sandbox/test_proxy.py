@@ -447,13 +447,12 @@ async def test_a_failed_dial_says_why(world, origin, monkeypatch):
 async def test_the_gateway_needs_no_lease_or_budget_and_is_not_logged(world, origin, way):
     proxied = await world.proxy(gateway=origin, budget="USD:1")
     await proxied.ctx.spend(1)
-    authority = f"127.0.0.1:{proxied.gateway_port}"
     if way == "direct":
-        near = await proxied.wire(head("/v1"), proxied.gateway_port)
+        near = await proxied.wire(head("/v1"), to_gateway=True)
     elif way == "absolute":
-        near = await proxied.ask(f"http://{authority}/v1")
+        near = await proxied.ask(f"{origin.url}/v1")
     else:
-        near = await proxied.wire(head(authority, "CONNECT") + head("/v1"))
+        near = await proxied.wire(head(origin.authority, "CONNECT") + head("/v1"))
     far = await origin.next()
     assert (await far.through()).startswith(b"GET /v1 ")
     far.send("HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nfirst")
@@ -569,7 +568,7 @@ async def close_amid_everything():
             reset(ends[broken])
             await until(ends[1 - broken].writer.is_closing)
         wires = [await proxied.wire("GET"), *await proxied.tunnel(origin)]
-        wires += [await proxied.wire(port=proxied.gateway_port), await origin.next()]
+        wires += [await proxied.wire(to_gateway=True), await origin.next()]
         wires += [await proxied.ask(origin.url), far := await origin.next()]
         await far.through()
         before = psutil.Process().num_fds()

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import IPv4Address
+from typing import cast
 
 import h11
 
@@ -34,7 +35,6 @@ class Requests:
     all_open: set[Link]
     is_crowded: Callable[[], bool]
     gateway_port: int | None
-    gateway_host_port: int
 
     async def serve_gateway(self, near: Link) -> None:
         with suppress(refusals.Unreachable), closing(await self._dial_gateway()) as far:
@@ -119,5 +119,5 @@ class Requests:
         return await dialing.dial(destination.authority, addresses, destination.port, self.all_open)
 
     async def _dial_gateway(self) -> Link:
-        port = self.gateway_host_port
+        port = cast(int, self.gateway_port)
         return await dialing.dial("the model gateway", [_LOOPBACK], port, self.all_open)

@@ -24,8 +24,7 @@ _Serve = Callable[[Link], Coroutine[Any, Any, None]]
 class Proxy:
     """It serves from now until `close`, and owns both listeners.
 
-    `gateway` stands in for the model gateway, which has the same port on the host's loopback
-    unless `gateway_host_port` gives another.
+    `gateway` stands in for the model gateway, which has the same port on the host's loopback.
     """
 
     def __init__(
@@ -35,8 +34,6 @@ class Proxy:
         limits: Limits,
         listener: socket.socket,
         gateway: socket.socket | None,
-        *,
-        gateway_host_port: int | None = None,
     ) -> None:
         self._job = job
         self._tasks = tasks
@@ -44,14 +41,12 @@ class Proxy:
         self._room = asyncio.Semaphore(MOST_CONNECTIONS)
         self._links: set[Link] = set()
         self._connections: set[asyncio.Task[None]] = set()
-        gateway_port = gateway.getsockname()[1] if gateway else None
         requests = Requests(
             tasks=tasks,
             checks=self._checks,
             all_open=self._links,
             is_crowded=self._is_crowded,
-            gateway_port=gateway_port,
-            gateway_host_port=gateway_host_port or gateway_port or 0,
+            gateway_port=gateway.getsockname()[1] if gateway else None,
         )
         self._acceptors = [
             tasks.spawn(self._accept(Link(sock, self._links), serve))
