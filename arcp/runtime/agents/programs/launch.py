@@ -7,8 +7,7 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -53,7 +52,8 @@ class Orders:
 class Gate:
     """A socket to a launcher, which waits there until it gets its orders or the socket closes."""
 
-    def __init__(self) -> None:
+    def __init__(self, kill: Callable[[], object]) -> None:
+        self._kill = kill
         self._ours, self._theirs = socket.socketpair()
         forks.withhold(self._ours).setblocking(False)
         self.descriptor = self._theirs.fileno()
@@ -96,11 +96,16 @@ class Gate:
     async def open(self, orders: bytes) -> None:
         """Raises the `OSError` of a program that cannot be run."""
         loop, report = asyncio.get_running_loop(), b""
-        with suppress(OSError):  # The launcher has died, and its exit status will say so.
+        try:
             await loop.sock_sendall(self._ours, orders)
             self._ours.shutdown(socket.SHUT_WR)
             while more := await loop.sock_recv(self._ours, 8192):
                 report += more
+        except OSError:
+            pass  # The launcher has died, and its exit status will say so.
+        except asyncio.CancelledError:
+            self._kill()  # No hand-over waits for a program that is not known to run.
+            raise
         if report:
             code, _, culprit = report.partition(b" ")
             raise OSError(int(code), os.strerror(int(code)), os.fsdecode(culprit))

@@ -78,6 +78,8 @@ class Supervisor:
             for key in {access["api_key"].encode() for access in gateway.values()}:
                 stdout, stderr = (masked(read, key, job.redact) for read in (stdout, stderr))
             program = Program(process, stdout, stderr, enclosure)
+            if self._handing_over or job.over:
+                process.kill()  # Another node may be starting it already.
             job.require_live()
             self._running.add(program)
             job.end_programs = self._hand_over
@@ -89,6 +91,7 @@ class Supervisor:
                 finally:
                     self._running.remove(program)
                     job.end_programs = self._hand_over if self._running else None
+        await self._unless_handing_over()  # Its output may have ended long before it did.
         job.require_live()
 
     def _gateway(self) -> dict[Api, Mapping[str, str]]:

@@ -28,7 +28,7 @@ async def _through_launcher(
     with ExitStack() as starting:
         async with turn():
             lifeline = stack.enter_context(closing(Lifeline()))
-            gate, watched = starting.enter_context(Gate()), lifeline.for_watcher
+            gate, watched = starting.enter_context(Gate(process.kill)), lifeline.for_watcher
             passed = [gate.descriptor] if watched is None else [gate.descriptor, watched]
             launcher = running(process, gate.command(), launch.own_variables(), passed=passed)
             await stack.enter_async_context(launcher)

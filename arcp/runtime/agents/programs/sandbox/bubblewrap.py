@@ -66,7 +66,7 @@ async def prepared(
     async with AsyncExitStack() as stack:
         async with turn():
             with ExitStack() as until_started:
-                gate = stack.enter_context(Gate())
+                gate = stack.enter_context(Gate(process.kill))
                 mounts = Mounts(view, sandbox.memory, until_started)
                 argv = [bwrap, *_ISOLATION, *mounts.arguments]
                 argv += ["--ro-bind", launch.SCRIPT, _LAUNCHER, "--remount-ro", "/"]
