@@ -198,6 +198,7 @@ class Node:
         self._give_up()
         try:
             await self._tasks.stop_agents(self.parts.basics.settings.limits.cancel_grace)
+            self.parts.roster.close_all(RESTART, _SHUTTING_DOWN)  # Some may have come since.
             await self.parts.roster.wait_closed()
             await self._tasks.stop(*self._loops)
             await self.parts.models.close()

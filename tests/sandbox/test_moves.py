@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+import arcp
 from arcp.runtime.agents.programs import process
 from tests.cluster.fleet import NODE_TIMEOUT, Fleet
 from tests.support.waiting import soon, until
@@ -91,3 +92,16 @@ async def test_a_node_that_is_cut_off_ends_its_program_only_when_it_is_back(flee
     assert await soon(job.result()) == "overlap\n"
     link.flow()
     await until(is_unlocked)
+
+
+async def test_a_halt_does_not_wait_for_a_client_that_came_during_a_grace(serve, tmp_path):
+    runtime = arcp.Runtime(limits=arcp.Limits(handshake_timeout=60))
+    script = "trap 'until [ -e go ]; do sleep 0.01; done' TERM; : > up; sleep 60 & wait"
+    runtime.command("it", ["sh", "-c", script], cwd=tmp_path)
+    served = await serve(runtime)
+    await (await served.connect(reconnect=False)).submit("it")
+    await until((tmp_path / "up").exists)
+    halting = asyncio.create_task(served.node.crash())
+    await served.raw(hello=False)
+    (tmp_path / "go").touch()
+    await soon(halting)
