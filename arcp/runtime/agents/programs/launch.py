@@ -21,9 +21,10 @@ _DESCRIPTOR = struct.Struct("i")
 
 
 def is_possible() -> bool:
-    """A frozen app has no Python to run the launcher with."""
-    has_python = sys.executable and not getattr(sys, "frozen", False)
-    return os.name == "posix" and bool(has_python) and os.path.isfile(SCRIPT)
+    """A frozen app has no Python to run the launcher with, nor has a host such as uWSGI."""
+    name = os.path.basename(sys.executable or "").lower()
+    has_python = "py" in name and not getattr(sys, "frozen", False)
+    return os.name == "posix" and has_python and os.path.isfile(SCRIPT)
 
 
 def own_variables() -> dict[str, str]:
@@ -39,14 +40,26 @@ class Orders:
 
     def __post_init__(self) -> None:
         for name, value in self.env.items():
-            if not name or "=" in name or "\0" in name + value:
+            if "=" in name or "\0" in name + value:
                 raise InvalidRequest(f"a program's environment cannot have the variable {name!r}")
 
     def encode(self, lifeline: int | None) -> bytes:
         argv = list(map(os.fsencode, self.argv))
         env = {os.fsencode(name): os.fsencode(value) for name, value in self.env.items()}
+        env.pop(b"", None)  # A runtime can inherit this name, but Python cannot pass it on.
         cwd = None if self.cwd is None else os.fsencode(self.cwd)
         return marshal.dumps((argv, cwd, env, lifeline))
+
+
+class _FarEnd(socket.socket):
+    """A fork that kept it would keep a start waiting."""
+
+    def fileno(self) -> int:
+        """uvloop may fork for the launcher itself. Only then is it inheritable."""
+        descriptor = super().fileno()
+        if descriptor >= 0 and os.get_inheritable(descriptor):
+            raise ValueError("it is being passed on")
+        return descriptor
 
 
 class Gate:
@@ -54,7 +67,8 @@ class Gate:
 
     def __init__(self, kill: Callable[[], object]) -> None:
         self._kill = kill
-        self._ours, self._theirs = socket.socketpair()
+        self._ours, theirs = socket.socketpair()
+        self._theirs = forks.withhold(_FarEnd(fileno=theirs.detach()))
         forks.withhold(self._ours).setblocking(False)
         self.descriptor = self._theirs.fileno()
 

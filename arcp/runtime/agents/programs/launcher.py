@@ -6,6 +6,7 @@ leaves no program behind. This is run as a script, and imports little so that it
 Its arguments are the descriptor of a socket to the runtime and, in a sandbox, ports to listen on.
 """
 
+import errno
 import marshal
 import os
 import signal
@@ -47,6 +48,21 @@ def _leave_a_watcher(lifeline: int) -> None:
     os._exit(0)
 
 
+def _become(argv: list[bytes], env: dict[bytes, bytes]) -> None:
+    """A script without a `#!` line goes to the shell, as it does from a shell or from `execvp`."""
+    try:
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        if error.errno == errno.ENOEXEC:
+            import shutil
+
+            if path := shutil.which(argv[0], path=os.fsdecode(env.get(b"PATH", os.defpath))):
+                with open(path, "rb") as script:
+                    if b"\0" not in script.read(256):
+                        os.execve("/bin/sh", [b"/bin/sh", path, *argv[1:]], env)
+        raise
+
+
 def main(control: int, ports: list[str]) -> None:
     os.set_inheritable(control, False)  # Its closing tells the runtime that the program runs.
     if ports:
@@ -66,7 +82,7 @@ def main(control: int, ports: list[str]) -> None:
         if cwd is not None:
             os.chdir(cwd)
         culprit = argv[0]
-        os.execvpe(argv[0], argv, env)
+        _become(argv, env)
     except OSError as error:
         os.write(control, b"%d %s" % (error.errno or 0, culprit))
 

@@ -3,9 +3,12 @@
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import cast
+
+from arcp import forks
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
@@ -13,6 +16,7 @@ Turn = Callable[[], AbstractAsyncContextManager[None]]  # Each start waits for o
 
 _GRACE = 2.0  # A program has this long from SIGTERM to SIGKILL.
 _LINGER = 1.0  # A process that outlives the program may hold its pipes this long.
+_BETWEEN_REAPINGS = 0.002
 _AHEAD = 4  # This many reads may wait to be taken.
 _AHEAD_AT_THE_END = 64  # That is enough for all that a pipe can hold.
 
@@ -88,6 +92,11 @@ class Process(asyncio.SubprocessProtocol):
             finally:
                 self._close()
 
+    async def reap(self) -> None:
+        """What it has left falls to a runtime that is a container's process 1."""
+        if os.name == "posix" and self._exited.is_set():
+            await reap(-self.pid)
+
     def _close(self) -> None:
         self._closed = True
         self._transport.close()
@@ -121,6 +130,7 @@ class Process(asyncio.SubprocessProtocol):
         pipe = self._transport.get_pipe_transport
         self._stdin = cast(asyncio.WriteTransport, pipe(STDIN))
         self._readers = {fd: cast(asyncio.ReadTransport, pipe(fd)) for fd in self._output}
+        self._input = forks.withhold(_Input(self._stdin))
         self._writable.set()
 
     def pipe_data_received(self, fd: int, data: bytes | bytearray) -> None:
@@ -149,6 +159,28 @@ class Process(asyncio.SubprocessProtocol):
         self._gone.set()
 
 
+class _Input:
+    """A program would never see the end of an input that a fork of the runtime kept open."""
+
+    def __init__(self, pipe: asyncio.WriteTransport) -> None:
+        self._pipe = pipe
+
+    def fileno(self) -> int:
+        if self._pipe.is_closing() and not self._pipe.get_write_buffer_size():
+            raise ValueError("the pipe is closed")
+        file = self._pipe.get_extra_info("pipe") or self._pipe.get_extra_info("socket")
+        return cast(int, file.fileno())
+
+
+async def reap(which: int) -> None:
+    """Wait for children that have been killed, named as for `waitpid`."""
+    with suppress(ChildProcessError, TimeoutError):
+        async with asyncio.timeout(_LINGER):
+            while True:
+                if not os.waitpid(which, os.WNOHANG)[0]:
+                    await asyncio.sleep(_BETWEEN_REAPINGS)
+
+
 @asynccontextmanager
 async def running(
     process: Process,
@@ -159,13 +191,8 @@ async def running(
     passed: Sequence[int] = (),
 ) -> AsyncIterator[None]:
     """However the block is left, nothing in the program's process group outlives it."""
-    loop = asyncio.get_running_loop()
     # Cancelled half-way, asyncio would end the program but not what it had started.
-    starting = loop.create_task(
-        loop.subprocess_exec(
-            lambda: process, *argv, cwd=cwd, env=env, start_new_session=True, pass_fds=passed
-        )
-    )
+    starting = _start(process, argv, env, cwd, passed)
     try:
         await asyncio.shield(starting)
         yield
@@ -174,3 +201,30 @@ async def running(
             await asyncio.wait([starting])
         if not starting.cancelled() and starting.exception() is None:
             await process.end()
+            await process.reap()
+
+
+def _start(
+    process: Process,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str | None,
+    passed: Sequence[int],
+) -> asyncio.Task[object]:
+    """For `pass_fds` uvloop would copy the whole runtime. It passes inheritable ones for free."""
+    loop = asyncio.get_running_loop()
+    inherits = sys.platform == "linux" and type(loop).__module__ == "uvloop"
+
+    def lend(inheritable: bool) -> Process:
+        for descriptor in passed if inherits else ():
+            os.set_inheritable(descriptor, inheritable)
+        return process
+
+    named = () if inherits else passed
+    starting = loop.create_task(
+        loop.subprocess_exec(
+            lambda: lend(True), *argv, cwd=cwd, env=env, start_new_session=True, pass_fds=named
+        )
+    )
+    loop.call_soon(lend, False)  # This comes right after the task's first step, which spawns.
+    return starting

@@ -5,7 +5,7 @@ import os
 import signal
 from contextlib import suppress
 
-from arcp.runtime.agents.programs.process import Process
+from arcp.runtime.agents.programs.process import Process, reap
 from arcp.runtime.agents.programs.sandbox import meter
 
 _FIRST_LOOK, _LONGEST_LOOK = 0.001, 0.05
@@ -22,8 +22,17 @@ class Confined(Process):
         """It will be the program, and leads a process group."""
         if not (fields := meter.status(f"/proc/{pid}")):
             raise ProcessLookupError(0, "its sandbox ended at the start")
-        self._program, self.init = pid, int(fields[meter.PARENT])
-        self._init_started = meter.status(f"/proc/{self.init}")[meter.STARTED :][:1]
+        self._program = pid
+        self._note_init(int(fields[meter.PARENT]))
+
+    def _note_init(self, pid: int) -> None:
+        self.init, self._init_started = pid, meter.status(f"/proc/{pid}")[meter.STARTED :][:1]
+
+    def _find_init(self) -> None:
+        """A sandbox that is not ready yet may have one, which has left bubblewrap's group."""
+        with suppress(OSError), open(f"/proc/{self.pid}/task/{self.pid}/children") as children:
+            for pid in children.read().split():
+                self._note_init(int(pid))
 
     def _init_lives(self) -> bool:
         """An init becomes a zombie only when all else inside has gone."""
@@ -39,8 +48,10 @@ class Confined(Process):
         return fields[meter.STATE] != b"Z"
 
     def _signal_group(self, *, kill: bool) -> None:
+        if not self.init and not self._exited.is_set():
+            self._find_init()
         with suppress(ProcessLookupError):
-            if not kill and self._init_lives() and not self._exited.is_set():
+            if not kill and self._program and self._init_lives() and not self._exited.is_set():
                 # Once the program has exited, bubblewrap would end the rest before their grace.
                 os.kill(self.pid, signal.SIGSTOP)
                 os.killpg(self._program, signal.SIGTERM)
@@ -58,12 +69,10 @@ class Confined(Process):
                     pause = min(2 * pause, _LONGEST_LOOK)
                 self._signal_group(kill=True)
                 await self._gone.wait()
-                self._reap_init()
         return self._gone.is_set()
 
-    def _reap_init(self) -> None:
-        """It outlives bubblewrap, and so falls to a runtime that is a container's process 1."""
+    async def reap(self) -> None:
+        await super().reap()
+        self._init_lives()  # It forgets an init that has gone.
         if self._init_started:
-            self._init_started = None
-            with suppress(ChildProcessError):
-                os.waitpid(self.init, os.WNOHANG)
+            await reap(self.init)
