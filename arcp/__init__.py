@@ -40,6 +40,7 @@ _HOMES = {
     "NodeInfo": "arcp.values",
     "Runtime": "arcp.runtime.app",
     "Context": "arcp.runtime.agents.context",
+    "Completed": "arcp.runtime.agents.programs.completion",
     "CredentialRequest": "arcp.runtime.core.provisioning",
     "JobLogFilter": "arcp.runtime.core.logfilter",
     "Limits": "arcp.runtime.rules.limits",
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from arcp.client.job import Job
     from arcp.client.session import Session
     from arcp.runtime.agents.context import Context
+    from arcp.runtime.agents.programs.completion import Completed
     from arcp.runtime.agents.programs.sandbox.options import Sandbox
     from arcp.runtime.app import Runtime
     from arcp.runtime.core.logfilter import JobLogFilter
@@ -92,6 +94,7 @@ __all__ = [
     "ArtifactRef",
     "BudgetExhausted",
     "Cancelled",
+    "Completed",
     "Context",
     "Credential",
     "CredentialRequest",

@@ -15,8 +15,9 @@ ERRORS = """
     Unauthenticated Unavailable
 """.split()  # noqa: SIM905
 OTHERS = """
-    AgentInfo ArtifactRef Context Credential CredentialRequest Job JobInfo JobLogFilter Limits
-    NodeInfo Policy Price Principal Retry Runtime Sandbox Session __version__ connect events spawn
+    AgentInfo ArtifactRef Completed Context Credential CredentialRequest Job JobInfo JobLogFilter
+    Limits NodeInfo Policy Price Principal Retry Runtime Sandbox Session __version__ connect events
+    spawn
 """.split()  # noqa: SIM905
 
 

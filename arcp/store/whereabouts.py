@@ -6,12 +6,12 @@ from arcp.store import postgres_url
 
 JOURNAL = "-journal"  # SQLite would roll a store back to whatever someone has put there.
 
-_BESIDE = ("", "-wal", "-shm", "-lock", JOURNAL)
+_BESIDE = ("", "-wal", "-shm", "-lock", "-reserve", JOURNAL)
 _USUAL_SOCKETS = ("/run/postgresql", "/var/run/postgresql", "/var/pgsql_socket", "/tmp")
 
 
 def files_of(url: str | None) -> tuple[str, ...]:
-    """For the URL of a store that has opened. Some of them may not exist."""
+    """For the URL of a store that has opened. SQLite's own comes first. Some may not exist."""
     if url is None or url in ("memory", "sqlite:///:memory:"):
         return ()
     if url.startswith("sqlite:///"):

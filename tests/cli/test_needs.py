@@ -88,6 +88,13 @@ async def test_it_says_what_the_policy_took_away(offer, cli, tmp_path):
     assert (said["kind"], said["needs"], said["lease"]) == ("grant", NEEDS | files, ran.json)
 
 
+async def test_paths_that_the_policy_took_are_named_without_the_flag_too(offer, cli, tmp_path):
+    here = tmp_path.resolve()
+    await offer({}, policy=arcp.Policy(lease={"fs.read": ["a/**"]}))
+    ran = await cli("run", "clerk", "--lease", "fs.read=a/**", "--lease", f"fs.write={here}/b/**")
+    assert ran.err.splitlines() == [f"The policy took away fs.write={here}/b/**"]
+
+
 async def test_a_denied_job_names_the_flag_only_if_it_would_add_something(offer, cli):
     await offer(NEEDS, None, policy=arcp.Policy(lease={"tool.call": "search.*"}))
     refund = '["tool.call", "refund"]'

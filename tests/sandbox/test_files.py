@@ -67,10 +67,10 @@ async def test_a_path_is_text_whatever_it_holds(run, tmp_path):
 
 
 async def test_scratch_space_is_the_programs_own(run):
-    script = 'pwd; ls -A . /dev/shm; touch "$HOME/a" "$TMPDIR/b" /dev/shm/c'
+    script = 'set -C; pwd; > "$HOME/a"; > "$TMPDIR/b"; > /var/tmp/c; > /dev/shm/d; ls [a-c]'
     for _ in range(2):
         done = await run(script)
-        assert (done.returncode, done.stdout.split()) == (0, ["/tmp", ".:", "/dev/shm:"])
+        assert (done.returncode, done.stdout.split()) == (0, ["/tmp", "a", "b", "c"])
 
 
 @pytest.mark.parametrize("pattern", ["in/*", "in/**/*.py", "*/a", "in", "in/", "i*/**"])
@@ -123,9 +123,21 @@ async def test_so_is_one_on_where_it_looks_for_modules_and_programs(run, root, m
     monkeypatch.syspath_prepend(root / "in/deep")
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{root}/out")
     for name in ("in", "out"):
-        with pytest.raises(arcp.PermissionDenied, match=f"runtime runs, in {root}/{name}"):
+        with pytest.raises(arcp.PermissionDenied, match=f"runtime runs: {root}/{name}.* on its"):
             await run("true", {"fs.write": [f"{root}/{name}/**"]})
     assert (await run("true", {"fs.write": [f"{root}/in/deep/work/**"]})).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "path", ["helpers.py", "json.py", "json/**", "loaded/**", "in/**", "in/m.py"]
+)
+async def test_and_one_on_what_it_could_import_later(run, root, monkeypatch, path):
+    monkeypatch.syspath_prepend(root)
+    monkeypatch.setitem(sys.modules, "loaded", pytest)
+    (root / "in/__init__.py").touch()
+    with pytest.raises(arcp.PermissionDenied, match=f"could import from {root}"):
+        await run("true", {"fs.write": [f"{root}/{path}"]})
+    assert (await run("true", {"fs.write": [f"{root}/in/deep/**"]})).returncode == 0
 
 
 @pytest.mark.parametrize("swapped", ["in", "in/deep"])
@@ -181,25 +193,70 @@ def test_postgresql_is_reached_through_sockets_and_a_password_file(tmp_path):
     assert {f"{tmp_path}/.s.PGSQL.7", f"{tmp_path}/p", "/tmp/.s.PGSQL.7"} <= set(found)
 
 
-async def test_read_adds_to_the_lease_under_the_name_that_it_is_given(run, root):
-    (root / "current").symlink_to("in")
-    sandbox = arcp.Sandbox(read=[root / "current", f"{root}/out/**"])
-    done = await run("cat current/a out/c outside; touch in/new", cwd=root, sandbox=sandbox)
+async def test_a_directory_that_has_only_the_store_looks_empty(run, tmp_path):
+    settings = {"store": f"sqlite:///{tmp_path}/.arcp/jobs.db"}
+    script = "ls -A .arcp; touch a; git init -q; git add -A; git commit -qm a; git ls-files"
+    done = await run(script, {"fs.write": [f"{tmp_path}/**"]}, cwd=tmp_path, settings=settings)
+    assert (done.stdout, done.stderr) == ("a\n", "")
+
+
+async def test_read_adds_to_the_lease(run, root):
+    sandbox = arcp.Sandbox(read=[root / "in", f"{root}/out/**"])
+    done = await run("cat in/a out/c outside; touch in/new", cwd=root, sandbox=sandbox)
     assert (done.stdout, done.stderr.count("\n")) == ("in/a\nout/c\n", 2)
 
 
-async def test_read_follows_no_link_that_a_program_could_have_made(run, root):
-    (root / "out/venv").symlink_to(root / "in")
-    with pytest.raises(arcp.InternalError, match="through the link"):
-        sandbox = arcp.Sandbox(read=root / "out/venv")
-        await run("true", {"fs.write": [f"{root}/out/**"]}, sandbox=sandbox)
+async def test_read_stays_read_only_inside_a_written_directory(run, root):
+    script = "echo x > in/deep/b; mv in/deep in/moved; mv in moved; echo x > in/a"
+    sandbox = arcp.Sandbox(read=root / "in/deep")
+    await run(script, {"fs.write": [f"{root}/**"]}, cwd=root, sandbox=sandbox)
+    assert [(root / name).read_text() for name in ("in/deep/b", "in/a")] == ["in/deep/b\n", "x\n"]
+
+
+async def test_read_follows_a_link_only_where_no_job_can_write(run, root, monkeypatch):
+    (root / "current").symlink_to("in")
+    sandbox = arcp.Sandbox(read=root / "current")
+    with pytest.raises(arcp.InternalError, match=f"could have made the link {root}/current"):
+        await run("true", sandbox=sandbox)
+    monkeypatch.syspath_prepend(root)
+    assert (await run("cat current/a", cwd=root, sandbox=sandbox)).stdout == "in/a\n"
+
+
+@pytest.mark.parametrize("namespace", ["fs.read", "fs.write"])
+async def test_a_program_cannot_widen_its_policy_with_a_link(run, root, caplog, namespace):
+    cap = {"fs.write": [f"{root}/in/**"]}
+    cap[namespace] = [*cap.get(namespace, ()), f"{root}/in/deep/**"]
+    settings = {"policy": arcp.Policy(lease=cap)}
+    await run("rm -r deep; ln -s ../out deep", cap, cwd=root / "in", settings=settings)
+    asked = {namespace: [f"{root}/out/**"]}
+    assert (await run(["cat", root / "out/c"], asked, settings=settings)).stdout == ""
+    assert f"grants nothing through the link {root}/in/deep" in caplog.text
+    settings = {"policy": arcp.Policy(lease={namespace: [f"{root}/in/deep/**"]})}
+    assert (await run(["cat", root / "out/c"], asked, settings=settings)).stdout == "out/c\n"
+
+
+async def test_an_artifact_follows_no_link_of_a_programs_out_of_the_lease(bubblewrap, root):
+    runtime = arcp.Runtime()
+
+    @runtime.agent
+    async def it(_, ctx):
+        await ctx.run(["ln", "-s", "../outside", "report"], cwd=root / "out")
+        ref = await ctx.put_artifact(root / "out/c")
+        with pytest.raises(arcp.PermissionDenied):
+            await ctx.put_artifact(root / "out/report")
+        with pytest.raises(arcp.PermissionDenied):
+            await ctx.save_artifact(ref, root / "out/report")
+
+    async with runtime.connect() as session:
+        await soon(session.invoke("it", lease={"fs.write": [f"{root}/out/**"]}))
 
 
 async def test_the_runtimes_own_python_runs_with_its_packages(run):
     script = (
-        "import getpass, msgspec, multiprocessing as m, socket, ssl; m.Lock(); getpass.getuser()"
+        "import arcp, getpass, msgspec, multiprocessing, socket, ssl\n"
+        "multiprocessing.Lock(); getpass.getuser(); socket.gethostbyname('localhost')"
     )
-    done = await run([sys.executable, "-c", f"{script}; socket.gethostbyname('localhost')"])
+    done = await run([sys.executable, "-c", script], cwd=Path(arcp.__file__).parents[1])
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -229,6 +286,14 @@ async def test_the_working_directory_may_depend_on_the_input(bubblewrap, root, s
         assert await soon(asyncio.gather(*calls)) == ["a\ndeep\n", "c\n"]
         with pytest.raises(arcp.InvalidRequest, match="str"):
             await session.submit("ls", 1)
+
+
+async def test_a_cwd_function_must_give_a_path():
+    runtime = arcp.Runtime()
+    runtime.command("ls", ["ls"], cwd=lambda where: where)
+    async with runtime.connect() as session:
+        with pytest.raises(arcp.InvalidRequest, match="the cwd of ls must be a path, not None"):
+            await soon(session.invoke("ls"))
 
 
 async def test_a_leased_working_directory_that_is_missing_is_called_so(run, root):

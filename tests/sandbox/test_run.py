@@ -73,6 +73,9 @@ async def test_nor_does_a_sandboxed_command(bubblewrap, monkeypatch):
         ([], {}, "must be a list"),
         ([""], {}, "must begin with a program"),
         (["true"], {"input": {"a": 1}}, "text or bytes"),
+        (["true", "\ud800"], {}, "lone surrogate"),
+        (["true"], {"input": "\ud800"}, "lone surrogate"),
+        (["true"], {"cwd": "~/repo"}, "starts with ~"),
         (["true"], {"cwd": 3}, "must be a path"),
         (["true"], {"timeout": 0}, "timeout must be positive"),
         (["true"], {"sandbox": False}, "always has a sandbox"),
@@ -100,6 +103,27 @@ async def test_a_program_that_the_sandbox_lacks_names_the_remedy(run, tmp_path):
     with pytest.raises(arcp.InternalError, match=r"cannot run .*Sandbox\(read=\)"):
         await run([program])
     assert (await run([program], sandbox=arcp.Sandbox(read=program))).returncode == 0
+
+
+async def test_so_do_the_other_causes_of_no_such_file(run, tmp_path):
+    (tmp_path / "script").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (tmp_path / "script").chmod(0o755)
+    with pytest.raises(arcp.InternalError, match="line endings"):
+        await run(["./script"], {"fs.read": [f"{tmp_path}/**"]}, cwd=tmp_path)
+    with pytest.raises(arcp.InternalError, match="no shell splits"):
+        await run(["ls -l"])
+
+
+async def test_the_runtimes_venv_is_on_the_path(run, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(shutil.which('bwrap'))}:/bin")
+    assert (await run(["python3", "-c", "import msgspec"])).returncode == 0
+
+
+async def test_a_failed_program_is_told_why_its_request_was_refused(run):
+    done = await run(
+        ["curl", "-sS", "https://127.0.0.1:9/"], {"net.fetch": ["https://127.0.0.1:9/a"]}
+    )
+    assert "[its last request was refused: the lease allows only some paths" in done.stderr
 
 
 async def test_a_run_is_logged_and_needs_money_left(bubblewrap):

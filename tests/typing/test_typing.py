@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.serving import ROOT
 
-EXAMPLES = ["approval", "chat", "fastapi_app", "git_log", "llm", "notebook"]
+EXAMPLES = ["approval", "chat", "coder", "fastapi_app", "git_log", "llm", "notebook"]
 
 
 @pytest.mark.timeout(300)

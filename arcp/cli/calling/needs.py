@@ -60,6 +60,15 @@ class Grant:
                     yield f"The policy caps the budget at {currency}:{amount:f}"
 
 
+def report_lost_paths(own: Lease, job: Job, output: Output) -> None:
+    """A sandboxed program only finds them missing, so no error will name the policy."""
+    for name in () if output.as_json else ("fs.read", "fs.write"):
+        asked = own.get(name, [])
+        for remark in _changes(name, asked, asked, job.lease.get(name, [])):
+            if remark.startswith("The policy"):
+                output.note((text.one_line(remark), "yellow"))
+
+
 def may_have_lacked(error: ARCPError) -> bool:
     """A program is denied nothing: with no `model.use` it fails for want of a key."""
     return isinstance(error, PermissionDenied) or "exit_status" in error.details

@@ -145,6 +145,8 @@ async def run(
         job = await _submit(client, session, agent, value, options)
         if grant:
             grant.report(job)
+        if not quiet:
+            needs.report_lost_paths(own, job, output)
         if detach:
             if client.as_json:
                 output.json({"id": job.id, "agent": job.agent})

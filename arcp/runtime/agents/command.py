@@ -61,15 +61,18 @@ class Command:
         sandbox: Sandbox | None,
     ) -> None:
         self._argv = _Part(argv, f"the argv of {name}", arguments.checked)
-        self._cwd = _Part(cwd, f"the cwd of {name}", arguments.directory)
+        self._cwd = None if cwd is None else _Part(cwd, f"the cwd of {name}", arguments.directory)
         self._content_type = content_type
         self._environment = environment
         self._sandbox = sandbox
         self.description = signatures.description_of(argv) if callable(argv) else None
-        self.input_type = (self._cwd if self._argv.input_type is Any else self._argv).input_type
+        self.input_type = self._argv.input_type
+        if self.input_type is Any and self._cwd is not None:
+            self.input_type = self._cwd.input_type
 
     async def run(self, input: Any, ctx: Context) -> None:
-        argv, cwd = await self._argv.value(input, ctx), await self._cwd.value(input, ctx)
+        argv = await self._argv.value(input, ctx)
+        cwd = None if self._cwd is None else await self._cwd.value(input, ctx)
         stdin = await _stdin(input, ctx)
         last_lines: deque[str] = deque(maxlen=_LAST_LINES)
         running = ctx._programs.running(argv, cwd, self._environment, self._sandbox)

@@ -35,7 +35,7 @@ from arcp.runtime.core import tracing
 from arcp.runtime.jobs import rotation
 from arcp.runtime.jobs.job import REMAINING
 from arcp.runtime.jobs.operations import Operation
-from arcp.runtime.rules import events
+from arcp.runtime.rules import events, links
 from arcp.runtime.rules.events import MAX_RECORD
 from arcp.runtime.rules.recording import ASK, RECEIVE, SLEEP
 from arcp.runtime.rules.retry import Retry
@@ -61,6 +61,7 @@ class Context:
     _yield_at = 0.0
     _logged = 0
     _begun = 0
+    _has_run_programs = False
     _last_checked: weak[Any] | None = None
 
     def __init__(
@@ -534,9 +535,11 @@ class Context:
 
         `input` is its stdin, and `env` adds to its few variables. No exit status raises. After
         `timeout` it is ended, and `Timeout` has its last output in `details`. Where no sandbox can
-        be made, it raises `InternalError`. In a durable agent it is recorded, as a step is.
+        be made, or the program cannot be found, it raises `InternalError`. In a durable agent it is
+        recorded, as a step is.
         """
         await self._admit()
+        self._has_run_programs = True
         facilities, settings = self._facilities, self._basics.settings
         environment = Environment(
             lambda: settings,
@@ -610,13 +613,14 @@ class Context:
         """Store bytes, text, a `Path`'s content or an async iterable, for as long as the job is.
 
         With `ttl` it lasts that long from the job's finish instead.
-        A `Path` is the agent's own choice, and needs `fs.read` only on a `strict` runtime.
+        A `Path` is the agent's own choice, and needs `fs.read` only on a `strict` runtime, or if
+        it leads through a link that a program of `run` could have made.
         """
         await self._live()
         lifetime = None if ttl is None else seconds(ttl, "ttl")
         content_type = str(content_type or pieces.guess_content_type(data))[:256]
         if isinstance(data, os.PathLike):
-            self._authorize_if_strict("fs.read", data)
+            self._authorize_if_doubtful("fs.read", data)
         ref = await self._artifacts.put(data, content_type, lifetime)
         body = {"uri": ref.uri, "content_type": content_type, "byte_size": ref.size}
         self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})
@@ -633,12 +637,16 @@ class Context:
 
     @needs_await
     async def save_artifact(self, ref: object, path: str | os.PathLike[str]) -> Path:
-        """Stream an artifact to `path`, which needs `fs.write` only on a `strict` runtime."""
-        self._authorize_if_strict("fs.write", path)
+        """Stream an artifact to `path`, which needs `fs.write` only as in `put_artifact`."""
+        self._authorize_if_doubtful("fs.write", path)
         return await pieces.save(await self._artifact(ref), path)
 
-    def _authorize_if_strict(self, namespace: str, path: str | os.PathLike[str]) -> None:
-        if self._basics.settings.strict:
+    def _authorize_if_doubtful(self, namespace: str, path: str | os.PathLike[str]) -> None:
+        """The agent chose the path, but its programs may have put a link there."""
+        lease = self._job.row.spec.lease or {}
+        if self._basics.settings.strict or (
+            self._has_run_programs and links.made_under(lease, str(Path(path).absolute()))
+        ):
             self.authorize(namespace, os.fspath(path))
 
     async def _artifact(self, ref: object) -> AsyncGenerator[bytes, None]:

@@ -1,17 +1,22 @@
 """What the operator lets a principal ask for."""
 
+import logging
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import cast
 
 from arcp import globs
 from arcp import lease as leases
 from arcp.errors import InvalidRequest
 from arcp.lease import BUDGET, Lease, Steps
-from arcp.runtime.rules import targets
+from arcp.runtime.rules import links, targets
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.rates import checked_cap
 from arcp.units import Duration, seconds
+
+logger = logging.getLogger("arcp.runtime")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,7 +59,7 @@ class Permissions:
     )
 
     def __init__(self, policy: Policy, *, exposed: bool) -> None:
-        cap = targets.canonical_lease(leases.request(policy.lease, policy.budget))
+        cap = _resolved(leases.request(policy.lease, policy.budget))
         limit = policy.max_runtime
         self.max_running = checked_cap(policy.max_running, "a policy's max_running")
         self.watch = _patterns(policy.watch, "watch")
@@ -98,6 +103,32 @@ class Permissions:
         budget = leases.parse_budget(lease.get(BUDGET, ()))
         capped = {name: min(cap, budget.get(name, cap)) for name, cap in self._budget.items()}
         return lease | {BUDGET: leases.amounts(budget | capped)}
+
+
+def _resolved(written: Lease) -> Lease:
+    """A path is left out if one of the policy's own jobs could have led it elsewhere."""
+    cap = targets.canonical_lease(written)
+    planted = {
+        (namespace, resolved): link
+        for namespace in written.keys() & targets.FILES
+        for pattern, resolved in zip(written[namespace], cap[namespace], strict=True)
+        if (link := links.made_under(cap, targets.absolute(pattern.partition("*")[0])))
+    }
+    writable = [one for one in cap.get("fs.write", ()) if ("fs.write", one) not in planted]
+    for (namespace, resolved), link in planted.items():
+        if not globs.any_covers(writable, resolved, globs.Effort(math.inf)):
+            cap[namespace] = [one for one in cap[namespace] if one != resolved]
+            _warn_once(link)
+    return cap
+
+
+@lru_cache(maxsize=256)
+def _warn_once(link: str) -> None:
+    logger.warning(
+        "a policy grants nothing through the link %s, which its own jobs could have made; "
+        "if you made it, name the real path in the policy",
+        link,
+    )
 
 
 def _among(asked: list[str], agents: Sequence[str]) -> Steps[list[str]]:

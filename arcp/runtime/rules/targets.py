@@ -72,6 +72,11 @@ def _leased_path(pattern: str) -> str:
     return path_pattern(pattern, start_directory.get())
 
 
+def absolute(path: str) -> str:
+    """As a lease's path is read, but with its links and its `..` left in place."""
+    return path if os.path.isabs(path) else os.path.join(start_directory.get() or os.getcwd(), path)
+
+
 def cost_of(pattern: str) -> int:
     """About how many of a glob's steps its canonical form takes."""
     return 16 + 16 * pattern.count("/") + len(pattern) * (1 if pattern.isascii() else 32)

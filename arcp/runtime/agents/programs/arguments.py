@@ -16,19 +16,32 @@ def checked(argv: object, what: str) -> list[str]:
         if isinstance(argument, bool) or not isinstance(argument, str | os.PathLike | int | float):
             raise InvalidRequest(f"{what} takes text, paths and numbers, not {argument!r:.200}")
         text = os.fsdecode(argument) if isinstance(argument, os.PathLike) else f"{argument}"
-        if "\0" in text:
-            raise InvalidRequest(f"{what} cannot hold a NUL character")
-        arguments.append(text)
+        arguments.append(_passable(text, what))
     if not arguments[0]:
         raise InvalidRequest(f"{what} must begin with a program, not with empty text")
     return arguments
 
 
-def directory(cwd: object, what: str) -> str | None:
-    if cwd is None:
-        return None
+def directory(cwd: object, what: str) -> str:
     if not isinstance(cwd, str | bytes | os.PathLike):
         raise InvalidRequest(f"{what} must be a path, not {cwd!r:.200}")
-    if "\0" in (path := os.fsdecode(cwd)):
+    return _passable(os.fsdecode(cwd), what)
+
+
+def stdin(input: object, what: str) -> bytes:
+    if not isinstance(input, str | bytes | None):
+        raise InvalidRequest(f"{what} is text or bytes, not {type(input).__name__}")
+    return _encoded(input, what) if isinstance(input, str) else input or b""
+
+
+def _passable(text: str, what: str) -> str:
+    if b"\0" in _encoded(text, what):
         raise InvalidRequest(f"{what} cannot hold a NUL character")
-    return path
+    return text
+
+
+def _encoded(text: str, what: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise InvalidRequest(f"{what} has a lone surrogate, which is not text") from None

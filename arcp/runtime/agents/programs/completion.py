@@ -45,12 +45,8 @@ class Run:
         environment: Environment,
     ) -> None:
         self.argv = arguments.checked(argv, "the argv of ctx.run")
-        self.cwd = arguments.directory(cwd, "the cwd of ctx.run")
-        if not isinstance(input, str | bytes | None):
-            raise InvalidRequest(
-                f"the input of ctx.run is text or bytes, not {type(input).__name__}"
-            )
-        self.input = input or b""
+        self.cwd = None if cwd is None else arguments.directory(cwd, "the cwd of ctx.run")
+        self.input = arguments.stdin(input, "the input of ctx.run")
         self._timeout = None if timeout is None else seconds(timeout, "timeout")
         if sandbox is False:
             raise InvalidRequest("ctx.run always has a sandbox; runtime.command may go without")
@@ -90,6 +86,8 @@ class Run:
         errors, truncated = stderr.text(), bool(stdout.left_out or stderr.left_out)
         if status and program.enclosure and (limit := program.enclosure.exceeded):
             errors += f"\n[ended at the sandbox's {limit}]\n"
+        elif status and program.enclosure and (refusal := program.enclosure.refusal):
+            errors += f"\n[its last request was refused: {refusal}]\n"
         return Completed(status if status >= 0 else 128 - status, stdout.text(), errors, truncated)
 
 

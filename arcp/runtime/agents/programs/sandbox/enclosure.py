@@ -2,16 +2,17 @@
 
 import asyncio
 import errno
+import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import cast
 
-from arcp.errors import InternalError, PermissionDenied
+from arcp.errors import InternalError, InvalidRequest, PermissionDenied
 from arcp.lease import Lease, allows
 from arcp.runtime.agents.programs.launch import Orders
 from arcp.runtime.agents.programs.process import Process, Turn
-from arcp.runtime.agents.programs.sandbox import bubblewrap, meter, mounts
+from arcp.runtime.agents.programs.sandbox import bubblewrap, meter, mounts, system
 from arcp.runtime.agents.programs.sandbox.confined import Confined
 from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.agents.programs.sandbox.view import SCRATCH, View
@@ -23,10 +24,6 @@ from arcp.runtime.rules import targets
 
 _PROXY_PORT = 61080  # It is above the range from which Linux picks a free port.
 _FIRST_READING, _BETWEEN_READINGS = 0.05, 0.5
-_NOT_INSIDE = (
-    "No such file or directory in the sandbox; for a program outside /usr, name its directory "
-    "in arcp.Sandbox(read=)"
-)
 
 
 class Enclosure:
@@ -50,7 +47,10 @@ class Enclosure:
         return error.message if error else None
 
     def variables(self) -> dict[str, str]:
-        own = {"HOME": SCRATCH, "TMPDIR": SCRATCH, "TEMP": SCRATCH, "USER": mounts.user_name()}
+        user = mounts.user_name()
+        own = dict.fromkeys(("HOME", "TMPDIR", "TEMP"), SCRATCH)
+        # Without an address, git refuses to commit.
+        own |= {"PATH": system.search_path(), "USER": user, "EMAIL": f"{user}@{mounts.HOST_NAME}"}
         return own | variables.for_proxy(self._lease, self._ports[0])
 
     def cut_off(self) -> None:
@@ -72,7 +72,7 @@ class Enclosure:
                 except FileNotFoundError as error:
                     if error.filename != orders.argv[0]:
                         raise
-                    raise OSError(errno.ENOENT, _NOT_INSIDE) from None
+                    raise OSError(errno.ENOENT, _why_not_found(orders, cwd, view)) from None
                 prepared.gate.close()
                 yield prepared.process
             finally:
@@ -85,11 +85,14 @@ class Enclosure:
     def _survey(self, cwd: str | None) -> tuple[View, str]:
         hidden, start_directory = self._basics.store.files, targets.start_directory.get()
         view = _view(self._lease, self._sandbox, hidden, start_directory)
+        if cwd is not None and cwd.partition("/")[0] == "~":
+            raise InvalidRequest(f"the working directory {cwd} starts with ~; give its whole path")
         cwd = SCRATCH if cwd is None else targets.canonical("fs.read", cwd)
         # One that is leased but missing fails later, with the usual error.
         if not (view.has_directory(cwd) or allows(self._lease, "fs.read", cwd)):
             raise PermissionDenied(
-                f"the working directory {cwd} is outside the sandbox; lease it as {cwd}/**",
+                f"the working directory {cwd} is outside the sandbox; the lease, as the policy "
+                f"leaves it, needs {cwd}/**",
                 details={"namespace": "fs.read", "target": cwd},
             )
         return view, cwd
@@ -105,6 +108,19 @@ class Enclosure:
             except RuntimeError:  # No thread can start, perhaps because of this very sandbox.
                 self.exceeded = reading()
         process.kill()
+
+
+def _why_not_found(orders: Orders, cwd: str, view: View) -> str:
+    name = orders.argv[0]
+    places = [""] if "/" in name else os.get_exec_path(orders.env)
+    if any(view.has_file(os.path.join(cwd, place, name)) for place in places):
+        return "its interpreter is not in the sandbox; check its first line, and its line endings"
+    if " " in name:
+        return "No such file or directory; no shell splits argv, so give each word as an item"
+    return (
+        "No such file or directory in the sandbox; for a program outside /usr, name its "
+        "directory in arcp.Sandbox(read=)"
+    )
 
 
 async def try_out(sandbox: Sandbox, start_directory: str, what: str) -> None:

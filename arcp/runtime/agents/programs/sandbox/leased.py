@@ -65,8 +65,8 @@ def _require_mountable(grant: Grant) -> None:
     if not grant.is_tree and ("*" in grant.pattern or os.path.isdir(grant.path)):
         example = grant.path.rstrip("/") or "dir"
         raise InvalidRequest(
-            f"a sandbox cannot mount {grant} without granting more; lease single files, or a "
-            f"whole directory as {example:.200}/**",
+            f"a sandbox cannot mount {grant} without granting more; the lease, as the policy "
+            f"leaves it, may name single files, or a whole directory as {example:.200}/**",
             details=grant.details,
         )
     if reaches_the_kernel(grant.path):

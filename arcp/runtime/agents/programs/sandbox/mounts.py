@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 
 from arcp.errors import InternalError, InvalidRequest, PermissionDenied
 from arcp.runtime.agents.paths import open_without_links
+from arcp.runtime.agents.programs.sandbox import trees
 from arcp.runtime.agents.programs.sandbox.view import SCRATCH, Layer, View
 from arcp.store.whereabouts import JOURNAL
 
@@ -87,6 +88,9 @@ def _open(path: str, layer: Layer) -> int:
     except FileNotFoundError:
         if layer.grant is None or not layer.grant.writes:
             raise
+    above = next(filter(os.path.exists, trees.upwards(path)))
+    if not os.access(above, os.W_OK):
+        raise PermissionError(errno.EACCES, f"it is missing, and the runtime may not write {above}")
     if layer.grant.is_tree:  # The closing slash has the directory itself made.
         return open_without_links(f"{path}/", os.O_PATH | os.O_CREAT, lambda _: True)
     return open_without_links(path, os.O_RDONLY | os.O_CREAT, lambda _: True)

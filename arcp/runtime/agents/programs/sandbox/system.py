@@ -1,12 +1,10 @@
-"""What every sandbox shows of the machine, and what none may change."""
+"""What every sandbox shows of the machine."""
 
 import glob
 import os
 import sys
-from functools import lru_cache
 
 from arcp.runtime.agents.programs import launch
-from arcp.runtime.agents.programs.sandbox import trees
 
 _DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # None of these holds a secret. /etc/ssl and /etc/pki as a whole would, and so would /etc/maven.
@@ -29,7 +27,15 @@ def shown() -> list[str]:
     prefixes = dict.fromkeys((sys.prefix, sys.base_prefix, sys.base_exec_prefix))
     python = [os.path.join(prefix, part) for prefix in prefixes for part in _IN_A_PREFIX]
     settings = [path for name in _IN_ETC for path in glob.glob(f"/etc/{name}")]
-    return list(filter(os.path.exists, [*_DIRECTORIES, *settings, *python, sys.executable]))
+    # Where arcp is installed as editable, pytest would otherwise fail to load its plugin.
+    python += [sys.executable, _PACKAGE]
+    return list(filter(os.path.exists, [*_DIRECTORIES, *settings, *python]))
+
+
+def search_path() -> str:
+    """The runtime's own, as if its venv were activated."""
+    entries, scripts = os.get_exec_path(), os.path.dirname(sys.executable)
+    return ":".join(entries if scripts in entries else [scripts, *entries])
 
 
 def covered(start_directory: str) -> list[str]:
@@ -41,25 +47,3 @@ def covered(start_directory: str) -> list[str]:
                 covers.append(start_directory)
             break
     return [path for path in covers if os.path.realpath(path) == path]
-
-
-def run_by_the_runtime(root: str) -> str | None:
-    """Something at or below `root` from which the runtime loads code, or finds programs."""
-    if trees.holds(package := os.path.realpath(_PACKAGE), root):
-        return package
-    on_path = filter(os.path.isabs, os.get_exec_path())
-    searched = [*map(str, sys.path), *on_path, "/etc/ld.so.preload", package]
-    places = [*map(os.path.realpath, searched), *_modules(len(sys.modules))]
-    below = root.rstrip("/") + "/"
-    return next((place for place in places if place == root or place.startswith(below)), None)
-
-
-@lru_cache(maxsize=1)
-def _modules(count: int) -> list[str]:
-    """The count only tells when to look again. A lazy module must not be made to load."""
-    names = (
-        getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values()
-    )
-    files = [os.path.split(name) for name in names if isinstance(name, str) and os.path.isabs(name)]
-    real = {directory: os.path.realpath(directory) for directory in {one for one, _ in files}}
-    return [os.path.join(real[directory], name) for directory, name in files]
