@@ -5,6 +5,7 @@ Its argument is the event loop.
 
 import asyncio
 import json
+import os
 import sys
 from contextlib import suppress
 
@@ -48,7 +49,9 @@ async def main():
         runtime.command(name, argv)
         runtime.command(f"{name}-boxed", argv, sandbox=True)
     async with runtime.connect() as session:
-        await soon(session.invoke("ends"))
+        report = os.dup(1)
+        os.closerange(0, 2)  # A daemon may do this.
+        await soon(session.invoke("ends-boxed"))
         before = held()
         await asyncio.gather(use(session, ""), use(session, "-boxed"))
 
@@ -60,7 +63,7 @@ async def main():
 
         with suppress(TimeoutError):
             await until(lambda: not more())
-        print(json.dumps(more()))
+        os.write(report, json.dumps(more()).encode())
 
 
 if __name__ == "__main__":

@@ -51,6 +51,13 @@ class Orders:
         return marshal.dumps((argv, cwd, env, lifeline))
 
 
+def _fill_standard_streams() -> None:
+    """A descriptor with the number of a closed one could not be passed, as a pipe goes there."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
 class _FarEnd(socket.socket):
     """A fork that kept it would keep a start waiting."""
 
@@ -67,6 +74,7 @@ class Gate:
 
     def __init__(self, kill: Callable[[], object]) -> None:
         self._kill = kill
+        _fill_standard_streams()
         self._ours, theirs = socket.socketpair()
         self._theirs = forks.withhold(_FarEnd(fileno=theirs.detach()))
         forks.withhold(self._ours).setblocking(False)

@@ -27,8 +27,9 @@ async def _through_launcher(
 ) -> None:
     with ExitStack() as starting:
         async with turn():
+            gate = starting.enter_context(Gate(process.kill))
             lifeline = stack.enter_context(closing(Lifeline()))
-            gate, watched = starting.enter_context(Gate(process.kill)), lifeline.for_watcher
+            watched = lifeline.for_watcher
             passed = [gate.descriptor] if watched is None else [gate.descriptor, watched]
             launcher = running(process, gate.command(), launch.own_variables(), passed=passed)
             await stack.enter_async_context(launcher)
