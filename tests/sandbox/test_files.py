@@ -297,5 +297,5 @@ async def test_a_cwd_function_must_give_a_path():
 
 
 async def test_a_leased_working_directory_that_is_missing_is_called_so(run, root):
-    with pytest.raises(arcp.InternalError, match=f"No such file or directory: {root}/none"):
+    with pytest.raises(arcp.InternalError, match=f"its cwd does not exist: {root}/none"):
         await run("true", {"fs.read": [f"{root}/none/**"]}, cwd=root / "none")

@@ -35,8 +35,8 @@ async def test_long_output_keeps_its_start_and_its_end(run):
 
 async def test_a_timeout_has_what_was_printed(run):
     with pytest.raises(arcp.Timeout, match="sh did not end within 1 s") as raised:
-        await run("echo so far; sleep 60", timeout=1)
-    assert raised.value.details == {"stdout": "so far\n", "stderr": ""}
+        await run("trap 'echo stopped >&2' TERM; echo so far; sleep 60 & wait", timeout=1)
+    assert raised.value.details == {"stdout": "so far\n", "stderr": "stopped\n"}
 
 
 async def test_a_program_gets_the_usual_signals(run):
@@ -105,13 +105,15 @@ async def test_a_program_that_the_sandbox_lacks_names_the_remedy(run, tmp_path):
     assert (await run([program], sandbox=arcp.Sandbox(read=program))).returncode == 0
 
 
-async def test_so_do_the_other_causes_of_no_such_file(run, tmp_path):
+async def test_so_do_other_programs_that_cannot_start(run, tmp_path):
     (tmp_path / "script").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
     (tmp_path / "script").chmod(0o755)
     with pytest.raises(arcp.InternalError, match="line endings"):
         await run(["./script"], {"fs.read": [f"{tmp_path}/**"]}, cwd=tmp_path)
     with pytest.raises(arcp.InternalError, match="no shell splits"):
         await run(["ls -l"])
+    with pytest.raises(arcp.InternalError, match="pass long text as its input"):
+        await run(["echo", "x" * 3 * MIB])
 
 
 async def test_the_runtimes_venv_is_on_the_path(run, monkeypatch):

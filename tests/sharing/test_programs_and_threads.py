@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import arcp
+from arcp.runtime.agents.programs import supervisor
 from arcp.runtime.core import commons
 from arcp.runtime.core.shares import Shares
+from arcp.throttle import Throttle
 from tests.support.serving import serve_process
 from tests.support.waiting import TIMEOUT, soon, until
 
@@ -35,7 +37,10 @@ async def test_more_programs_than_there_are_open_files_for_all_succeed(tmp_path)
         assert await soon(asyncio.gather(*(session.invoke("cat", one) for one in inputs))) == inputs
 
 
-async def test_programs_that_never_end_leave_room_for_another_principals(serve, monkeypatch):
+async def test_programs_that_never_end_leave_room_for_another_principals(
+    serve, monkeypatch, caplog
+):
+    monkeypatch.setattr(supervisor, "_warnings", Throttle())
     monkeypatch.setattr(commons, "_MOST_PROGRAMS", 9)
     runtime = arcp.Runtime(tokens=TOKENS)
     runtime.command("stays", ["sh", "-c", "echo up >&2; exec sleep 60"])
@@ -47,6 +52,7 @@ async def test_programs_that_never_end_leave_room_for_another_principals(serve, 
         await soon(anext(job.events()))
     assert await soon(bob.invoke("cat", "hi")) == "hi"
     assert [served.node.jobs[job.id].log.length for job in jobs[8:]] == [0, 0]
+    assert "raise `ulimit -n`" in caplog.text
     await soon(jobs[8].cancel())
     await soon(jobs[0].cancel())
     await soon(anext(jobs[9].events()))

@@ -41,6 +41,9 @@ class Shares:
         finally:
             self.give_back(principal)
 
+    def would_queue(self, principal: str) -> bool:
+        return principal in self._waiting or not self._may_take(principal)
+
     def _take_at_once(self, principal: str) -> bool:
         if principal in self._waiting or not self._may_take(principal):
             return False

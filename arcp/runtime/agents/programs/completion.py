@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from arcp.errors import InvalidRequest, Timeout
 from arcp.runtime.agents.programs import arguments
@@ -16,7 +14,7 @@ from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.operations import Operation
 from arcp.units import Duration, seconds
 
-_IN_AN_ERROR = 8192  # A timeout's details have this many of the last characters of each stream.
+_IN_AN_ERROR = 4096  # A timeout's details have this many of the last characters of each stream.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +54,7 @@ class Run:
     async def complete(self, job: Job, supervisor: Supervisor, most: int) -> Completed:
         """`most` is how many bytes it keeps of each stream."""
         await job.keep_pace()
-        shown: Mapping[str, Any] = {"argv": self.argv} | ({"cwd": self.cwd} if self.cwd else {})
+        shown = {"argv": self.argv} | ({"cwd": self.cwd} if self.cwd else {})
         with _Running(job, "run", self.argv[0], args=shown) as operation:
             completed = await self._complete(job, supervisor, _Kept(most), _Kept(most))
             operation.result = {"returncode": completed.returncode}
@@ -66,23 +64,21 @@ class Run:
         self, job: Job, supervisor: Supervisor, stdout: "_Kept", stderr: "_Kept"
     ) -> Completed:
         running = supervisor.running(self.argv, self.cwd, self._environment, self._sandbox)
-        try:
-            async with (
-                running as program,
-                asyncio.timeout(self._timeout),
-                asyncio.TaskGroup() as tasks,
-            ):
-                tasks.create_task(program.feed(self.input))
-                tasks.create_task(stdout.take(program.stdout, job))
-                tasks.create_task(stderr.take(program.stderr, job))
-                status = await program.process.wait()
-        except TimeoutError:
-            name = os.path.basename(self.argv[0])
-            said = {
-                "stdout": stdout.text()[-_IN_AN_ERROR:],
-                "stderr": stderr.text()[-_IN_AN_ERROR:],
-            }
-            raise Timeout(f"{name} did not end within {self._timeout:g} s", details=said) from None
+        async with running as program, asyncio.TaskGroup() as tasks:
+            tasks.create_task(program.feed(self.input))
+            tasks.create_task(stdout.take(program.stdout, job))
+            tasks.create_task(stderr.take(program.stderr, job))
+            exiting = tasks.create_task(program.process.wait())
+            _, late = await asyncio.wait([exiting], timeout=self._timeout)
+            if late:  # What it prints as it stops may say why it hung.
+                await program.process.terminate()
+        if late:
+            streams = {"stdout": stdout, "stderr": stderr}
+            raise Timeout(
+                f"{os.path.basename(self.argv[0])} did not end within {self._timeout:g} s",
+                details={name: kept.text()[-_IN_AN_ERROR:] for name, kept in streams.items()},
+            )
+        status = exiting.result()
         errors, truncated = stderr.text(), bool(stdout.left_out or stderr.left_out)
         if status and program.enclosure and (limit := program.enclosure.exceeded):
             errors += f"\n[ended at the sandbox's {limit}]\n"

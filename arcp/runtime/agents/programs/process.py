@@ -32,6 +32,7 @@ class Process(asyncio.SubprocessProtocol):
         }
         self._ahead = _AHEAD
         self._discarding = False
+        self._terminated = False
         self._closed = False
         self._writable = asyncio.Event()
         self._exited = asyncio.Event()
@@ -62,7 +63,7 @@ class Process(asyncio.SubprocessProtocol):
         """Its exit status. What it left running is ended, so that its output ends too."""
         await self._exited.wait()
         self._close_stdin_now()
-        if not await self._gone_within(_GRACE if self._discarding else _LINGER):
+        if not await self._gone_within(_GRACE if self._terminated else _LINGER):
             self.kill()
             self._read_on(_AHEAD_AT_THE_END)
             await self._gone_within(_LINGER)
@@ -74,19 +75,26 @@ class Process(asyncio.SubprocessProtocol):
         if not self._closed:
             self._signal_group(kill=True)
 
-    async def end(self) -> None:
-        """However many call it, the program gets one SIGTERM."""
-        if self._closed:
-            return
+    async def terminate(self) -> None:
+        """However many call it, the program gets one SIGTERM, and SIGKILL after the grace."""
         try:
-            if not self._discarding:
-                self._discarding = True
-                self._read_on(_AHEAD)
+            if not (self._terminated or self._closed):
+                self._terminated = True
                 self._close_stdin_now()
                 self._signal_group(kill=False)
             await self._gone_within(_GRACE)
         finally:
             self.kill()
+
+    async def end(self) -> None:
+        """Terminate it, and drop what it still prints."""
+        if self._closed:
+            return
+        try:
+            self._discarding = True
+            self._read_on(_AHEAD)
+            await self.terminate()
+        finally:
             try:
                 await self._gone_within(_LINGER)
             finally:

@@ -1,6 +1,8 @@
 """The programs of one attempt. None outlasts it."""
 
 import asyncio
+import errno
+import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -21,6 +23,11 @@ from arcp.runtime.core import tracing
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.models.routes import APIS, Api
+from arcp.throttle import Throttle
+
+logger = logging.getLogger("arcp.runtime")
+
+_warnings = Throttle()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,6 +70,10 @@ class Supervisor:
             own |= enclosure.variables()
         orders = Orders(argv, cwd, environment.build(gateway, **own))
         async with AsyncExitStack() as stack:
+            if job.commons.programs.would_queue(job.row.principal) and _warnings.allows():
+                logger.warning(
+                    "programs wait for their turn; raise `ulimit -n` to run more at once"
+                )
             await stack.enter_async_context(job.commons.programs.place(job.row.principal))
             await self._unless_handing_over()
             start = unconfined.started if enclosure is None else enclosure.started
@@ -70,9 +81,7 @@ class Supervisor:
             try:
                 process = await stack.enter_async_context(start(orders, turn))
             except OSError as error:
-                place = f": {error.filename}" if error.filename not in (None, argv[0]) else ""
-                problem = f"cannot run {argv[0]}: {error.strerror}{place}"
-                raise InternalError(problem, retryable=False) from error
+                raise _not_started(argv[0], error) from error
             stdout: Read = partial(self._read, process, STDOUT)
             stderr: Read = partial(self._read, process, STDERR)
             for key in {access["api_key"].encode() for access in gateway.values()}:
@@ -121,3 +130,12 @@ class Supervisor:
             if program.enclosure is not None:
                 program.enclosure.cut_off()
             self._basics.tasks.spawn(program.process.end())
+
+
+def _not_started(program: str, error: OSError) -> InternalError:
+    problem = f"cannot run {program}: {error.strerror}"
+    if error.filename not in (None, program):
+        problem += f": {error.filename}"
+    if error.errno == errno.E2BIG:
+        problem += "; pass long text as its input"
+    return InternalError(problem, retryable=False)

@@ -71,7 +71,7 @@ class Enclosure:
                     await prepared.gate.open(Orders(orders.argv, cwd, orders.env).encode(None))
                 except FileNotFoundError as error:
                     if error.filename != orders.argv[0]:
-                        raise
+                        raise OSError(errno.ENOENT, "its cwd does not exist", cwd) from None
                     raise OSError(errno.ENOENT, _why_not_found(orders, cwd, view)) from None
                 prepared.gate.close()
                 yield prepared.process
