@@ -57,6 +57,12 @@ def test_it_has_no_more_descriptors_than_when_started_directly(invoke, monkeypat
     assert len(launched) == len(invoke("ls", "/proc/self/fd").split())
 
 
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_its_streams_can_be_opened_by_name(bubblewrap, invoke, sandbox):
+    script = "echo said > /dev/stderr && cat /dev/stdin > /dev/stdout"
+    assert invoke("sh", "-c", script, sandbox=sandbox) == "input"
+
+
 def test_the_program_is_sought_from_its_own_directory_and_path(invoke, tmp_path):
     program(tmp_path / "bin/tool", "#!/bin/sh\necho $0")
     program(tmp_path / "first/tool", "", 0o644)

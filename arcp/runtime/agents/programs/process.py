@@ -3,12 +3,13 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import cast
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from typing import IO, cast
 
-from arcp import forks
+from arcp.runtime.agents.programs import pipes
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
@@ -24,8 +25,9 @@ _AHEAD_AT_THE_END = 64  # That is enough for all that a pipe can hold.
 class Process(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self._transport: asyncio.SubprocessTransport
-        self._stdin: asyncio.WriteTransport
-        self._readers: dict[int, asyncio.ReadTransport] = {}  # These pipes are still open.
+        self._stdin: asyncio.WriteTransport | pipes.Input
+        self._readers: dict[int, asyncio.ReadTransport | pipes.Output] = {}  # These are still open.
+        self._own_pipes: list[pipes.Input | pipes.Output] = []
         self._output: dict[int, asyncio.Queue[bytes]] = {
             STDOUT: asyncio.Queue(),
             STDERR: asyncio.Queue(),
@@ -41,6 +43,25 @@ class Process(asyncio.SubprocessProtocol):
     @property
     def pid(self) -> int:
         return self._transport.get_pid()
+
+    def open_pipes(self) -> list[IO[bytes]]:
+        """The program's ends of its stdin, stdout and stderr. On Windows, the loop makes them."""
+        if os.name == "posix":
+            self._stdin = pipes.Input(self, STDIN)
+            self._own_pipes.append(self._stdin)
+            for fd in self._output:
+                output = self._readers[fd] = pipes.Output(self, fd)
+                self._own_pipes.append(output)
+        return [pipe.far for pipe in self._own_pipes]
+
+    def close(self) -> None:
+        """Let go of its pipes, also if it never started."""
+        self._closed = True
+        if hasattr(self, "_transport"):
+            self._transport.close()
+        for pipe in self._own_pipes:
+            pipe.far.close()
+            pipe.abort()
 
     async def read(self, fd: int) -> bytes:
         """Empty at the end."""
@@ -68,7 +89,7 @@ class Process(asyncio.SubprocessProtocol):
             self._read_on(_AHEAD_AT_THE_END)
             await self._gone_within(_LINGER)
         self.kill()
-        self._close()
+        self.close()
         return cast(int, self._transport.get_returncode())
 
     def kill(self) -> None:
@@ -98,16 +119,12 @@ class Process(asyncio.SubprocessProtocol):
             try:
                 await self._gone_within(_LINGER)
             finally:
-                self._close()
+                self.close()
 
     async def reap(self) -> None:
         """What it has left falls to a runtime that is a container's process 1."""
         if os.name == "posix" and self._exited.is_set():
             await reap(-self.pid)
-
-    def _close(self) -> None:
-        self._closed = True
-        self._transport.close()
 
     def _signal_group(self, *, kill: bool) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -135,10 +152,11 @@ class Process(asyncio.SubprocessProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
-        pipe = self._transport.get_pipe_transport
-        self._stdin = cast(asyncio.WriteTransport, pipe(STDIN))
-        self._readers = {fd: cast(asyncio.ReadTransport, pipe(fd)) for fd in self._output}
-        self._input = forks.withhold(_Input(self._stdin))
+        if not self._own_pipes:
+            pipe = self._transport.get_pipe_transport
+            self._stdin = cast(asyncio.WriteTransport, pipe(STDIN))
+            self._readers = {fd: cast(asyncio.ReadTransport, pipe(fd)) for fd in self._output}
+        self._read_on(_AHEAD)
         self._writable.set()
 
     def pipe_data_received(self, fd: int, data: bytes | bytearray) -> None:
@@ -153,6 +171,7 @@ class Process(asyncio.SubprocessProtocol):
         else:
             del self._readers[fd]
             self._output[fd].put_nowait(b"")
+            self._note_if_gone()
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -162,22 +181,11 @@ class Process(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._exited.set()
+        self._note_if_gone()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._gone.set()
-
-
-class _Input:
-    """A program would never see the end of an input that a fork of the runtime kept open."""
-
-    def __init__(self, pipe: asyncio.WriteTransport) -> None:
-        self._pipe = pipe
-
-    def fileno(self) -> int:
-        if self._pipe.is_closing() and not self._pipe.get_write_buffer_size():
-            raise ValueError("the pipe is closed")
-        file = self._pipe.get_extra_info("pipe") or self._pipe.get_extra_info("socket")
-        return cast(int, file.fileno())
+    def _note_if_gone(self) -> None:
+        if self._exited.is_set() and not self._readers:
+            self._gone.set()
 
 
 async def reap(which: int) -> None:
@@ -199,17 +207,18 @@ async def running(
     passed: Sequence[int] = (),
 ) -> AsyncIterator[None]:
     """However the block is left, nothing in the program's process group outlives it."""
-    # Cancelled half-way, asyncio would end the program but not what it had started.
-    starting = _start(process, argv, env, cwd, passed)
-    try:
-        await asyncio.shield(starting)
-        yield
-    finally:
-        if not starting.done():
-            await asyncio.wait([starting])
-        if not starting.cancelled() and starting.exception() is None:
-            await process.end()
-            await process.reap()
+    with closing(process):
+        # Cancelled half-way, asyncio would end the program but not what it had started.
+        starting = _start(process, argv, env, cwd, passed)
+        try:
+            await asyncio.shield(starting)
+            yield
+        finally:
+            if not starting.done():
+                await asyncio.wait([starting])
+            if not starting.cancelled() and starting.exception() is None:
+                await process.end()
+                await process.reap()
 
 
 def _start(
@@ -228,11 +237,24 @@ def _start(
             os.set_inheritable(descriptor, inheritable)
         return process
 
-    named = () if inherits else passed
-    starting = loop.create_task(
-        loop.subprocess_exec(
-            lambda: lend(True), *argv, cwd=cwd, env=env, start_new_session=True, pass_fds=named
-        )
+    def spawned() -> None:
+        lend(False)
+        for end in far_ends:
+            end.close()
+
+    far_ends = process.open_pipes()
+    stdin, stdout, stderr = [end.fileno() for end in far_ends] or [subprocess.PIPE] * 3
+    spawning = loop.subprocess_exec(
+        lambda: lend(True),
+        *argv,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        cwd=cwd,
+        env=env,
+        start_new_session=True,
+        pass_fds=() if inherits else passed,
     )
-    loop.call_soon(lend, False)  # This comes right after the task's first step, which spawns.
+    starting = loop.create_task(spawning)
+    loop.call_soon(spawned)  # This comes right after the task's first step, which spawns.
     return starting
