@@ -1,10 +1,10 @@
 """A job's program in its sandbox, with the proxy and the meter that last as long as it does."""
 
-import asyncio
 import errno
 import os
+import threading
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import cast
 
@@ -23,7 +23,6 @@ from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import targets
 
 _PROXY_PORT = 61080  # It is above the range from which Linux picks a free port.
-_FIRST_READING, _BETWEEN_READINGS = 0.05, 0.5
 
 
 class Enclosure:
@@ -65,8 +64,10 @@ class Enclosure:
             job.require_live()
             listener, gateway, *_ = *prepared.listeners, None
             self._proxy = Proxy(job, basics.tasks, basics.settings.limits, listener, gateway)
-            metering = basics.tasks.spawn(self._meter(prepared.process))
+            ended = threading.Event()
             try:
+                metering = partial(self._meter, prepared.process, ended)
+                threading.Thread(target=metering, name="arcp-meter", daemon=True).start()
                 try:
                     await prepared.gate.open(Orders(orders.argv, cwd, orders.env).encode(None))
                 except FileNotFoundError as error:
@@ -80,7 +81,7 @@ class Enclosure:
                 try:
                     await prepared.process.end()
                 finally:
-                    metering.cancel()
+                    ended.set()
 
     def _survey(self, cwd: str | None) -> tuple[View, str]:
         hidden, start_directory = self._basics.store.files, targets.start_directory.get()
@@ -97,17 +98,13 @@ class Enclosure:
             )
         return view, cwd
 
-    async def _meter(self, process: Confined) -> None:
-        pause = _FIRST_READING
-        while self.exceeded is None:
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _BETWEEN_READINGS)
-            reading = partial(meter.exceeded, process.init, self._sandbox)
-            try:
-                self.exceeded = await self._job.in_thread(reading)
-            except RuntimeError:  # No thread can start, perhaps because of this very sandbox.
-                self.exceeded = reading()
-        process.kill()
+    def _meter(self, process: Confined, ended: threading.Event) -> None:
+        """It has a thread of its own, so that no other work can hold its readings up."""
+        loop = self._basics.tasks.loop
+        if exceeded := meter.watch(process.init, self._sandbox, ended):
+            self.exceeded = exceeded
+            with suppress(RuntimeError):  # The loop may have closed.
+                loop.call_soon_threadsafe(process.kill)
 
 
 def _why_not_found(orders: Orders, cwd: str, view: View) -> str:

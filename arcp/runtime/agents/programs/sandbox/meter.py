@@ -7,6 +7,7 @@ runtime also adds up what a sandbox uses, from the sandbox's own /proc.
 import math
 import os
 import re
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
@@ -16,6 +17,7 @@ from arcp.runtime.agents.programs.sandbox.options import Sandbox
 # These are places in /proc/PID/stat, counted from the field after the name.
 STATE, PARENT, _TIMES, _THREADS, STARTED, _RESIDENT = 0, 1, slice(11, 15), 17, 19, 21
 
+_FIRST_READING, _BETWEEN_READINGS = 0.05, 0.5
 _OWN_MEMORY = re.compile(rb"^Pss_(?:Anon|Shmem): +(\d+) kB", re.MULTILINE)
 
 
@@ -29,7 +31,7 @@ def limit(pid: int, sandbox: Sandbox) -> None:
         resource.RLIMIT_DATA: sandbox.memory,
         # Bubblewrap's init counts too.
         resource.RLIMIT_NPROC: sandbox.processes and sandbox.processes + 1,
-        # It comes second to `exceeded`, which can name the limit.
+        # It comes second to `watch`, which can name the limit.
         resource.RLIMIT_CPU: None if cpu is None else math.ceil(cpu) + 2,
     }
     for kind, value in wanted.items():
@@ -48,12 +50,15 @@ def status(process: str) -> list[bytes]:
         return []
 
 
-def exceeded(init: int, sandbox: Sandbox) -> str | None:
-    """The limit that the sandbox is over, as `memory limit of 1024 bytes`."""
-    try:
-        return _exceeded(f"/proc/{init}/root/proc", sandbox)
-    except OSError:  # It has just ended, or the runtime has no descriptor to spare now.
-        return None
+def watch(init: int, sandbox: Sandbox, ended: threading.Event) -> str | None:
+    """Block until the sandbox is over a limit, and name that, as `memory limit of 1024 bytes`."""
+    pause = _FIRST_READING
+    while not ended.wait(pause):
+        pause = min(2 * pause, _BETWEEN_READINGS)
+        with suppress(OSError):  # It has just ended, or the runtime has no descriptor to spare now.
+            if exceeded := _exceeded(f"/proc/{init}/root/proc", sandbox):
+                return exceeded
+    return None
 
 
 def _exceeded(proc: str, sandbox: Sandbox) -> str | None:
