@@ -28,7 +28,7 @@ class Limits:
     step_size: int = 512 * _MIB
     model_request_size: int = 32 * _MIB
     model_response_size: int = 64 * _MIB
-    run_output_size: int = _MIB  # `ctx.run` keeps this much of each of stdout and stderr.
+    run_output_size: int = 1024**2  # `ctx.run` keeps this much of each of stdout and stderr.
     inbox_messages: int = 1000  # A job may have this many that it has not received.
     inbox_size: int = 64 * _MIB
     open_questions: int = 1000  # A job may have this many at once.

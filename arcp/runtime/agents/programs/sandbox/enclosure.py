@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from arcp.errors import InternalError, InvalidRequest, PermissionDenied
 from arcp.lease import Lease, allows
@@ -17,10 +17,12 @@ from arcp.runtime.agents.programs.sandbox.confined import Confined
 from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.agents.programs.sandbox.view import SCRATCH, View
 from arcp.runtime.agents.proxy import variables
-from arcp.runtime.agents.proxy.server import Proxy
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import targets
+
+if TYPE_CHECKING:
+    from arcp.runtime.agents.proxy.server import Proxy
 
 _PROXY_PORT = 61080  # It is above the range from which Linux picks a free port.
 
@@ -58,6 +60,9 @@ class Enclosure:
 
     @asynccontextmanager
     async def started(self, orders: Orders, turn: Turn) -> AsyncIterator[Process]:
+        # A runtime without sandboxes loads no HTTP parser.
+        from arcp.runtime.agents.proxy.server import Proxy
+
         job, basics = self._job, self._basics
         view, cwd = await job.in_thread(self._survey, orders.cwd)
         async with bubblewrap.prepared(view, self._sandbox, self._ports, turn) as prepared:
