@@ -67,12 +67,16 @@ async def verified(
         raise InternalError(f"artifact {uri} does not match its sha256", retryable=False)
 
 
-async def save(pieces: AsyncGenerator[bytes, None], path: str | os.PathLike[str]) -> Path:
-    """Write `pieces` to `path`, which appears whole or not at all."""
+async def save(
+    pieces: AsyncGenerator[bytes, None], path: str | os.PathLike[str], *, as_file: bool = False
+) -> Path:
+    """Write `pieces` to `path`, which appears whole or not at all.
+
+    A link is followed, and a device or a pipe written to. With `as_file` each is replaced.
+    """
     target = Path(path)
-    # A device or a pipe cannot be replaced, only written to.
-    direct = target.exists() and not target.is_file()
-    final = target.resolve()
+    direct = not as_file and target.exists() and not target.is_file()
+    final = target if as_file else target.resolve()
     partial = target if direct else final.with_name(f".{new_id('part')}")
     try:
         async with aclosing(pieces):

@@ -75,7 +75,7 @@ class Store:
     def __init__(self, database: Database, id: str, files: Sequence[str] = ()) -> None:
         self.database = database
         self.id = id
-        self.files = files  # A sandbox hides these.
+        self.files = files  # No lease reaches these.
         self.durable = database.durable
         self.shared = database.shared
         self.confirmed_commits = 0  # It is kept only for a shared store.

@@ -52,12 +52,18 @@ async def test_a_written_directory_may_lie_in_one_that_is_read(run, root):
 async def test_single_files_are_mounted_and_missing_ones_made_for_a_write(run, root):
     lease = {
         "fs.read": [f"{root}/in/a", f"{root}/missing/**"],
-        "fs.write": [f"{root}/out/report", f"{root}/new/deep/**"],
+        "fs.write": [f"{root}/out/r.txt", f"{root}/new/deep/**"],
     }
-    done = await run("ls in out; cat in/a > out/report; cp in/a new/deep", lease, cwd=root)
-    assert done.stdout.split() == ["in:", "a", "out:", "report"]
-    assert (root / "out/report").read_text() == (root / "new/deep/a").read_text() == "in/a\n"
+    done = await run("ls in out; cat in/a > out/r.txt; cp in/a new/deep", lease, cwd=root)
+    assert done.stdout.split() == ["in:", "a", "out:", "r.txt"]
+    assert (root / "out/r.txt").read_text() == (root / "new/deep/a").read_text() == "in/a\n"
     assert not (root / "missing").exists()
+
+
+async def test_a_missing_path_that_may_be_a_directory_is_not_made_a_file(run, root):
+    with pytest.raises(arcp.InvalidRequest, match="may be meant as a directory"):
+        await run("true", {"fs.write": [f"{root}/new/"]})
+    assert not (root / "new").exists()
 
 
 async def test_a_path_is_text_whatever_it_holds(run, tmp_path):
@@ -92,7 +98,7 @@ async def test_a_pattern_within_a_mount_needs_none_unless_it_grants_more(run, ro
 
 async def test_too_many_mounts_are_refused_and_none_is_made(run, tmp_path):
     with pytest.raises(arcp.InvalidRequest, match=r"257 paths.*at most 256"):
-        await run("true", {"fs.write": [f"{tmp_path}/{n}" for n in range(257)]})
+        await run("true", {"fs.write": [f"{tmp_path}/{n}.txt" for n in range(257)]})
     assert not files(tmp_path)
 
 
@@ -249,6 +255,29 @@ async def test_an_artifact_follows_no_link_of_a_programs_out_of_the_lease(bubble
 
     async with runtime.connect() as session:
         await soon(session.invoke("it", lease={"fs.write": [f"{root}/out/**"]}))
+
+
+async def test_what_a_program_leaves_neither_blocks_an_artifact_nor_leads_to_the_store(
+    bubblewrap, tmp_path
+):
+    runtime = arcp.Runtime(store=f"sqlite:///{tmp_path}/.arcp/jobs.db")
+
+    @runtime.agent
+    async def it(_, ctx):
+        script = "echo x > a.1; ln -s a.1 a; mkfifo pipe; ln -s .arcp/jobs.db-wal wal"
+        await ctx.run(["sh", "-c", script], cwd=tmp_path)
+        ref = await ctx.put_artifact(tmp_path / "a")
+        with pytest.raises(OSError, match="Not a file"):
+            await ctx.put_artifact(tmp_path / "pipe")
+        await ctx.save_artifact(ref, tmp_path / "pipe")
+        with pytest.raises(arcp.PermissionDenied, match="store"):
+            await ctx.put_artifact(tmp_path / "wal")
+        with pytest.raises(arcp.PermissionDenied, match="store"):
+            await ctx.fs.write_text(tmp_path / "wal", "")
+
+    async with runtime.connect() as session:
+        await soon(session.invoke("it", lease={"fs.write": [f"{tmp_path}/**"]}))
+    assert (tmp_path / "pipe").read_text() == "x\n"
 
 
 async def test_the_runtimes_own_python_runs_with_its_packages(run):

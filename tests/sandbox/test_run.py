@@ -110,6 +110,8 @@ async def test_so_do_other_programs_that_cannot_start(run, tmp_path):
     (tmp_path / "script").chmod(0o755)
     with pytest.raises(arcp.InternalError, match="line endings"):
         await run(["./script"], {"fs.read": [f"{tmp_path}/**"]}, cwd=tmp_path)
+    with pytest.raises(arcp.InternalError, match="in its cwd, which is /tmp"):
+        await run(["./script"])
     with pytest.raises(arcp.InternalError, match="no shell splits"):
         await run(["ls -l"])
     with pytest.raises(arcp.InternalError, match="pass long text as its input"):

@@ -14,7 +14,7 @@ from weakref import ref as weak
 from arcp import lease as leases
 from arcp import pieces, raised, typed
 from arcp.errors import InternalError, InvalidRequest
-from arcp.runtime.agents import signatures, steps
+from arcp.runtime.agents import files, signatures, steps
 from arcp.runtime.agents.artifacts import JobArtifacts
 from arcp.runtime.agents.awaiting import needs_await
 from arcp.runtime.agents.delegation import Child, Children
@@ -35,7 +35,7 @@ from arcp.runtime.core import tracing
 from arcp.runtime.jobs import rotation
 from arcp.runtime.jobs.job import REMAINING
 from arcp.runtime.jobs.operations import Operation
-from arcp.runtime.rules import events, links
+from arcp.runtime.rules import events, links, targets
 from arcp.runtime.rules.events import MAX_RECORD
 from arcp.runtime.rules.recording import ASK, RECEIVE, SLEEP
 from arcp.runtime.rules.retry import Retry
@@ -61,7 +61,6 @@ class Context:
     _yield_at = 0.0
     _logged = 0
     _begun = 0
-    _has_run_programs = False
     _last_checked: weak[Any] | None = None
 
     def __init__(
@@ -539,7 +538,6 @@ class Context:
         recorded, as a step is.
         """
         await self._admit()
-        self._has_run_programs = True
         facilities, settings = self._facilities, self._basics.settings
         environment = Environment(
             lambda: settings,
@@ -614,13 +612,13 @@ class Context:
 
         With `ttl` it lasts that long from the job's finish instead.
         A `Path` is the agent's own choice, and needs `fs.read` only on a `strict` runtime, or if
-        it leads through a link that a program of `run` could have made.
+        it leads through a link out of the lease's `fs.write`, where a program could have made it.
         """
         await self._live()
         lifetime = None if ttl is None else seconds(ttl, "ttl")
         content_type = str(content_type or pieces.guess_content_type(data))[:256]
-        if isinstance(data, os.PathLike):
-            self._authorize_if_doubtful("fs.read", data)
+        if isinstance(data, os.PathLike) and (real := self._checked_if_written("fs.read", data)):
+            data = files.blocks_of(self._job, real)
         ref = await self._artifacts.put(data, content_type, lifetime)
         body = {"uri": ref.uri, "content_type": content_type, "byte_size": ref.size}
         self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})
@@ -638,16 +636,23 @@ class Context:
     @needs_await
     async def save_artifact(self, ref: object, path: str | os.PathLike[str]) -> Path:
         """Stream an artifact to `path`, which needs `fs.write` only as in `put_artifact`."""
-        self._authorize_if_doubtful("fs.write", path)
-        return await pieces.save(await self._artifact(ref), path)
+        real = self._checked_if_written("fs.write", path)
+        await pieces.save(await self._artifact(ref), real or path, as_file=real is not None)
+        return Path(path)
 
-    def _authorize_if_doubtful(self, namespace: str, path: str | os.PathLike[str]) -> None:
-        """The agent chose the path, but its programs may have put a link there."""
-        lease = self._job.row.spec.lease or {}
-        if self._basics.settings.strict or (
-            self._has_run_programs and links.made_under(lease, str(Path(path).absolute()))
-        ):
-            self.authorize(namespace, os.fspath(path))
+    def _checked_if_written(self, namespace: str, path: str | os.PathLike[str]) -> str | None:
+        """The real path of one where programs may write, and so leave a link or a named pipe."""
+        lease, named = self._job.row.spec.lease or {}, str(Path(path).absolute())
+        if self._basics.settings.strict:
+            self.authorize(namespace, named)
+        if not lease.get("fs.write"):
+            return None
+        real = targets.real_path(named)
+        is_written = leases.allows(lease, "fs.write", real)
+        if links.made_under(lease, named):
+            self.authorize("fs.write" if is_written else namespace, real)
+            return real
+        return real if is_written else None
 
     async def _artifact(self, ref: object) -> AsyncGenerator[bytes, None]:
         await self._live()

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, cast
@@ -20,6 +20,7 @@ from arcp.runtime.rules import targets
 PathLike = str | os.PathLike[str]
 
 _SHALLOW = 32
+_BLOCK = 1024**2
 
 
 class Files:
@@ -127,6 +128,12 @@ def _root_of(pattern: str) -> str:
 def _reaches(granted: Sequence[str], directory: str) -> bool:
     effort = globs.Effort()
     return any(globs.may_match_below(pattern, directory, effort) for pattern in granted)
+
+
+async def blocks_of(job: Job, real_path: str) -> AsyncIterator[bytes]:
+    with _open(real_path, os.O_RDONLY, "rb", lambda _: False) as file:
+        while block := await job.in_thread(file.read, _BLOCK):
+            yield block
 
 
 def _read(path: str) -> bytes:

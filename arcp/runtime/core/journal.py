@@ -106,7 +106,7 @@ class Journal:
         self.failure: StoreError | None = None  # This is set while the store refuses commits.
         self.commits = 0
         self.floods = Floods()
-        self._store = store
+        self.store = store
         self._node_id = node_id
         self._loop = asyncio.get_running_loop()
         self._batch = Batch()
@@ -198,14 +198,14 @@ class Journal:
             raise copy.copy(self.failure)
 
     def require_storable(self, value: bytes) -> None:
-        self._store.require_storable(value)
+        self.store.require_storable(value)
 
     def count_live_bytes(self, change: int) -> None:
         """Raises `Unstorable` if the live jobs have outgrown even a store that has no others."""
         self._live_bytes += change
         if change < 0 or self._live_bytes < _NEVER_TOO_MUCH:
             return
-        if self._live_bytes > (capacity := self._store.database.capacity):
+        if self._live_bytes > (capacity := self.store.database.capacity):
             raise Unstorable(
                 f"the store cannot hold {self._live_bytes} bytes of live jobs, but at most "
                 f"{capacity}; give it a larger disk"
@@ -213,7 +213,7 @@ class Journal:
 
     def note_stall(self) -> None:
         """The loop was blocked, for which the database may have ended the commit under way."""
-        self._stalled = self._store.shared
+        self._stalled = self.store.shared
 
     def _wake(self) -> None:
         self._wanted = True
@@ -229,7 +229,7 @@ class Journal:
             else:
                 self._idle = self._loop.create_future()
                 await self._idle
-                if not self._store.durable and len(self._stages[Stage.NEW_JOBS]) > 1:
+                if not self.store.durable and len(self._stages[Stage.NEW_JOBS]) > 1:
                     # In memory their agents run next, and quick ones can share this commit.
                     await asyncio.sleep(0)
             await self._round(mender)
@@ -278,7 +278,7 @@ class Journal:
             self._stalled = False
             try:
                 try:
-                    left_out = await self._store.commit(batch, self._node_id, self.commits)
+                    left_out = await self.store.commit(batch, self._node_id, self.commits)
                 except Unstorable as error:
                     mending = mending or Mending(batch, self._batch)
                     await self._mend(mending, mender, error)
@@ -305,7 +305,7 @@ class Journal:
                 return left_out
 
     async def _mend(self, mending: Mending, mender: Mender, error: Unstorable) -> None:
-        if not (culprits := await isolation.find_culprits(self._store.database, mending.batch)):
+        if not (culprits := await isolation.find_culprits(self.store.database, mending.batch)):
             raise StoreError(error.message) from error
         mender.settle(mending, culprits)
 

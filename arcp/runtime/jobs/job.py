@@ -17,7 +17,7 @@ by itself. Either may run on, but its context refuses or ignores all that it ask
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from threading import get_ident
@@ -139,6 +139,10 @@ class Job(Participant):
         self._deadline: Timer | None = None
         self._cleanups: tuple[Callable[[], object], ...] = ()
         row.node, row.due_at = basics.node_id, None
+
+    @property
+    def store_files(self) -> Sequence[str]:
+        return self._journal.store.files
 
     # Starting
 

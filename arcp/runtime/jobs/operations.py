@@ -93,6 +93,9 @@ class Operation:
         lease, namespace = self._job.row.spec.lease or {}, self._namespace
         if namespace == leases.BUDGET and funds.is_granted(lease, self.target):
             return
+        if namespace in targets.FILES and self.target in self._job.store_files:
+            details = {"namespace": namespace, "target": self.target}
+            raise PermissionDenied("no lease reaches the runtime's store", details=details)
         if not any(leases.allows(lease, namespace, one) for one in (self.target, *self._aliases)):
             target = _printable(self.target)
             raise PermissionDenied(

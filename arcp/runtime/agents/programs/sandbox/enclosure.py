@@ -119,6 +119,8 @@ def _why_not_found(orders: Orders, cwd: str, view: View) -> str:
         return "its interpreter is not in the sandbox; check its first line, and its line endings"
     if " " in name:
         return "No such file or directory; no shell splits argv, so give each word as an item"
+    if "/" in name and not os.path.isabs(name):
+        return f"No such file or directory in its cwd, which is {cwd}"
     return (
         "No such file or directory in the sandbox; for a program outside /usr, name its "
         "directory in arcp.Sandbox(read=)"

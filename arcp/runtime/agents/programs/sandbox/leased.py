@@ -69,9 +69,16 @@ def _require_mountable(grant: Grant) -> None:
             f"leaves it, may name single files, or a whole directory as {example:.200}/**",
             details=grant.details,
         )
+    is_new_file = grant.writes and not (grant.is_tree or os.path.lexists(grant.path))
+    if is_new_file and "." not in os.path.basename(grant.path):
+        raise InvalidRequest(
+            f"a sandbox cannot mount {grant}, which is missing and may be meant as a directory; "
+            f"lease {grant.path:.200}/**, or make the file first",
+            details=grant.details,
+        )
     if reaches_the_kernel(grant.path):
         raise PermissionDenied(
             f"a sandbox cannot mount {grant}, since it reaches /proc, /dev or /sys; lease the "
-            "directories that the program needs",
+            "directories that the program needs, as dir/** or ./**",
             details=grant.details,
         )

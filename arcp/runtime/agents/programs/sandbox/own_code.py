@@ -18,7 +18,7 @@ def exposed_by(root: str) -> str | None:
         if trees.holds(root, entry):
             return f"{entry}, which is on its sys.path as the app's or the current directory may be"
         if trees.holds(entry, root) and _is_importable(entry, root):
-            return f"{root}, which it could import from {entry}"
+            return f"{root}, which it could import from {entry} by its name or its __init__.py"
     loaded = ["/etc/ld.so.preload", *_modules(len(sys.modules))]
     return next((f"{path}, which it loads" for path in loaded if trees.holds(root, path)), None)
 

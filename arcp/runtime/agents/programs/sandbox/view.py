@@ -96,7 +96,7 @@ class View:
             directory = os.path.dirname(link)
             is_ours = os.access(directory, os.W_OK) or os.stat(directory).st_uid == os.getuid()
             if is_ours and not self._code_exposed_by(directory):
-                problem = f"a job could have made the link {link}; name the real path instead"
+                problem = f"a job could have made the link {link}; if you mean {real}, name that"
         if problem is not None:
             raise InternalError(f"a sandbox cannot read {path}: {problem}", retryable=False)
         return real
