@@ -280,6 +280,20 @@ async def test_what_a_program_leaves_neither_blocks_an_artifact_nor_leads_to_the
     assert (tmp_path / "pipe").read_text() == "x\n"
 
 
+async def test_an_artifact_still_goes_to_a_stream_under_a_lease_on_everything():
+    runtime, (reading, writing) = arcp.Runtime(), os.pipe()
+
+    @runtime.agent
+    async def it(_, ctx):
+        await ctx.save_artifact(await ctx.put_artifact(b"x"), f"/dev/fd/{writing}")
+
+    with open(reading, "rb") as stream:
+        with open(writing, "wb"):
+            async with runtime.connect() as session:
+                await soon(session.invoke("it", lease={"fs.write": ["/**"]}))
+        assert stream.read() == b"x"
+
+
 async def test_the_runtimes_own_python_runs_with_its_packages(run):
     script = (
         "import arcp, getpass, msgspec, multiprocessing, socket, ssl\n"

@@ -649,6 +649,8 @@ class Context:
             return None
         real = targets.real_path(named)
         is_written = leases.allows(lease, "fs.write", real)
+        if is_written and real.startswith(("/dev/", "/proc/")):
+            return None  # No sandbox mounts these, and a device must never be replaced.
         if links.made_under(lease, named):
             self.authorize("fs.write" if is_written else namespace, real)
             return real
