@@ -244,7 +244,7 @@ class Runtime:
                 lambda: self._host.settings,
                 self._host.tools.servers,
                 env or {},
-                inherit=inherit_env and confinement is None,
+                inherit=inherit_env,
                 routes=self._host.routes,
                 sandboxed=confinement is not None,
             ),

@@ -157,14 +157,9 @@ class DurableContext(RecordedContext):
         return await returned.value(scope, await calls.effects.perform(scope, call, body))
 
     async def _run(self, run: Run) -> Completed:
-        calls, run_now = self._attempt.calls, super()._run
-
-        async def body() -> bytes:
-            return typed.encode(await run_now(run), "the program's output")
-
+        calls, run_now = self._attempt.calls, partial(super()._run, run)
         stdin = await values.digest(self._job, calls.makers.scope, run.input)
-        scope, call = calls.makers.make(EFFECT, "run", [run.argv, run.cwd, stdin])
-        recorded = await calls.effects.perform(scope, call, body)
+        recorded = await _once(calls, "run", run_now, [run.argv, run.cwd, stdin])
         completed: Completed = typed.decode(recorded, Completed, "the recorded output")
         return completed
 
@@ -212,11 +207,16 @@ class _DurableFiles(Files):
 
 
 async def _once(
-    calls: Calls, name: str, effect: Callable[[], Awaitable[Any]], *, hint: Any = None
+    calls: Calls,
+    name: str,
+    effect: Callable[[], Awaitable[Any]],
+    arguments: Any = None,
+    *,
+    hint: Any = None,
 ) -> bytes:
     async def body() -> bytes:
         return typed.encode(await effect(), name)
 
     calls.recorder.job.require_live()
-    scope, call = calls.makers.make(EFFECT, name, hint=hint)
+    scope, call = calls.makers.make(EFFECT, name, arguments, hint=hint)
     return await calls.effects.perform(scope, call, body)

@@ -42,7 +42,7 @@ class Environment:
         self._tool_servers = tool_servers
         self._routes = routes
         self._given = dict(given)
-        self._inherit = inherit
+        self._inherit = inherit and not sandboxed
         self._sandboxed = sandboxed
         self._secrets: frozenset[str] = frozenset()
         self._model_keys: frozenset[str] = frozenset()

@@ -19,8 +19,8 @@ def exposed_by(root: str) -> str | None:
             return f"{entry}, which is on its sys.path as the app's or the current directory may be"
         if trees.holds(entry, root) and _is_importable(entry, root):
             return f"{root}, which it could import from {entry} by its name or its __init__.py"
-    loaded = ["/etc/ld.so.preload", *_modules(len(sys.modules))]
-    return next((f"{path}, which it loads" for path in loaded if trees.holds(root, path)), None)
+    loaded = _loaded_below(len(sys.modules)).get(root)
+    return loaded and f"{loaded}, which it loads"
 
 
 def _real(entries: list[str], *, only_absolute: bool = False) -> list[str]:
@@ -47,8 +47,9 @@ def _file_of(module: object) -> str | None:
 
 
 @lru_cache(maxsize=1)
-def _modules(count: int) -> list[str]:
-    """The count only tells when to look again."""
+def _loaded_below(modules: int) -> dict[str, str]:
+    """A loaded file for each path that is or holds one. The count only tells when to look again."""
     files = list(map(os.path.split, filter(None, map(_file_of, sys.modules.copy().values()))))
     real = {directory: os.path.realpath(directory) for directory in {one for one, _ in files}}
-    return [os.path.join(real[directory], name) for directory, name in files]
+    paths = ["/etc/ld.so.preload", *(os.path.join(real[one], name) for one, name in files)]
+    return {above: path for path in paths for above in trees.upwards(path)}

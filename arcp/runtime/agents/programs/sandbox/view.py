@@ -79,8 +79,9 @@ class View:
                 self._layers[path] = layer
 
     def _code_exposed_by(self, root: str) -> str | None:
+        is_in_system = self.kind_at(root) == "system"
         for path, layer in self._layers.items():
-            is_within = self.kind_at(root) == "system" and trees.holds(path, root)
+            is_within = is_in_system and trees.holds(path, root)
             if layer.kind == "system" and (is_within or trees.holds(root, path)):
                 return f"{path}, which is part of the system or of its Python"
         return own_code.exposed_by(root)
