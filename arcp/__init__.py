@@ -38,6 +38,9 @@ _HOMES = {
     "Credential": "arcp.values",
     "JobInfo": "arcp.values",
     "NodeInfo": "arcp.values",
+    "QuotaInfo": "arcp.values",
+    "ScheduleInfo": "arcp.values",
+    "Usage": "arcp.values",
     "Runtime": "arcp.runtime.app",
     "Context": "arcp.runtime.agents.context",
     "Completed": "arcp.runtime.agents.programs.completion",
@@ -70,7 +73,16 @@ if TYPE_CHECKING:
     from arcp.runtime.rules.limits import Limits
     from arcp.runtime.rules.policy import Policy
     from arcp.runtime.rules.retry import Retry
-    from arcp.values import AgentInfo, ArtifactRef, Credential, JobInfo, NodeInfo
+    from arcp.values import (
+        AgentInfo,
+        ArtifactRef,
+        Credential,
+        JobInfo,
+        NodeInfo,
+        QuotaInfo,
+        ScheduleInfo,
+        Usage,
+    )
 else:
 
     def __getattr__(name):
@@ -115,15 +127,18 @@ __all__ = [
     "Policy",
     "Price",
     "Principal",
+    "QuotaInfo",
     "RequestTimeout",
     "ResumeWindowExpired",
     "Retry",
     "Runtime",
     "Sandbox",
+    "ScheduleInfo",
     "Session",
     "Timeout",
     "Unauthenticated",
     "Unavailable",
+    "Usage",
     "__version__",
     "connect",
     "events",

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 __all__ = [
+    "Answered",
     "ArtifactRef",
     "Delegate",
     "Event",
@@ -13,6 +14,7 @@ __all__ = [
     "Log",
     "Metric",
     "Progress",
+    "Received",
     "ResultChunk",
     "Rewind",
     "Status",
@@ -126,12 +128,36 @@ class ResultChunk(_Event, frozen=True):
 
 
 class InputRequired(_Event, frozen=True):
-    """The job waits for `job.answer(request_id, value)`; `schema` describes the value."""
+    """The job waits for `job.answer(request_id, value)`; `schema` describes the value.
+
+    If it has `approvers`, only those principals may answer.
+    """
 
     kind: ClassVar[str] = "input_required"
     request_id: str
     prompt: str
     schema: dict[str, Any] | None = None
+    approvers: list[str] | None = None
+
+
+class Answered(_Event, frozen=True):
+    """The principal `by` has answered the `InputRequired` with this `request_id`.
+
+    Only the job's owner, a policy's `inspect` and `by` itself get the `value`, with its secrets
+    masked. For the rest it is `None`.
+    """
+
+    kind: ClassVar[str] = "input_answered"
+    request_id: str
+    value: Any = None
+    by: str | None = None
+
+
+class Received(_Event, frozen=True):
+    """The agent has taken a message. Only the owner and a policy's `inspect` get its `value`."""
+
+    kind: ClassVar[str] = "message_received"
+    value: Any = None
 
 
 class Withdrawn(_Event, frozen=True):
@@ -177,7 +203,9 @@ Event = (
     | Progress
     | ResultChunk
     | InputRequired
+    | Answered
     | Withdrawn
+    | Received
     | Text
     | Rewind
     | Unknown

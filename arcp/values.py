@@ -1,6 +1,6 @@
 """The plain values that calls return."""
 
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -42,6 +42,10 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     `budget` is what remains, `children` has job ids, and `questions` the `request_id` of each
     question that is open. `waiting_for` says what the job waits for. If that is a message,
     `message_schema` describes it.
+
+    `spent` is the job's own spending by currency, without its children's. `approvers` has the names
+    for each open question that names any. `start_at` is set for a job with a delayed start, and
+    `rerun_of` for one that repeats another.
     """
 
     id: str
@@ -62,6 +66,55 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     questions: list[str] = []
     waiting_for: WaitingFor | None = None
     message_schema: dict[str, Any] | None = None
+    labels: dict[str, str] = {}
+    spent: dict[str, Decimal] = {}
+    approvers: dict[str, list[str]] = {}
+    start_at: datetime | None = None
+    rerun_of: str | None = None
+
+
+class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A row of `arcp.Session.usage`. What the rows are not grouped by is `None`.
+
+    `jobs` counts those that were accepted, and `spent` is by currency. `agent` has no version, and
+    `month` is the first day of one.
+    """
+
+    principal: str | None = None
+    agent: str | None = None
+    day: date | None = None
+    month: date | None = None
+    jobs: int = 0
+    spent: dict[str, Decimal] = {}
+
+
+class QuotaInfo(Struct, frozen=True, kw_only=True):
+    """One currency of a principal's quota, in the day or the month that ends at `resets_at`."""
+
+    period: Literal["day", "month"]
+    currency: str
+    limit: Decimal
+    spent: Decimal
+    resets_at: datetime
+
+
+class ScheduleInfo(Struct, frozen=True, kw_only=True):
+    """A schedule, with its latest tick and its next.
+
+    `last_job_id` is the latest job that it has started. `last_problem` says why the tick at
+    `last_at` started none.
+    """
+
+    name: str
+    agent: str
+    principal: str
+    cron: str
+    timezone: str
+    overlap: str
+    next_at: datetime | None = None
+    last_at: datetime | None = None
+    last_job_id: str | None = None
+    last_problem: str | None = None
 
 
 class NodeInfo(Struct, frozen=True, kw_only=True):

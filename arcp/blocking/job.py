@@ -74,6 +74,24 @@ class Job:
         """`arcp.Job.info`, blocking."""
         return self._portal.call(self._job.info)
 
+    @overload
+    def input(self, type: None = None) -> Any: ...
+    @overload
+    def input(self, type: type[T]) -> T: ...
+    def input(self, type: Any = None) -> Any:
+        """`arcp.Job.input`, blocking."""
+        return self._portal.call(self._job.input, type)
+
+    def rerun(self, *, keep_steps: bool = False, idempotency_key: str | None = None) -> "Job":
+        """`arcp.Job.rerun`, blocking."""
+        rerun = self._job.rerun
+        job = self._portal.call(rerun, keep_steps=keep_steps, idempotency_key=idempotency_key)
+        return Job(self._portal, job)
+
+    def delete(self) -> None:
+        """`arcp.Job.delete`, blocking."""
+        self._portal.call(self._job.delete)
+
     def cancel(self, reason: str = "cancelled by the caller") -> None:
         """`arcp.Job.cancel`, blocking."""
         self._portal.call(self._job.cancel, reason)

@@ -1,8 +1,8 @@
 """The blocking session."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -15,7 +15,7 @@ from arcp.client.invocation import OnEvent, OnInput
 from arcp.client.session import Session as AsyncSession
 from arcp.client.submission import SubmitOptions
 from arcp.units import Duration
-from arcp.values import AgentInfo, ArtifactRef, JobInfo, NodeInfo
+from arcp.values import AgentInfo, ArtifactRef, JobInfo, NodeInfo, QuotaInfo, ScheduleInfo, Usage
 
 T = TypeVar("T")
 
@@ -120,10 +120,40 @@ class Session:
         status: str | Iterable[str] | None = None,
         agent: str | None = None,
         created_after: datetime | str | None = None,
+        labels: Mapping[str, str] | None = None,
+        principal: str | None = None,
+        roots: bool = False,
     ) -> Iterator[JobInfo]:
         """The jobs that this principal may see, fetched a page at a time."""
-        listed = self._session.jobs(status=status, agent=agent, created_after=created_after)
+        listed = self._session.jobs(
+            status=status,
+            agent=agent,
+            created_after=created_after,
+            labels=labels,
+            principal=principal,
+            roots=roots,
+        )
         return self._portal.iterate(listed, ahead=100)
+
+    def usage(
+        self,
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        by: str | Iterable[str] = ("principal", "agent"),
+        principal: str | None = None,
+    ) -> list[Usage]:
+        """`arcp.Session.usage`, blocking."""
+        usage = self._session.usage
+        return self._portal.call(usage, since=since, until=until, by=by, principal=principal)
+
+    def quotas(self) -> list[QuotaInfo]:
+        """`arcp.Session.quotas`, blocking."""
+        return self._portal.call(self._session.quotas)
+
+    def schedules(self) -> list[ScheduleInfo]:
+        """`arcp.Session.schedules`, blocking."""
+        return self._portal.call(self._session.schedules)
 
     def nodes(self) -> list[NodeInfo]:
         """`arcp.Session.nodes`, blocking."""

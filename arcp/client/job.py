@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 from msgspec import Raw
 
 from arcp import pieces, typed
-from arcp.client import listing, results
+from arcp.client import inputs, listing, results, submission
 from arcp.client.compat import cancels
 from arcp.client.exchange import Exchange
 from arcp.client.pending import Feed
@@ -18,7 +18,7 @@ from arcp.events import Event
 from arcp.ids import new_id
 from arcp.piecewise import decoding
 from arcp.values import Credential, JobInfo
-from arcp.wire import bodies, features
+from arcp.wire import bodies, features, teams
 from arcp.wire import messages as m
 
 T = TypeVar("T")
@@ -94,6 +94,39 @@ class Job:
     async def info(self) -> JobInfo:
         """The job's state now. Raises `JobExpired` once its `ttl` has passed since its finish."""
         return await listing.describe(self._exchange, self.id)
+
+    @overload
+    async def input(self, type: None = None) -> Any: ...
+    @overload
+    async def input(self, type: type[T]) -> T: ...
+    async def input(self, type: Any = None) -> Any:
+        """What the job was given, for its owner, its approvers and a policy's `inspect`.
+
+        All but the owner get it with the secrets of the agent's input type masked.
+        """
+        data = await inputs.fetch(self._exchange, self.id)
+        return await decoding.decode(data, Any if type is None else type, "the input")
+
+    async def rerun(self, *, keep_steps: bool = False, idempotency_key: str | None = None) -> "Job":
+        """Submit this job's request again, under today's policy. Only its owner may.
+
+        With `keep_steps`, a durable job takes the values of equal steps that had succeeded.
+        """
+        feed = Feed(submitted=True, keeps_events=True, position=0)
+        submit = m.Submit(self.agent, idempotency_key=idempotency_key)
+        submit.rerun_of, submit.keep_steps = self.id, bool(keep_steps)
+        request = submission.start_rerun(self._exchange, submit, feed)
+        await self._exchange.table.wait(request)
+        assert request.feed is not None
+        return Job(self._exchange, request.feed, self._max_result_size)
+
+    async def delete(self) -> None:
+        """Erase an ended job, with its children, input, events, records and artifacts.
+
+        Only its owner may. Its spending and its idempotency key stay.
+        """
+        self._exchange.require(features.TEAMS, "deleting a job")
+        await self._exchange.call(teams.DeleteJob(), self.id)
 
     async def cancel(self, reason: str = "cancelled by the caller") -> None:
         """End the job as cancelled. Raises `InvalidRequest` if it has ended in another way."""

@@ -1,4 +1,4 @@
-"""Listing jobs and nodes, and describing one job."""
+"""Listing jobs, nodes and schedules, and describing one job."""
 
 import math
 from collections.abc import AsyncGenerator
@@ -15,8 +15,8 @@ from arcp.client.compat import spellings
 from arcp.client.exchange import Exchange
 from arcp.errors import InvalidRequest, JobNotFound
 from arcp.units import parse_time
-from arcp.values import JobInfo, NodeInfo, Status, WaitingFor
-from arcp.wire import failures, features
+from arcp.values import JobInfo, NodeInfo, ScheduleInfo, Status, WaitingFor
+from arcp.wire import failures, features, teams
 from arcp.wire import messages as m
 
 _PAGE = 200
@@ -27,10 +27,12 @@ async def jobs(
 ) -> AsyncGenerator[JobInfo, None]:
     exchange = await exchange.with_room()
     exchange.require(features.LIST_JOBS, "listing jobs")
+    if filter.labels or filter.principal is not None or filter.roots:
+        exchange.require(features.TEAMS, "listing jobs by label, principal or lineage")
     async with aclosing(paging.pages(exchange, filter, _PAGE, most_pages)) as pages:
         async for page in pages:
             for summary in page:
-                yield _info(summary)
+                yield to_info(summary)
 
 
 async def describe(exchange: Exchange, job_id: str) -> JobInfo:
@@ -47,7 +49,7 @@ async def describe(exchange: Exchange, job_id: str) -> JobInfo:
         raise
 
 
-def _info(job: m.JobSummary) -> JobInfo:
+def to_info(job: m.JobSummary) -> JobInfo:
     return JobInfo(
         id=job.job_id,
         agent=job.agent,
@@ -67,6 +69,11 @@ def _info(job: m.JobSummary) -> JobInfo:
         questions=job.questions or [],
         waiting_for=cast(WaitingFor | None, job.waiting_for),
         message_schema=job.message_schema if job.waiting_for == "message" else None,
+        labels=job.labels or {},
+        spent=_budget(job.spent or {}),
+        approvers=job.approvers or {},
+        start_at=_time(job.start_at),
+        rerun_of=job.rerun_of,
     )
 
 
@@ -75,6 +82,12 @@ async def nodes(exchange: Exchange) -> list[NodeInfo]:
     reply: m.Nodes = await exchange.call(m.ListNodes())
     found: list[NodeInfo] = typed.decode(msgspec.json.encode(reply.nodes), list[NodeInfo], "nodes")
     return found
+
+
+async def schedules(exchange: Exchange) -> list[ScheduleInfo]:
+    exchange.require(features.TEAMS, "listing schedules")
+    reply: teams.Schedules = await exchange.call(teams.ListSchedules())
+    return reply.schedules or []
 
 
 def _time(text: Any) -> datetime | None:

@@ -18,7 +18,7 @@ from arcp.clock import SystemClock
 from arcp.errors import ARCPError, InternalError, Unauthenticated
 from arcp.transport.link import NORMAL
 from arcp.units import timestamp
-from arcp.wire import failures, features
+from arcp.wire import failures, features, teams
 from arcp.wire import messages as m
 from arcp.wire.codec import BadFrame
 from arcp.wire.decoding import text_field
@@ -36,10 +36,14 @@ _ANSWERS: dict[type[m.Message], tuple[type[m.Message], ...]] = {
     m.Subscribed: (m.Subscribe,),
     m.Jobs: (m.ListJobs,),
     m.CancelAccepted: (m.Cancel,),
-    m.Done: (m.Answer, m.Send, m.ReleaseArtifact),
+    m.Done: (m.Answer, m.Send, m.ReleaseArtifact, teams.DeleteJob),
     m.ArtifactStored: (m.PutArtifact,),
     m.ArtifactData: (m.FetchArtifact,),
     m.Nodes: (m.ListNodes,),
+    teams.InputData: (teams.FetchInput,),
+    teams.UsageRows: (teams.ListUsage,),
+    teams.Quotas: (teams.ListQuotas,),
+    teams.Schedules: (teams.ListSchedules,),
 }
 
 

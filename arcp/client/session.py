@@ -1,14 +1,14 @@
 """The calls that a program makes."""
 
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from arcp import pieces, typed
-from arcp.client import artifacts, listing, submission, subscription
+from arcp.client import artifacts, listing, submission, subscription, usage
 from arcp.client.artifacts import OnProgress
 from arcp.client.channel import Channel
 from arcp.client.exchange import Exchange
@@ -17,8 +17,19 @@ from arcp.client.job import Job
 from arcp.client.pending import Feed
 from arcp.client.submission import SubmitOptions
 from arcp.client.succession import Succession
+from arcp.labels import checked as checked_labels
 from arcp.units import Duration, seconds, utc_text
-from arcp.values import AgentInfo, ArtifactRef, JobInfo, NodeInfo, artifact_id, artifact_ref
+from arcp.values import (
+    AgentInfo,
+    ArtifactRef,
+    JobInfo,
+    NodeInfo,
+    QuotaInfo,
+    ScheduleInfo,
+    Usage,
+    artifact_id,
+    artifact_ref,
+)
 from arcp.wire import features
 from arcp.wire import messages as m
 
@@ -87,6 +98,9 @@ class Session:
         deadline. `ttl` is how long the result is kept from the finish, and never ends a job.
         A repeat with the same `idempotency_key` returns the first job. `trace_id` joins the job to
         a trace. Of this principal's queued jobs, one with a higher `priority` starts first.
+
+        `labels` are texts by which `jobs` finds it. With `start_at` or `delay` it is `pending`
+        until then, and `expires_in` and `max_runtime` count from that time.
         """
         feed = Feed(submitted=True, keeps_events=True, position=0)
         line = self._lines.current
@@ -167,11 +181,42 @@ class Session:
         status: str | Iterable[str] | None = None,
         agent: str | None = None,
         created_after: datetime | str | None = None,
+        labels: Mapping[str, str] | None = None,
+        principal: str | None = None,
+        roots: bool = False,
     ) -> AsyncGenerator[JobInfo, None]:
-        """The jobs that this principal may see, fetched a page at a time."""
+        """The jobs that this principal may see, newest first, fetched a page at a time.
+
+        A job must have all of `labels`. `principal` is its owner, and `roots` leaves out children.
+        """
         statuses = [status] if isinstance(status, str) else list(status or ()) or None
         after = None if created_after is None else utc_text(created_after, "created_after")
-        return listing.jobs(self._exchange, m.JobFilter(statuses, agent, after))
+        wanted = m.JobFilter(statuses, agent, after, principal=principal, roots=bool(roots))
+        wanted.labels = None if labels is None else checked_labels(labels) or None
+        return listing.jobs(self._exchange, wanted)
+
+    async def usage(
+        self,
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        by: str | Iterable[str] = ("principal", "agent"),
+        principal: str | None = None,
+    ) -> list[Usage]:
+        """What this principal, and those whose jobs it may watch, have spent. It outlasts `ttl`.
+
+        It counts whole days in UTC, from `since` up to but not including `until`. `by` is any of
+        `"principal"`, `"agent"`, `"day"` and `"month"`.
+        """
+        return await usage.rows(self._exchange, since, until, by, principal)
+
+    async def quotas(self) -> list[QuotaInfo]:
+        """This principal's quotas, with what it has spent of each."""
+        return await usage.quotas(self._exchange)
+
+    async def schedules(self) -> list[ScheduleInfo]:
+        """The schedules of this principal, and of those whose jobs it may watch."""
+        return await listing.schedules(self._exchange)
 
     async def nodes(self) -> list[NodeInfo]:
         """The processes that make up the runtime."""

@@ -2,13 +2,14 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, TypedDict
 
 from msgspec import Raw
 
+from arcp import labels, traces, typed
 from arcp import lease as leases
-from arcp import traces, typed
 from arcp.client.compat import limits
 from arcp.client.compat.tracker import Tracker
 from arcp.client.exchange import Exchange
@@ -32,6 +33,9 @@ class SubmitOptions(TypedDict, total=False):
     ttl: Duration | None
     trace_id: str | None
     priority: int | None
+    labels: Mapping[str, str] | None
+    start_at: datetime | str | None
+    delay: Duration | None
 
 
 def start(
@@ -53,6 +57,17 @@ def start(
         submit.minted = exchange.terms.store_id is not None
     elif not exchange.terms.positions:
         tracker.expect_repeat(request)
+    exchange.start(request)
+    return request
+
+
+def start_rerun(exchange: Exchange, submit: m.Submit, feed: Feed) -> Request:
+    """Like `start`. The runtime takes the rest of the request from the job that `submit` names."""
+    exchange.require(features.TEAMS, "running a job again")
+    if submit.idempotency_key is None:
+        submit.idempotency_key, submit.minted = new_id("key"), True
+    trace_id = _join_trace(submit, None, span, True) if (span := _current_span()) else None
+    request = exchange.new_request(submit, feed=feed, trace_id=trace_id)
     exchange.start(request)
     return request
 
@@ -87,9 +102,26 @@ def _apply(exchange: Exchange, submit: m.Submit, options: SubmitOptions) -> None
     if (priority := options.get("priority")) is not None and checked_priority(priority):
         exchange.require(features.PRIORITY, "a priority for each job")
         submit.priority = int(priority)
+    if (given := options.get("labels")) is not None and (given := labels.checked(given)):
+        exchange.require(features.TEAMS, "labels")
+        submit.labels = given
+    _set_start(exchange, submit, options.get("start_at"), options.get("delay"))
     submit.idempotency_key = options.get("idempotency_key")
     if not exact:
         limits.check(submit, exchange.terms.profile)
+
+
+def _set_start(
+    exchange: Exchange, submit: m.Submit, start_at: datetime | str | None, delay: Duration | None
+) -> None:
+    if start_at is not None and delay is not None:
+        raise InvalidRequest("give start_at or delay, not both")
+    if start_at is not None:
+        submit.start_at = utc_text(start_at, "start_at")
+    elif delay is not None:
+        submit.delay_sec = seconds(delay, "delay", zero=True) or None
+    if submit.start_at or submit.delay_sec:
+        exchange.require(features.TEAMS, "a delayed start")
 
 
 def _expiry(

@@ -22,6 +22,7 @@ from arcp.runtime.agents.programs.environment import Environment
 from arcp.runtime.agents.programs.sandbox import options
 from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.core.authentication import Auth
+from arcp.runtime.core.hooks import Occasion
 from arcp.runtime.core.provisioning import Provisioner
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.doors.asgi import Application
@@ -317,6 +318,20 @@ class Runtime:
         route = Route(pattern, api, base_url, api_key, price, log_content)
         extra.load()
         self._host.routes.add(route)
+
+    def on(self, occasion: Occasion, *, name: str | None = None) -> Callable[[F], F]:
+        """Register a function of a `JobInfo`, to be called at each `"question"` or `"end"`.
+
+        It is called at least once, also across a crash, and again with back-off while it raises. A
+        hook for questions may take the `arcp.events.InputRequired` too. The store knows a hook by
+        its `name`, which is the function's unless it is given.
+        """
+
+        def register(function: F) -> F:
+            self._host.hooks.add(occasion, function, name)
+            return function
+
+        return register
 
     # The ways in
 

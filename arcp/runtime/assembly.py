@@ -6,7 +6,6 @@ from arcp.clock import Clock, SharedClock, SystemClock
 from arcp.ids import new_id
 from arcp.runtime.agents.execution import Executor
 from arcp.runtime.agents.facilities import Facilities
-from arcp.runtime.agents.registry import Registry
 from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.core.agenda import Agenda
 from arcp.runtime.core.artifacts import Artifacts
@@ -18,31 +17,39 @@ from arcp.runtime.core.journal import Journal
 from arcp.runtime.core.logs import Logs
 from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.core.spending import Spending
 from arcp.runtime.core.stats import Stats
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.core.timestamps import Timestamps
 from arcp.runtime.jobs.mailbox import Mailbox
+from arcp.runtime.jobs.outbox import Outbox
 from arcp.runtime.jobs.places import Places
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.jobs.vault import Vault
-from arcp.runtime.models.routes import Routes
 from arcp.runtime.models.service import ModelService
+from arcp.runtime.registered import Registered
 from arcp.runtime.rules.identity import Principal
+from arcp.runtime.service.accounts import Accounts
 from arcp.runtime.service.admission import Admission
 from arcp.runtime.service.control import Control
 from arcp.runtime.service.decisions import Decider
+from arcp.runtime.service.deleting import Deleting
 from arcp.runtime.service.directory import Directory
 from arcp.runtime.service.following import Following
+from arcp.runtime.service.job_inputs import JobInputs
 from arcp.runtime.service.keys import Keys
+from arcp.runtime.service.reruns import Reruns
 from arcp.runtime.service.service import Service
 from arcp.runtime.service.submitting import Submitting
+from arcp.runtime.service.ticker import Ticker
 from arcp.runtime.service.transfers import Transfers
 from arcp.runtime.sessions.delivery import Sources
 from arcp.runtime.sessions.peer import Origin
 from arcp.runtime.sessions.roster import Roster
 from arcp.runtime.sessions.server import SessionServer
 from arcp.runtime.upkeep.hint_listener import HintListener
+from arcp.runtime.upkeep.hook_runner import HookRunner
 from arcp.runtime.upkeep.membership import Membership
 from arcp.runtime.upkeep.queue import Queue
 from arcp.runtime.upkeep.remote_logs import RemoteLogs
@@ -65,14 +72,16 @@ async def gather_basics(settings: Settings, store: Store) -> Basics:
         node_id = database.name
         if settings.clock is None:
             clock = SharedClock(await database.time())
+    journal, tasks = Journal(store, node_id), Tasks()
     return Basics(
         node_id=node_id,
         settings=settings,
         clock=clock,
         timestamps=Timestamps(clock),
         store=store,
-        journal=Journal(store, node_id),
-        tasks=Tasks(),
+        journal=journal,
+        tasks=tasks,
+        spending=Spending(settings, clock, journal, tasks),
         holdings=Holdings(settings.limits.held_bytes),
         commons=Commons(),
     )
@@ -81,14 +90,15 @@ async def gather_basics(settings: Settings, store: Store) -> Basics:
 class Parts:
     """No part is given this object. Each gets the few others that its constructor names."""
 
-    def __init__(self, basics: Basics, registry: Registry, tools: Toolbox, routes: Routes) -> None:
+    def __init__(self, basics: Basics, registered: Registered) -> None:
         self.basics = basics
-        self.registry = registry
-        self.models = ModelService(basics, routes)
+        self.registry = registered.agents
+        self._registered = registered
+        self.models = ModelService(basics, registered.routes)
         self.roster = Roster(basics.settings.limits.sessions)
         self._build_core()
         self._build_jobs()
-        self._build_agents(tools)
+        self._build_agents(registered.tools)
         self._build_upkeep()
         self._build_service()
         self._build_sessions()
@@ -108,6 +118,7 @@ class Parts:
         self.slots = Slots(basics.settings.max_running, self.agenda, places)
         self.vault = Vault(basics, self.stats)
         self.mailbox = Mailbox(basics.store.jobs, basics.journal, self.agenda, self.hints)
+        self.outbox = Outbox(basics, self._registered.hooks, self.hints)
         self.jobs = JobTable(
             basics,
             logs=self.logs,
@@ -116,6 +127,7 @@ class Parts:
             hints=self.hints,
             mailbox=self.mailbox,
             vault=self.vault,
+            outbox=self.outbox,
         )
 
     def _build_agents(self, tools: Toolbox) -> None:
@@ -140,6 +152,9 @@ class Parts:
         basics = self.basics
         self.remote_logs = RemoteLogs(self.logs, basics.store, basics.tasks, basics.clock)
         self.sweeper = Sweeper(basics, sessions=self.roster, quotas=self.quotas)
+        self.hook_runner = HookRunner(
+            basics, hooks=self._registered.hooks, outbox=self.outbox, stats=self.stats
+        )
         self.membership = Membership(
             basics,
             registry=self.registry,
@@ -197,14 +212,26 @@ class Parts:
             keys=self.keys,
             stats=self.stats,
         )
+        submitting = Submitting(
+            basics,
+            registry=self.registry,
+            keys=self.keys,
+            quotas=self.quotas,
+            decider=decider,
+            admission=admission,
+            reruns=Reruns(basics, directory=directory, registry=self.registry),
+        )
         self.service = Service(
-            submitting=Submitting(
+            submitting=submitting,
+            inputs=JobInputs(basics, directory=directory, registry=self.registry),
+            deleting=Deleting(basics, directory=directory, sweeper=self.sweeper, logs=self.logs),
+            accounts=Accounts(basics),
+            ticker=Ticker(
                 basics,
+                schedules=self._registered.schedules,
+                submitting=submitting,
                 registry=self.registry,
-                keys=self.keys,
-                quotas=self.quotas,
-                decider=decider,
-                admission=admission,
+                slots=self.slots,
             ),
             directory=directory,
             following=Following(

@@ -14,11 +14,14 @@ from arcp.runtime.agents.programs.sandbox import enclosure
 from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.agents.tools import Toolbox
+from arcp.runtime.core.hooks import Hooks
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.models.routes import Routes
 from arcp.runtime.node import Node
+from arcp.runtime.registered import Registered
 from arcp.runtime.rules import targets
 from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.schedules import Schedules
 from arcp.runtime.sessions.peer import Origin
 from arcp.store.store import Store, open_store
 from arcp.transport.link import GOING_AWAY, RESTART, Link
@@ -37,6 +40,8 @@ class Host:
         self.agents = Registry()
         self.tools = Toolbox()
         self.routes = Routes()
+        self.schedules = Schedules()
+        self.hooks = Hooks()
         self.sandboxes: dict[Sandbox, str] = {}  # Each maps to the first command that has it.
         self.node: Node | None = None  # There is none while a lost one is being replaced.
         self.close_code = GOING_AWAY
@@ -136,9 +141,8 @@ class Host:
 
     async def _start_node(self) -> None:
         store = await self._open_store()
-        node = await Node.start(
-            self.settings, store, self.agents, self.tools, self.routes, self._replace
-        )
+        registered = Registered(self.agents, self.tools, self.routes, self.schedules, self.hooks)
+        node = await Node.start(self.settings, store, registered, self._replace)
         if self.close_code == RESTART:  # The last node was lost in the middle of a drain.
             node.take_no_new_work()
         self.node = node

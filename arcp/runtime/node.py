@@ -7,14 +7,12 @@ from contextlib import suppress
 from typing import Any, Self, cast
 
 from arcp.errors import ARCPError
-from arcp.runtime.agents.registry import Registry
-from arcp.runtime.agents.tools import Toolbox
 from arcp.runtime.assembly import Parts, gather_basics
 from arcp.runtime.calls import census
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.core.tasks import ProtectedTask
 from arcp.runtime.jobs.job import SHUT_DOWN, Job
-from arcp.runtime.models.routes import Routes
+from arcp.runtime.registered import Registered
 from arcp.runtime.rules import lifecycle
 from arcp.runtime.upkeep.culprits import Culprits
 from arcp.runtime.upkeep.watchdog import Watchdog
@@ -48,16 +46,12 @@ class Node:
         cls,
         settings: Settings,
         store: Store,
-        registry: Registry,
-        tools: Toolbox,
-        routes: Routes,
+        registered: Registered,
         on_lost: Callable[[], object],
     ) -> Self:
         """The node closes `store`, also if it cannot start."""
         try:
-            node = cls(
-                Parts(await gather_basics(settings, store), registry, tools, routes), on_lost
-            )
+            node = cls(Parts(await gather_basics(settings, store), registered), on_lost)
         except BaseException:
             await store.close()
             raise
@@ -84,6 +78,8 @@ class Node:
         if self._store.shared:
             cast(SharedDatabase, self._store.database).listen(parts.hint_listener.heard)
             await parts.membership.announce()
+        await parts.hook_runner.prepare()
+        await parts.service.ticker.prepare()
         self._keep(self._journal.run(Culprits(parts.basics, parts.jobs)))
         self._keep(Watchdog(parts.jobs, self._journal.note_stall, parts.models.relieve).run())
         if self._store.shared:
@@ -98,6 +94,9 @@ class Node:
         self._scheduling = self._keep(parts.scheduler.run())
         self._keep(parts.sweeper.run())
         self._keep(parts.vault.run())
+        self._keep(parts.basics.spending.run())
+        self._keep(parts.hook_runner.run())
+        self._keep(parts.service.ticker.run())
 
     def _keep(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run a loop that the node cannot do without."""

@@ -27,8 +27,8 @@ _RANK = {kind: index for index, kind in enumerate(ORDER)}
 _INSERT_JOB = (
     "INSERT INTO arcp_jobs (id, principal, agent, idempotency_key, fingerprint, session_id, "
     "created_at, spec, status, node, due_at, state, finished_at, retain_until, sweep_at, rank, "
-    "max_running, charged) "
-    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    "max_running, charged, wake_at, child) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 )
 _INSERTED = (
     "SELECT id, (SELECT 1 FROM arcp_tombstones swept WHERE swept.principal = arcp_jobs.principal "
@@ -69,6 +69,8 @@ class NewJob:
             job.spec.rank,
             job.spec.max_running,
             charged,
+            job.wake_at,
+            int(job.spec.parent_id is not None),
         )
 
 

@@ -87,6 +87,8 @@ def size_beside_job(write: w.Write) -> int:
             return ROW + 2 * len(write.name)
         case w.PostSignal() | w.PostToLiveJob():
             return 2 * ROW + len(write.body)
+        case w.AddLabel():
+            return 2 * (ROW + len(write.label.encode()))
         case w.ReplyToSignal():
             return len(write.reply)
         case w.KeepCredential():

@@ -44,6 +44,8 @@ JOB = Kind(
         _Table("arcp_signals", "job_id", "id", "length(body) + coalesce(length(reply), 0)"),
         _Table("arcp_marks", "job_id", "pos"),
         _Table("arcp_pins", "job_id", "artifact_id"),
+        _Table("arcp_labels", "job_id", "label"),
+        _Table("arcp_approvers", "job_id", "principal"),
     ),
     watchers_by="job_id",
 )

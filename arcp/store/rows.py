@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from arcp.store.requests import KeptRequest
 from arcp.values import TERMINAL, Status
-from arcp.wire.messages import Failure
+from arcp.wire.messages import ABSENT, Failure
 
 _DEPTHS = 16  # A rank tells so many generations apart. This is a stored format.
 
@@ -38,6 +39,12 @@ class JobSpec(Struct, omit_defaults=True, gc=False):
     tracestate: str | None = None
     ancestors_deadline: float | None = None  # By then a run limit ends one of its ancestors.
     zeros: list[str] | None = None  # A zero of these currencies stops this child at once.
+    labels: dict[str, str] | None = None
+    start_at: float | None = None
+    quota: dict[str, dict[str, Decimal]] | None = None  # By period, and then by currency.
+    request: KeptRequest | None = None
+    input: msgspec.Raw = ABSENT  # Only a small one stands here, and the rest are memos.
+    rerun_of: str | None = None
 
     @property
     def recorded(self) -> bool:
@@ -85,6 +92,9 @@ class JobState(Struct, omit_defaults=True, gc=False):
     unannounced: set[str] | None = None  # Its log has no `delegate` event for these children yet.
     child_pages: int = 0
     unbilled: dict[str, Decimal] | None = None  # Its open calls of each model likely cost this.
+    spent: dict[str, Decimal] | None = None
+    approvers: dict[str, list[str]] | None = None  # These are by the id of each open question.
+    ever_approvers: list[str] | None = None  # Some question has named each of these.
 
 
 class JobRow(Struct, gc=False):
@@ -122,12 +132,16 @@ class Tombstone(Struct):
 
 class CancelSignal(Struct, omit_defaults=True):
     reason: str | None = None
+    by: str | None = None
 
 
 class AnswerSignal(Struct, omit_defaults=True):
     question_id: str
     value: bytes
     reference: bytes | None = None  # The value is stored in parts, and the signal's row lacks it.
+    by: str | None = None
+    unless_approvers: bool = False  # Its sender may answer any question that names no approvers.
+    as_approver: bool = False  # Its sender may answer a question that names it.
 
 
 class MessageSignal(Struct, omit_defaults=True):
@@ -154,6 +168,9 @@ class _StoredSignal(Struct):
     value: bytes = b""
     reference: bytes | None = None
     unspent: dict[str, Decimal] | None = None
+    by: str | None = None
+    unless_approvers: bool = False
+    as_approver: bool = False
 
 
 class SessionRow(Struct):
@@ -187,9 +204,16 @@ def encode_signal(signal: Signal) -> bytes:
 def decode_signal(data: bytes) -> Signal:
     stored = msgspec.json.decode(data, type=_StoredSignal)
     if stored.question_id is not None:
-        return AnswerSignal(stored.question_id, stored.value, stored.reference)
+        return AnswerSignal(
+            stored.question_id,
+            stored.value,
+            stored.reference,
+            stored.by,
+            stored.unless_approvers,
+            stored.as_approver,
+        )
     if stored.message_id is not None:
         return MessageSignal(stored.message_id, stored.value, stored.reference)
     if stored.child_id is not None:
         return ChildEnded(stored.child_id, stored.unspent)
-    return CancelSignal(stored.reason)
+    return CancelSignal(stored.reason, stored.by)

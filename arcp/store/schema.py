@@ -4,6 +4,7 @@ Never edit a released migration: append one, and keep a store of each version in
 """
 
 from arcp.ids import new_id
+from arcp.store import drafts
 from arcp.store.database import Sql, StoreError
 
 MIGRATIONS = [
@@ -231,8 +232,31 @@ MIGRATIONS = [
     CREATE TABLE arcp_calls (
         job_id {text} NOT NULL, number BIGINT NOT NULL, data {bytes} NOT NULL,
         PRIMARY KEY (job_id, number)
-    )
-    """,
+    );
+
+    -- `child` repeats what a listing needs of the spec. In version 1 a child's key shows it too.
+    ALTER TABLE arcp_jobs ADD COLUMN child BIGINT NOT NULL DEFAULT 0;
+    UPDATE arcp_jobs SET child = 1
+    WHERE substr(idempotency_key, 1, 4) = 'job_' AND substr(idempotency_key, 31, 1) = '/';
+    -- A label is `key=value`. `principal` is the job's owner here, and an approver in the next.
+    CREATE TABLE arcp_labels (
+        job_id {text} NOT NULL, label {text} NOT NULL, principal {text} NOT NULL,
+        created_at {time} NOT NULL, PRIMARY KEY (job_id, label)
+    ) {compact};
+    CREATE INDEX arcp_labels_listed ON arcp_labels (principal, label, created_at, job_id);
+    -- `waits` is 1 while some open question of the job names that approver.
+    CREATE TABLE arcp_approvers (
+        job_id {text} NOT NULL, principal {text} NOT NULL, created_at {time} NOT NULL,
+        waits BIGINT NOT NULL, PRIMARY KEY (job_id, principal)
+    ) {compact};
+    CREATE INDEX arcp_approvers_listed ON arcp_approvers (principal, created_at, job_id);
+    CREATE INDEX arcp_approvers_waiting ON arcp_approvers (principal, waits, created_at, job_id)
+        WHERE waits = 1
+    """
+    + drafts.spending.TABLES
+    + drafts.schedules.TABLES
+    + drafts.hooks.TABLES
+    + drafts.deleting.TABLES,
 ]
 
 

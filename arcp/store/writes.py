@@ -74,6 +74,25 @@ class AddCall(Write):
     entry: bytes
 
 
+class AddLabel(Write):
+    statement = "INSERT INTO arcp_labels VALUES (?, ?, ?, ?)"
+    job_id: str
+    label: str
+    principal: str
+    created_at: float
+
+
+class SetApprover(Write):
+    statement = (
+        "INSERT INTO arcp_approvers VALUES (?, ?, ?, ?) "
+        "ON CONFLICT (job_id, principal) DO UPDATE SET waits = excluded.waits"
+    )
+    job_id: str
+    principal: str
+    created_at: float
+    waits: int
+
+
 class AddWatcher(Write):
     statement = "INSERT INTO arcp_watchers VALUES (?, ?, NULL) ON CONFLICT DO NOTHING"
     job_id: str
@@ -239,6 +258,8 @@ ORDER: tuple[type[Write], ...] = (
     AddMemo,
     AddPart,
     AddCall,
+    AddLabel,
+    SetApprover,
     AddWatcher,
     PostSignal,
     PostToLiveJob,

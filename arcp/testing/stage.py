@@ -33,6 +33,7 @@ class Stage(Host):
         self._crashed: str | None = None
         super().__init__(self._settings_for(original))
         self.agents, self.tools = original.agents, original.tools
+        self.schedules, self.hooks = original.schedules, original.hooks
         self.routes = self._routes_for(original)
 
     def _routes_for(self, original: Host) -> Routes:
@@ -89,6 +90,7 @@ class Stage(Host):
                 self.close_code = going_away
             if code is not None:
                 self.settings, self.agents, self.tools = settings, code.agents, code.tools
+                self.schedules, self.hooks = code.schedules, code.hooks
                 self.routes = self._routes_for(code)
             await self._start()
 

@@ -9,7 +9,14 @@ from msgspec.structs import force_setattr
 
 from arcp import events
 from arcp.wire.messages import JobEvent
-from arcp.wire.records import INPUT_REQUIRED, INPUT_WITHDRAWN, REWOUND, TEXT_KIND
+from arcp.wire.records import (
+    INPUT_ANSWERED,
+    INPUT_REQUIRED,
+    INPUT_WITHDRAWN,
+    MESSAGE_RECEIVED,
+    REWOUND,
+    TEXT_KIND,
+)
 
 _Reader = Callable[[Raw], events.Event]
 
@@ -53,6 +60,10 @@ def _read_status(body: Raw) -> events.Event:
         return msgspec.convert({"prompt": fields.get("message"), **fields}, events.InputRequired)
     if phase == INPUT_WITHDRAWN and "request_id" in fields:
         return msgspec.convert(fields, events.Withdrawn)
+    if phase == INPUT_ANSWERED and "request_id" in fields:
+        return msgspec.convert(fields, events.Answered)
+    if phase == MESSAGE_RECEIVED and "message_id" in fields:
+        return msgspec.convert(fields, events.Received)
     if phase == REWOUND and "keep" in fields:
         return msgspec.convert(fields, events.Rewind)
     return msgspec.convert(fields, events.Status)

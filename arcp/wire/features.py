@@ -24,6 +24,7 @@ DETAILS = VENDOR + "details"  # fuller job descriptions, fractional and relative
 NODES = VENDOR + "nodes"
 CONVERSATION = VENDOR + "conversation"  # messages to a job, and its text as text
 PRIORITY = VENDOR + "priority"
+TEAMS = VENDOR + "teams"  # approvers, labels, delays, reruns, spending and schedules
 
 ALL = (
     HEARTBEAT,
@@ -48,4 +49,5 @@ ALL = (
     NODES,
     CONVERSATION,
     PRIORITY,
+    TEAMS,
 )

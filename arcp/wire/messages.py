@@ -159,6 +159,12 @@ class Submit(Message):
     priority: int = 0  # PRIORITY
     sampled: bool = True  # DETAILS
     tracestate: str | None = None  # DETAILS
+    # TEAMS
+    labels: dict[str, str] | None = None
+    start_at: str | None = None
+    delay_sec: float | None = None
+    rerun_of: Name | None = None  # The request is that job's, with this one's key.
+    keep_steps: bool = False
 
 
 class Accepted(Message):
@@ -244,6 +250,12 @@ class JobSummary(Message):
     log_length: int | None = None
     waiting_for: str | None = None
     message_schema: dict[str, Any] | None = None
+    # TEAMS
+    labels: dict[str, str] | None = None
+    spent: dict[str, Any] | None = None
+    approvers: dict[str, list[str]] | None = None
+    start_at: str | None = None
+    rerun_of: str | None = None
 
 
 class Subscribed(Message):
@@ -271,6 +283,10 @@ class JobFilter(Message):
     agent: Name | None = None
     created_after: str | None = None
     job_id: Name | None = None  # DETAILS: this job alone, or the error that says why not
+    # TEAMS
+    labels: dict[str, str] | None = None
+    principal: Name | None = None
+    roots: bool = False
 
 
 class ListJobs(Message):

@@ -26,6 +26,8 @@ TEXT_KIND = "x-vendor.arcp.text"
 # These are phases of status events.
 INPUT_REQUIRED = "input_required"
 INPUT_WITHDRAWN = "input_withdrawn"
+INPUT_ANSWERED = "input_answered"
+MESSAGE_RECEIVED = "message_received"
 REWOUND = "rewind"
 CREDENTIAL_ROTATED = "credential_rotated"
 

@@ -9,7 +9,7 @@ import msgspec
 from arcp.errors import InvalidRequest
 from arcp.ids import MessageIds, new_id
 from arcp.wire import messages as m
-from arcp.wire import profiles, records
+from arcp.wire import profiles, records, teams
 from arcp.wire.bounds import DEFAULT
 from arcp.wire.codec import BadFrame, Route, put_back
 from arcp.wire.decoding import UNREADABLE, Lenient, without_lone_surrogates
@@ -21,7 +21,7 @@ _EITHER_WAY: dict[str, type[m.Message]] = {
     "session.bye": m.Bye,
     "session.error": m.Failure,
 }
-_FROM_CLIENT = _EITHER_WAY | {
+_FROM_CLIENT: dict[str, type[m.Message]] = _EITHER_WAY | {
     "session.hello": m.Hello,
     "session.resume": m.Resume,
     "session.ack": m.Ack,
@@ -37,8 +37,9 @@ _FROM_CLIENT = _EITHER_WAY | {
     VENDOR + "artifact.fetch": m.FetchArtifact,
     VENDOR + "artifact.release": m.ReleaseArtifact,
     VENDOR + "list_nodes": m.ListNodes,
+    **{VENDOR + name: kind for name, kind in teams.REQUESTS.items()},
 }
-_FROM_RUNTIME = _EITHER_WAY | {
+_FROM_RUNTIME: dict[str, type[m.Message]] = _EITHER_WAY | {
     "session.welcome": m.Welcome,
     "session.closed": m.Closed,
     "session.jobs": m.Jobs,
@@ -52,6 +53,7 @@ _FROM_RUNTIME = _EITHER_WAY | {
     VENDOR + "artifact.stored": m.ArtifactStored,
     VENDOR + "artifact.data": m.ArtifactData,
     VENDOR + "nodes": m.Nodes,
+    **{VENDOR + name: kind for name, kind in teams.REPLIES.items()},
 }
 _VALUE_NAMES = {
     "job.submit": "input",

@@ -76,6 +76,10 @@ def _describe(event: events.Event) -> tuple[str, str, str]:
             return "chunk", "dim", amounts.size(len(event.data))
         case events.InputRequired():
             return "question", "yellow", event.prompt
+        case events.Answered():
+            return "answer", "green", _joined(event.by, _brief(event.value), by=": ")
+        case events.Received():
+            return "message", "green", _brief(event.value)
         case events.Withdrawn():
             return "question", "dim", f"{event.request_id} is withdrawn"
         case events.Text():

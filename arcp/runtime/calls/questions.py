@@ -77,10 +77,10 @@ class Questions:
                 self._withdraw(skipped, _NOT_ASKED_AGAIN)
         stands = id in (job.row.state.questions or ())
         same = wait.resumed is None or wait.resumed.schema == wait.schema
-        if not (self._recorder.durable and stands and same):
-            job.emit(records.EVENT, b"status", body)
         self._open[id] = wait
         job.note_question(id, is_open=True, waiting=True)
+        if not (self._recorder.durable and stands and same):
+            job.announce_question(body)
 
     def answer(self, answer: AnswerSignal) -> bool:
         """Whether the answer is taken, now or earlier.

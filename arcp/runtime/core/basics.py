@@ -7,6 +7,7 @@ from arcp.runtime.core.commons import Commons
 from arcp.runtime.core.holdings import Holdings
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.core.spending import Spending
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.core.timestamps import Timestamps
 from arcp.store.store import Store
@@ -25,3 +26,4 @@ class Basics:
     tasks: Tasks
     holdings: Holdings
     commons: Commons
+    spending: Spending

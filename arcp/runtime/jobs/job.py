@@ -34,7 +34,7 @@ from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Log
 from arcp.runtime.core.pacing import COMMIT_SIZE
 from arcp.runtime.jobs.credentials import HeldCredentials
-from arcp.runtime.rules import lifecycle
+from arcp.runtime.rules import approvers, lifecycle
 from arcp.runtime.rules.lifecycle import AfterLoss
 from arcp.store import children, writes
 from arcp.store.batch import Batch
@@ -82,6 +82,8 @@ class Owner(Protocol):
 
     def cancel_children(self, ids: list[str]) -> list[Budget]:
         """Returns what each had not spent, where that is known here."""
+
+    def question_asked(self, row: JobRow, question: bytes) -> None: ...
 
     def job_ended(self, row: JobRow) -> None: ...
 
@@ -398,6 +400,19 @@ class Job(Participant):
         self._changed()
         self.reconsider_signals()
 
+    def announce_question(self, question: bytes) -> None:
+        """For one that has just become open. `question` is the body of its event."""
+        if not self.over:
+            self.emit(records.EVENT, b"status", question)
+            self._owner.question_asked(self.row, question)
+
+    def name_approvers(self, question_id: str, names: list[str] | None) -> None:
+        """Give it `None` for a question that names none, or is no longer open."""
+        if (names or self.row.state.approvers) and not self.over:
+            for write in approvers.name(self.row, question_id, names):
+                self._journal.write(write)
+            self._changed()
+
     def reconsider_signals(self) -> None:
         if self.deferred:
             self._owner.read_signals_again()
@@ -487,6 +502,8 @@ class Job(Participant):
         self._move_to(status)
         self._append(record)
         row.node = row.wake_at = row.state.questions = row.state.waiting = None
+        for write in approvers.dismiss(row) if row.state.approvers else ():
+            self._journal.write(write)
         row.finished_at = self._clock.now()
         row.retain_until = row.finished_at + row.spec.ttl
         if self.children:

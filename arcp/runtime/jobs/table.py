@@ -10,6 +10,7 @@ from arcp.runtime.jobs import family
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.mailbox import Mailbox
 from arcp.runtime.jobs.orphans import Orphans
+from arcp.runtime.jobs.outbox import Outbox
 from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.rules import lifecycle
 from arcp.store.rows import ChildEnded, JobRow
@@ -28,6 +29,7 @@ class JobTable:
         hints: Hints,
         mailbox: Mailbox,
         vault: Vault,
+        outbox: Outbox,
     ) -> None:
         self._basics = basics
         self._logs = logs
@@ -36,6 +38,7 @@ class JobTable:
         self._hints = hints
         self._mailbox = mailbox
         self._vault = vault
+        self._outbox = outbox
         self._jobs: dict[str, Job] = {}
         self._orphans = Orphans(mailbox)
 
@@ -83,6 +86,9 @@ class JobTable:
     def cancel_children(self, ids: list[str]) -> list[Budget]:
         return self._orphans.cancel(ids, self._jobs)
 
+    def question_asked(self, row: JobRow, question: bytes) -> None:
+        self._outbox.question_asked(row, question)
+
     def job_ended(self, row: JobRow) -> None:
         if row.state.credentials:
             self._vault.retire_all(row.id)
@@ -91,6 +97,7 @@ class JobTable:
         elif row.spec.parent_id and (parent := self._jobs.get(row.spec.parent_id)):
             parent.expect_work()
         self._stats.job_ended(row)
+        self._outbox.job_ended(row)
 
     def _tell_parent(self, child: JobRow) -> None:
         """This commits with the child's end, so no crash can leave the parent waiting."""

@@ -74,6 +74,18 @@ def require_control(caller: Caller, job: JobRow, *, submitted: bool = False) -> 
         raise PermissionDenied(f"only the session that submitted job {job.id} may cancel it")
 
 
+def require_owner(caller: Caller, job: JobRow | Tombstone, action: str) -> None:
+    """For a job that the caller may see. `action` is a verb, such as "delete"."""
+    if not owns(caller, job):
+        raise PermissionDenied(f"only its owner, {job.principal}, may {action} job {job.id}")
+
+
+def require_input(caller: Caller, job: JobRow) -> None:
+    """For a job that the caller may see."""
+    if not (owns(caller, job) or caller.permissions.may_inspect(job.principal)):
+        raise PermissionDenied(f"the policy does not let {caller.principal.name} inspect {job.id}")
+
+
 def may_read_artifact(caller: Caller, artifact: ArtifactRow) -> bool:
     """A watcher sees what a job has made, but not what its owner has uploaded."""
     made_by_job = artifact.job_id is not None

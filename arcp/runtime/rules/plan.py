@@ -2,8 +2,8 @@
 
 import math
 
+from arcp import labels, traces
 from arcp import lease as leases
-from arcp import traces
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id, new_trace_id
 from arcp.runtime.rules import access, grants, inheritance, lifecycle
@@ -59,6 +59,12 @@ class Planner:
         spec.max_running = caller.permissions.max_running
         if submit.priority:
             spec.priority = checked_priority(submit.priority)
+        if submit.labels:
+            spec.labels = labels.checked(submit.labels)
+        spec.quota = caller.permissions.quota
+        if submit.start_at is not None or submit.delay_sec is not None:
+            spec.start_at = _start_of(submit, now)
+            now = spec.start_at or now  # Its run limits count from its start.
         if trace:
             _continue_trace(spec, trace, submit)
         if submit.ttl_sec is not None:
@@ -82,6 +88,7 @@ class Planner:
             depth = self._limits.delegation_depth
             inheritance.derive(caller.parent, spec, lease, max_depth=depth, strict=self._strict)
         row = _pending_row(caller, offer.id, spec, created_at)
+        row.wake_at = spec.start_at
         if spec.lease and leases.BUDGET in spec.lease:
             row.state.budget = leases.parse_budget(spec.lease[leases.BUDGET])
         return row
@@ -104,6 +111,17 @@ def _pending_row(caller: Caller, agent: str, spec: JobSpec, created_at: float) -
     )
 
 
+def _start_of(submit: m.Submit, now: float) -> float | None:
+    """`None` for a time that has come, since the caller's clock may differ from ours."""
+    if submit.start_at is None:
+        start = now + seconds(submit.delay_sec or 0, "delay", zero=True)
+    elif submit.delay_sec is None:
+        start = parse_time(submit.start_at, "start_at").timestamp()
+    else:
+        raise InvalidRequest("give start_at or delay, not both")
+    return now + seconds(start - now, "delay") if start > now else None
+
+
 def _continue_trace(spec: JobSpec, trace: str, submit: m.Submit) -> None:
     """With a trace that cannot be read, the job keeps its new one."""
     if parent := traces.parse(trace):
@@ -122,7 +140,8 @@ def _set_expiry(
         if not asked.expires_at.endswith("Z" if strict else ("Z", "+00:00")):
             raise InvalidRequest(f"expires_at must be in UTC and end with Z: {asked.expires_at}")
         if deadline <= now:
-            raise InvalidRequest(f"expires_at is in the past: {asked.expires_at}")
+            when = "in the past" if spec.start_at is None else "not after the job's start"
+            raise InvalidRequest(f"expires_at is {when}: {asked.expires_at}")
         spec.expires_at, spec.lease_deadline = asked.expires_at, deadline
     elif asked.expires_in is not None:
         caller.require(features.DETAILS, "expires_in")

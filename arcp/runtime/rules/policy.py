@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import cast
@@ -11,7 +11,7 @@ from arcp import globs
 from arcp import lease as leases
 from arcp.errors import InvalidRequest
 from arcp.lease import BUDGET, Lease, Steps
-from arcp.runtime.rules import links, targets
+from arcp.runtime.rules import links, quota, targets
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.rates import checked_cap
 from arcp.units import Duration, seconds
@@ -28,6 +28,10 @@ class Policy:
     beyond loopback, and delegation beyond `agents`. `budget` and `max_runtime` also bind jobs
     that ask for none. `max_running` is how many of its jobs run at once in the whole cluster; the
     rest queue.
+
+    `inspect`, `answer` and `cancel` are patterns like `watch`: whose inputs, answers and messages
+    it may read, whose questions it may answer unless they name approvers, and whose jobs it may
+    cancel. `quota` caps what all its jobs spend in a `"day"` or a `"month"` of UTC.
     """
 
     agents: str | Sequence[str] | None = None
@@ -36,6 +40,10 @@ class Policy:
     max_runtime: Duration | None = None
     watch: str | Sequence[str] = ()
     max_running: int | None = None
+    inspect: str | Sequence[str] = ()
+    answer: str | Sequence[str] = ()
+    cancel: str | Sequence[str] = ()
+    quota: Mapping[str, leases.BudgetLike] | None = None
 
     def __post_init__(self) -> None:
         Permissions(self, exposed=False)  # A mistake shows where the policy is written.
@@ -53,7 +61,11 @@ class Permissions:
         "_exposed",
         "_lease",
         "_max_runtime",
+        "answer",
+        "cancel",
+        "inspect",
         "max_running",
+        "quota",
         "size",
         "watch",
     )
@@ -63,6 +75,10 @@ class Permissions:
         limit = policy.max_runtime
         self.max_running = checked_cap(policy.max_running, "a policy's max_running")
         self.watch = _patterns(policy.watch, "watch")
+        self.inspect = _patterns(policy.inspect, "inspect")
+        self.answer = _patterns(policy.answer, "answer")
+        self.cancel = _patterns(policy.cancel, "cancel")
+        self.quota = quota.parse(policy.quota)
         self._agents = None if policy.agents is None else _patterns(policy.agents, "agents")
         self._budget = leases.parse_budget(cap.pop(BUDGET, ()))
         self._lease = None if policy.lease is None else cap
@@ -78,7 +94,24 @@ class Permissions:
         )
 
     def may_watch(self, owner: str) -> bool:
-        return any(pattern == "*" or globs.matches(pattern, owner) for pattern in self.watch)
+        """To inspect is to watch and more."""
+        return _names(self.watch, owner) or self.may_inspect(owner)
+
+    def may_inspect(self, owner: str) -> bool:
+        return _names(self.inspect, owner)
+
+    def may_answer(self, owner: str) -> bool:
+        return _names(self.answer, owner)
+
+    def may_cancel(self, owner: str) -> bool:
+        return _names(self.cancel, owner)
+
+    def may_list(self, owner: str) -> bool:
+        return self.may_watch(owner) or self.may_answer(owner) or self.may_cancel(owner)
+
+    @property
+    def reaches_others(self) -> bool:
+        return bool(self.watch or self.inspect or self.answer or self.cancel)
 
     def max_runtime(self, asked: float | None) -> float | None:
         cap = self._max_runtime
@@ -103,6 +136,10 @@ class Permissions:
         budget = leases.parse_budget(lease.get(BUDGET, ()))
         capped = {name: min(cap, budget.get(name, cap)) for name, cap in self._budget.items()}
         return lease | {BUDGET: leases.amounts(budget | capped)}
+
+
+def _names(patterns: tuple[str, ...], principal: str) -> bool:
+    return any(pattern == "*" or globs.matches(pattern, principal) for pattern in patterns)
 
 
 def _resolved(written: Lease) -> Lease:

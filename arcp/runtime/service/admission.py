@@ -26,7 +26,7 @@ from arcp.runtime.service.submission import Submission
 from arcp.store.charges import estimate_of_job
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
-from arcp.store.writes import PinArtifact, Write
+from arcp.store.writes import AddLabel, PinArtifact, Write
 from arcp.values import Credential
 
 Resubmit = Callable[[Submission], None]
@@ -103,7 +103,7 @@ class Admission:
         agent = self._registry.local.get(row.agent)
         offer = None if agent is None else agent.offer
         is_capped = bool(row.spec.max_running or (offer and (offer.concurrency or offer.rate)))
-        here = placement.starts_here(
+        here = row.wake_at is None and placement.starts_here(
             has_agent=agent is not None,
             is_capped=is_capped,
             free_slots=self._slots.free,
@@ -132,7 +132,7 @@ class Admission:
                 launch()
         else:
             row.due_at = lifecycle.deadline_of(row.spec)
-            if agent is not None and not is_capped:
+            if agent is not None and not is_capped and row.wake_at is None:
                 self._slots.expect_queued(True)
         new = _new_row(create, job, submission.input)
         self._journal.include(new)
@@ -223,6 +223,8 @@ def _new_row(create: Create, job: Job | None, input: bytes) -> NewRow:
     extra: list[Write] = []
     for artifact_id in create.pins:
         extra.append(PinArtifact(row.id, artifact_id))
+    for key, value in (row.spec.labels or {}).items():
+        extra.append(AddLabel(row.id, f"{key}={value}", row.principal, row.created_at))
     if job is None or row.spec.ordered:  # Only a job that may start later needs its input stored.
         stored = memos.of_input(row.id, input)
         extra += stored

@@ -3,10 +3,14 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from arcp.runtime.service.accounts import Accounts
 from arcp.runtime.service.control import Control
+from arcp.runtime.service.deleting import Deleting
 from arcp.runtime.service.directory import Directory
 from arcp.runtime.service.following import Following
+from arcp.runtime.service.job_inputs import JobInputs
 from arcp.runtime.service.submitting import Submitting
+from arcp.runtime.service.ticker import Ticker
 from arcp.runtime.service.transfers import Transfers
 from arcp.wire.messages import NodeSummary
 
@@ -20,4 +24,8 @@ class Service:
     following: Following
     control: Control
     transfers: Transfers
+    inputs: JobInputs
+    deleting: Deleting
+    accounts: Accounts
+    ticker: Ticker
     describe_nodes: Callable[[], Awaitable[list[NodeSummary]]]

@@ -14,6 +14,7 @@ from arcp.runtime.service.admission import Admission
 from arcp.runtime.service.decisions import Decider
 from arcp.runtime.service.intake import Intake
 from arcp.runtime.service.keys import Keys
+from arcp.runtime.service.reruns import Reruns
 from arcp.runtime.service.submission import Submission, Submitter
 from arcp.runtime.service.tickets import Tickets
 from arcp.store.rows import JobRow
@@ -47,7 +48,9 @@ class Submitting:
         quotas: Quotas,
         decider: Decider,
         admission: Admission,
+        reruns: Reruns,
     ) -> None:
+        self._reruns = reruns
         self._basics = basics
         self._registry = registry
         self._keys = keys

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from arcp.runtime.core.logs import Log
 from arcp.runtime.jobs.vault import Vault
-from arcp.runtime.sessions import views
+from arcp.runtime.rules import views
 from arcp.runtime.sessions.compat import joining
 from arcp.runtime.sessions.pacer import ENVELOPE_SIZE, QUERY_WORK, RECORD_WORK, Pacer
 from arcp.runtime.sessions.peer import Peer

@@ -9,8 +9,8 @@ from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.service.submitting import Submitting
 from arcp.runtime.sessions import vendor_fields
 from arcp.runtime.sessions.compat.open_calls import OpenCalls
+from arcp.runtime.sessions.handlers.handling import Handler, Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.handlers.submits import Submits
-from arcp.runtime.sessions.handlers.table import Handler, Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.session import Session
 from arcp.transport.link import NORMAL
 from arcp.wire import failures, features

@@ -13,12 +13,13 @@ _FIELDS: Mapping[type[m.Message], Mapping[str, tuple[str, ...]]] = {
     m.Resume: {features.POSITIONS: ("last_request_id",)},
     m.Close: {features.POSITIONS: ("final",)},
     m.Subscribe: {features.POSITIONS: ("after", "after_ts", "reattach", "submitter")},
-    m.JobFilter: {features.DETAILS: ("job_id",)},
+    m.JobFilter: {features.DETAILS: ("job_id",), features.TEAMS: ("labels", "principal", "roots")},
     m.Submit: {
         features.TTL: ("ttl_sec",),
         features.PRIORITY: ("priority",),
         features.DURABLE_KEYS: ("minted", "resent"),
         features.DETAILS: ("parent_span_id", "sampled", "tracestate"),
+        features.TEAMS: ("labels", "start_at", "delay_sec", "rerun_of", "keep_steps"),
     },
 }
 

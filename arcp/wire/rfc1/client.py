@@ -7,6 +7,7 @@ import msgspec
 from arcp.errors import AgentNotAvailable, ArtifactNotFound, InvalidRequest
 from arcp.values import TERMINAL
 from arcp.wire import messages as m
+from arcp.wire import teams
 from arcp.wire.codec import BadFrame
 from arcp.wire.decoding import UNREADABLE, text_field
 from arcp.wire.rfc1 import capabilities, envelope, replies, reports, requests, shapes, vocabulary
@@ -65,7 +66,7 @@ class ClientSide:
             frame.extensions = Extensions(fields)
         if isinstance(message, m.Submit):
             frame.idempotency_key = message.idempotency_key
-        elif isinstance(message, m.Answer | m.Send):
+        elif isinstance(message, m.Answer | m.Send | teams.FetchInput | teams.DeleteJob):
             frame.job_id = job_id
         data = msgspec.json.encode(frame)
         if not isinstance(message, _NO_REPLY):

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from arcp.wire import messages as m
+from arcp.wire import teams
 from arcp.wire.bounds import nests_beyond
 from arcp.wire.codec import BadFrame
 from arcp.wire.decoding import UNREADABLE, Lenient
@@ -25,6 +26,11 @@ FIELDS = "arcpx.arcp.fields.v1"
 ANSWER = "arcpx.arcp.answer.v1"
 SEND = "arcpx.arcp.send.v1"
 NODES = "arcpx.arcp.nodes.v1"
+TEAMS_NAMES = {
+    kind: f"arcpx.arcp.{name}.v1" for name, kind in (teams.REQUESTS | teams.REPLIES).items()
+}
+TEAMS_REQUESTS = {TEAMS_NAMES[kind]: kind for kind in teams.REQUESTS.values()}
+TEAMS_REPLIES = {TEAMS_NAMES[kind]: kind for kind in teams.REPLIES.values()}
 
 FRAME_SIZE = 16 * 1024 * 1024  # what we take a peer's limit to be: the dialect cannot name one
 MAX_DEPTH = 120  # of a value: Rust's JSON parser gives up at 128, and envelopes add a few

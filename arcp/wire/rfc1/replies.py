@@ -1,8 +1,11 @@
 """A runtime's replies to requests that succeed, to the dialect and back."""
 
+import msgspec
+
 from arcp.wire import messages as m
+from arcp.wire import teams
 from arcp.wire.rfc1 import reports, shapes, vocabulary
-from arcp.wire.rfc1.envelope import NODES, Form, Received
+from arcp.wire.rfc1.envelope import NODES, TEAMS_NAMES, TEAMS_REPLIES, Form, Received
 
 _SAID = ("job_id", "request_id")
 
@@ -48,6 +51,8 @@ def write(message: m.Message) -> Form:
             return Form("session.ping", message, message.__struct_fields__)
         case m.Closed() | m.Bye():
             return Form("session.closed", shapes.Reason(message.reason), ("reason",))
+    if name := TEAMS_NAMES.get(type(message)):
+        return Form("event.emit", shapes.Emit(name))
     raise TypeError(f"the rfc1 dialect has no form for {type(message).__name__}")
 
 
@@ -103,10 +108,12 @@ def read(frame: Received, request: m.Message, request_id: str) -> m.Message | No
             return m.ArtifactData(put.data, len(put.data), put.media_type, put.sha256, request_id)
         case "pong", m.Ping(nonce=nonce):
             return m.Pong(nonce)  # the Rust runtime does not echo it
-        case "ack" | "pong", m.Answer() | m.Send() | m.ReleaseArtifact():
+        case "ack" | "pong", m.Answer() | m.Send() | m.ReleaseArtifact() | teams.DeleteJob():
             return m.Done(request_id)
         case "event.emit", m.ListNodes():
             return m.Nodes([], request_id)
+        case "event.emit", _ if kind := TEAMS_REPLIES.get(frame.read(shapes.Emit).name):
+            return msgspec.convert({"request_id": request_id}, kind)
     return None
 
 

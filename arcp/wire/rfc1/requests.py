@@ -5,7 +5,16 @@ import math
 from arcp.errors import ARCPError, ArtifactNotFound, InvalidRequest, JobNotFound
 from arcp.wire import messages as m
 from arcp.wire.rfc1 import capabilities, shapes, vocabulary
-from arcp.wire.rfc1.envelope import ANSWER, FRAME_SIZE, NODES, SEND, Form, Received
+from arcp.wire.rfc1.envelope import (
+    ANSWER,
+    FRAME_SIZE,
+    NODES,
+    SEND,
+    TEAMS_NAMES,
+    TEAMS_REQUESTS,
+    Form,
+    Received,
+)
 
 _BINARY = "application/octet-stream"
 
@@ -63,6 +72,8 @@ def write(message: m.Message, job_id: str | None) -> Form:
             return Form("session.close", shapes.Reason(message.reason), ("reason",))
         case m.Hello():
             return _write_hello(message)
+    if name := TEAMS_NAMES.get(type(message)):
+        return Form("event.emit", shapes.Emit(name))
     raise InvalidRequest(f"the rfc1 dialect has no form for {type(message).__name__}")
 
 
@@ -148,6 +159,8 @@ def _read_emitted(emitted: shapes.Emit) -> m.Message | None:
         return m.Answer("", emitted.data)
     if emitted.name == SEND:
         return m.Send("", emitted.data)
+    if kind := TEAMS_REQUESTS.get(emitted.name):
+        return kind()
     return m.ListNodes() if emitted.name == NODES else None
 
 

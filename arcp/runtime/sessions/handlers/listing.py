@@ -6,9 +6,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from arcp.runtime.rules import access
+from arcp.runtime.rules import access, views
 from arcp.runtime.service.directory import Directory, cursor_after
-from arcp.runtime.sessions import views
 from arcp.runtime.sessions.session import Session
 from arcp.store.jobs import Jobs
 from arcp.wire import features

@@ -4,10 +4,10 @@ import asyncio
 
 from arcp import traces
 from arcp.errors import ARCPError
+from arcp.runtime.rules import views
 from arcp.runtime.service.following import starting_cursor
 from arcp.runtime.service.intake import Intake
 from arcp.runtime.service.submission import Submission, Submitter
-from arcp.runtime.sessions import views
 from arcp.runtime.sessions.compat.repeats import Repeats
 from arcp.runtime.sessions.follow import Follow
 from arcp.runtime.sessions.session import Session

@@ -5,10 +5,9 @@ from functools import partial
 
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.vault import Vault
-from arcp.runtime.rules import access
+from arcp.runtime.rules import access, views
 from arcp.runtime.service.directory import Directory
 from arcp.runtime.service.following import deleted_unread, starting_cursor
-from arcp.runtime.sessions import views
 from arcp.runtime.sessions.session import Session
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow

@@ -1,38 +1,17 @@
 """Which handler takes each request that needs a task, and in which order."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from enum import Enum, auto
-from typing import Any, NamedTuple
-
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.service.service import Service
+from arcp.runtime.sessions.handlers import keeping, schedules, usage
 from arcp.runtime.sessions.handlers.artifacts import ArtifactRequests
 from arcp.runtime.sessions.handlers.control import ControlRequests
+from arcp.runtime.sessions.handlers.handling import Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.handlers.listing import Listings
 from arcp.runtime.sessions.handlers.observation import Observations
 from arcp.runtime.sessions.handlers.subscriptions import Subscriptions
-from arcp.runtime.sessions.session import Session
 from arcp.wire import messages as m
 from arcp.wire.codec import Observe
-
-# The last argument is the frame's message, of the type that the handler is listed under.
-Handler = Callable[[Session, m.Frame, Any], Awaitable[None]]
-
-
-class RequestQueue(Enum):
-    """A session's requests in one queue are answered in order. A transfer holds up no query."""
-
-    QUERIES = auto()
-    TRANSFERS = auto()
-
-
-class Handling(NamedTuple):
-    handler: Handler
-    queue: RequestQueue | None  # Without one, the request waits for no other.
-
-
-Handlers = Mapping[type, Handling]
 
 
 def handlers(basics: Basics, service: Service, vault: Vault) -> Handlers:
@@ -58,4 +37,7 @@ def handlers(basics: Basics, service: Service, vault: Vault) -> Handlers:
         m.PutArtifact: Handling(artifacts.put, RequestQueue.TRANSFERS),
         m.FetchArtifact: Handling(artifacts.fetch, RequestQueue.TRANSFERS),
         m.ReleaseArtifact: Handling(artifacts.release, RequestQueue.TRANSFERS),
+        **keeping.handlers(basics, service),
+        **schedules.handlers(basics, service),
+        **usage.handlers(basics, service),
     }

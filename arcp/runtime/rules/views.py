@@ -70,6 +70,12 @@ def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSu
         entry.log_length = job.log_length
         entry.waiting_for = _waiting_for(job)
         entry.message_schema = None if job.ended else state.message_schema
+    if features.TEAMS in agreed:
+        entry.labels = job.spec.labels
+        entry.spent = state.spent
+        entry.approvers = state.approvers if job.status == "input_required" else None
+        entry.start_at = None if job.spec.start_at is None else timestamp(job.spec.start_at)
+        entry.rerun_of = job.spec.rerun_of
     return entry
 
 

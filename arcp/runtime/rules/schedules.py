@@ -1,0 +1,5 @@
+"""Schedules, as they are registered."""
+
+
+class Schedules:
+    """Those of one runtime, by name."""

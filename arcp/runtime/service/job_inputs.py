@@ -1,0 +1,10 @@
+"""Reading a job's input back."""
+
+from arcp.runtime.agents.registry import Registry
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.service.directory import Directory
+
+
+class JobInputs:
+    def __init__(self, basics: Basics, *, directory: Directory, registry: Registry) -> None:
+        self._directory = directory
