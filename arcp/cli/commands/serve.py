@@ -1,7 +1,6 @@
-"""`arcp serve`: its options, and a runtime made from them."""
+"""`arcp serve`: its options, and the way of serving that they choose."""
 
-import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -11,8 +10,6 @@ import click
 
 from arcp.cli.exits import Failure
 from arcp.cli.parsing.declarations import Argument, Option, command
-
-_DEFAULT_STORE = "sqlite:///.arcp/jobs.db"
 
 _listening = partial(Option, section="Listening")
 _duration = partial(Option, metavar="DURATION", section="Jobs and sessions")
@@ -78,82 +75,36 @@ _process = partial(Option, section="Process")
         help="Follow the specification where the default is more lenient.",
         section="Jobs and sessions",
     ),
+    _process("--reload", help="Restart when the app's code or the settings are saved."),
     _process("--log-level", metavar="LEVEL", help="debug, info, warning (default) or error."),
     _process("--log-format", metavar="FORMAT", help="text or json."),
     _process("--uvloop/--no-uvloop", default=None, help="Default: if it is installed."),
 )
 def serve(
-    file: Path | None, stdio: bool, tokens: Sequence[str], origins: Sequence[str], **flags: Any
+    file: Path | None,
+    stdio: bool,
+    reload: bool,
+    tokens: Sequence[str],
+    origins: Sequence[str],
+    **flags: Any,
 ) -> int:
     """Host an app's agents.
 
     Flags override ARCP_* variables, then arcp.toml, then the app's own settings.
     """
-    # The runtime is imported only now, so that `--help` and completion stay quick.
-    from arcp.cli.hosting import config
-    from arcp.transport.stdio import reserve_stdio
-
     flags["tokens"] = list(tokens) or None
     flags["origins"] = list(origins) or None
+    if reload and stdio:
+        raise Failure("--reload cannot go with --stdio, whose one session would end at a restart")
+    # The rest is imported only now, so that `--help` and completion stay quick.
+    if reload:
+        from arcp.cli.hosting.reloading import supervisor
+
+        return supervisor.run(file, flags)
+    from arcp.cli.hosting import config, launch
+    from arcp.transport.stdio import reserve_stdio
+
     settings = config.load(file, flags)
     # The app may print when it is imported, so stdout is reserved before that.
     with reserve_stdio() if stdio else nullcontext():
-        return _serve(settings, stdio)
-
-
-def _serve(settings: Mapping[str, Any], stdio: bool) -> int:
-    from arcp.cli.hosting import apps, logbook, overrides, serving
-    from arcp.runtime.app import Runtime
-
-    runtime = apps.load(*settings["app"]) if "app" in settings else Runtime()
-    logbook.start(settings.get("log_level"), settings.get("log_format"))
-    overrides.apply(runtime, settings)
-    own = runtime._host.settings
-    shared = (own.store or "").startswith("postgres")
-    if "app" not in settings and not shared:
-        raise Failure(
-            "name an APP, as `arcp serve agents.py`; a gateway without one needs "
-            "--store postgresql://…"
-        )
-    listen = settings.get("listen", True)
-    if not listen and (stdio or not shared):
-        raise Failure("--no-listen is for a worker: it needs --store postgresql://… and no --stdio")
-    if own.store is None:
-        if own.credentials is not None and not own.secret_key:
-            raise Failure(
-                "this app issues credentials, which are sealed in .arcp/ with a secret key: "
-                "set ARCP_SECRET_KEY, or keep nothing with --store memory"
-            )
-        runtime._configure(store=_DEFAULT_STORE)
-    door: serving.Door
-    if stdio:
-        door = serving.on_stdio(runtime)
-    elif listen:
-        host, port = settings.get("host", "127.0.0.1"), settings.get("port", 7777)
-        door = serving.on_socket(runtime, host, port, _tls(settings))
-    else:
-        door = serving.as_worker(runtime)
-    return serving.run(runtime, door, settings.get("grace", 30.0), settings.get("uvloop"))
-
-
-def _tls(settings: Mapping[str, Any]) -> ssl.SSLContext | None:
-    cert, key = settings.get("tls_cert"), settings.get("tls_key")
-    if cert is None:
-        if key is not None:
-            raise Failure("--tls-key needs --tls-cert")
-        return None
-
-    def no_password() -> str:
-        raise Failure(f"the key in {key or cert} is encrypted; give one without a passphrase")
-
-    for path in filter(None, (cert, key)):
-        path.open().close()  # The ssl module would not say which file it cannot read.
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(cert, key, no_password)
-    except ssl.SSLError as error:
-        raise Failure(
-            f"{cert} and {key or 'the key in it'} are not a PEM certificate and its key "
-            f"({error.reason or 'unreadable'})"
-        ) from None
-    return context
+        return launch.prepare(settings, stdio=stdio).run()

@@ -16,12 +16,9 @@ _GUARD = '; put what a script does under `if __name__ == "__main__":`'
 
 def load(app: str, base: Path) -> Runtime:
     """`app` is `module` or `file.py`, with `:attribute` unless there is only one runtime in it."""
-    source, colon, attribute = app.rpartition(":")
-    if not colon or not attribute.isidentifier():
-        source, attribute = app, ""
+    source, attribute = _split(app)
     try:
-        is_file = source.endswith(".py") or "/" in source or "\\" in source
-        module = _file(base / Path(source).expanduser()) if is_file else _module(source, base)
+        module = _file(path) if (path := file_of(app, base)) else _module(source, base)
     except Failure:
         raise
     except (Exception, SystemExit) as error:
@@ -39,6 +36,20 @@ def load(app: str, base: Path) -> Runtime:
     raise Failure(f"{app} is not an arcp.Runtime; {text.suggestion(attribute, found)}")
 
 
+def file_of(app: str, base: Path) -> Path | None:
+    """The file that `app` names, which may not exist. A module's name gives `None`."""
+    source, _ = _split(app)
+    if not (source.endswith(".py") or "/" in source or "\\" in source):
+        return None
+    path = base / Path(source).expanduser()
+    return path / "__init__.py" if path.is_dir() else path
+
+
+def _split(app: str) -> tuple[str, str]:
+    source, colon, attribute = app.rpartition(":")
+    return (source, attribute) if colon and attribute.isidentifier() else (app, "")
+
+
 def _module(name: str, base: Path) -> ModuleType:
     sys.path.insert(0, str(base))
     try:
@@ -50,8 +61,6 @@ def _module(name: str, base: Path) -> ModuleType:
 
 
 def _file(path: Path) -> ModuleType:
-    if path.is_dir():
-        path /= "__init__.py"
     if not path.is_file():
         raise Failure(f"{path} does not exist; APP is module:attribute or file.py")
     path = path.resolve()
@@ -74,6 +83,9 @@ def _file(path: Path) -> ModuleType:
 
 def _describe(error: BaseException) -> str:
     """The exception, and the last place in the app's own code that it passed."""
+    if isinstance(error, SyntaxError) and error.lineno and Path(error.filename or "").is_file():
+        # Its traceback ends at the import of the file, and its text has no directory.
+        return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})"
     ours = (str(Path(__file__).parents[2]), sys.base_prefix + "/lib", "<")
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(ours)]

@@ -1,12 +1,9 @@
 """A runtime's life as a process: start, announce, drain at a signal, stop."""
 
 import asyncio
-import os
 import socket
 import ssl
 import sys
-import threading
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
@@ -14,27 +11,32 @@ from typing import Any
 from arcp import loops, threads
 from arcp.cli import exits, signals
 from arcp.cli.hosting import leftovers
+from arcp.cli.hosting.notices import say
 from arcp.cli.hosting.own_loop import own_loop
+from arcp.cli.hosting.shutdown import Shutdown
 from arcp.runtime.app import Runtime
 from arcp.runtime.core.tasks import ProtectedTask
 
 # A door is open while the runtime is served. It may give a task, whose end is the end of serving.
 Door = AbstractAsyncContextManager[asyncio.Task[None] | None]
 
-_LAST_MOMENT = 2.0  # After a second signal, the store gets this long for its last writes.
-
 
 @asynccontextmanager
 async def on_socket(
-    runtime: Runtime, host: str, port: int, tls: ssl.SSLContext | None
+    runtime: Runtime,
+    host: str,
+    port: int,
+    tls: ssl.SSLContext | None,
+    on_port: Callable[[int], object],
 ) -> AsyncIterator[None]:
     async with runtime.serve(host, port, tls) as server:
+        on_port(server.port)
         print(f"Listening on {server.url}", flush=True)
         if sys.stderr.isatty():
             console = server.url.replace("ws", "http", 1).removesuffix("arcp")
             store = runtime._host.settings.store or ""
-            _say(f"  console  {console}")
-            _say(f"  store    {'PostgreSQL' if store.startswith('postgres') else store}")
+            say(f"  console  {console}")
+            say(f"  store    {'PostgreSQL' if store.startswith('postgres') else store}")
         yield
 
 
@@ -56,13 +58,20 @@ async def on_stdio(runtime: Runtime) -> AsyncIterator[asyncio.Task[None]]:
             await session
 
 
-def run(runtime: Runtime, door: Door, grace: float, uvloop: bool | None) -> int:
+def run(
+    runtime: Runtime,
+    door: Door,
+    grace: float,
+    uvloop: bool | None,
+    on_start: Callable[[Shutdown], object],
+) -> int:
     _allow_many_sockets()
     patience = runtime._host.settings.limits.cancel_grace
     try:
         with own_loop(_loop_factory(uvloop), patience) as loop:
-            shutdown = _Shutdown(loop)
+            shutdown = Shutdown(loop)
             with signals.handled(loop, shutdown.signalled):
+                on_start(shutdown)
                 loops.run_until(ProtectedTask(_serve(runtime, door, grace, shutdown), loop=loop))
     except Exception as error:  # A supervisor restarts only a process that has ended.
         leftovers.exit_within(patience, exits.failure_of(error).status)
@@ -72,34 +81,7 @@ def run(runtime: Runtime, door: Door, grace: float, uvloop: bool | None) -> int:
     return status
 
 
-class _Shutdown:
-    """The first signal asks for a shutdown, and the second forces it."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.signals = 0
-        self.asked: asyncio.Future[None] = loop.create_future()
-        self.forced: asyncio.Future[None] = loop.create_future()
-        self._loop = loop
-        self._asked_at: float | None = None
-
-    @property
-    def age(self) -> float:
-        return 0 if self._asked_at is None else time.monotonic() - self._asked_at
-
-    def signalled(self, number: int) -> None:
-        self.signals += 1
-        if self.signals == 1:
-            self._asked_at = time.monotonic()
-            self._loop.call_soon_threadsafe(self.asked.set_result, None)
-        elif self.signals == 2:
-            self._loop.call_soon_threadsafe(self.forced.set_result, None)
-            # An agent may block the loop, or ignore its cancellation.
-            deadline = threading.Timer(_LAST_MOMENT, os._exit, [exits.INTERRUPTED])
-            deadline.daemon = True
-            deadline.start()
-
-
-async def _serve(runtime: Runtime, door: Door, grace: float, shutdown: _Shutdown) -> None:
+async def _serve(runtime: Runtime, door: Door, grace: float, shutdown: Shutdown) -> None:
     async with door as session:
         ended = [session] if session else []
         await asyncio.wait([shutdown.asked, *ended], return_when=asyncio.FIRST_COMPLETED)
@@ -107,8 +89,8 @@ async def _serve(runtime: Runtime, door: Door, grace: float, shutdown: _Shutdown
             return
         draining = asyncio.create_task(runtime.drain(grace))
         await asyncio.sleep(0)  # The drain must have begun before the line below announces it.
-        if running := runtime._host.jobs_here:
-            _say(
+        if shutdown.signals and (running := runtime._host.jobs_here):
+            say(
                 f"arcp: waiting up to {grace:g} s for running jobs ({running}); "
                 "a second signal stops at once"
             )
@@ -116,11 +98,6 @@ async def _serve(runtime: Runtime, door: Door, grace: float, shutdown: _Shutdown
         draining.cancel()
         with suppress(asyncio.CancelledError):
             await draining
-
-
-def _say(line: str) -> None:
-    with suppress(OSError):  # A reader that has left must not spoil the shutdown.
-        print(line, file=sys.stderr, flush=True)
 
 
 def _loop_factory(wanted: bool | None) -> Callable[[], asyncio.AbstractEventLoop]:
