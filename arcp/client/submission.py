@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypedDict
 
@@ -38,6 +38,9 @@ class SubmitOptions(TypedDict, total=False):
     delay: Duration | None
 
 
+_Require = Callable[[str, str], None]  # It raises unless the runtime has a feature.
+
+
 def start(
     exchange: Exchange, tracker: Tracker, agent: str, input: Any, options: SubmitOptions, feed: Feed
 ) -> Request:
@@ -46,7 +49,10 @@ def start(
     if features.AGENT_VERSIONS not in exchange.terms.features:
         _check_pin(exchange, str(agent))
     if options:
-        _apply(exchange, submit, options)
+        exact = features.DETAILS in exchange.terms.features
+        _apply(exchange.require, submit, options, exact=exact)
+        if not exact:
+            limits.check(submit, exchange.terms.profile)
     span = _current_span()
     if (given := options.get("trace_id")) or span is not None:
         trace_id = _join_trace(submit, given, span, features.DETAILS in exchange.terms.features)
@@ -59,6 +65,13 @@ def start(
         tracker.expect_repeat(request)
     exchange.start(request)
     return request
+
+
+def request_for(agent: str, input: Any, options: SubmitOptions) -> m.Submit:
+    """The submit for a runtime in this process, which has every feature."""
+    submit = m.Submit(agent, Raw(typed.encode_whole(input, "the input")))
+    _apply(lambda feature, what: None, submit, options, exact=True)
+    return submit
 
 
 def start_rerun(exchange: Exchange, submit: m.Submit, feed: Feed) -> Request:
@@ -81,38 +94,35 @@ def _check_pin(exchange: Exchange, agent: str) -> None:
         exchange.require(features.AGENT_VERSIONS, "naming an agent's version")
 
 
-def _apply(exchange: Exchange, submit: m.Submit, options: SubmitOptions) -> None:
+def _apply(require: _Require, submit: m.Submit, options: SubmitOptions, *, exact: bool) -> None:
     if unknown := options.keys() - SubmitOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    exact = features.DETAILS in exchange.terms.features
     lease = submit.lease_request = leases.request(options.get("lease"), options.get("budget"))
     for namespace in (features.BUDGET, features.MODEL_USE):
         if namespace in lease:
-            exchange.require(namespace, f"leases with {namespace}")
+            require(namespace, f"leases with {namespace}")
     expires_in, expires_at = options.get("expires_in"), options.get("expires_at")
     if expires_in is not None or expires_at is not None:
-        exchange.require(features.LEASE_EXPIRES_AT, "leases that expire")
+        require(features.LEASE_EXPIRES_AT, "leases that expire")
         submit.lease_constraints = _expiry(expires_in, expires_at, relative=exact)
     if (max_runtime := options.get("max_runtime")) is not None:
         limit = seconds(max_runtime, "max_runtime")
         submit.max_runtime_sec = limit if exact and limit % 1 else math.ceil(limit)
     if (ttl := options.get("ttl")) is not None:
-        exchange.require(features.TTL, "a ttl for each job")
+        require(features.TTL, "a ttl for each job")
         submit.ttl_sec = seconds(ttl, "ttl", zero=True)
     if (priority := options.get("priority")) is not None and checked_priority(priority):
-        exchange.require(features.PRIORITY, "a priority for each job")
+        require(features.PRIORITY, "a priority for each job")
         submit.priority = int(priority)
     if (given := options.get("labels")) is not None and (given := labels.checked(given)):
-        exchange.require(features.TEAMS, "labels")
+        require(features.TEAMS, "labels")
         submit.labels = given
-    _set_start(exchange, submit, options.get("start_at"), options.get("delay"))
+    _set_start(require, submit, options.get("start_at"), options.get("delay"))
     submit.idempotency_key = options.get("idempotency_key")
-    if not exact:
-        limits.check(submit, exchange.terms.profile)
 
 
 def _set_start(
-    exchange: Exchange, submit: m.Submit, start_at: datetime | str | None, delay: Duration | None
+    require: _Require, submit: m.Submit, start_at: datetime | str | None, delay: Duration | None
 ) -> None:
     if start_at is not None and delay is not None:
         raise InvalidRequest("give start_at or delay, not both")
@@ -121,7 +131,7 @@ def _set_start(
     elif delay is not None:
         submit.delay_sec = seconds(delay, "delay", zero=True) or None
     if submit.start_at or submit.delay_sec:
-        exchange.require(features.TEAMS, "a delayed start")
+        require(features.TEAMS, "a delayed start")
 
 
 def _expiry(

@@ -5,11 +5,13 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from ssl import SSLContext
-from typing import Any, TypeVar, cast, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 
+from arcp.client import submission
 from arcp.client.channel import Options
 from arcp.client.connect import Connecting, Dialect, open_session
 from arcp.client.session import Session
+from arcp.client.submission import SubmitOptions
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest
 from arcp.hosts import is_loopback
@@ -30,11 +32,13 @@ from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
 from arcp.runtime.models import extra
 from arcp.runtime.models.routes import Api, Price, Route
-from arcp.runtime.rules import grants, rates
+from arcp.runtime.rules import grants, rates, schedules
+from arcp.runtime.rules.cron import Cron
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.offers import Offer
 from arcp.runtime.rules.policy import PolicySource
+from arcp.runtime.rules.schedules import Overlap
 from arcp.transport import memory, stdio
 from arcp.transport.link import Link
 from arcp.transport.listen import Listener
@@ -57,9 +61,9 @@ class Server:
 class Runtime:
     """Hosts agents. It starts with the first way in, and shuts down when the last is left.
 
-    Three clocks apply to a job. Its run limits count from acceptance. `input_timeout` counts from
-    each question. `ttl` counts from its finish, and never touches a live job: 10 minutes by
-    default in memory, 24 hours in a database.
+    Three clocks apply to a job. Its run limits count from acceptance, or from a delayed start.
+    `input_timeout` counts from each question. `ttl` counts from its finish, and never touches a
+    live job: 10 minutes by default in memory, 24 hours in a database.
 
     `store` is `memory` (the default), `sqlite:///FILE` or `postgresql://…`. `tokens` maps bearer
     tokens to principals, and `auth` is asked about any other token. `policy` caps what each may
@@ -318,6 +322,34 @@ class Runtime:
         route = Route(pattern, api, base_url, api_key, price, log_content)
         extra.load()
         self._host.routes.add(route)
+
+    def schedule(
+        self,
+        name: str,
+        agent: str,
+        input: Any = None,
+        *,
+        cron: str,
+        timezone: str = "UTC",
+        principal: str | Principal,
+        overlap: Overlap = "skip",
+        **submit_options: Unpack[SubmitOptions],
+    ) -> None:
+        """Submit a job as `principal` at each tick of `cron`. It needs the `schedules` extra.
+
+        `cron` has five fields, or six with seconds first, or is an alias such as `"@daily"`. A
+        tick fires once in the cluster, and its job has the labels `schedule` and `tick`. With
+        `overlap="skip"` it starts none while the last one is live, and with `"allow"` it does.
+        After downtime the latest missed tick fires, unless the schedule is new or has changed.
+
+        `submit_options` are `lease`, `budget`, `expires_in`, `max_runtime`, `ttl`, `priority` and
+        `labels`, as for `arcp.Session.submit`. Call it before the runtime starts.
+        """
+        with schedules.naming(name):
+            schedules.check_options(submit_options, SubmitOptions.__optional_keys__)
+            request = submission.request_for(agent, input, submit_options)
+            schedule = schedules.define(name, request, Cron(cron, timezone), principal, overlap)
+            self._host.schedules.add(schedule, running=self._host.running)
 
     def on(self, occasion: Occasion, *, name: str | None = None) -> Callable[[F], F]:
         """Register a function of a `JobInfo`, to be called at each `"question"` or `"end"`.

@@ -81,6 +81,16 @@ class JobTable:
         self._agenda.add(Chore.QUEUED)
         self._hints.chore(Chore.QUEUED)
 
+    def announce_unowned(self, row: JobRow) -> None:
+        """A live job has just been committed with no owner."""
+        if row.wake_at is None:
+            self.announce_queued()
+        elif lifecycle.is_delayed(row):
+            self._agenda.add(Chore.DUE)
+        elif row.wake_at != lifecycle.NEVER:
+            self._agenda.add(Chore.WOKEN)
+            self._hints.chore(Chore.WOKEN)
+
     # What a job asks of its owner
 
     def cancel_children(self, ids: list[str]) -> list[Budget]:
@@ -119,8 +129,5 @@ class JobTable:
         if self._jobs.get(job.id) is job:
             del self._jobs[job.id]
             self._logs.disown(job.log)
-        if stays_live and job.row.wake_at is None:
-            self.announce_queued()
-        elif stays_live and job.row.wake_at != lifecycle.NEVER:
-            self._agenda.add(Chore.WOKEN)
-            self._hints.chore(Chore.WOKEN)
+        if stays_live:
+            self.announce_unowned(job.row)

@@ -22,6 +22,7 @@ NEXT: dict[Status, frozenset[Status]] = {
     "input_required": frozenset({"running", "pending", *TERMINAL}),
 }
 NEVER = 1e18  # This is the `wake_at` of a job that only a signal can wake.
+DELAYED = 2e18  # And this is that of one whose start has yet to come. Its `due_at` says when.
 _STATUS_OF_CODE: dict[str, Status] = {Cancelled.code: "cancelled", Timeout.code: "timed_out"}
 
 
@@ -38,6 +39,18 @@ def deadline_of(spec: JobSpec) -> float | None:
     if lease is None or runtime is None:
         return runtime if lease is None else lease
     return min(lease, runtime)
+
+
+def is_delayed(job: JobRow) -> bool:
+    return job.wake_at == DELAYED
+
+
+def due_at(job: JobRow) -> float | None:
+    """When some node must look at the job, if none has it until then."""
+    deadline = deadline_of(job.spec)
+    if job.wake_at != DELAYED:
+        return deadline
+    return min(filter(None, (job.spec.start_at, deadline)))
 
 
 def latest_end(spec: JobSpec) -> float | None:
@@ -114,6 +127,8 @@ def is_suspect(job: JobRow) -> bool:
 
 
 def stranded_message(job: JobRow) -> str:
+    if is_delayed(job):
+        return f"no node has {job.agent}; the job fails unless one does by its start"
     return f"no node has {job.agent}; the job waits until one does, or until it is cancelled"
 
 

@@ -1,4 +1,4 @@
-"""Taking jobs from the store: queued and woken ones, those of a dead node, and signalled ones.
+"""Taking jobs from the store: queued, woken, delayed and signalled ones, and a dead node's.
 
 Every claim is made by this one loop, so that no job is ever adopted twice.
 """
@@ -6,16 +6,20 @@ Every claim is made by this one loop, so that no job is ever adopted twice.
 import asyncio
 import logging
 import math
+from functools import partial
 
+from arcp.clock import Timer
 from arcp.errors import AgentNotAvailable
 from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import RUNTIME_LOST
 from arcp.runtime.jobs.table import JobTable
+from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.offers import Catalogue
 from arcp.runtime.upkeep.membership import Membership
 from arcp.runtime.upkeep.queue import Queue
 from arcp.runtime.upkeep.signal_reader import SignalReader
+from arcp.store import delays
 from arcp.store.database import StoreError
 from arcp.store.nodes import Replaced
 
@@ -52,6 +56,7 @@ class Scheduler:
         self._membership = membership
         self._queue = queue
         self._signals = signals
+        self._due_timer: Timer | None = None
         self._missed: set[str] = set()
         self._unknown_claims_until = 0.0  # A claim that got no answer may land until then.
 
@@ -71,6 +76,7 @@ class Scheduler:
             await self._run()
         finally:
             self._queue.stop()
+            self._look_again_at(None)
 
     async def _run(self) -> None:
         polled_at = 0.0
@@ -151,8 +157,33 @@ class Scheduler:
         return [offer.id for offer in self._catalogue.offers()]
 
     async def _take_due(self) -> bool:
+        """See to the jobs whose `due_at` has come. Returns whether there may be more."""
+        now = self._clock.now()
+        any_due, next_due = await delays.glance(self._store.database, now)
+        self._look_again_at(next_due)
+        return any_due and (await self._queue_delayed(now) or await self._take_overdue(now))
+
+    def _look_again_at(self, time: float | None) -> None:
+        if self._due_timer is not None:
+            self._due_timer.cancel()
+            self._due_timer = None
+        if time is not None:
+            look = partial(self._agenda.add, Chore.DUE)
+            self._due_timer = self._clock.call_later(max(0, time - self._clock.now()), look)
+
+    async def _queue_delayed(self, now: float) -> bool:
+        """From its start on, a delayed job is queued like any other, under every cap and rate."""
+        agents = await delays.release(self._store.database, now, _BATCH, lifecycle.deadline_of)
+        if agents:
+            self._jobs.announce_queued()
+            # Only the nodes of a cluster look for such jobs by themselves.
+            if not self._store.shared and agents.difference(self._offered()):
+                self._agenda.add(Chore.UNOFFERED)
+        return bool(agents)
+
+    async def _take_overdue(self, now: float) -> bool:
         """End or queue a dead node's jobs, and end those that are past a deadline in the queue."""
-        rows = await self._store.jobs.claim_due(self._node_id, self._clock.now(), _BATCH)
+        rows = await self._store.jobs.claim_due(self._node_id, now, _BATCH)
         for job in await self._jobs.adopt(rows):
             job.expire_if_due()
             job.interrupt(RUNTIME_LOST, crashed=True)
