@@ -15,6 +15,7 @@ LIVE: tuple[Status, ...] = ("pending", "running", "input_required")
 TERMINAL: tuple[Status, ...] = ("success", "error", "cancelled", "timed_out")
 WaitingFor = Literal["answer", "message", "timer", "child"]
 
+NO_REASON = "cancelled by the caller"
 ARTIFACT_SCHEME = "arcp://artifacts/"
 _MAX_PRIORITY = 2**53 - 1  # JavaScript reads no larger integer exactly.
 

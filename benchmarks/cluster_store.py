@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from arcp.store import lanes
-from arcp.store.jobs import Listing
+from arcp.store.listings import Listing, Source
 from arcp.store.store import Store, open_store
 from arcp.testing import sample_runtime
 from tests.support.postgres import Postgres
@@ -95,7 +95,8 @@ async def _medians(operations: list[Callable[[], Awaitable[float]]]) -> list[flo
 
 async def _list(store: Store, filters: dict[str, Any]) -> float:
     began = time.perf_counter()
-    page = await store.jobs.page("local", Listing(now=time.time(), limit=_PAGE, **filters))
+    query = Listing(now=time.time(), limit=_PAGE, **filters)
+    page = await store.jobs.listings.page(Source("arcp_jobs", "local"), query)
     await store.jobs.last_seqs(await store.jobs.at(page))
     assert len(page) == _PAGE
     return time.perf_counter() - began

@@ -48,6 +48,11 @@ class Session:
         return self._session.features
 
     @property
+    def principal(self) -> str | None:
+        """As `arcp.Session.principal`."""
+        return self._session.principal
+
+    @property
     def dialect(self) -> str:
         """As `arcp.Session.dialect`."""
         return self._session.dialect

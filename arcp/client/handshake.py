@@ -40,6 +40,7 @@ def agree(hello: m.Hello, welcome: m.Welcome, frame: m.Frame, hello_id: str) -> 
         heartbeat=_heartbeat(interval),
         resume_token=welcome.resume_token,
         store_id=welcome.store_id if features.DURABLE_KEYS in agreed else None,
+        principal=welcome.principal if features.TEAMS in agreed else None,
         positions=features.POSITIONS in agreed,
         profile=profiles.of_runtime(frame.id, welcome, frame.timestamp, hello_id),
     )

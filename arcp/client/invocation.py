@@ -50,44 +50,50 @@ async def _report(job: Job, on_event: OnEvent) -> None:
 
 
 class _Questions:
-    """Puts a job's questions to a callback one at a time, while it reads on for withdrawals."""
+    """Puts a job's questions to a callback one at a time, while it watches for their close."""
 
     def __init__(self, job: Job, on_input: Callable[[events.InputRequired], Any]) -> None:
         self._job = job
         self._on_input = on_input
         self._answered: set[str] = set()
         # A question may be asked again after its withdrawal, so each goes with its event's number.
-        self._withdrawn_at: dict[str, int] = {}
+        self._closed_at: dict[str, int] = {}
         self._asking: tuple[int, str, asyncio.Task[None]] | None = None
 
     async def watch(self) -> None:
         number = 0
         async for event in self._job.events():
             number += 1
-            if isinstance(event, events.Withdrawn):
-                self._withdrawn_at[event.request_id] = number
+            if isinstance(event, events.Withdrawn | events.Answered) or (
+                isinstance(event, events.InputRequired) and self._is_for_others(event)
+            ):
+                self._closed_at[event.request_id] = number
                 if self._asking is not None:
                     asked_at, id, task = self._asking
-                    if id == event.request_id and self._is_withdrawn(id, asked_at):
+                    if id == event.request_id and self._is_closed(id, asked_at):
                         task.cancel()
 
     async def answer(self) -> None:
         number = 0
         async for event in self._job.events():
             number += 1
-            if not isinstance(event, events.InputRequired):
+            if not isinstance(event, events.InputRequired) or self._is_for_others(event):
                 continue
-            if (id := event.request_id) in self._answered or self._is_withdrawn(id, number):
+            if (id := event.request_id) in self._answered or self._is_closed(id, number):
                 continue
             task = asyncio.create_task(self._ask(event))
             self._asking = number, id, task
             # Unlike a plain await, this tells the task's cancellation from our own.
             await asyncio.gather(task, return_exceptions=True)
-            if not (task.cancelled() and self._is_withdrawn(id, number)):
+            if not (task.cancelled() and self._is_closed(id, number)):
                 task.result()
 
-    def _is_withdrawn(self, id: str, asked_at: int) -> bool:
-        return self._withdrawn_at.get(id, 0) > asked_at
+    def _is_for_others(self, question: events.InputRequired) -> bool:
+        name = self._job._exchange.terms.principal
+        return question.approvers is not None and name not in question.approvers
+
+    def _is_closed(self, id: str, asked_at: int) -> bool:
+        return self._closed_at.get(id, 0) > asked_at
 
     async def _ask(self, question: events.InputRequired) -> None:
         value = self._on_input(question)

@@ -37,6 +37,7 @@ from arcp.errors import ARCPError, Cancelled, InternalError, RequestTimeout
 from arcp.futures import resolve
 from arcp.values import Credential
 from arcp.wire import messages as m
+from arcp.wire.records import HIDDEN_KIND
 
 T = TypeVar("T")
 
@@ -149,6 +150,9 @@ class Feed(Entry[m.JobEnd]):
         return True
 
     def add(self, event: m.JobEvent) -> None:
+        if event.kind == HIDDEN_KIND:
+            self.last_ts = None
+            return
         self.last_ts = event.ts
         if event.kind == "status":
             self.credentials = rotation.apply(event, self.credentials)

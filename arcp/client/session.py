@@ -77,6 +77,11 @@ class Session:
         return self._exchange.terms.features
 
     @property
+    def principal(self) -> str | None:
+        """The name by which the runtime knows this caller, or `None` if it does not tell."""
+        return self._exchange.terms.principal
+
+    @property
     def dialect(self) -> str:
         """The one that is spoken: `"v1"` or `"rfc1"`."""
         return self._exchange.dialect.name
@@ -145,8 +150,9 @@ class Session:
     ) -> Any:
         """Submit a job and return its result. Cancelling the call cancels the job.
 
-        `on_event` sees each event; `on_input` returns the answer to each question. Either may be
-        async. If one raises, the job is cancelled and the exception passes on.
+        `on_event` sees each event; `on_input` returns the answer to each question, unless that
+        is for other approvers. Either may be async. If one raises, the job is cancelled and the
+        exception passes on.
         """
         if result_type is not None:
             typed.decoder(result_type)  # No job is to run for a result that could not be read.

@@ -14,6 +14,7 @@ class Terms:
     max_frame_size: int = ASSUMED_FRAME_SIZE
     heartbeat: float | None = None
     resume_token: str | None = field(default=None, repr=False)
+    principal: str | None = None
     store_id: str | None = None  # It is set where a submit may be sent again.
     # Each job frame says where in the job's log it belongs. Only our own runtime's frames do.
     positions: bool = False

@@ -103,7 +103,7 @@ export class Feed {
 
   #noteStatus(body) {
     if (body.phase === "rewind" && "keep" in body) this.#rewind(body.keep);
-    else if (body.phase === "input_withdrawn") this.questions.delete(body.request_id);
+    else if (body.phase !== "input_required") this.questions.delete(body.request_id);
     else if (body.request_id) this.questions.set(body.request_id, body);
   }
 

@@ -69,6 +69,7 @@ function labelOf({ kind, body, model }) {
   if (kind === "log") return body.level;
   if (kind.startsWith(ANY_VENDOR)) return "vendor";
   if (kind === "status" && body.phase === "input_withdrawn") return "closed";
+  if (kind === "status" && body.phase === "input_answered") return "answer";
   return kind === "status" && body.request_id ? "question" : (LABELS.get(kind) ?? kind);
 }
 

@@ -249,7 +249,10 @@ class Parts:
                 quotas=self.quotas,
             ),
             transfers=Transfers(
-                self.artifacts, basics.clock, basics.settings.default_ttl(durable=store.durable)
+                self.artifacts,
+                store.jobs.listings,
+                basics.clock,
+                basics.settings.default_ttl(durable=store.durable),
             ),
             describe_nodes=self.membership.describe,
         )

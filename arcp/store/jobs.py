@@ -1,18 +1,16 @@
 """Reading jobs and their logs, and taking unowned ones."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from msgspec import Struct
+from typing import Any
 
 from arcp.store import children, rows, signals
-from arcp.store.database import Row, Sql
+from arcp.store.database import Database, Row, Sql
 from arcp.store.histories import Histories
 from arcp.store.lanes import ASIDE, QUEUED
+from arcp.store.listings import Listings, Place
 from arcp.store.nodes import require_member
 from arcp.store.rows import JobRow, Tombstone
 from arcp.store.signals import OpenSignal
-from arcp.values import LIVE
 
 _COLUMNS = (
     "id, principal, agent, idempotency_key, fingerprint, session_id, created_at, spec, status, "
@@ -47,27 +45,11 @@ def _job(row: Row) -> JobRow:
     return JobRow(*fields)
 
 
-class Listing(Struct, kw_only=True):
-    """One page of one principal's unexpired jobs, newest first."""
-
-    now: float
-    limit: int
-    statuses: list[str] | None = None
-    agent: str | None = None
-    created_after: float | None = None
-    before: tuple[float, str] | None = None
-
-
-class Place(NamedTuple):
-    """Where a job comes in a listing, and how many bytes its row has."""
-
-    created_at: float
-    id: str
-    size: int
-    wanted: bool
-
-
 class Jobs(Histories):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self.listings = Listings(database)
+
     async def get(self, id: str) -> JobRow | Tombstone | None:
         if found := await self._database.rows(f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id = ?", id):
             return _job(found[0])
@@ -91,60 +73,12 @@ class Jobs(Histories):
         )
         return {row[0]: row[1] for row in found}
 
-    async def page(self, principal: str, query: Listing) -> list[Place]:
-        """SQLite reads on the loop, so the jobs that it passes over count too, as not `wanted`."""
-        tests, checks = ["principal = ?"], ["(retain_until IS NULL OR retain_until > ?)"]
-        values: list[Any] = [principal]
-        checked: list[Any] = [query.now]
-        if query.statuses is not None:
-            checks.append("status {in}")
-            checked.append(query.statuses)
-            if query.statuses == ["pending"]:
-                tests.append("status = 'pending'")  # This selects the index of pending jobs.
-            elif set(query.statuses).issubset(LIVE):
-                tests.append("finished_at IS NULL")  # This selects the index of live jobs.
-            elif set(query.statuses).isdisjoint((*LIVE, "success")):
-                # This selects the index of failed jobs.
-                tests.append("finished_at IS NOT NULL AND status <> 'success'")
-        if query.agent is not None:
-            name, pinned, _ = query.agent.partition("@")
-            tests.append("{agent_name} = ?")
-            values.append(name)
-            if pinned:
-                checks.append("agent = ?")
-                checked.append(query.agent)
-        if query.created_after is not None:
-            tests.append("created_at > ?")
-            values.append(query.created_after)
-        if query.before is not None:
-            tests.append("created_at <= ? AND (created_at < ? OR id < ?)")
-            values += query.before[0], *query.before
-        if self._database.shared:
-            tests, values, checks, checked = tests + checks, values + checked, ["TRUE"], []
-        found = await self._database.rows(
-            f"SELECT created_at, id, length(spec) + length(state), {' AND '.join(checks)} "
-            f"FROM arcp_jobs WHERE {' AND '.join(tests)} ORDER BY created_at DESC, id DESC LIMIT ?",
-            *checked,
-            *values,
-            query.limit,
-        )
-        return [Place(*row) for row in found]
-
     async def at(self, places: Sequence[Place]) -> list[JobRow]:
         """Those of these jobs that are still stored, in the same order."""
         ids = [place.id for place in places]
         found = await self._database.rows(f"SELECT {_COLUMNS} FROM arcp_jobs WHERE id {{in}}", ids)
         by_id = {row[0]: row for row in found}
         return [_job(by_id[id]) for id in ids if id in by_id]
-
-    async def principals(self) -> list[str]:
-        # Hops from one name to the next along the index; DISTINCT would read every job.
-        found = await self._database.rows(
-            "WITH RECURSIVE names (name) AS (SELECT min(principal) FROM arcp_jobs UNION ALL "
-            "SELECT (SELECT min(principal) FROM arcp_jobs WHERE principal > name) FROM names "
-            "WHERE name IS NOT NULL) SELECT name FROM names WHERE name IS NOT NULL"
-        )
-        return [row[0] for row in found]
 
     async def usage(self, principal: str) -> tuple[int, int]:
         """The principal's stored bytes and queued jobs."""
@@ -178,10 +112,6 @@ class Jobs(Histories):
             ids,
         )
         return {row[0]: row[1] for row in found}
-
-    async def owners(self, ids: list[str]) -> set[str]:
-        found = await self._database.rows("SELECT principal FROM arcp_jobs WHERE id {in}", ids)
-        return {principal for (principal,) in found}
 
     async def last_seqs(self, jobs: Sequence[JobRow]) -> list[int]:
         """The `event_seq` that each job's latest record has, or will have, for its submitter."""

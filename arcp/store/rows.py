@@ -139,9 +139,8 @@ class AnswerSignal(Struct, omit_defaults=True):
     question_id: str
     value: bytes
     reference: bytes | None = None  # The value is stored in parts, and the signal's row lacks it.
-    by: str | None = None
-    unless_approvers: bool = False  # Its sender may answer any question that names no approvers.
-    as_approver: bool = False  # Its sender may answer a question that names it.
+    by: str | None = None  # A parent job is nobody, and release 0.1.0 named nobody.
+    only_if_named: bool = False  # Its sender is no more than an approver of some question.
 
 
 class MessageSignal(Struct, omit_defaults=True):
@@ -169,8 +168,7 @@ class _StoredSignal(Struct):
     reference: bytes | None = None
     unspent: dict[str, Decimal] | None = None
     by: str | None = None
-    unless_approvers: bool = False
-    as_approver: bool = False
+    only_if_named: bool = False
 
 
 class SessionRow(Struct):
@@ -205,12 +203,7 @@ def decode_signal(data: bytes) -> Signal:
     stored = msgspec.json.decode(data, type=_StoredSignal)
     if stored.question_id is not None:
         return AnswerSignal(
-            stored.question_id,
-            stored.value,
-            stored.reference,
-            stored.by,
-            stored.unless_approvers,
-            stored.as_approver,
+            stored.question_id, stored.value, stored.reference, stored.by, stored.only_if_named
         )
     if stored.message_id is not None:
         return MessageSignal(stored.message_id, stored.value, stored.reference)

@@ -244,14 +244,16 @@ MIGRATIONS = [
         created_at {time} NOT NULL, PRIMARY KEY (job_id, label)
     ) {compact};
     CREATE INDEX arcp_labels_listed ON arcp_labels (principal, label, created_at, job_id);
-    -- `waits` is 1 while some open question of the job names that approver.
+    -- `standing` is 2 while an open question names that approver, else 1 until the job's end.
     CREATE TABLE arcp_approvers (
         job_id {text} NOT NULL, principal {text} NOT NULL, created_at {time} NOT NULL,
-        waits BIGINT NOT NULL, PRIMARY KEY (job_id, principal)
+        standing BIGINT NOT NULL, PRIMARY KEY (job_id, principal)
     ) {compact};
     CREATE INDEX arcp_approvers_listed ON arcp_approvers (principal, created_at, job_id);
-    CREATE INDEX arcp_approvers_waiting ON arcp_approvers (principal, waits, created_at, job_id)
-        WHERE waits = 1
+    CREATE INDEX arcp_approvers_live ON arcp_approvers (principal, standing, created_at, job_id)
+        WHERE standing > 0;
+    CREATE INDEX arcp_jobs_asking ON arcp_jobs (principal, created_at)
+        WHERE status = 'input_required'
     """
     + drafts.spending.TABLES
     + drafts.schedules.TABLES

@@ -85,12 +85,15 @@ class AddLabel(Write):
 class SetApprover(Write):
     statement = (
         "INSERT INTO arcp_approvers VALUES (?, ?, ?, ?) "
-        "ON CONFLICT (job_id, principal) DO UPDATE SET waits = excluded.waits"
+        "ON CONFLICT (job_id, principal) DO UPDATE SET standing = excluded.standing"
     )
+    ENDED: ClassVar[int] = 0
+    LIVE: ClassVar[int] = 1
+    AWAITED: ClassVar[int] = 2
     job_id: str
     principal: str
     created_at: float
-    waits: int
+    standing: int
 
 
 class AddWatcher(Write):

@@ -64,6 +64,7 @@ class Route(Struct, array_like=True, omit_defaults=True, gc=False):
     job_id: str
     request_id: str | None = None
     submitted: bool = False
+    sight: int = 0  # A follower that is not the submitter sees this much of the log.
 
 
 class Observe(Message):

@@ -94,6 +94,7 @@ class Welcome(Message):
     capabilities: Capabilities | None = None
     accepted_at: str | None = None
     store_id: str | None = None  # DURABLE_KEYS: keys hold for as long as this is the same
+    principal: str | None = None  # TEAMS
     runtime_name: str | None = None  # Ruby's runtime sends this instead of `runtime`.
 
     def __repr__(self) -> str:

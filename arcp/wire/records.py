@@ -17,17 +17,22 @@ DELEGATE = ord("d")
 ROTATION = ord("k")  # a credential's rotation; its value is added for the submitter alone
 TEXT = ord("t")  # what an agent says; a peer without the conversation feature gets a thought
 REWIND = ord("w")
+TOLD = ord("a")  # an answer or a message, whose value not every watcher may see
 RESULT = ord("r")
 ERROR = ord("f")
 TERMINAL = (RESULT, ERROR)
 SPOKEN = (TEXT, REWIND)
 
 TEXT_KIND = "x-vendor.arcp.text"
+# It stands in for a record that a caller may not see. It is never stored.
+HIDDEN_KIND = "x-vendor.arcp.hidden"
+HIDDEN = b'%c{"kind":"%b","body":{}}' % (EVENT, HIDDEN_KIND.encode())
 # These are phases of status events.
 INPUT_REQUIRED = "input_required"
 INPUT_WITHDRAWN = "input_withdrawn"
 INPUT_ANSWERED = "input_answered"
 MESSAGE_RECEIVED = "message_received"
+CANCELLED = "cancelled"
 REWOUND = "rewind"
 CREDENTIAL_ROTATED = "credential_rotated"
 

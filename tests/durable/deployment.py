@@ -45,8 +45,11 @@ class Deployment:
         server = await self._serving.enter_async_context(self.runtime.serve("127.0.0.1", 0))
         if self._proxy is None:
             self._proxy = await self._stack.enter_async_context(Proxy(server.url))
-            self.session = await self._stack.enter_async_context(arcp.connect(self._proxy.url))
+            self.session = await self.connect()
         self._proxy.target = server.url
+
+    async def connect(self):
+        return await self._stack.enter_async_context(arcp.connect(self._proxy.url))
 
     async def stop(self, *, crash=False, grace=0):
         node = self.node

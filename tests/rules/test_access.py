@@ -5,7 +5,7 @@ import pytest
 from arcp import ArtifactNotFound, JobExpired, JobNotFound, PermissionDenied, Policy
 from arcp.runtime.rules import access
 from arcp.runtime.rules.offers import Offer
-from arcp.store.rows import ArtifactRow, Tombstone
+from arcp.store.rows import ArtifactRow, CancelSignal, Tombstone
 from tests.rules.values import JOB_ID, caller, job, verdict
 
 NOW = 100.0
@@ -78,7 +78,9 @@ def test_whose_jobs_are_listed(who, listed):
 )
 def test_who_may_cancel_and_answer(who, jobs_session, submitted, expected):
     row = job(session_id=jobs_session)
-    assert verdict(access.require_control, who, row, submitted=submitted) is expected
+    assert (
+        verdict(access.require_control, who, row, CancelSignal(), submitted=submitted) is expected
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from arcp.store import lanes
-from arcp.store.jobs import Jobs, Listing
+from arcp.store.jobs import Jobs
 from arcp.store.keys import highest_generated_key
+from arcp.store.listings import Listing
 from arcp.store.store import open_store
 
 WAITING = 100_000
@@ -20,9 +21,25 @@ FROM numbers
 """
 
 
-def listing(*statuses):
-    query = Listing(now=0, limit=10, statuses=list(statuses) or None)
-    return lambda jobs, _: jobs.page("alice", query)
+# Each job has a common label. The oldest has a rare one too, and waits for an approver.
+TAGS = [
+    "INSERT INTO arcp_labels SELECT id, 'team=a', principal, created_at FROM arcp_jobs",
+    "INSERT INTO arcp_labels VALUES ('job_11', 'order=7', 'alice', 11)",
+    "INSERT INTO arcp_approvers SELECT id, 'carol', created_at, "
+    "CASE WHEN id = 'job_11' THEN 2 ELSE 0 END FROM arcp_jobs",
+]
+
+
+def listing(*statuses, labels=(), approver=None):
+    query = Listing(now=0, limit=10, statuses=list(statuses) or None, labels=list(labels))
+
+    async def read(jobs, _):
+        listings = jobs.listings
+        sources = listings.sources_of_approver(approver, query) if approver else []
+        for source in sources or [await listings.source_of_owner("alice", query)]:
+            await listings.page(source, query)
+
+    return read
 
 
 READS = {
@@ -46,6 +63,12 @@ READS = {
     "list pending": listing("pending"),
     "list input_required": listing("input_required"),
     "list failed": listing("error"),
+    "list by a common label": listing(labels=["team=a"]),
+    "list by two labels": listing(labels=["team=a", "order=7"]),
+    "list failed by label": listing("error", labels=["team=a"]),
+    "list as an approver": listing(approver="carol"),
+    "list an approver's questions": listing("input_required", approver="carol"),
+    "list an approver's live jobs": listing("running", "input_required", approver="carol"),
 }
 
 
@@ -77,8 +100,10 @@ async def database(durable_store, stack):
     stack.push_async_callback(store.close)
     async with store.database.transaction() as sql:
         await sql.rows(FILL, b'{"trace_id": "", "ttl": 1}', b"{}")
+        for statement in TAGS:
+            await sql.rows(statement)
         if store.shared:  # Autovacuum would do this.
-            await sql.rows("ANALYZE arcp_jobs")
+            await sql.rows("ANALYZE arcp_jobs, arcp_labels, arcp_approvers")
     return Metered(store.database)
 
 

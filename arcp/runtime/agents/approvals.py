@@ -45,8 +45,14 @@ class Approval:
     _approved = ""
 
     def __init__(
-        self, calls: Calls, call: Call, signature: GuardSignature, data: Arguments
+        self,
+        calls: Calls,
+        call: Call,
+        signature: GuardSignature,
+        data: Arguments,
+        approvers: list[str] | None,
     ) -> None:
+        self._naming = {"approvers": approvers} if approvers else {}
         self._questions, self._recorder = calls.questions, calls.recorder
         self._call, self._signature, self._data = call, signature, data
         self._name = signature.name
@@ -95,7 +101,7 @@ class Approval:
         event = {"phase": records.INPUT_REQUIRED, "message": prompt, "schema": events.schema(bool)}
         self.question = question
         try:
-            if await self._questions.ask(scope, question, event, bool, timeout):
+            if await self._questions.ask(scope, question, event | self._naming, bool, timeout):
                 return
         except Timeout as error:
             self.was_declined = True

@@ -17,6 +17,7 @@ from arcp.runtime.agents.programs.arguments import Argv
 from arcp.runtime.agents.programs.completion import Completed
 from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.calls.scope import current_scope
+from arcp.runtime.rules.approvers import Approvers
 from arcp.runtime.rules.retry import Retry
 from arcp.units import Duration
 from arcp.values import ArtifactRef, Credential
@@ -168,20 +169,47 @@ class Context:
         return self._call(lambda: self._ctx.receive(type, timeout=timeout))
 
     @overload
-    def ask(self, prompt: str, *, timeout: Duration | None = None, key: Any = None) -> str: ...
+    def ask(
+        self,
+        prompt: str,
+        *,
+        approvers: Approvers = None,
+        timeout: Duration | None = None,
+        key: Any = None,
+    ) -> str: ...
     @overload
     def ask(
-        self, prompt: str, type: type[T], *, timeout: Duration | None = None, key: Any = None
+        self,
+        prompt: str,
+        type: type[T],
+        *,
+        approvers: Approvers = None,
+        timeout: Duration | None = None,
+        key: Any = None,
     ) -> T: ...
     @overload
     def ask(
-        self, prompt: str, type: Any, *, timeout: Duration | None = None, key: Any = None
+        self,
+        prompt: str,
+        type: Any,
+        *,
+        approvers: Approvers = None,
+        timeout: Duration | None = None,
+        key: Any = None,
     ) -> Any: ...
     def ask(
-        self, prompt: str, type: Any = str, *, timeout: Duration | None = None, key: Any = None
+        self,
+        prompt: str,
+        type: Any = str,
+        *,
+        approvers: Approvers = None,
+        timeout: Duration | None = None,
+        key: Any = None,
     ) -> Any:
         """`arcp.Context.ask`, blocking."""
-        return self._call(lambda: self._ctx.ask(prompt, type, timeout=timeout, key=key))
+        return self._call(
+            lambda: self._ctx.ask(prompt, type, approvers=approvers, timeout=timeout, key=key)
+        )
 
     # Running again
 
@@ -280,11 +308,12 @@ class Context:
         function: Callable[P, T],
         *,
         approve: bool | Callable[..., bool] = False,
+        approvers: Approvers = None,
         timeout: Duration | None = None,
         if_declined: T | None = None,
     ) -> Callable[P, T]:
         """As `arcp.Context.guard`, but a plain `def` stays one, and runs in its caller's thread."""
-        guard = self._ctx._make_guard(self._ctx, function, approve, timeout, if_declined)
+        guard = self._ctx._make_guard(self._ctx, function, approve, approvers, timeout, if_declined)
         return guard.awaitable() if guard.is_async else guard.blocking(self._portal, self)
 
     def rotate_credential(self, id: str) -> Credential:
@@ -300,6 +329,7 @@ class Context:
         budget: BudgetLike | None = None,
         expires_in: Duration | None = None,
         max_runtime: Duration | None = None,
+        labels: Mapping[str, str] | None = None,
         key: Any = None,
     ) -> Job:
         """`arcp.Context.delegate`, blocking."""
@@ -311,6 +341,7 @@ class Context:
             budget=budget,
             expires_in=expires_in,
             max_runtime=max_runtime,
+            labels=labels,
             key=key,
         )
         return Job(self._portal, child)

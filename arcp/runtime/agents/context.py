@@ -36,6 +36,7 @@ from arcp.runtime.jobs import rotation
 from arcp.runtime.jobs.job import REMAINING
 from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.rules import events, links, targets
+from arcp.runtime.rules.approvers import Approvers, checked_approvers
 from arcp.runtime.rules.events import MAX_RECORD
 from arcp.runtime.rules.recording import ASK, RECEIVE, SLEEP
 from arcp.runtime.rules.retry import Retry
@@ -317,19 +318,42 @@ class Context:
 
     @overload
     async def ask(
-        self, prompt: str, *, timeout: Duration | None = None, key: Any = None
+        self,
+        prompt: str,
+        *,
+        approvers: Approvers = None,
+        timeout: Duration | None = None,
+        key: Any = None,
     ) -> str: ...
     @overload
     async def ask(
-        self, prompt: str, type: type[T], *, timeout: Duration | None = None, key: Any = None
+        self,
+        prompt: str,
+        type: type[T],
+        *,
+        approvers: Approvers = None,
+        timeout: Duration | None = None,
+        key: Any = None,
     ) -> T: ...
     @overload
     async def ask(
-        self, prompt: str, type: Any, *, timeout: Duration | None = None, key: Any = None
+        self,
+        prompt: str,
+        type: Any,
+        *,
+        approvers: Approvers = None,
+        timeout: Duration | None = None,
+        key: Any = None,
     ) -> Any: ...
     @needs_await
     async def ask(
-        self, prompt: str, type: Any = str, *, timeout: Duration | None = None, key: Any = None
+        self,
+        prompt: str,
+        type: Any = str,
+        *,
+        approvers: Approvers = None,
+        timeout: Duration | None = None,
+        key: Any = None,
     ) -> Any:
         """Park the job in `input_required` until a caller answers with a `type`.
 
@@ -337,11 +361,15 @@ class Context:
         the runtime's `input_timeout`. That is its own clock: the job's `ttl` starts only at its
         finish, while its run limits keep counting. A replay knows the question by its `key`, or
         else by its prompt.
+
+        With `approvers`, only those principals may answer: the submitter only if it is among them.
+        They can then list the job, and see its input and this question.
         """
         await self._admit()
         calls, prompt, limit = self._attempt.calls, str(prompt), self._patience(timeout)
         signatures.require_readable(type, "the type of the answer")
         event = _present(phase=records.INPUT_REQUIRED, message=prompt, schema=events.schema(type))
+        event |= _present(approvers=checked_approvers(approvers))
         typed.encode(prompt, "the prompt")
         scope, call = calls.makers.make(ASK, prompt, prompt, key=key)
         calls.makers.name_as_released(scope, call, prompt)
@@ -490,6 +518,7 @@ class Context:
         function: Callable[P, Awaitable[T]],
         *,
         approve: bool | Callable[..., bool] = False,
+        approvers: Approvers = None,
         timeout: Duration | None = None,
         if_declined: T | None = None,
     ) -> Callable[P, Coroutine[Any, Any, T]]: ...
@@ -499,6 +528,7 @@ class Context:
         function: Callable[P, T],
         *,
         approve: bool | Callable[..., bool] = False,
+        approvers: Approvers = None,
         timeout: Duration | None = None,
         if_declined: T | None = None,
     ) -> Callable[P, Coroutine[Any, Any, T]]: ...
@@ -507,6 +537,7 @@ class Context:
         function: Callable[..., Any],
         *,
         approve: bool | Callable[..., bool] = False,
+        approvers: Approvers = None,
         timeout: Duration | None = None,
         if_declined: Any = None,
     ) -> Callable[..., Any]:
@@ -515,9 +546,12 @@ class Context:
         Each call needs `tool.call`, is logged, and in a durable agent is recorded. With `approve`,
         which may be a function of the arguments, it first asks a yes or no that shows them. A no
         raises `PermissionDenied`, and no answer within `timeout` raises `Timeout`. With
-        `if_declined`, both return that value instead, which a framework passes to its model.
+        `if_declined`, both return that value instead, which a framework passes to its model. With
+        `approvers`, only those principals may answer.
         """
-        return self._make_guard(self, function, approve, timeout, if_declined).awaitable()
+        return self._make_guard(
+            self, function, approve, approvers, timeout, if_declined
+        ).awaitable()
 
     @needs_await
     async def run(
@@ -573,12 +607,14 @@ class Context:
         budget: leases.BudgetLike | None = None,
         expires_in: Duration | None = None,
         max_runtime: Duration | None = None,
+        labels: Mapping[str, str] | None = None,
         key: Any = None,
     ) -> Child:
         """Start a child job, under `agent.delegate`, with part of this job's lease and budget.
 
         `await child` is its result. What it does not spend comes back. It ends with this job.
-        A replay knows the child by `agent` and its `key`, or else its input.
+        A replay knows the child by `agent` and its `key`, or else its input. It has only the
+        `labels` that it is given.
         """
         await self._admit()
         return await self._children.start(
@@ -589,6 +625,7 @@ class Context:
             budget=budget,
             expires_in=expires_in,
             max_runtime=max_runtime,
+            labels=labels,
         )
 
     @cached_property

@@ -21,6 +21,7 @@ from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.scope import Scope
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs.operations import Operation, without_secrets
+from arcp.runtime.rules.approvers import Approvers, checked_approvers
 from arcp.runtime.rules.recording import TOOL
 from arcp.units import Duration
 
@@ -35,14 +36,18 @@ class Guard:
         ctx: Context,
         function: Callable[..., Any],
         approve: bool | Callable[..., bool],
+        approvers: Approvers,
         timeout: Duration | None,
         if_declined: Any,
     ) -> None:
         self._ctx, self._job = ctx, ctx._job
         self._signature = signature = signatures.GuardSignature(function)
         self._name = name = signature.name
-        _check_approval(name, approve, timeout=timeout, if_declined=if_declined)
+        _check_approval(
+            name, approve, approvers=approvers, timeout=timeout, if_declined=if_declined
+        )
         self._approve, self._timeout = approve, ctx._patience(timeout)
+        self._approvers = checked_approvers(approvers)
         self._if_declined = if_declined
         form = signatures.form_of(function)
         self.is_async = form == "coroutine"
@@ -88,7 +93,7 @@ class Guard:
             with calls.makers.scope().holding():
                 data = {key: await copy_of_data(job, value) for key, value in data.items()}
         scope, call = calls.makers.make(TOOL, self._name, await self._identity(data))
-        approval = Approval(calls, call, self._signature, data)
+        approval = Approval(calls, call, self._signature, data, self._approvers)
         await approval.seek(scope, self._approve, self._timeout)
         try:
             with approval.in_force():

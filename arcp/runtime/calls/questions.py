@@ -1,9 +1,11 @@
 """An attempt's questions: asking, checking an answer, and withdrawing what is asked no more."""
 
 import asyncio
+import logging
 from functools import partial
 from typing import Any
 
+from arcp.errors import InvalidRequest
 from arcp.runtime.calls import values
 from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.readings import Readings, TooEarly
@@ -12,11 +14,13 @@ from arcp.runtime.calls.scope import Scope
 from arcp.runtime.calls.waits import Wait, Waits, timed_out
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs import memos
-from arcp.runtime.rules import events, fingerprints
+from arcp.runtime.rules import approvers, events, fingerprints
 from arcp.runtime.rules.recording import ASK, ERROR, VALUE, Entry
 from arcp.store import parts
 from arcp.store.rows import AnswerSignal
 from arcp.wire import records
+
+audit = logging.getLogger("arcp.audit")
 
 # An edit may have put a step before the question, which is then asked again in a moment.
 _MAY_COME_BACK = 5.0
@@ -47,11 +51,17 @@ class Questions:
             for name, data in stored.items()
             if name.startswith((memos.ANSWER, f"{ASK}_"))
         }
+        self._givers = {
+            name.removeprefix(approvers.ANSWERED_BY): data
+            for name, data in stored.items()
+            if name.startswith(approvers.ANSWERED_BY)
+        }
         self._job.on_stop(self._cancel_timers)
 
     async def ask(
         self, scope: Scope, call: Call, event: dict[str, Any], type: Any, timeout: float | None
     ) -> Any:
+        """`event` has the question's `approvers`, if it names any."""
         id = event["request_id"] = call.legacy or call.id
         schema = fingerprints.digest(fingerprints.canonical(event.get("schema")))
         wait = Wait(scope, call, timeout, type, schema)
@@ -60,7 +70,9 @@ class Questions:
             wait.resumed, timer = self._skipped.pop(id)
             timer.cancel()
         wait.on_close = partial(self._closed, id)
-        outcome = await self._waits.wait(wait, partial(self._begin, id, body))
+        outcome = await self._waits.wait(
+            wait, partial(self._begin, id, body, event.get("approvers"))
+        )
         if outcome.what == ERROR:
             raise timed_out("answer", timeout, request_id=id)
         if not self._recorder.enabled:  # Its sender must hear that it is taken before it acts.
@@ -70,14 +82,20 @@ class Questions:
         data = self._answers[id] if parts.is_reference(outcome.data) else outcome.data
         return await values.decode_recorded(self._job, scope, data, type, "the recorded answer")
 
-    def _begin(self, id: str, body: bytes, wait: Wait) -> None:
+    def _begin(self, id: str, body: bytes, names: list[str] | None, wait: Wait) -> None:
         job = self._job
+        try:
+            approvers.require_room(job.row, names or [])
+        except InvalidRequest as error:  # If the agent could catch it, a replay might differ.
+            job.fail(error)
         if wait.resumed is None:
             for skipped in list(self._skipped):
                 self._withdraw(skipped, _NOT_ASKED_AGAIN)
         stands = id in (job.row.state.questions or ())
         same = wait.resumed is None or wait.resumed.schema == wait.schema
+        same &= names == self._approvers_of(id)
         self._open[id] = wait
+        job.name_approvers(id, names)
         job.note_question(id, is_open=True, waiting=True)
         if not (self._recorder.durable and stands and same):
             job.announce_question(body)
@@ -86,10 +104,13 @@ class Questions:
         """Whether the answer is taken, now or earlier.
 
         Raises `InvalidRequest`, and leaves the question open, if it is of the wrong type.
+        Raises `PermissionDenied` if the question is for others.
         """
         id = answer.question_id
         if (wait := self._open.get(id)) is None:
-            return self._answers.get(id) == answer.value
+            is_same = self._answers.get(id) == answer.value
+            return is_same and approvers.is_from(answer, self._givers.get(id))
+        approvers.require_entitled(self._job.row, answer)
         if wait.scope.overdue:  # A deadline that has passed may yet cancel the question.
             return False
         try:
@@ -100,20 +121,47 @@ class Questions:
         self._answers[id] = answer.value
         stored = answer.reference or answer.value
         memos.store(self._job, self._journal, memos.ANSWER + id, stored)
+        self._tell_of(answer, wait)
         self._waits.settle(wait, stored)
         if answer.reference:
             self._job.expect_to_store(len(answer.value))
         return True
+
+    def _tell_of(self, answer: AnswerSignal, wait: Wait) -> None:
+        job, id = self._job, answer.question_id
+        if answer.by is not None:
+            giver = self._givers[id] = answer.by.encode()
+            memos.store(job, self._journal, approvers.ANSWERED_BY + id, giver)
+        by, value = answer.by or job.row.principal, events.shown_value(answer.value, wait.type)
+        fields = {"request_id": id, "by": by, "value": value, **self._naming(id)}
+        job.report(records.INPUT_ANSWERED, f"answered by {by}", records.TOLD, **fields)
+        if by != job.row.principal:
+            audit.info(
+                "%s answers %s of %s", by, job.id, job.row.principal, extra={"job_id": job.id}
+            )
+
+    def _approvers_of(self, id: str) -> list[str] | None:
+        return (self._job.row.state.approvers or {}).get(id)
+
+    def _naming(self, id: str) -> dict[str, Any]:
+        """Each event of a question has its approvers, who may see no other events."""
+        return {"approvers": names} if (names := self._approvers_of(id)) else {}
+
+    def _note_closed(self, id: str) -> None:
+        self._job.name_approvers(id, None)
+        self._job.note_question(id, is_open=False, waiting=bool(self._open))
 
     def _closed(self, id: str, wait: Wait) -> None:
         self._open.pop(id, None)
         outcome = wait.call.outcome
         if id not in (self._job.row.state.questions or ()):
             return
-        if self._recorder.durable and (outcome is None or outcome.what != VALUE):
+        # An approver sees nothing else of the job, and would not learn that it has moved on.
+        tells = self._recorder.durable or self._approvers_of(id)
+        if tells and (outcome is None or outcome.what != VALUE):
             self._withdraw(id, "the agent stopped waiting" if outcome is None else "it timed out")
         else:
-            self._job.note_question(id, is_open=False, waiting=bool(self._open))
+            self._note_closed(id)
 
     def skipped(self, start: Entry) -> None:
         if start.kind == ASK:
@@ -135,8 +183,8 @@ class Questions:
         message = f"the question is withdrawn: {why}"
         if why == _NOT_ASKED_AGAIN:
             self._recorder.log(message)
-        self._job.report(records.INPUT_WITHDRAWN, message, request_id=id)
-        self._job.note_question(id, is_open=False, waiting=bool(self._open))
+        self._job.report(records.INPUT_WITHDRAWN, message, request_id=id, **self._naming(id))
+        self._note_closed(id)
 
     def _cancel_timers(self) -> None:
         for _, timer in self._skipped.values():

@@ -13,6 +13,7 @@ from arcp.runtime.jobs.inbox import Inbox
 from arcp.runtime.rules import events
 from arcp.runtime.rules.recording import DROPPED, ERROR, RECEIVE, Entry
 from arcp.store.rows import MessageSignal
+from arcp.wire import records
 
 
 class Receiving:
@@ -22,6 +23,7 @@ class Receiving:
         self._inbox = inbox
         self._recorder = recorder
         self._job = recorder.job
+        self._logged = 0
 
     async def receive(self, scope: Scope, call: Call, type: Any, timeout: float | None) -> Any:
         wait = Wait(scope, call, timeout, type)
@@ -62,8 +64,21 @@ class Receiving:
         except TooEarly:
             return False
         self._inbox.add(signal)
-        self._waits.settle(wait, b"", message=self._inbox.take().id)
+        self._give_next(wait)
         return True
+
+    def _give_next(self, wait: Wait) -> None:
+        """The log has a message only from here on, since its type tells what in it is secret."""
+        message = self._inbox.take()
+        if message.number > self._logged:  # A cancelled call puts its message back.
+            self._logged = message.number
+            fields = {
+                "message_id": message.id,
+                "value": events.shown_value(message.value, wait.type),
+            }
+            text = f"message {message.number} is received"
+            self._job.report(records.MESSAGE_RECEIVED, text, records.TOLD, **fields)
+        self._waits.settle(wait, b"", message=message.id)
 
     def _open(self) -> list[Wait]:
         return [wait for wait in self._waits.open if wait.call.kind == RECEIVE]
@@ -81,7 +96,7 @@ class Receiving:
                 self._recorder.write(Entry(DROPPED, "", message=message.id))
                 self._job.warn(f"message {message.number} is refused: {str(error)[:1000]}")
             else:
-                self._waits.settle(wait, b"", message=self._inbox.take().id)
+                self._give_next(wait)
 
     def _put_off(self, open: list[Wait]) -> None:
         changed = self._readings.changed

@@ -1,11 +1,18 @@
 """What a cancel, an answer, a message or a child's end does to a job."""
 
+import logging
+
 from arcp.errors import Cancelled, InvalidRequest
 from arcp.runtime.jobs import family, memos
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules import approvers
 from arcp.store import parts
 from arcp.store.jobs import Jobs
 from arcp.store.rows import AnswerSignal, CancelSignal, ChildEnded, JobRow, MessageSignal, Signal
+from arcp.values import NO_REASON
+from arcp.wire import records
+
+audit = logging.getLogger("arcp.audit")
 
 
 def apply(job: Job, signal: Signal) -> bool:
@@ -13,7 +20,7 @@ def apply(job: Job, signal: Signal) -> bool:
     if job.over or not job.stored:
         return False
     if isinstance(signal, CancelSignal):
-        job.fail(Cancelled(signal.reason or "the job was cancelled"))
+        _cancel(job, signal)
         return True
     if isinstance(signal, ChildEnded):
         family.child_ended(job, signal.child_id, signal.unspent)
@@ -29,6 +36,15 @@ def apply(job: Job, signal: Signal) -> bool:
     raise _refusal(job.row)
 
 
+def _cancel(job: Job, signal: CancelSignal) -> None:
+    reason, by = signal.reason or "the job was cancelled", signal.by
+    if by is not None and by != job.row.principal:
+        reason = f"cancelled by {by}" + ("" if reason == NO_REASON else f": {reason}")
+        job.report(records.CANCELLED, reason, by=by)
+        audit.info("%s cancels %s of %s", by, job.id, job.row.principal, extra={"job_id": job.id})
+    job.fail(Cancelled(reason, details=None if by is None else {"by": by}))
+
+
 def can_take(job: JobRow, signal: Signal) -> bool:
     """Whether the job, as it is stored, has any use for the signal."""
     if job.ended:
@@ -37,7 +53,7 @@ def can_take(job: JobRow, signal: Signal) -> bool:
 
 
 async def is_repeat(stored: Jobs, job_id: str, signal: Signal) -> bool:
-    """Whether the job has taken this very answer or message already."""
+    """Whether the job has taken this very answer or message already, from the same caller."""
     if isinstance(signal, MessageSignal):
         return await stored.memo(job_id, memos.MESSAGE + signal.message_id) is not None
     if not isinstance(signal, AnswerSignal) or not signal.question_id.startswith("ask_"):
@@ -46,7 +62,9 @@ async def is_repeat(stored: Jobs, job_id: str, signal: Signal) -> bool:
     taken = await stored.memo(job_id, memos.ANSWER + id) or await stored.memo(job_id, id)
     if taken is not None and parts.is_reference(taken):
         taken = await stored.whole(job_id, taken)
-    return taken == signal.value
+    if taken != signal.value:
+        return False
+    return approvers.is_from(signal, await stored.memo(job_id, approvers.ANSWERED_BY + id))
 
 
 async def refuse_unless_repeat(stored: Jobs, job: JobRow, signal: Signal) -> None:

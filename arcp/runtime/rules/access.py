@@ -7,7 +7,8 @@ from arcp.runtime.rules import lifecycle
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.offers import Offer
 from arcp.runtime.rules.policy import Permissions
-from arcp.store.rows import ArtifactRow, JobRow, Tombstone
+from arcp.runtime.rules.visibility import Sight
+from arcp.store.rows import AnswerSignal, ArtifactRow, CancelSignal, JobRow, Signal, Tombstone
 from arcp.wire import features
 
 
@@ -20,8 +21,44 @@ def owns(caller: Caller, thing: JobRow | Tombstone | ArtifactRow) -> bool:
     return thing.principal == caller.principal.name
 
 
+def sight_of(caller: Caller, job: JobRow | Tombstone) -> Sight | None:
+    """`None` if the caller may not know of the job."""
+    if owns(caller, job):
+        return Sight.ALL
+    return sight_by_ties(caller, job.principal, is_approver=is_approver(caller, job))
+
+
+def sight_by_ties(caller: Caller, owner: str, *, is_approver: bool = False) -> Sight | None:
+    permissions = caller.permissions
+    if owner == caller.principal.name or permissions.may_inspect(owner):
+        return Sight.ALL
+    if permissions.may_watch(owner):
+        return Sight.LOG
+    if not takes_part_of_a_log(caller):
+        return None
+    if permissions.may_answer(owner):
+        return Sight.QUESTIONS
+    return Sight.NAMED if is_approver or permissions.may_cancel(owner) else None
+
+
+def takes_part_of_a_log(caller: Caller) -> bool:
+    """Any other client would take it for the whole. A job acts only for its own principal."""
+    return features.TEAMS in caller.features and caller.parent is None
+
+
+def is_approver(caller: Caller, job: JobRow | Tombstone) -> bool:
+    """Whether any of the job's questions has named the caller."""
+    return isinstance(job, JobRow) and caller.name in (job.state.ever_approvers or ())
+
+
 def may_see(caller: Caller, job: JobRow | Tombstone) -> bool:
-    return owns(caller, job) or caller.permissions.may_watch(job.principal)
+    return sight_of(caller, job) is not None
+
+
+def require_sight(caller: Caller, job: JobRow) -> Sight:
+    if (sight := sight_of(caller, job)) is None:
+        raise _no_such_job(job.id)
+    return sight
 
 
 def visible_job(
@@ -50,28 +87,50 @@ def _no_such_job(id: str) -> JobNotFound:
 
 
 def listed_principals(caller: Caller, everyone: Iterable[str]) -> set[str]:
-    """Those whose jobs the caller's listings hold."""
-    return {caller.principal.name, *filter(caller.permissions.may_watch, everyone)}
+    """Those of whom the caller's listings hold every job."""
+    others = (name for name in everyone if sight_by_ties(caller, name) is not None)
+    return {caller.principal.name, *others}
 
 
 def require_overview(permissions: Permissions) -> None:
     """For a strict runtime's totals, which count the jobs and sessions of every principal."""
-    if "*" not in permissions.watch:
+    if "*" not in (*permissions.watch, *permissions.inspect):
         raise PermissionDenied('a strict runtime shows its totals only to a policy with watch="*"')
 
 
-def require_control(caller: Caller, job: JobRow, *, submitted: bool = False) -> None:
-    """Raise unless the caller may cancel the job, answer it and send to it (§7.4).
+def require_control(
+    caller: Caller, job: JobRow, signal: Signal, *, submitted: bool = False
+) -> None:
+    """Raise unless the caller may cancel the job, send to it, or answer some question (§7.4).
 
     `submitted` says that the caller's session has taken the job over as its submitter.
     """
     if not may_see(caller, job):
         raise _no_such_job(job.id)
-    if not owns(caller, job):
-        raise PermissionDenied(f"job {job.id} belongs to another principal")
-    same_session = caller.session_id is not None and job.session_id == caller.session_id
-    if not (same_session or submitted or features.CONTROL in caller.features):
-        raise PermissionDenied(f"only the session that submitted job {job.id} may cancel it")
+    if owns(caller, job):
+        same_session = caller.session_id is not None and job.session_id == caller.session_id
+        if not (same_session or submitted or features.CONTROL in caller.features):
+            raise PermissionDenied(f"only the session that submitted job {job.id} may cancel it")
+    elif isinstance(signal, CancelSignal):
+        if not caller.permissions.may_cancel(job.principal):
+            raise _not_by_policy(caller, job, "cancel")
+    elif isinstance(signal, AnswerSignal):
+        if not (answers_for_owner(caller, job) or is_approver(caller, job)):
+            raise _not_by_policy(caller, job, "answer")
+    else:
+        require_owner(caller, job, "send to")
+
+
+def answers_for_owner(caller: Caller, job: JobRow) -> bool:
+    """Whether the caller may answer the job's questions that name no approvers."""
+    return owns(caller, job) or caller.permissions.may_answer(job.principal)
+
+
+def _not_by_policy(caller: Caller, job: JobRow, field: str) -> PermissionDenied:
+    return PermissionDenied(
+        f"job {job.id} belongs to another principal, and the policy does not let "
+        f"{caller.principal.name} {field} it"
+    )
 
 
 def require_owner(caller: Caller, job: JobRow | Tombstone, action: str) -> None:
@@ -82,16 +141,14 @@ def require_owner(caller: Caller, job: JobRow | Tombstone, action: str) -> None:
 
 def require_input(caller: Caller, job: JobRow) -> None:
     """For a job that the caller may see."""
-    if not (owns(caller, job) or caller.permissions.may_inspect(job.principal)):
-        raise PermissionDenied(f"the policy does not let {caller.principal.name} inspect {job.id}")
+    if not (sight_of(caller, job) is Sight.ALL or is_approver(caller, job)):
+        raise _not_by_policy(caller, job, "inspect")
 
 
 def may_read_artifact(caller: Caller, artifact: ArtifactRow) -> bool:
     """A watcher sees what a job has made, but not what its owner has uploaded."""
-    made_by_job = artifact.job_id is not None
-    return owns(caller, artifact) or (
-        made_by_job and caller.permissions.may_watch(artifact.principal)
-    )
+    sight = sight_by_ties(caller, artifact.principal)
+    return sight is Sight.ALL or (sight is Sight.LOG and artifact.job_id is not None)
 
 
 def require_release(caller: Caller, artifact: ArtifactRow) -> None:

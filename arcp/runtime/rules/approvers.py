@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 
-from arcp.errors import InvalidRequest
+from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.runtime.rules.identity import Principal
-from arcp.store.rows import JobRow
+from arcp.store.rows import AnswerSignal, JobRow
 from arcp.store.writes import SetApprover
 
+Approvers = str | Iterable[str] | None
+
+# With a question's id, it names the memo of who answered. This is a stored format.
+ANSWERED_BY = "answered_by:"
+
 _MOST_FOR_A_QUESTION = 100
+_MOST_FOR_A_JOB = 1000
 
 
-def checked(given: object) -> list[str] | None:
+def checked_approvers(given: object) -> list[str] | None:
     """The names, sorted and each once. One name may stand alone."""
     if given is None:
         return None
@@ -48,21 +54,47 @@ def name(job: JobRow, question_id: str, names: list[str] | None) -> list[SetAppr
         open[question_id] = names
         state.ever_approvers = sorted({*names, *(state.ever_approvers or ())})
     state.approvers = open or None
-    return _changes(job, before)
+    now = _awaited(job)
+    return [
+        SetApprover(
+            job.id, one, job.created_at, SetApprover.AWAITED if one in now else SetApprover.LIVE
+        )
+        for one in sorted(now ^ before)
+    ]
 
 
 def dismiss(job: JobRow) -> list[SetApprover]:
     """As `name`, for the job's end."""
-    before, job.state.approvers = _awaited(job), None
-    return _changes(job, before)
+    job.state.approvers = None
+    named = job.state.ever_approvers or ()
+    return [SetApprover(job.id, one, job.created_at, SetApprover.ENDED) for one in named]
 
 
 def _awaited(job: JobRow) -> set[str]:
     return set[str]().union(*(job.state.approvers or {}).values())
 
 
-def _changes(job: JobRow, before: set[str]) -> list[SetApprover]:
-    now = _awaited(job)
-    return [
-        SetApprover(job.id, one, job.created_at, int(one in now)) for one in sorted(now ^ before)
-    ]
+def require_room(job: JobRow, names: list[str]) -> None:
+    if len({*names, *(job.state.ever_approvers or ())}) > _MOST_FOR_A_JOB:
+        raise InvalidRequest(f"a job's questions name at most {_MOST_FOR_A_JOB} approvers in all")
+
+
+def require_entitled(job: JobRow, answer: AnswerSignal) -> None:
+    """For a question that is open."""
+    if (names := (job.state.approvers or {}).get(answer.question_id)) is None:
+        if answer.only_if_named:
+            raise PermissionDenied(f"that question of job {job.id} does not name {answer.by}")
+    elif answer.by not in names:
+        raise PermissionDenied(
+            f"only {_either(names)} may answer that question of job {job.id}",
+            details={"approvers": names},
+        )
+
+
+def is_from(answer: AnswerSignal, giver: bytes | None) -> bool:
+    """`giver` is the memo of who gave the answer that the job has taken."""
+    return not answer.only_if_named if giver is None else giver.decode() == answer.by
+
+
+def _either(names: list[str]) -> str:
+    return " or ".join(names) if len(names) <= 5 else f"one of its {len(names)} approvers"

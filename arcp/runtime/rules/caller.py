@@ -22,6 +22,11 @@ class Caller:
     features: frozenset[str] = frozenset(known.ALL)
     inline_limit: int | None = None  # It cannot take a streamed result, or a larger inline one.
 
+    @property
+    def name(self) -> str | None:
+        """Whom its answers and cancels come from. A job cannot approve in its owner's name."""
+        return self.principal.name if self.parent is None else None
+
     def require(self, feature: str, what: str) -> None:
         if feature not in self.features:
             raise InvalidRequest(f"{what} needs the feature {feature}, which was not negotiated")

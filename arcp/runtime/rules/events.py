@@ -9,8 +9,9 @@ import msgspec
 from arcp import typed
 from arcp.errors import InvalidRequest
 from arcp.piecewise import weighing
+from arcp.typed import masking
 from arcp.typed.kinds import remembered
-from arcp.wire.bounds import depth_of, pieces_of
+from arcp.wire.bounds import depth_of, nests_beyond, pieces_of
 from arcp.wire.decoding import UNREADABLE, describe
 from arcp.wire.features import VENDOR
 from arcp.wire.messages import ASSUMED_FRAME_SIZE
@@ -18,6 +19,7 @@ from arcp.wire.messages import ASSUMED_FRAME_SIZE
 MAX_RECORD = ASSUMED_FRAME_SIZE - 8192  # With its envelope, it fits any peer's frame.
 
 _LARGEST_SCHEMA = 64 * 1024
+_LARGEST_SHOWN = 16 * 1024
 _ANY_VENDOR = "x-vendor."
 _LONGEST_KIND = 256
 _DEEPEST_BODY = 64  # Common JSON parsers give up at 100 levels, and the envelope adds some.
@@ -40,6 +42,20 @@ def encode(fields: object, redact: Callable[[bytes], bytes]) -> bytes:
     if len(body) > MAX_RECORD:
         raise too_large(body)
     return body
+
+
+def shown_value(data: bytes, kind: Any) -> Any:
+    """What the log shows of the JSON that a caller has sent for a `kind`."""
+    if len(data) > _LARGEST_SHOWN:
+        return {"omitted": f"{len(data)} bytes"}
+    try:
+        if nests_beyond(data, _DEEPEST_BODY):
+            return {"omitted": "it is nested too deeply"}
+        msgspec.json.decode(data)  # A type that skips a field does not find what is wrong there.
+        one_line = msgspec.json.format(data, indent=-1)
+    except UNREADABLE:
+        return {"omitted": "it is not plain JSON"}
+    return msgspec.Raw(masking.masked(one_line, masking.schema_if_secret(kind)))
 
 
 def vendor_kind(kind: object) -> bytes:

@@ -106,9 +106,6 @@ class Permissions:
     def may_cancel(self, owner: str) -> bool:
         return _names(self.cancel, owner)
 
-    def may_list(self, owner: str) -> bool:
-        return self.may_watch(owner) or self.may_answer(owner) or self.may_cancel(owner)
-
     @property
     def reaches_others(self) -> bool:
         return bool(self.watch or self.inspect or self.answer or self.cancel)

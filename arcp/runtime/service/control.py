@@ -8,11 +8,11 @@ from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.jobs import inbox, memos, signals
 from arcp.runtime.jobs.mailbox import Mailbox
 from arcp.runtime.jobs.table import JobTable
-from arcp.runtime.rules import access
+from arcp.runtime.rules import access, approvers, lifecycle
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory
 from arcp.store.parts import PART_SIZE
-from arcp.store.rows import AnswerSignal, JobRow, MessageSignal, Signal
+from arcp.store.rows import AnswerSignal, CancelSignal, JobRow, MessageSignal, Signal
 
 _SHORT_ANSWER = 1024  # It is taken even past `stored_bytes`, so that its job can still end.
 
@@ -58,7 +58,8 @@ class Control:
         self._journal.require_store()
         job = self._jobs.get(job_id or "")
         row = job.row if job else await self._directory.find(caller, job_id, followed=True)
-        access.require_control(caller, row, submitted=submitted)
+        access.require_control(caller, row, signal, submitted=submitted)
+        _sign(caller, row, signal)
         if not row.ended:
             await self._require_room(row, signal)
             if isinstance(signal, AnswerSignal | MessageSignal) and len(signal.value) > PART_SIZE:
@@ -101,3 +102,15 @@ class Control:
     async def forward(self, job_id: str, signal: Signal) -> None:
         """Have the job's node act on a signal that `apply_here` has allowed."""
         await self._mailbox.send(job_id, signal)
+
+
+def _sign(caller: Caller, job: JobRow, signal: Signal) -> None:
+    """Say who sends it. The job checks an answer again, against the question as it then is."""
+    if isinstance(signal, CancelSignal):
+        signal.by = caller.name
+    elif isinstance(signal, AnswerSignal):
+        signal.by, signal.only_if_named = caller.name, not access.answers_for_owner(caller, job)
+        # A deploy may have changed the approvers, which shows only once the job is woken.
+        wakes = access.owns(caller, job) and lifecycle.is_unloaded(job)
+        if signals.can_take(job, signal) and not wakes:
+            approvers.require_entitled(job, signal)

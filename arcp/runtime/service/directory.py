@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from arcp import labels
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.piecewise import pacing
 from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
-from arcp.store.jobs import Jobs, Listing, Place
+from arcp.store.jobs import Jobs
+from arcp.store.listings import Listing, Place, Source
 from arcp.store.rows import JobRow, Tombstone
 from arcp.units import parse_time
 from arcp.values import LIVE, TERMINAL
@@ -81,28 +83,45 @@ class Directory:
         if wanted.job_id is not None:
             return Page([await self.find(caller, wanted.job_id)], None)
         query = Listing(now=self._clock.now(), limit=limit + 1, agent=wanted.agent)
+        query.owner, query.roots = wanted.principal, wanted.roots
+        query.labels = [
+            f"{key}={text}" for key, text in labels.checked(wanted.labels or {}).items()
+        ]
         if wanted.status:
             query.statuses = _statuses(caller, wanted.status)
         if wanted.created_after is not None:
             query.created_after = parse_time(wanted.created_after, "created_after").timestamp()
         if cursor:
             query.before = _place(cursor)
-        everyone = await self._stored.principals() if caller.permissions.watch else ()
         scan, newest = _Scan(self._stored, caller), list[Place]()
-        for principal in access.listed_principals(caller, everyone):
+        async for source in self._sources(caller, query):
             theirs: list[Place] = []
-            async with aclosing(scan.places(principal, query)) as batches:
+            async with aclosing(scan.places(source, query)) as batches:
                 async for batch in batches:
                     theirs += batch
                     if len(theirs) > _fitting(theirs, limit):
                         break
-            newest = sorted(newest + theirs, reverse=True)
+            newest = sorted({place.id: place for place in newest + theirs}.values(), reverse=True)
             del newest[_fitting(newest, limit) + 1 :]  # One more tells that there is a next page.
         page = newest[: _fitting(newest, limit)]
         jobs = await self._stored.at(page) if page else []
         if query.statuses is not None:  # A job may have moved on since it was found.
             jobs = [job for job in jobs if job.status in query.statuses]
         return Page(jobs, cursor_after(page[-1]) if len(page) < len(newest) else None)
+
+    async def _sources(self, caller: Caller, query: Listing) -> AsyncIterator[Source]:
+        """Together they have every job that the caller may see, and some have the same job."""
+        listings = self._stored.listings
+        if query.owner is not None:
+            owners = {query.owner} & access.listed_principals(caller, [query.owner])
+        else:
+            everyone = await listings.principals() if caller.permissions.reaches_others else ()
+            owners = access.listed_principals(caller, everyone)
+        for owner in owners:
+            yield await listings.source_of_owner(owner, query)
+        if access.takes_part_of_a_log(caller) and query.owner not in owners:
+            for source in listings.sources_of_approver(caller.principal.name, query):
+                yield source
 
     async def own_jobs(
         self,
@@ -117,7 +136,8 @@ class Directory:
         query = Listing(
             now=self._clock.now(), limit=_SCANNED, statuses=statuses, created_after=created_after
         )
-        async for batch in _Scan(self._stored, caller).places(caller.principal.name, query):
+        own = await self._stored.listings.source_of_owner(caller.principal.name, query)
+        async for batch in _Scan(self._stored, caller).places(own, query):
             places = [place for place in batch if place.id not in known]
             while places:
                 count = _fitting(places, _SCANNED)
@@ -134,13 +154,13 @@ class _Scan:
         self._caller = caller
         self._read = 0  # This many bytes were passed over in this turn.
 
-    async def places(self, principal: str, query: Listing) -> AsyncGenerator[list[Place], None]:
+    async def places(self, source: Source, query: Listing) -> AsyncGenerator[list[Place], None]:
         query = msgspec.structs.replace(query, limit=min(query.limit, _SCANNED))
         while True:
             if self._read > _PAGE_BYTES:
                 self._read = 0
                 await take_turn(self._caller)
-            found = await self._stored.page(principal, query)
+            found = await self._stored.listings.page(source, query)
             self._read += _QUERY_COST + sum(place.size + _ROW_COST for place in found)
             yield [place for place in found if place.wanted]
             if len(found) < query.limit:

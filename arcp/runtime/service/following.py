@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from arcp.errors import JobNotFound
 from arcp.runtime.core.logs import Logs
 from arcp.runtime.core.tasks import Tasks
+from arcp.runtime.rules import access, visibility
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory
 from arcp.runtime.upkeep.remote_logs import RemoteLogs
@@ -48,6 +49,7 @@ class Following:
         The job may run on any node. Close the generator to stop early.
         """
         job = await self._directory.find_to_follow(caller, job_id)
+        sight = access.require_sight(caller, job)
         reader = _Reader(starting_cursor(job, after))
         log = self._logs.open(job.id, job.log_length)
         log.add(reader)
@@ -62,7 +64,7 @@ class Following:
                 page = await self._stored.read(job.id, reader.cursor)
                 if log.deleted or not page:
                     raise deleted_unread(job.id)
-                for record in page:
+                for record in visibility.shown(page, sight, caller.principal.name):
                     reader.cursor += 1
                     yield reader.cursor, record
                 if page[-1][0] in records.TERMINAL:

@@ -5,11 +5,12 @@ from collections.abc import AsyncGenerator
 from functools import partial
 
 from arcp.clock import Clock
-from arcp.errors import InvalidRequest
+from arcp.errors import ArtifactNotFound, InvalidRequest
 from arcp.ids import new_id
 from arcp.runtime.core.artifacts import Artifacts
 from arcp.runtime.rules import access, identity
 from arcp.runtime.rules.caller import Caller
+from arcp.store.listings import Listings
 from arcp.store.rows import ArtifactRow
 from arcp.units import seconds
 from arcp.values import ARTIFACT_SCHEME, ArtifactRef
@@ -21,7 +22,10 @@ _ARTIFACT_ID = re.compile(r"art_[0-9A-Z]{26}")
 
 
 class Transfers:
-    def __init__(self, artifacts: Artifacts, clock: Clock, default_ttl: float) -> None:
+    def __init__(
+        self, artifacts: Artifacts, listings: Listings, clock: Clock, default_ttl: float
+    ) -> None:
+        self._listings = listings
         self._artifacts = artifacts
         self._clock = clock
         self._default_ttl = default_ttl
@@ -54,7 +58,14 @@ class Transfers:
         return ArtifactRef(ARTIFACT_SCHEME + id, sha256, size, content_type)
 
     async def find(self, caller: Caller, id: str) -> ArtifactRow:
-        return await self._artifacts.find(id, partial(access.may_read_artifact, caller))
+        try:
+            return await self._artifacts.find(id, partial(access.may_read_artifact, caller))
+        except ArtifactNotFound:
+            # An approver knows the id only if the job's input or its question has shown it.
+            name = caller.name if _ARTIFACT_ID.fullmatch(id) else None
+            if name is None or not await self._listings.is_approver_of_artifact(name, id):
+                raise
+        return await self._artifacts.find(id, lambda _: True)
 
     async def read(self, found: ArtifactRow, offset: int) -> bytes:
         """The piece at `offset`, which is empty at the end."""

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import OrderedDict, deque
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from arcp.runtime.core.tasks import Tasks
@@ -16,6 +17,7 @@ from arcp.runtime.sessions.peer import Peer
 from arcp.store.database import StoreError
 from arcp.transport.link import RESTART
 from arcp.wire import failures
+from arcp.wire.codec import Route
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -35,6 +37,8 @@ class Recipient(Protocol):
     session_id: str
     acknowledged_at: float
     follows: dict[str, Follow]
+
+    def shown(self, route: Route, found: Sequence[bytes]) -> Sequence[bytes]: ...
 
     def take(self, reads: list[Read]) -> None: ...
 
@@ -144,7 +148,8 @@ class Backlog:
             page = await self._history.read(span.route, log, span.pos - 1, span.count, room)
             if not page.records:
                 raise StoreError(f"the log of {span.route.job_id} is gone")
-            frames += codec.encode_records(span.route, page.records, span.seq, span.pos)
+            shown = self._recipient.shown(span.route, page.records)
+            frames += codec.encode_records(span.route, shown, span.seq, span.pos)
             if page.child is not None:
                 frames.append(codec.encode(page.child, page.child.job_id))
             if (done := len(page.records)) < span.count:

@@ -16,6 +16,7 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Logs
 from arcp.runtime.jobs.vault import Vault
+from arcp.runtime.rules import visibility
 from arcp.runtime.rules.ledger import NOTICE, Dropped, Followed, Ledger, Span
 from arcp.runtime.sessions import lag
 from arcp.runtime.sessions.backlog import Backlog, Read
@@ -377,13 +378,16 @@ class Delivery(Participant):
             if follow.numbering_changes(pos, seq):
                 self._writes.append(NoteNumbering(route.job_id, pos, seq))
             try:
-                self._frames += encode(route, run, seq, pos)
+                self._frames += encode(route, self.shown(route, run), seq, pos)
             except Exception:  # The journal's task must outlive any one record.
                 logger.exception("cannot send job %s to session %s", route.job_id, self.session_id)
                 self._peer.link.abort("a record cannot be sent in this client's form")
         follow.cursor += len(found)
         if found[-1][0] in records.TERMINAL:
             self._drop(follow)
+
+    def shown(self, route: Route, found: Sequence[bytes]) -> Sequence[bytes]:
+        return found if route.submitted else visibility.shown(found, route.sight, self._principal)
 
     def _runs(self, pos: int, found: Sequence[bytes]) -> Iterator[_Run]:
         """The stretches between records that this peer is not sent."""

@@ -175,4 +175,5 @@ class Handshake:
             ),
             accepted_at=self._basics.timestamps.now().decode(),
             store_id=self._store.id if features.DURABLE_KEYS in agreed else None,
+            principal=caller.name if features.TEAMS in agreed else None,
         )

@@ -89,15 +89,23 @@ async def take(
 async def require_still_visible(store: Store, caller: Caller, restored: Restored) -> None:
     """§7.6: today's policy may not let it watch what it subscribed to under an earlier one."""
     entries: list[Followed | Span] = [*restored.follows.values(), *restored.replay]
-    ids = list({entry.route.job_id for entry in entries if not entry.route.submitted})
+    sights: dict[str, int] = {}
+    for route in (entry.route for entry in entries if not entry.route.submitted):
+        sights[route.job_id] = max(route.sight, sights.get(route.job_id, route.sight))
+    ids = list(sights)
     for start in range(0, len(ids), _IDS_AT_ONCE):
         if start:
             await asyncio.sleep(0)
-        owners = await store.jobs.owners(ids[start : start + _IDS_AT_ONCE])
-        if not owners <= access.listed_principals(caller, owners):
-            raise ResumeWindowExpired(
-                "the policy no longer lets the session watch one of its jobs; start a new session"
-            )
+        ties = await store.jobs.listings.ties(
+            caller.principal.name, ids[start : start + _IDS_AT_ONCE]
+        )
+        for id, (owner, is_approver) in ties.items():
+            today = access.sight_by_ties(caller, owner, is_approver=is_approver)
+            if today is None or today < sights[id]:
+                raise ResumeWindowExpired(
+                    "the policy no longer lets the session watch one of its jobs; "
+                    "start a new session"
+                )
 
 
 async def follow_again(store: Store, delivery: Delivery, restored: Restored) -> None:

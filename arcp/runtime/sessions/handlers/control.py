@@ -13,6 +13,7 @@ from arcp.runtime.sessions.session import Session
 from arcp.store.database import StoreError
 from arcp.store.parts import PART_SIZE
 from arcp.store.rows import AnswerSignal, CancelSignal, MessageSignal, Signal
+from arcp.values import NO_REASON
 from arcp.wire import features
 from arcp.wire import messages as m
 
@@ -31,7 +32,7 @@ class ControlRequests:
         )
 
     async def cancel(self, session: Session, frame: m.Frame, request: m.Cancel) -> None:
-        reason = (request.reason or "cancelled by the caller")[:_LONGEST_REASON]
+        reason = (request.reason or NO_REASON)[:_LONGEST_REASON]
         job_id, reply = frame.job_id or request.job_id, m.CancelAccepted(reason, frame.id)
         await self._signal(session, frame, job_id, CancelSignal(reason), reply)
 

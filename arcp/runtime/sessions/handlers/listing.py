@@ -6,7 +6,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from arcp.runtime.rules import access, views
+from arcp.runtime.rules import access, views, visibility
+from arcp.runtime.rules.visibility import Sight
 from arcp.runtime.service.directory import Directory, cursor_after
 from arcp.runtime.sessions.session import Session
 from arcp.store.jobs import Jobs
@@ -53,7 +54,9 @@ class Listings:
         entries: list[m.JobSummary] = []
         for job, seq in zip(page, await self._stored.last_seqs(page), strict=True):
             entry = views.summary(job, caller.features, seq)
-            if job.state.child_pages and features.DETAILS in caller.features:
+            if (sight := access.require_sight(caller, job)) < Sight.LOG:
+                visibility.narrow_summary(entry, sight, caller.principal.name)
+            elif job.state.child_pages and features.DETAILS in caller.features:
                 entry.children = list(await self._stored.children(job))
             room -= len(msgspec.json.encode(entry)) + len(",")
             if room < 0 and entries:

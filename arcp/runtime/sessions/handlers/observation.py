@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from arcp.clock import Clock
 from arcp.runtime.core.tasks import Tasks
+from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory, take_turn
 from arcp.runtime.sessions.session import Session
@@ -75,4 +76,5 @@ class Observations:
 def _take(session: Session, scope: Observe, job: JobRow, cursor: int) -> None:
     delivery = session.delivery
     if scope.take(job.id, job.session_id, job.spec.trace_id) and job.id not in delivery.follows:
-        delivery.follow(Route(job.id), cursor, job.log_length)
+        route = Route(job.id, sight=access.require_sight(session.caller, job))
+        delivery.follow(route, cursor, job.log_length)

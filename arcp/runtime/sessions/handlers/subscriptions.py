@@ -5,7 +5,8 @@ from functools import partial
 
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.vault import Vault
-from arcp.runtime.rules import access, views
+from arcp.runtime.rules import access, views, visibility
+from arcp.runtime.rules.visibility import Sight
 from arcp.runtime.service.directory import Directory
 from arcp.runtime.service.following import deleted_unread, starting_cursor
 from arcp.runtime.sessions.session import Session
@@ -35,6 +36,8 @@ class Subscriptions:
         cursor = starting_cursor(job, await self._asked_position(request, job))
         submitter = request.submitter and access.owns(caller, job)
         reply = views.subscribed(job, caller.features)
+        if (sight := access.require_sight(caller, job)) < Sight.LOG:
+            visibility.narrow_subscribed(reply)
         (reply.subscribed_from,) = await self._stored.last_seqs([job])
         reply.replayed, reply.request_id = request.history, frame.id
         if features.POSITIONS in caller.features:
@@ -43,7 +46,7 @@ class Subscriptions:
             reply.credentials = list((await self._vault.held_by(job.id)).values()) or None
         self._journal.require_store()
         known = job.id in delivery.follows
-        delivery.follow(Route(job.id, frame.id, submitter), cursor, job.log_length)
+        delivery.follow(Route(job.id, frame.id, submitter, sight), cursor, job.log_length)
         paused = delivery.pause(job.id) if peer.codec.profile.history_delay else None
 
         def answer(error: StoreError | None) -> None:
