@@ -91,15 +91,17 @@ class Jobs(Histories):
         return int(stored), queued
 
     async def queue(self) -> tuple[int, float | None]:
-        """How many jobs wait for a node, and when the oldest of them was accepted."""
+        """How many jobs wait for a node, and when the oldest of them began to."""
         ((length, oldest),) = await self._database.rows(
-            f"SELECT count(*), min(created_at) FROM arcp_jobs WHERE {QUEUED}"
+            f"SELECT count(*), min(coalesce(queued_at, created_at)) FROM arcp_jobs WHERE {QUEUED}"
         )
         return length, oldest
 
     async def unloaded(self) -> int:
-        """How many jobs wait as rows, with no node."""
-        ((count,),) = await self._database.rows(f"SELECT count(*) FROM arcp_jobs WHERE {ASIDE}")
+        """How many jobs wait as rows, with no node. Those with a delayed start do not count."""
+        ((count,),) = await self._database.rows(
+            f"SELECT count(*) FROM arcp_jobs WHERE {ASIDE} AND wake_at <> 2e18"
+        )
         return int(count)
 
     # The log

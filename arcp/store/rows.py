@@ -113,7 +113,7 @@ class JobRow(Struct, gc=False):
     finished_at: float | None = None
     retain_until: float | None = None
     log_length: int = 0
-    wake_at: float | None = None  # Only a durable job that is set aside has one.
+    wake_at: float | None = None  # Only a job that is set aside, or delayed, has one.
     stranded: int | None = None  # It is 1 once the log says that no node has the agent.
 
     @property

@@ -159,6 +159,24 @@ class DateStart(Write):
     number: int
 
 
+# Schedules
+
+
+class RecordTick(Write):
+    """It commits with the tick's job, and does nothing if that was taken out of the commit."""
+
+    statement = (
+        "UPDATE arcp_schedules SET version = version + 1, node = NULL, done_at = ?, last_at = ?, "
+        "last_job_id = ?, last_problem = NULL "
+        "WHERE name = ? AND EXISTS (SELECT 1 FROM arcp_jobs WHERE id = ?)"
+    )
+    done_at: float
+    last_at: float
+    last_job_id: str
+    name: str
+    only_with_job: str
+
+
 # Artifacts
 
 
@@ -270,6 +288,7 @@ ORDER: tuple[type[Write], ...] = (
     ReplyToSignal,
     FreePlace,
     DateStart,
+    RecordTick,
     PinArtifact,
     UnpinArtifacts,
     DateArtifact,

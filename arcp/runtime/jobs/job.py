@@ -600,7 +600,7 @@ class Job(Participant):
     def put_back(self) -> None:
         """Leave it in the queue or set aside, as it was before this node claimed it."""
         if not self.over:
-            self.row.node, self.row.due_at = None, lifecycle.deadline_of(self.row.spec)
+            self.row.node, self.row.due_at = None, lifecycle.due_at(self.row)
             self._changed()
             self._stop()
 

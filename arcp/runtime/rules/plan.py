@@ -88,7 +88,8 @@ class Planner:
             depth = self._limits.delegation_depth
             inheritance.derive(caller.parent, spec, lease, max_depth=depth, strict=self._strict)
         row = _pending_row(caller, offer.id, spec, created_at)
-        row.wake_at = spec.start_at
+        if spec.start_at is not None:
+            row.wake_at = lifecycle.DELAYED
         if spec.lease and leases.BUDGET in spec.lease:
             row.state.budget = leases.parse_budget(spec.lease[leases.BUDGET])
         return row

@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 from arcp.lease import BUDGET, parse_budget
+from arcp.runtime.rules import lifecycle
 from arcp.store.rows import JobRow
 from arcp.units import timestamp
 from arcp.values import Credential
@@ -82,6 +83,8 @@ def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSu
 def _waiting_for(job: JobRow) -> str | None:
     if job.status == "input_required":
         return "answer"
+    if lifecycle.is_delayed(job):
+        return "timer"
     return job.state.waiting[0] if job.state.waiting and not job.state.beside else None
 
 

@@ -131,7 +131,7 @@ class Admission:
             if self._launches_before_commit:
                 launch()
         else:
-            row.due_at = lifecycle.deadline_of(row.spec)
+            row.due_at = lifecycle.due_at(row)
             if agent is not None and not is_capped and row.wake_at is None:
                 self._slots.expect_queued(True)
         new = _new_row(create, job, submission.input)
@@ -159,7 +159,7 @@ class Admission:
             self._accept(submission, new.row, [create.issued.credential] if create.issued else [])
             self._stats.accepted += 1
             if entered.launch is None:
-                self._jobs.announce_queued()
+                self._jobs.announce_unowned(new.row)
             elif not self._launches_before_commit:
                 entered.launch()
         elif new.job is not None and self._launches_before_commit:
