@@ -6,9 +6,10 @@ from typing import cast
 
 from msgspec.structs import astuple
 
-from arcp.store import charges, rows
+from arcp.store import charges, rows, spending
 from arcp.store.database import Sql
 from arcp.store.rows import JobRow
+from arcp.store.spending import DAY, Cost
 from arcp.store.writes import (
     ORDER,
     AddWatcher,
@@ -39,12 +40,13 @@ _INSERTED = (
 class NewJob:
     """A job's first row, with the writes that stand or fall with it and the bytes they store."""
 
-    __slots__ = ("extra", "key", "principal", "size", "values")
+    __slots__ = ("counted_as", "extra", "key", "principal", "size", "values")
 
     def __init__(self, job: JobRow, extra: list[Write], size: int) -> None:
         self.principal = job.principal
         self.key = job.idempotency_key
         self.extra = extra
+        self.counted_as = job.principal, job.created_at // DAY, job.agent
         spec, state = rows.encode(job.spec), rows.encode(job.state)
         charged = charges.size_of_job(job, len(spec) + len(state))
         if extra:
@@ -82,15 +84,17 @@ class Batch:
         self.session_writes: dict[tuple[str, int], list[Write]] = {}
         self._session_principals: dict[str, str] = {}
         self.usage: defaultdict[str, int] = defaultdict(int)
+        self.costs: list[Cost] = []
         self.log_bytes = 0
 
     def __bool__(self) -> bool:
-        return bool(self.new_jobs or self.writes or self.session_writes)
+        return bool(self.new_jobs or self.writes or self.session_writes or self.costs)
 
     def absorb(self, later: "Batch") -> None:
         self.new_jobs |= later.new_jobs
         self._session_principals |= later._session_principals
         self.log_bytes += later.log_bytes
+        self.costs += later.costs
         for kind, added in later.writes.items():
             self.writes[kind] += added
         for session, own in later.session_writes.items():
@@ -154,8 +158,10 @@ class Batch:
                 writes.setdefault(type(write), []).append(write)
                 if type(write) is ExtendLedger:
                     usage[self._session_principals[id]] += charges.ROW + len(write.entries)
+        accepted: defaultdict[tuple[str, float, str], int] = defaultdict(int)
         for id, job in self.new_jobs.items():
             if id not in duplicates:
+                accepted[job.counted_as] += 1
                 usage[job.principal] += job.size
                 for write in job.extra:
                     writes.setdefault(type(write), []).append(write)
@@ -169,7 +175,10 @@ class Batch:
                 await sql.many(kind.statement, list(map(astuple, writes[kind])))
         if OpenSession in writes or AddWatcher in writes:
             await charges.charge_sessions(sql, writes, usage)
-        await charges.charge(sql, usage, shard)
+        if accepted or self.costs:
+            await spending.add(sql, accepted, self.costs, usage, shard, shared=shared)
+        else:
+            await charges.charge(sql, usage, shard)
         return duplicates
 
     async def _take_out_duplicates(self, sql: Sql) -> set[str]:

@@ -12,6 +12,7 @@ from arcp.errors import InvalidRequest
 from arcp.store.batch import Batch, NewJob
 from arcp.store.database import Database, Sql, Unstorable
 from arcp.store.parts import PART_SIZE
+from arcp.store.spending import Cost
 from arcp.store.writes import ORDER, AddPart, Write
 
 
@@ -30,7 +31,7 @@ class UsagePart(NamedTuple):
     size: int
 
 
-Part = NewJobPart | Write | SessionPart | UsagePart  # Each stands or falls as a whole.
+Part = NewJobPart | Write | SessionPart | UsagePart | Cost  # Each stands or falls as a whole.
 
 
 class Culprit(NamedTuple):
@@ -79,11 +80,12 @@ def _parts(batch: Batch) -> Iterator[Part]:
         yield from batch.writes.get(kind, ())
     yield from (SessionPart(*item) for item in batch.session_writes.items())
     yield from (UsagePart(*item) for item in batch.usage.items())
+    yield from batch.costs
 
 
 def _join(whole: Batch, parts: list[Part]) -> Batch:
     batch = copy.copy(whole)
-    batch.new_jobs, batch.session_writes = {}, {}
+    batch.new_jobs, batch.session_writes, batch.costs = {}, {}, []
     batch.writes, batch.usage = defaultdict(list), defaultdict(int)
     for part in parts:
         if isinstance(part, NewJobPart):
@@ -92,6 +94,8 @@ def _join(whole: Batch, parts: list[Part]) -> Batch:
             batch.session_writes[part.session] = part.writes
         elif isinstance(part, UsagePart):
             batch.usage[part.principal] = part.size
+        elif isinstance(part, Cost):
+            batch.costs.append(part)
         else:
             batch.add(part)
     return batch
@@ -104,6 +108,8 @@ def remove(batch: Batch, part: Part) -> None:
         del batch.session_writes[part.session]
     elif isinstance(part, UsagePart):
         del batch.usage[part.principal]
+    elif isinstance(part, Cost):
+        batch.costs.remove(part)
     else:
         batch.writes[type(part)] = [one for one in batch.writes[type(part)] if one is not part]
 

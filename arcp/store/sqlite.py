@@ -15,7 +15,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from functools import lru_cache, partial
+from decimal import Decimal
+from functools import lru_cache, partial, reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from typing import Any
 import msgspec
 
 from arcp import threads
+from arcp.lease import EXACT
 from arcp.store import schema
 from arcp.store.database import Row, Sql, StoreError, Unstorable
 from arcp.store.room import CACHE, WAL_KEPT, Room
@@ -39,6 +41,9 @@ _WORDS = {
     "for_share": "",
     "for_key_share": "",
     "agent_name": "substr(agent, 1, instr(agent, '@') - 1)",
+    "day_of_creation": "CAST(created_at / 86400 AS INTEGER)",
+    "both_amounts": "arcp_sum(amount || ',' || excluded.amount)",
+    "sum_of_amounts": "arcp_sum(group_concat(amount))",
     "queue_order": "created_at",
     "text": "TEXT",
     "bytes": "BLOB",
@@ -103,11 +108,17 @@ def _ease_binding(statement: str, rows: Sequence[Row]) -> tuple[str, Sequence[Ro
     return _with_nulls(statement, tuple(nulls)), list(zip(*columns, strict=True))
 
 
+def _sum(amounts: str) -> str:
+    """Of decimals with commas between them. SQLite's own sums are of floats."""
+    return f"{reduce(EXACT.add, map(Decimal, amounts.split(','))):f}"
+
+
 class _Connection:
     def __init__(self, target: str) -> None:
         self.raw = sqlite3.connect(
             target, uri=True, isolation_level=None, check_same_thread=False, timeout=0.1
         )
+        self.raw.create_function("arcp_sum", 1, _sum)
         self.cursor = self.raw.cursor()  # `raw.execute` would make one for each statement.
         # These hold for the transaction under way.
         self.may_use_reserve = False

@@ -16,8 +16,10 @@ from arcp.runtime.agents.context import Context
 from arcp.runtime.agents.facilities import Facilities
 from arcp.runtime.agents.guard import Guard
 from arcp.runtime.agents.output import Output
+from arcp.runtime.agents.patience import patiently
 from arcp.runtime.agents.recorded_context import DurableContext, RecordedContext
 from arcp.runtime.agents.registry import Agent, Unread
+from arcp.runtime.calls import verdicts
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.calls.census import Census
 from arcp.runtime.calls.past import Past
@@ -28,6 +30,7 @@ from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.renewal import Renewal
 
 Launch = Callable[[], None]
+_Told = list[verdicts.Change] | None  # Only a job that was taken from the store has a list.
 
 
 class Executor:
@@ -45,13 +48,14 @@ class Executor:
         Where the store outlives a crash, do that only once the attempt has committed.
         """
         attempt = Attempt(job, past, self._basics, self._facilities.slots, self._census)
-        return partial(self._launch, attempt, agent, input)
+        told = None if past is None else verdicts.stored_in(past.memos)
+        return partial(self._launch, attempt, agent, input, told)
 
-    def _launch(self, attempt: Attempt, agent: Agent, input: Any) -> None:
+    def _launch(self, attempt: Attempt, agent: Agent, input: Any, told: _Told) -> None:
         if not attempt.job.over:
-            attempt.launch(self._run(attempt, agent, input))
+            attempt.launch(self._run(attempt, agent, input, told))
 
-    async def _run(self, attempt: Attempt, agent: Agent, input: Any) -> None:
+    async def _run(self, attempt: Attempt, agent: Agent, input: Any, told: _Told) -> None:
         job = attempt.job
         current_job.set(job.id)
         output = Output(job, self._basics.timestamps, self._basics.settings.limits)
@@ -60,6 +64,8 @@ class Executor:
         hold = value = None
         generation = forks.generation
         try:
+            if spec.quota or told is not None:
+                await self._bind_to_quota(attempt, told)
             if job.row.principal in self._floods.flooding:
                 await self._floods.wait(job.row.principal)
             if spec.lease and leases.may_be_slow(spec.lease):
@@ -102,6 +108,19 @@ class Executor:
             if hold is not None:
                 del input, value  # A traceback may keep this frame.
                 hold.release()
+
+    async def _bind_to_quota(self, attempt: Attempt, told: _Told) -> None:
+        job, spending = attempt.job, self._basics.spending
+        principal, spec = job.row.principal, job.row.spec
+        if told is not None:
+            spec.quota = await spending.policy.today(principal, spec.quota)
+        if spec.quota:
+            if not spending.knows(principal):
+                await patiently(partial(spending.learn, principal))
+            job.on_stop(spending.keep_up(principal))
+        if spec.durable and (spec.quota or told):
+            job.verdicts = verdicts.Verdicts(attempt.calls, self._basics, told or [])
+            job.on_stop(partial(setattr, job, "verdicts", None))  # The two refer to each other.
 
 
 def _prepare_replay(attempt: Attempt, output: Output) -> type[Context]:

@@ -48,9 +48,13 @@ class Echo:
 
     # An agent may steer by its budget, so a replay shows what remained at the time.
 
-    def budget(self, scope: Scope) -> dict[str, Decimal]:
+    def is_in_the_past(self, scope: Scope) -> bool:
+        """Whether an earlier attempt is known to have gone on from here."""
         amid_calls = self.amid_model_calls and scope.last_handed <= self._recorded
-        if amid_calls or scope.replaying or self.is_passing(scope):
+        return amid_calls or scope.replaying or self.is_passing(scope)
+
+    def budget(self, scope: Scope) -> dict[str, Decimal]:
+        if self.is_in_the_past(scope):
             return dict(self._budget_then)
         return dict(self._job.row.state.budget or {})
 

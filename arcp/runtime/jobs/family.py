@@ -29,15 +29,15 @@ def reserve(parent: Job, child: JobRow) -> None:
     if parent.row.spec.durable:
         parent.note_announced(child.id, announced=False)
     for currency, amount in budget.items():
-        parent.charge(currency, amount)
+        parent.draw(currency, amount)
 
 
 def settle(parent: Job, child_id: str, unspent: Budget | None) -> None:
-    """It counts once for each child. What the child overspent is negative, and is charged."""
+    """It counts once for each child. What the child overspent is negative, and is taken."""
     if parent.children.get(child_id) is False:
         parent.note_child(child_id, settled=True)
         for currency, amount in (unspent or {}).items():
-            parent.charge(currency, amount.copy_negate())
+            parent.draw(currency, amount.copy_negate())
 
 
 def child_ended(parent: Job, child_id: str, unspent: Budget | None) -> None:

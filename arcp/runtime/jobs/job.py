@@ -34,18 +34,19 @@ from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Log
 from arcp.runtime.core.pacing import COMMIT_SIZE
 from arcp.runtime.jobs.credentials import HeldCredentials
-from arcp.runtime.rules import approvers, lifecycle
+from arcp.runtime.rules import approvers, costs, funds, lifecycle, quota
 from arcp.runtime.rules.lifecycle import AfterLoss
 from arcp.store import children, writes
 from arcp.store.batch import Batch
 from arcp.store.database import Unstorable
 from arcp.store.rows import AnswerSignal, JobRow, MessageSignal
+from arcp.store.spending import Cost
 from arcp.values import Credential, Status
 from arcp.wire import failures, records
 
 T = TypeVar("T")
 
-REMAINING = "cost.budget.remaining"
+REMAINING = costs.REMAINING
 MODEL_CURRENCY = "USD"
 AGENT_UNAVAILABLE = "agent_unavailable"
 CONTEXT_ENDED = "context_ended"
@@ -77,6 +78,12 @@ class Running(Protocol):
     def stop(self) -> None: ...
 
 
+class Replayed(Protocol):
+    """It checks the quota for an agent whose replay must be told the same as its first run."""
+
+    def require(self, namespace: str, target: str, *, is_repeat: bool) -> None: ...
+
+
 class Owner(Protocol):
     """What a job needs of the table that holds it."""
 
@@ -106,6 +113,10 @@ class Job(Participant):
     cut_model_calls: Callable[[], object] | None = None
     # It is set while programs run, which must have ended before another node may start them.
     end_programs: Callable[[], Coroutine[Any, Any, None]] | None = None
+    verdicts: Replayed | None = None
+    # These are by day and currency, and commit with their events.
+    _costs: dict[tuple[int, str], Decimal] | None = None
+    _has_uncounted = False
     _written = 0  # It has sent this many bytes to the store from this node.
     _weighed = 0  # The journal counts this many of them.
     _passed_over = False  # The last commit had no room for its records.
@@ -133,6 +144,7 @@ class Job(Participant):
         self._clock = basics.clock
         self._timestamps = basics.timestamps
         self._journal = basics.journal
+        self._spending = basics.spending
         self._owner = owner
         self._tail: list[bytes] = []  # These records wait for the next commit.
         self._tail_needs_completing = False
@@ -244,6 +256,14 @@ class Job(Participant):
         ):
             raise LeaseExpired(f"the lease expired at {spec.expires_at}")
 
+    def require_funds(self) -> None:
+        funds.require(self.row)
+        self.require_quota()
+
+    def require_quota(self) -> None:
+        if limits := self.row.spec.quota:
+            self._spending.require(self.row.principal, limits)
+
     # The log
 
     def emit(self, tag: int, kind: bytes, body: bytes) -> None:
@@ -307,7 +327,8 @@ class Job(Participant):
                 self._journal.count_live_bytes(growth)
             except Unstorable as error:
                 if self._tail_size > _AHEAD:  # Nobody has seen these, and its end needs the room.
-                    self._tail, self._tail_size = [], 0
+                    self._tail = list(filter(None, map(costs.bare, self._tail)))
+                    self._tail_size = sum(len(record) + 1 for record in self._tail)
                 self.fail(lifecycle.unstorable(error.message))
 
     def redact(self, text: bytes) -> bytes:
@@ -319,8 +340,42 @@ class Job(Participant):
     # The row
 
     def charge(self, unit: str, amount: Decimal) -> bool:
-        """Take `amount` from the budget of the currency `unit`. False if the job has none."""
-        budget, currency = self.row.state.budget, leases.currency(unit)
+        """Count a cost whose event has just been emitted. False if that changes nothing."""
+        currency = leases.currency(unit)
+        is_counted = bool(amount) and not self.over and self._count(currency, amount)
+        return self.draw(currency, amount) or is_counted
+
+    def _count(self, currency: str, amount: Decimal) -> bool:
+        if (problem := self._why_uncountable(currency)) is not None:
+            if not self._has_uncounted:
+                self._has_uncounted = True
+                self.warn(f"a cost is left out of the job's spending, since {problem}")
+            return False
+        state, day = self.row.state, self._spending.today()
+        spent = state.spent or {}
+        state.spent = spent | {currency: leases.EXACT.add(spent.get(currency, 0), amount)}
+        unstored = self._costs = self._costs or {}
+        unstored[day, currency] = leases.EXACT.add(unstored.get((day, currency), 0), amount)
+        self._spending.count(self.row.principal, day, currency, amount)
+        self._changed()
+        return True
+
+    def _why_uncountable(self, currency: str) -> str | None:
+        """No crowd of other currencies can hide one that a quota caps, or that of models."""
+        row, spent = self.row, self.row.state.spent or {}
+        if currency == MODEL_CURRENCY or quota.has_currency(row.spec.quota, currency):
+            return None
+        if not costs.is_countable(currency) or self.redact(name := currency.encode()) != name:
+            return f"its unit is not a name of 1 to {costs.LONGEST_UNIT} printable characters"
+        if currency not in spent and len(spent) >= costs.MOST_IN_A_JOB:
+            return f"the job has used {costs.MOST_IN_A_JOB} other currencies"
+        if not self._spending.has_room_for(row.principal, currency):
+            return f"{row.principal} has used {costs.MOST_IN_A_DAY} other currencies today"
+        return None
+
+    def draw(self, currency: str, amount: Decimal) -> bool:
+        """Take `amount` from the budget, which alone is no spending. False if the job has none."""
+        budget = self.row.state.budget
         if not budget or currency not in budget or self.over:
             return False
         if amount:
@@ -606,7 +661,7 @@ class Job(Participant):
 
     def abandon(self) -> None:
         """Stop and write nothing: the job was never accepted, or is another node's now."""
-        self._tail, self._row_changed = [], False
+        self._tail, self._costs, self._row_changed = [], None, False
         if not self.over:
             self._stop()
         self._owner.remove(self, stays_live=False)
@@ -645,12 +700,16 @@ class Job(Participant):
             batch.append(self.row, tail, self.log.length + len(tail), size)
             self.log.begin_commit(tail, size, self._tail_needs_completing)
             self._tail, self._tail_size, self._tail_needs_completing = [], 0, False
+        if self._costs:
+            row, unstored, self._costs = self.row, self._costs, None
+            for (day, currency), amount in unstored.items():
+                batch.costs.append(Cost(row.id, row.principal, day, row.agent, currency, amount))
         self._last_write_begun = self.over
 
     def _records_may_wait(self) -> bool:
         """Whether it is a heavy writer, and nothing else in this commit relies on its records."""
         relied_on = self.over or self.row.spec.recorded or self._tail_needs_completing
-        return self._tail_size > _LITTLE and not relied_on
+        return self._tail_size > _LITTLE and not relied_on and not self._costs
 
     def committed(self) -> None:
         if self.log.committing:

@@ -31,9 +31,9 @@ class Operation:
 
     `target` is then in its canonical form, unless it came so. An operation with `aliases` is
     allowed under any one.
-    One that is `prepaid` needs no budget. A replay checks against the `budget` that remained at
-    the time, and is `quiet` about a check that is in the log already. The log leaves out arguments
-    or a result of over `most_shown` bytes.
+    One that is `prepaid` needs no budget or quota. One that each replay checks again has the
+    `budget` that remained at the time, and is `quiet` if it is in the log already. The log leaves
+    out arguments or a result of over `most_shown` bytes.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Operation:
             self._job.require_unexpired()
             self._job.require_live()
             if not self._prepaid:
-                funds.require(self._job.row, self._budget)
+                self._require_funds()
             self.check()
         except ARCPError as error:
             self.end(error)
@@ -82,6 +82,14 @@ class Operation:
                 self._job.fail(error)
             raise
         return self
+
+    def _require_funds(self) -> None:
+        job = self._job
+        funds.require(job.row, self._budget)
+        if self._budget is None or job.verdicts is None:
+            job.require_quota()
+        else:
+            job.verdicts.require(self._namespace, self.target, is_repeat=self._quiet)
 
     def _begin(self) -> None:
         if not self._quiet:

@@ -20,6 +20,7 @@ from arcp.runtime.models.purse import Purse
 from arcp.runtime.models.requests import ModelRequest
 from arcp.runtime.models.routes import Route, Routes
 from arcp.runtime.models.upstream import Upstream
+from arcp.runtime.rules import quota
 from arcp.runtime.rules.model_records import LEFT, Answer, Identity
 
 MOST_OPEN = 1024  # A job may have this many requests at once.
@@ -226,9 +227,11 @@ class Access:
 
     def _tariff(self, route: Route, request: ModelRequest) -> prices.Tariff | None:
         tariff = prices.tariff(route, request)
-        if tariff is None and self._purse.is_limited:
+        has_quota = quota.has_currency(self.job.row.spec.quota, MODEL_CURRENCY)
+        if tariff is None and (self._purse.is_limited or has_quota):
+            limit = "budget" if self._purse.is_limited else "quota"
             raise InvalidRequest(
-                f"no price is known for {request.model}, so it cannot be called under a budget; "
+                f"no price is known for {request.model}, so it cannot be called under a {limit}; "
                 "give its route a price"
             )
         if self.job.row.state.budget and not self._purse.is_limited:

@@ -12,7 +12,6 @@ from arcp.errors import BudgetExhausted
 from arcp.lease import EXACT
 from arcp.runtime.jobs.job import MODEL_CURRENCY, Job
 from arcp.runtime.models.prices import Tariff
-from arcp.runtime.rules import funds
 
 _CROWDED = (
     "model calls wait for each other, since those that are open could use up the budget; "
@@ -43,7 +42,7 @@ class Purse:
                 await self._released.wait()
 
     def _has_room(self, tariff: Tariff | None) -> bool:
-        funds.require(self._job.row)
+        self._job.require_funds()
         left = (self._job.row.state.budget or {}).get(MODEL_CURRENCY)
         if left == 0 and tariff is not None and tariff.ceiling:
             # Each such child's one call would otherwise add to its parent's overspend.

@@ -37,6 +37,7 @@ def derive(parent: JobRow, child: JobSpec, asked: Lease, *, max_depth: int, stri
     child.tracestate = child.tracestate or spec.tracestate
     child.ttl = spec.ttl
     child.priority, child.max_running = spec.priority, spec.max_running
+    child.quota = spec.quota
     child.depth = spec.depth + 1
     child.parent_id = parent.id
     child.wakes_parent = spec.durable

@@ -66,6 +66,7 @@ class Decider:
             strict=basics.settings.strict,
         )
         self._clock = basics.clock
+        self._spending = basics.spending
         self._timestamps = basics.timestamps
         self._store = basics.store
         self._registry = registry
@@ -99,6 +100,8 @@ class Decider:
             created_at = self._timestamps.next_creation_time()
             lease = found.lease if found else None
             row = self._planner.plan(caller, request, submission.trace, now, created_at, lease)
+            if row.spec.quota:
+                self._spending.require(row.principal, row.spec.quota)
             row.idempotency_key, row.fingerprint = key, fingerprint
             if found is None:
                 agent = self._registry.local.get(row.agent)

@@ -33,6 +33,7 @@ class Intake:
     ) -> None:
         self._principal = principal
         self._basics = basics
+        self._spending = basics.spending
         self._registry = registry
         self._tickets = tickets
         self._keys = keys
@@ -53,6 +54,7 @@ class Intake:
             or submission.after is not None
             or self._registry.runs_recorded(submission.request.agent)
             or not self._decider.is_ready(submission)
+            or (submission.caller.permissions.quota and not self._spending.knows(self._principal))
             or keys.needs_lookup(submission)
             or not keys.lock(submission.key)
         ):
@@ -130,6 +132,8 @@ class Intake:
             size = sum(len(one.input) for one in taken)
             usage = await self._quotas.usage(self._principal, size, len(taken))
             known = await store.by_keys(self._principal, keys) if keys else {}
+            if any(one.caller.permissions.quota for one in taken):
+                await self._spending.learn(self._principal)
         except Exception as error:
             return [as_refusal(error)] * len(taken)
         begun = [self._decider.decide(one, known, usage) for one in taken]

@@ -7,6 +7,7 @@ The batch is mended so that the store stays consistent even if the node dies rig
 - Records have been numbered, so others take their positions. A session that has numbered them
   loses its link before it sends them, and reads the log when it resumes. A parent's session
   keeps its link, and reads the log at once.
+- A cost was really spent, so it stays, and a bare copy of its event takes that position.
 - A session that loses its writes cannot be resumed.
 """
 
@@ -19,11 +20,13 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Mending, Participant
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.table import JobTable
+from arcp.runtime.rules import costs
 from arcp.runtime.rules.lifecycle import unstorable
 from arcp.store import isolation, rows, writes
 from arcp.store.batch import Batch
 from arcp.store.database import Unstorable
 from arcp.store.isolation import Culprit, NewJobPart, SessionPart
+from arcp.store.spending import Cost
 from arcp.store.writes import Write
 from arcp.wire import failures, records
 
@@ -51,7 +54,7 @@ class Culprits:
                 mending.refused[part.name] = error
             elif isinstance(part, writes.PostSignal):
                 self._refuse_signal(mending, part, error)
-            elif isinstance(part, Write):
+            elif isinstance(part, Write | Cost):
                 self._fail_job(mending, part, error)
 
     def cannot_write(self, participant: Participant, batch: Batch, error: Exception) -> bool:
@@ -72,6 +75,7 @@ class Culprits:
                 mending.unsendable.add(job.id)
             job.log.committing = []
             self._discard(mending, job, lambda _: True)
+            mending.batch.costs = [one for one in mending.batch.costs if one.job_id != job.id]
             job.abandon()
 
     def _end_session(self, mending: Mending, part: SessionPart, error: Unstorable) -> None:
@@ -88,7 +92,7 @@ class Culprits:
             reply = rows.encode(failures.to_failure(error))
             mending.batch.add(writes.ReplyToSignal(reply, post.job_id, post.signal_id))
 
-    def _fail_job(self, mending: Mending, write: Write, error: Unstorable) -> None:
+    def _fail_job(self, mending: Mending, write: Write | Cost, error: Unstorable) -> None:
         id = getattr(write, "job_id", "")
         job = self._jobs.get(id)
         logger.error("%s of job %s is left out: %s", type(write).__name__, id or "-", error)
@@ -112,7 +116,7 @@ class Culprits:
         mending.unsendable.add(job.id)
         if mending.first_time((job.id, lost.last_position)):
             note = records.event(records.EVENT, b"log", self._timestamps.now(), _LOST_EVENT)
-            notes = b"\n".join([note] * (lost.records.count(b"\n") + 1))
+            notes = b"\n".join(costs.bare(one) or note for one in lost.records.split(b"\n"))
             batch.add(writes.AppendLog(job.id, lost.last_position, notes))
             batch.usage[job.row.principal] += len(notes)
         if (end := job.overrule(unstorable(error.message))) is None:
@@ -140,9 +144,9 @@ class Culprits:
                 batch.writes[kind] = kept
 
 
-def _uncharge(batch: Batch, job: Job, write: Write) -> None:
-    charged = isinstance(write, writes.AppendLog | writes.AddMemo | writes.AddCall)
-    if charged and job.row.principal in batch.usage:
+def _uncharge(batch: Batch, job: Job, write: Write | Cost) -> None:
+    charged = writes.AppendLog | writes.AddMemo | writes.AddCall
+    if isinstance(write, charged) and job.row.principal in batch.usage:
         batch.usage[job.row.principal] -= len(msgspec.structs.astuple(write)[-1])
 
 

@@ -14,7 +14,6 @@ from arcp.errors import (
 from arcp.runtime.agents.proxy.addresses import Destination
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.jobs.operations import Operation
-from arcp.runtime.rules import funds
 from arcp.runtime.rules.limits import Limits
 from arcp.runtime.rules.targets import NETWORK
 
@@ -32,7 +31,7 @@ class Checks:
         """A tunnel or a body may last, so it is checked again as its bytes pass."""
         try:
             self.job.require_unexpired()
-            funds.require(self.job.row)
+            self.job.require_funds()
         except ARCPError as error:
             self.last_refusal = error
             message = f"the connection to {to.host}:{to.port} was cut: {error.message}"
