@@ -21,7 +21,8 @@ class _Timer:
 class ManualClock:
     """Pass it as `Runtime(clock=...)`. It drives run limits, questions, retention and resume.
 
-    Heartbeats, request timeouts and an agent's own `asyncio.sleep` keep real time.
+    Delayed starts and schedules follow it too. Heartbeats, request timeouts and an agent's own
+    `asyncio.sleep` keep real time.
     """
 
     def __init__(self, start: float | None = None) -> None:

@@ -94,8 +94,9 @@ class Harness:
     async def advance(self, duration: Duration, *, patience: Duration = 5) -> None:
         """Move the clock of run limits, questions, durable sleeps, retention and resuming.
 
-        It stops at each moment that wakes a durable job, until the job only waits again. A job
-        that works for over `patience` in real time is not waited for until it has come to rest.
+        It stops at each tick of a schedule, each delayed start and each moment that wakes a durable
+        job, until that job has ended or only waits. A job that works for over `patience` in real
+        time is not waited for until it has come to rest.
         """
         length = seconds(duration, "the duration", zero=True)
         limit, clock = seconds(patience, "patience", zero=True), self.clock

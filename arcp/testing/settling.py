@@ -8,7 +8,9 @@ from arcp.runtime.assembly import Parts
 from arcp.runtime.calls.attempt import Attempt
 from arcp.runtime.core.agenda import Chore
 from arcp.runtime.jobs.job import Job
-from arcp.runtime.rules import lifecycle
+from arcp.runtime.rules import lifecycle, schedules
+from arcp.store import delays
+from arcp.store.rows import JobRow
 
 _TURNS = 20  # of the event loop, for work that is ready to set its timers
 _POLL = 0.001
@@ -17,7 +19,7 @@ _BUSY_ROUNDS = 10
 
 
 class Settler:
-    """It waits for durable jobs and their children. Any other job gets a few turns of the loop."""
+    """It waits for ticks, and for the jobs that `_follows_the_clock`. The rest get a few turns."""
 
     def __init__(self, parts: Parts, is_lost: Callable[[], bool]) -> None:
         self.clock = parts.basics.clock
@@ -38,15 +40,15 @@ class Settler:
         await self._settle(grace, lambda job: job.row.status != "pending")
 
     def _holds_the_clock(self, job: Job) -> bool:
-        spec = job.row.spec
-        given_up = job.id in self._tireless or spec.parent_id in self._tireless
-        return (spec.durable or spec.wakes_parent) and not given_up
+        given_up = job.id in self._tireless or job.row.spec.parent_id in self._tireless
+        return _follows_the_clock(job.row) and not given_up
 
     async def _settle(self, patience: float, matters: Callable[[Job], bool]) -> None:
         loop, journal = asyncio.get_running_loop(), self._parts.basics.journal
         give_up_at, rounds = loop.time() + patience, 0
         while rounds < _BUSY_ROUNDS and not self._is_lost():
             commits = journal.commits
+            await self._ticks(give_up_at)
             await self._round()
             if working := [job for job in self._parts.jobs.all() if matters(job) and _works(job)]:
                 if loop.time() >= give_up_at:
@@ -59,6 +61,14 @@ class Settler:
                 return
             else:
                 rounds += 1
+
+    async def _ticks(self, give_up_at: float) -> None:
+        loop, ticker = asyncio.get_running_loop(), self._parts.service.ticker
+        turns = 0
+        while ticker.next_due() <= self.clock.now() and not self._is_lost():
+            if (turns := turns + 1) > _TURNS and loop.time() >= give_up_at:
+                return
+            await asyncio.sleep(0 if turns <= _TURNS else _POLL)
 
     async def _round(self) -> None:
         """Let the node unload what is idle, and take from the store what is due."""
@@ -78,16 +88,15 @@ class Settler:
         await journal.confirm()
 
     async def next_wake(self) -> float:
-        """When the clock next ends a durable job's wait, or such a job."""
-        basics = self._parts.basics
+        """When the clock next brings a tick or a start, or ends a wait or a job that matters."""
+        basics, now = self._parts.basics, self.clock.now()
         wakes = await basics.store.jobs.next_wakes(list(self._parts.registry.local))
-        moments: list[float | None] = [*wakes.values()]
+        moments: list[float | None] = [*wakes.values(), self._parts.service.ticker.next_due()]
+        moments.append((await delays.glance(basics.store.database, now))[1])
         for job in self._parts.jobs.all():
-            spec = job.row.spec
-            if (spec.durable or spec.wakes_parent) and isinstance(job.attempt, Attempt):
-                moments.append(lifecycle.deadline_of(spec))
+            if _follows_the_clock(job.row) and isinstance(job.attempt, Attempt):
+                moments.append(lifecycle.deadline_of(job.row.spec))
                 moments += [wait.deadline for wait in job.attempt.calls.waits.open]
-        now = basics.clock.now()
         return min((one for one in moments if one is not None and one > now), default=math.inf)
 
     def next_unload(self) -> float:
@@ -95,6 +104,12 @@ class Settler:
         basics = self._parts.basics
         rests = any(job.row.spec.durable and not _works(job) for job in self._parts.jobs.all())
         return basics.clock.now() + basics.settings.unload_after if rests else math.inf
+
+
+def _follows_the_clock(job: JobRow) -> bool:
+    """It is durable or the child of such a job, or the clock has started it."""
+    spec = job.spec
+    return spec.durable or spec.wakes_parent or bool(spec.start_at) or schedules.is_of_a_tick(job)
 
 
 def _works(job: Job) -> bool:
