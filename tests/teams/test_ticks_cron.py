@@ -54,6 +54,16 @@ def test_a_node_that_starts_during_a_clock_change_finds_the_same_ticks(line, day
         assert cron.latest(long_before, now) == max(one for one in every if one <= now)
 
 
+@pytest.mark.parametrize("zone", ["Pacific/Chatham", "Australia/Lord_Howe", "America/Santiago"])
+@pytest.mark.parametrize("day", ["04-06", "09-07", "09-28", "10-05"])
+@pytest.mark.parametrize("hour", [0, 3, 23])
+def test_a_line_with_a_star_fires_whenever_an_odd_zones_clock_matches(zone, day, hour):
+    start = int(at(f"2030-{day}T00:00Z"))
+    quarters = range(start + 900, start + 2 * 86400, 900)
+    expected = [one for one in quarters if datetime.fromtimestamp(one, ZoneInfo(zone)).hour == hour]
+    assert times(Cron(f"*/15 {hour} * * *", zone), start, quarters[-1]) == expected
+
+
 def test_the_latest_of_millions_of_ticks():
     cron = Cron("*/2 * * * * *", "UTC")
     assert cron.latest(at("2020-01-01T00:00Z"), at("2030-01-01T00:00:03.5Z")) == at(

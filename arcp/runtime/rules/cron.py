@@ -3,16 +3,20 @@
 A line with a fixed minute and hour follows the wall clock, as in Debian's cron. A time that is
 skipped fires as the gap ends, and one that comes twice fires the first time. A line whose minute
 or hour begins with `*` fires whenever the clock shows such a time, so an hourly one keeps its pace.
+
+cronsim gets wall times with no zone. Given one whose clock changes at a quarter to the hour, or by
+half an hour, it misses ticks or loops for ever.
 """
 
 import math
-from datetime import datetime
+from datetime import datetime, timedelta
 from difflib import get_close_matches
 from functools import cache
 
 from arcp.errors import InvalidRequest
 
 _LONGEST_LINE = 256
+_LONGEST_CHANGE = 3 * 3600  # No zone sets its clock back by more.
 _ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -43,9 +47,9 @@ class Cron:
         _require_zone(timezone)
         self.line, self.timezone = line, timezone
         self._zone, self._simulate = ZoneInfo(timezone), CronSim
-        # cronsim has no rule for clock changes in a line with seconds, so it gets them apart.
         seconds, self._minutes = _split(line)
-        now = datetime.now(self._zone)
+        self._is_fixed = not any(field.startswith("*") for field in self._minutes.split()[:2])
+        now = datetime.now(self._zone).replace(tzinfo=None)
         try:
             self._seconds = sorted(CronSim(f"{seconds} * * * *", now).minutes)
         except CronSimError:
@@ -58,21 +62,33 @@ class Cron:
             raise InvalidRequest(f"the cron line {line!r} never fires")
 
     def next_after(self, time: float) -> float:
-        # The minute that has begun may have seconds left.
-        start = datetime.fromtimestamp(math.floor(time) - 60, self._zone)
-        for minute in self._simulate(self._minutes, start):
-            # In an hour that comes twice, cronsim begins with times of its first round.
-            begins = minute.timestamp()
-            for second in self._seconds:
-                if begins + second > time:
-                    return begins + second
-        return math.inf
+        since = math.floor(time) - 60  # The minute that has begun may have seconds left.
+        # If the clock is about to go back, earlier times than it shows now will come again.
+        ahead = self._wall_time(since + _LONGEST_CHANGE) - timedelta(seconds=_LONGEST_CHANGE)
+        found = math.inf
+        for minute in self._simulate(self._minutes, min(self._wall_time(since), ahead)):
+            moments = self._moments_of(minute)
+            ticks = (begins + second for begins in moments for second in self._seconds)
+            found = min(found, next((tick for tick in ticks if tick > time), math.inf))
+            if moments and moments[0] + self._seconds[-1] > time:
+                break
+        return found
+
+    def _wall_time(self, time: float) -> datetime:
+        return datetime.fromtimestamp(time, self._zone).replace(tzinfo=None)
+
+    def _moments_of(self, minute: datetime) -> list[float]:
+        """When that minute on the wall clock begins, for this line."""
+        while True:
+            first, second = (minute.replace(tzinfo=self._zone, fold=n).timestamp() for n in (0, 1))
+            if first <= second:  # In a gap they are the other way round.
+                return [first] if self._is_fixed else [first, second]
+            if not self._is_fixed:
+                return []
+            minute += timedelta(minutes=1)
 
     def latest(self, after: float, until: float) -> float | None:
-        """The last time in that span. It halves the span, which may hold millions.
-
-        cronsim can go backwards too, but then disagrees with itself around a clock change.
-        """
+        """The last time in that span. It halves the span, which may hold millions."""
         found = None
         while (following := self.next_after(after)) <= until:
             found = after = following
