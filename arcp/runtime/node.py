@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Container, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any, Self, cast
@@ -74,11 +75,12 @@ class Node:
     async def _begin(self) -> None:
         parts = self.parts
         await parts.vault.check_service()
+        await parts.hook_runner.roll.enrol()
         await parts.membership.join()
         if self._store.shared:
             cast(SharedDatabase, self._store.database).listen(parts.hint_listener.heard)
             await parts.membership.announce()
-        await parts.hook_runner.prepare()
+        await parts.hook_runner.roll.read()
         await parts.service.ticker.prepare()
         self._keep(self._journal.run(Culprits(parts.basics, parts.jobs)))
         self._keep(Watchdog(parts.jobs, self._journal.note_stall, parts.models.relieve).run())
@@ -96,6 +98,7 @@ class Node:
         self._keep(parts.vault.run())
         self._keep(parts.basics.spending.run())
         self._keep(parts.hook_runner.run())
+        self._keep(parts.hook_runner.roll.run())
         self._keep(parts.service.ticker.run())
 
     def _keep(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -121,10 +124,13 @@ class Node:
         """Take no new work, and wait up to `grace` for jobs to end and their callers to hear."""
         self.take_no_new_work()
         loop = self._tasks.loop
-        deadline = loop.time() + grace
+        deadline, hooks_deadline = loop.time() + grace, math.inf
+        hooks = self.parts.hook_runner
         while loop.time() < deadline and not (self.lost or hurried()):
             if not any(self.jobs_to_wait_for()) and self.parts.roster.caught_up:
-                return
+                hooks_deadline = min(hooks_deadline, loop.time() + hooks.grace)
+                if not hooks.is_busy or loop.time() >= hooks_deadline:
+                    return
             await asyncio.sleep(_DRAIN_POLL)
 
     def jobs_to_wait_for(self) -> Iterator[Job]:
@@ -140,7 +146,7 @@ class Node:
             # A parent keeps its link, or it would take the stop for its child's failure.
             self.parts.roster.send_clients_away(_SHUTTING_DOWN, close_code)
             with suppress(TimeoutError, ARCPError):
-                async with asyncio.timeout(_LAST_WRITES):
+                async with asyncio.timeout(_LAST_WRITES + self.parts.hook_runner.grace):
                     await self._hand_over()
         finally:
             await self.halt()
@@ -158,10 +164,16 @@ class Node:
         while self.parts.jobs and not self.lost:
             self._interrupt_all()
             await self._journal.confirm()
+        await self._finish_hooks()
         self.parts.roster.close_all(RESTART, _SHUTTING_DOWN)
         await self._journal.confirm()  # Once it has left, the node can commit nothing.
         await self.parts.membership.leave()
         await self.parts.vault.revoke_due()
+
+    async def _finish_hooks(self) -> None:
+        """The stop has ended jobs too. A hook's own session is still open, and others can open."""
+        if not self.lost:
+            await self.parts.hook_runner.finish()
 
     async def _interrupt_all_after_their_programs(self) -> None:
         """Another node takes an interrupted job at once, while a program here has its grace."""

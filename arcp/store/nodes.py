@@ -71,7 +71,7 @@ class Nodes:
         return await self._database.rows("SELECT id, seen_at, report FROM arcp_nodes ORDER BY id")
 
     async def remove(self, node: str, *, seen_by: float, sessions_until: float) -> bool:
-        """Free the node's jobs and sessions, unless it was seen after `seen_by`."""
+        """Free the node's jobs, sessions and hooks' calls, unless it was seen after `seen_by`."""
         async with self._database.transaction() as sql:
             if not await sql.rows(
                 "SELECT id FROM arcp_nodes WHERE id = ? AND seen_at <= ? {for_update}",
@@ -91,5 +91,8 @@ class Nodes:
                 "UPDATE arcp_sessions SET node = NULL, expires_at = ? WHERE node = ?",
                 sessions_until,
                 node,
+            )
+            await sql.rows(
+                "UPDATE arcp_hook_calls SET node = NULL, due_at = 0 WHERE node = ?", node
             )
             return True

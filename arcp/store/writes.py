@@ -239,6 +239,20 @@ class RetireJobsCredentials(Write):
     job_id: str
 
 
+# Hooks
+
+
+class OweHookCall(Write):
+    statement = "INSERT INTO arcp_hook_calls VALUES (?, ?, ?, ?, ?, NULL, 0, NULL, ?, ?)"
+    call_id: str
+    hook: str
+    principal: str
+    job_id: str
+    due_at: float
+    charged: int
+    data: bytes
+
+
 # Sessions
 
 
@@ -298,6 +312,7 @@ ORDER: tuple[type[Write], ...] = (
     ForgetCredential,
     RetireCredential,
     RetireJobsCredentials,
+    OweHookCall,
     OpenSession,
     ExtendLedger,
     TrimLedger,

@@ -10,6 +10,7 @@ from arcp.store.database import SharedDatabase
 from arcp.store.store import Store
 
 _NODES = "node"
+_HOOKS = "hooks"
 
 
 class LogGrew(NamedTuple):
@@ -30,7 +31,11 @@ class NodesChanged:
     """A node has joined or left."""
 
 
-Hint = Chore | LogGrew | SessionResumed | SignalReplied | NodesChanged
+class HooksOwed:
+    """A node has recorded calls of hooks that it does not have."""
+
+
+Hint = Chore | LogGrew | SessionResumed | SignalReplied | NodesChanged | HooksOwed
 
 
 def parse(text: str) -> Hint | None:
@@ -44,6 +49,8 @@ def parse(text: str) -> Hint | None:
         return SignalReplied(name)
     if name == _NODES:
         return NodesChanged()
+    if name == _HOOKS:
+        return HooksOwed()
     return next((chore for chore in Chore if chore == name), None)
 
 
@@ -72,6 +79,9 @@ class Hints:
 
     def nodes_changed(self) -> None:
         self._send(_NODES)
+
+    def hooks_owed(self) -> None:
+        self._send(_HOOKS)
 
     async def flush(self) -> None:
         if self._has_peers:

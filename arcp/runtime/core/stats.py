@@ -20,6 +20,9 @@ class Stats:
         self.total_duration = 0.0
         self.unrevoked = 0  # The last look found this many credentials that failed to revoke.
         self.revocation_failures = 0
+        self.hook_calls: Counter[str] = Counter()  # These three are by each hook's key.
+        self.hook_failures: Counter[str] = Counter()
+        self.hook_calls_given_up: Counter[str] = Counter()
 
     def job_ended(self, job: JobRow) -> None:
         duration = max(0.0, (job.finished_at or 0) - job.created_at)

@@ -16,6 +16,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from arcp.runtime.core import hooks
 from arcp.runtime.core.stats import DURATION_BOUNDS
 from arcp.runtime.node import Node
 from arcp.store.database import StoreError
@@ -46,25 +47,29 @@ def _render(registry: CollectorRegistry, accept: str) -> tuple[bytes, str]:
 
 async def scrape(node: Node, accept: str) -> bytes:
     """The page, with all that the program's default registry holds."""
-    jobs, waiting = node.parts.basics.store.jobs, None
+    jobs, waiting, owed = node.parts.basics.store.jobs, None, None
     with suppress(StoreError, TimeoutError):
         async with asyncio.timeout(_STORE_PATIENCE):
             waiting = _Waiting(*await jobs.queue(), unloaded=await jobs.unloaded())
+            runner = node.parts.hook_runner
+            owed = await runner.stored.count() if runner.roll.has_any else None
     registry = CollectorRegistry()
-    registry.register(_NodeCollector(node, waiting))
+    registry.register(_NodeCollector(node, waiting, owed))
     registry.register(REGISTRY)
     return _render(registry, accept)[0]
 
 
 class _NodeCollector(Collector):
-    def __init__(self, node: Node, waiting: _Waiting | None) -> None:
+    def __init__(self, node: Node, waiting: _Waiting | None, owed: dict[str, int] | None) -> None:
         self._node = node
         self._waiting = waiting  # There is none if the store did not answer.
+        self._owed = owed
 
     def collect(self) -> Iterator[Metric]:
         identity = {"id": self._node.id, "version": __version__}
         yield InfoMetricFamily("arcp_node", "This node.", identity)
         yield from self._totals()
+        yield from self._hooks()
         for name, meaning, value in self._gauges():
             yield GaugeMetricFamily(f"arcp_{name}", meaning, value)
 
@@ -87,6 +92,27 @@ class _NodeCollector(Collector):
             list(zip(bounds, accumulate(stats.durations), strict=True)),
             stats.total_duration,
         )
+
+    def _hooks(self) -> Iterator[Metric]:
+        """A runtime whose store knows of no hook has none of these."""
+        stats, outbox = self._node.parts.stats, self._node.parts.outbox
+        labels = ["occasion", "hook"]
+        for name, meaning, counts in (
+            ("calls", "Calls of hooks that have ended here.", stats.hook_calls),
+            ("failures", "Calls of hooks that raised or timed out.", stats.hook_failures),
+            ("calls_given_up", "Calls that will never be made.", stats.hook_calls_given_up),
+        ):
+            if keys := sorted(outbox.own | counts.keys()):
+                total = CounterMetricFamily(f"arcp_hook_{name}", meaning, labels=labels)
+                for key in keys:
+                    total.add_metric(hooks.split(key), counts[key])
+                yield total
+        if self._owed is not None:
+            meaning = "Calls of hooks that the store holds, from all nodes."
+            owed = GaugeMetricFamily("arcp_hook_calls_owed", meaning, labels=labels)
+            for key in sorted(outbox.known | self._owed.keys()):
+                owed.add_metric(hooks.split(key), self._owed.get(key, 0))
+            yield owed
 
     def _gauges(self) -> Iterator[tuple[str, str, float]]:
         parts = self._node.parts

@@ -46,6 +46,9 @@ class Limits:
     credential_timeout: float = 15.0
     credential_lifetime: float = 30 * 86400.0  # In memory, this ends a key that nothing else does.
     cancel_grace: float = 5.0  # A cancelled agent may take this long to stop.
+    hook_timeout: float = 30.0  # A call of a hook counts as failed after this long.
+    hook_grace: float = 3.0  # A drain, and then a stop, each wait this long for hooks' calls.
+    hook_patience: float = 3 * 86400.0  # Calls are given up after failing, or waiting, this long.
 
     def __post_init__(self) -> None:
         for field in fields(self):
