@@ -109,8 +109,8 @@ class Listings:
             job = "FROM arcp_jobs WHERE id = found.job_id"
             select = (
                 f"SELECT created_at, job_id, coalesce((SELECT {_SIZE} {job}), 0), "
-                f"EXISTS (SELECT 1 {job} AND {checks} LIMIT 1 OFFSET 0) FROM (SELECT created_at, "
-                f"job_id FROM {source.table} WHERE {tests} {order}) found "
+                f"coalesce((SELECT {checks} {job}), FALSE) FROM "
+                f"(SELECT created_at, job_id FROM {source.table} WHERE {tests} {order}) found "
                 "ORDER BY created_at DESC, job_id DESC"
             )
         elif self._database.shared:  # Only SQLite reads on the loop.

@@ -17,7 +17,8 @@ async def told(job):
     return [
         (type(event), getattr(event, "text", getattr(event, "keep", None)))
         for event in await collect(job.events())
-        if event.kind != "log" and getattr(event, "phase", "") != "running"
+        if event.kind not in ("log", "message_received")
+        and getattr(event, "phase", "") != "running"
     ]
 
 
