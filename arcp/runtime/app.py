@@ -16,7 +16,7 @@ from arcp.clock import Clock
 from arcp.errors import InvalidRequest
 from arcp.hosts import is_loopback
 from arcp.lease import LeaseLike
-from arcp.runtime.agents import registry
+from arcp.runtime.agents import hook_functions, registry
 from arcp.runtime.agents.command import Command
 from arcp.runtime.agents.function_tools import FunctionTool
 from arcp.runtime.agents.programs.arguments import Argv
@@ -358,9 +358,12 @@ class Runtime:
         hook for questions may take the `arcp.events.InputRequired` too. The store knows a hook by
         its `name`, which is the function's unless it is given.
         """
+        hook_functions.require_occasion(occasion)
 
         def register(function: F) -> F:
-            self._host.hooks.add(occasion, function, name)
+            if self._host.running:
+                raise InvalidRequest("register hooks before the runtime starts")
+            self._host.hooks.add(hook_functions.define(occasion, function, name))
             return function
 
         return register
@@ -423,11 +426,11 @@ class Runtime:
             return ours
 
         async def open() -> Session:
-            await self._host.enter()
+            leave = await self._host.visit()
             try:
-                return await open_session(Options(dial=dial, dialect=dialect), self._host.leave)
+                return await open_session(Options(dial=dial, dialect=dialect), leave)
             except BaseException:
-                await self._host.leave()
+                await leave()
                 raise
 
         return Connecting(open)

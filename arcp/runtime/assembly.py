@@ -162,12 +162,14 @@ class Parts:
             sessions=self.roster,
             agenda=self.agenda,
             hints=self.hints,
+            outbox=self.outbox,
         )
         self.hint_listener = HintListener(
             agenda=self.agenda,
             logs=self.logs,
             mailbox=self.mailbox,
             membership=self.membership,
+            outbox=self.outbox,
             sessions=self.roster,
         )
         queue = Queue(

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from contextvars import Context, copy_context
 from functools import partial
@@ -14,7 +14,7 @@ from arcp.runtime.agents.programs.sandbox import enclosure
 from arcp.runtime.agents.programs.sandbox.options import Sandbox
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.agents.tools import Toolbox
-from arcp.runtime.core.hooks import Hooks
+from arcp.runtime.core.hooks import Hooks, calling
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.models.routes import Routes
 from arcp.runtime.node import Node
@@ -44,6 +44,7 @@ class Host:
         self.hooks = Hooks()
         self.sandboxes: dict[Sandbox, str] = {}  # Each maps to the first command that has it.
         self.node: Node | None = None  # There is none while a lost one is being replaced.
+        self._stopping: Node | None = None  # Only its hooks can still connect to it.
         self.close_code = GOING_AWAY
         self._users = 0  # This counts those that wait for their turn to enter or leave too.
         self._entered = 0
@@ -78,6 +79,20 @@ class Host:
             yield
         finally:
             await self.leave()
+
+    async def visit(self) -> Callable[[], Awaitable[None]]:
+        """Enter as a caller in this process. It returns the way to leave.
+
+        A hook's visit does not keep the runtime running, and does not wait for a stop to end,
+        since the stop waits for the hook.
+        """
+        if self._is_in_a_hook() and asyncio.get_running_loop() is self._loop:
+            return _leave_nothing
+        await self.enter()
+        return self.leave
+
+    def _is_in_a_hook(self) -> bool:
+        return self.running and calling.get() is self.hooks
 
     async def enter(self, context: Context | None = None) -> None:
         """A mere caller gives no `context`, since its variables are not for others' jobs."""
@@ -152,11 +167,12 @@ class Host:
             self._rejoining.cancel()
             await asyncio.wait([self._rejoining])
             self._rejoining = None
-        node, self.node = self.node, None
+        self._stopping, self.node = self.node, None
         try:
-            if node is not None:
-                await node.stop(self.close_code)
+            if self._stopping is not None:
+                await self._stopping.stop(self.close_code)
         finally:
+            self._stopping = None
             await self.tools.close()
 
     def _replace(self) -> None:
@@ -191,11 +207,19 @@ class Host:
         no_secrets: bool = False,
         trusted: Principal | None = None,
     ) -> None:
-        if self.node is None:
+        of_hook = trusted is not None and self._is_in_a_hook()
+        node = self._stopping if of_hook and self.node is None else self.node
+        if node is None or (node is self._stopping and node.lost):
             link.close(RESTART, "the runtime is restarting")
         else:
-            origin = Origin(exposed=exposed, no_secrets=no_secrets, trusted=trusted)
-            self.node.parts.sessions.accept(link, origin)
+            origin = Origin(
+                exposed=exposed, no_secrets=no_secrets, trusted=trusted, of_hook=of_hook
+            )
+            node.parts.sessions.accept(link, origin)
+
+
+async def _leave_nothing() -> None:
+    pass
 
 
 def _users_variables() -> Context:

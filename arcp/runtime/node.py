@@ -99,6 +99,8 @@ class Node:
         self._keep(parts.basics.spending.run())
         self._keep(parts.hook_runner.run())
         self._keep(parts.hook_runner.roll.run())
+        if self._store.shared:
+            await parts.membership.introduce_hooks()
         self._keep(parts.service.ticker.run())
 
     def _keep(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -26,10 +26,12 @@ class Settler:
         self._parts = parts
         self._is_lost = is_lost
         self._tireless: set[str] = set()  # These have used up its patience once.
+        self._waits_for_hooks = True  # It gives up on them in the same way.
 
     def look_afresh(self) -> None:
         """Wait again for the jobs that it had given up on, if they have come to rest since."""
         self._tireless &= {job.id for job in self._parts.jobs.all() if _works(job)}
+        self._waits_for_hooks |= not self._parts.hook_runner.is_busy
 
     async def settle(self, patience: float) -> None:
         await self._settle(patience, self._holds_the_clock)
@@ -50,6 +52,8 @@ class Settler:
             commits = journal.commits
             await self._ticks(give_up_at)
             await self._round()
+            if self._waits_for_hooks:
+                self._waits_for_hooks = await self._parts.hook_runner.catch_up(give_up_at)
             if working := [job for job in self._parts.jobs.all() if matters(job) and _works(job)]:
                 if loop.time() >= give_up_at:
                     for job in working:
@@ -88,10 +92,11 @@ class Settler:
         await journal.confirm()
 
     async def next_wake(self) -> float:
-        """When the clock next brings a tick or a start, or ends a wait or a job that matters."""
+        """When the clock next brings a tick, a start or a hook's retry, or ends a wait or a job."""
         basics, now = self._parts.basics, self.clock.now()
         wakes = await basics.store.jobs.next_wakes(list(self._parts.registry.local))
         moments: list[float | None] = [*wakes.values(), self._parts.service.ticker.next_due()]
+        moments.append(self._parts.hook_runner.next_due)
         moments.append((await delays.glance(basics.store.database, now))[1])
         for job in self._parts.jobs.all():
             if _follows_the_clock(job.row) and isinstance(job.attempt, Attempt):

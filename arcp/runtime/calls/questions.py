@@ -98,7 +98,7 @@ class Questions:
         job.name_approvers(id, names)
         job.note_question(id, is_open=True, waiting=True)
         if not (self._recorder.durable and stands and same):
-            job.announce_question(body)
+            job.announce_question(body, is_new=not (stands and same))
 
     def answer(self, answer: AnswerSignal) -> bool:
         """Whether the answer is taken, now or earlier.

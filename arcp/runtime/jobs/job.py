@@ -94,6 +94,8 @@ class Owner(Protocol):
 
     def job_ended(self, row: JobRow) -> None: ...
 
+    def end_changed(self, row: JobRow) -> None: ...
+
     def log_grew(self, log: Log, count: int) -> None: ...
 
     def read_signals_again(self) -> None: ...
@@ -455,11 +457,12 @@ class Job(Participant):
         self._changed()
         self.reconsider_signals()
 
-    def announce_question(self, question: bytes) -> None:
+    def announce_question(self, question: bytes, *, is_new: bool) -> None:
         """For one that has just become open. `question` is the body of its event."""
         if not self.over:
             self.emit(records.EVENT, b"status", question)
-            self._owner.question_asked(self.row, question)
+            if is_new:
+                self._owner.question_asked(self.row, question)
 
     def name_approvers(self, question_id: str, names: list[str] | None) -> None:
         """Give it `None` for a question that names none, or is no longer open."""
@@ -582,6 +585,7 @@ class Job(Participant):
             return None
         failure = self.row.state.error = failures.to_failure(error)
         self.row.status = "error"
+        self._owner.end_changed(self.row)
         end = records.error(self._timestamps.now(), "error", failure)
         if not self._tail:
             return end

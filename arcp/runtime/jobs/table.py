@@ -91,13 +91,17 @@ class JobTable:
             self._agenda.add(Chore.WOKEN)
             self._hints.chore(Chore.WOKEN)
 
+    def disavow(self, row: JobRow) -> None:
+        """The job's submit is refused after all, so no hook is to hear of it."""
+        self._outbox.job_withdrawn(row)
+
     # What a job asks of its owner
 
     def cancel_children(self, ids: list[str]) -> list[Budget]:
         return self._orphans.cancel(ids, self._jobs)
 
     def question_asked(self, row: JobRow, question: bytes) -> None:
-        self._outbox.question_asked(row, question)
+        self._outbox.question_asked(row, question, self._all_children(row))
 
     def job_ended(self, row: JobRow) -> None:
         if row.state.credentials:
@@ -107,7 +111,13 @@ class JobTable:
         elif row.spec.parent_id and (parent := self._jobs.get(row.spec.parent_id)):
             parent.expect_work()
         self._stats.job_ended(row)
-        self._outbox.job_ended(row)
+        self._outbox.job_ended(row, self._all_children(row) if row.state.child_pages else None)
+
+    def end_changed(self, row: JobRow) -> None:
+        self._outbox.end_changed(row)
+
+    def _all_children(self, row: JobRow) -> dict[str, bool] | None:
+        return None if (job := self.of_row(row)) is None else job.children
 
     def _tell_parent(self, child: JobRow) -> None:
         """This commits with the child's end, so no crash can leave the parent waiting."""

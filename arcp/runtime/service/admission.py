@@ -167,6 +167,7 @@ class Admission:
             submission.submitter.withdrawn(new.row)
             self._discard_credential(create)
             new.job.fail(error)
+            self._jobs.disavow(new.row)
             submission.submitter.refused(error)
         else:
             new.withdraw(self._journal)
@@ -191,6 +192,7 @@ class Admission:
         self._discard_credential(create)
         if job is not None:
             job.abandon()
+            self._jobs.disavow(create.row)
         if submission.caller.parent and (parent := self._jobs.of_row(submission.caller.parent)):
             family.release(parent, create.row)
 

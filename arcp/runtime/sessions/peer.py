@@ -31,6 +31,7 @@ class Origin:
     no_secrets: bool = False  # It may not be encrypted, and `secrets_need_tls` is set.
     trusted: Principal | None = None  # It comes from this process, and needs no token.
     parent: JobRow | None = None  # This job submits its children on it.
+    of_hook: bool = False  # A hook has opened it, and may need it while the node stops.
 
     @property
     def internal(self) -> bool:

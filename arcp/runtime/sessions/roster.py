@@ -28,7 +28,7 @@ class Roster:
 
     def send_clients_away(self, reason: str, code: int = RESTART) -> None:
         for peer in list(self._peers):
-            if not peer.origin.internal:
+            if not (peer.origin.internal or peer.origin.of_hook):
                 peer.close(code, reason)
 
     def close_all(self, code: int, reason: str) -> None:

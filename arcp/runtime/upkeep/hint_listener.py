@@ -4,6 +4,7 @@ from arcp.runtime.core import hints
 from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.core.logs import Logs
 from arcp.runtime.jobs.mailbox import Mailbox
+from arcp.runtime.jobs.outbox import Outbox
 from arcp.runtime.upkeep.local_sessions import LocalSessions
 from arcp.runtime.upkeep.membership import Membership
 
@@ -16,12 +17,14 @@ class HintListener:
         logs: Logs,
         mailbox: Mailbox,
         membership: Membership,
+        outbox: Outbox,
         sessions: LocalSessions,
     ) -> None:
         self._agenda = agenda
         self._logs = logs
         self._mailbox = mailbox
         self._membership = membership
+        self._outbox = outbox
         self._sessions = sessions
 
     def heard(self, text: str) -> None:
@@ -38,3 +41,5 @@ class HintListener:
                     older.resumed_elsewhere()
             case hints.NodesChanged():
                 self._membership.look_again()
+            case hints.HooksOwed():
+                self._outbox.alarm.ring()

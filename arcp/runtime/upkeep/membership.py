@@ -18,6 +18,7 @@ from arcp.runtime.core.agenda import Agenda, Chore
 from arcp.runtime.core.alarm import Alarm
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.hints import Hints
+from arcp.runtime.jobs.outbox import Outbox
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.rules.offers import Offer
 from arcp.runtime.upkeep.deputy import Deputy
@@ -32,6 +33,7 @@ logger = logging.getLogger("arcp.runtime")
 
 _LONGEST_BEAT = 1.0
 _LEAST_PATIENCE = 2.0
+_LONGEST_INTRODUCTION, _INTRODUCTION_POLL = 3 * _LONGEST_BEAT, 0.05
 # These are multiples of `node_timeout`.
 _BEAT = 0.1
 _PATIENCE = 0.5  # A heartbeat waits this long for the database.
@@ -50,6 +52,8 @@ class _Report(Struct):
     draining: bool
     started_at: float
     timeout: float  # After this much silence it may be taken for dead.
+    hooks: frozenset[str] = frozenset()
+    known_hooks: frozenset[str] = frozenset()  # It records calls of these, its own and others'.
 
 
 _read_report = msgspec.json.Decoder(_Report).decode
@@ -67,6 +71,7 @@ class Membership:
         sessions: LocalSessions,
         agenda: Agenda,
         hints: Hints,
+        outbox: Outbox,
     ) -> None:
         self._id = basics.node_id
         self._settings = basics.settings
@@ -77,6 +82,7 @@ class Membership:
         self._sessions = sessions
         self._agenda = agenda
         self._hints = hints
+        self._outbox = outbox
         self._database = cast(SharedDatabase, store.database)
         # The heartbeat has connections of its own, so it goes on whatever else waits for a lock.
         self._nodes = Nodes(self._database.reserved) if store.shared else store.nodes
@@ -106,6 +112,15 @@ class Membership:
         self._hints.nodes_changed()
         await self._hints.flush()
 
+    async def introduce_hooks(self) -> None:
+        """Wait a little, until each other node records the calls of hooks that are new to it."""
+        with suppress(StoreError, TimeoutError):
+            async with deadlines.timeout(_LONGEST_INTRODUCTION):
+                while (own := self._outbox.own) and any(
+                    not own <= report.known_hooks for _, _, report in await self.survey()
+                ):
+                    await asyncio.sleep(_INTRODUCTION_POLL)
+
     async def leave(self) -> None:
         self.left = True
         await self._remove(self._id, seen_by=math.inf)
@@ -127,6 +142,8 @@ class Membership:
             draining=self._slots.draining,
             started_at=self._started_at,
             timeout=self._timeout,
+            hooks=self._outbox.own,
+            known_hooks=self._outbox.known,
         )
 
     async def describe(self) -> list[NodeSummary]:
@@ -215,6 +232,7 @@ class Membership:
         rows = await self._nodes.all()
         peers = [(id, at, _read_report(data)) for id, at, data in rows if id != self._id]
         self._hints.expect_peers(bool(peers))
+        self._outbox.learn(hook for _, _, report in peers for hook in report.hooks)
         self._learn([self._report(), *(report for _, _, report in peers)])
         return peers
 
