@@ -46,7 +46,7 @@ class NewJob:
         self.principal = job.principal
         self.key = job.idempotency_key
         self.extra = extra
-        self.counted_as = job.principal, job.created_at // DAY, job.agent
+        self.counted_as = job.principal, job.created_at // DAY, job.agent.partition("@")[0]
         spec, state = rows.encode(job.spec), rows.encode(job.state)
         charged = charges.size_of_job(job, len(spec) + len(state))
         if extra:

@@ -1,30 +1,21 @@
 """What each principal's agents have spent on each day, and how many jobs they were given."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 from arcp.lease import EXACT
-from arcp.store import charges
+from arcp.store import charges, postgres_spending
 from arcp.store.database import Sql
 
 DAY = 86400
 JOBS = ""  # This currency counts accepted jobs. It is a stored format.
 
-Accepted = Mapping[tuple[str, float, str], int]  # It is by principal, day and versioned agent.
+Accepted = Mapping[tuple[str, float, str], int]  # It is by principal, day and agent's name.
 
-_ON_CONFLICT = (
+_ADD = (
+    "INSERT INTO arcp_spending VALUES (?, ?, ?, ?, ?, ?) "
     "ON CONFLICT (principal, day, agent, currency, shard) DO UPDATE SET amount = {both_amounts}"
-)
-_ADD = f"INSERT INTO arcp_spending VALUES (?, ?, ?, ?, ?, ?) {_ON_CONFLICT}"
-# PostgreSQL takes both tables in one round trip, and always in the same order.
-_ADD_AND_CHARGE = (
-    "WITH spent AS (INSERT INTO arcp_spending SELECT * FROM "
-    "unnest(?::text[], ?::bigint[], ?::text[], ?::text[], ?::bigint[], ?::text[]) "
-    f"{_ON_CONFLICT}) "
-    "INSERT INTO arcp_usage SELECT principal, ?, bytes FROM unnest(?::text[], ?::bigint[]) "
-    "AS used (principal, bytes) "
-    "ON CONFLICT (principal, shard) DO UPDATE SET bytes = arcp_usage.bytes + excluded.bytes"
 )
 _BY_DAY = (
     "SELECT principal, day, currency, {sum_of_amounts} FROM arcp_spending "
@@ -71,29 +62,31 @@ class DayTotal(NamedTuple):
 async def add(
     sql: Sql,
     accepted: Accepted,
-    costs: Iterable[Cost],
+    costs: Sequence[Cost],
     usage: Mapping[str, int],
     shard: int,
     *,
     shared: bool,
 ) -> None:
-    """It also charges `usage`. Both come last and sorted, so that two nodes cannot deadlock."""
-    sums: dict[tuple[str, int, str, str], Decimal] = {}
+    """For a commit with some jobs or costs. It also charges `usage`, and must come last."""
+    lines: list[tuple[str, int, str, str, int, str]] = []
     for (principal, day, agent), count in accepted.items():
-        key = principal, int(day), agent.partition("@")[0], JOBS
-        sums[key] = EXACT.add(sums.get(key, 0), count)
+        lines.append((principal, int(day), agent, JOBS, shard, str(count)))
+    if costs:
+        lines += [(*key, shard, f"{amount:f}") for key, amount in _sums(costs).items()]
+    if shared:
+        await postgres_spending.add(sql, sorted(lines), usage, shard)
+    else:
+        await charges.charge(sql, usage, shard)
+        await sql.many(_ADD, lines)
+
+
+def _sums(costs: Sequence[Cost]) -> dict[tuple[str, int, str, str], Decimal]:
+    sums: dict[tuple[str, int, str, str], Decimal] = {}
     for cost in costs:
         key = cost.principal, cost.day, cost.agent.partition("@")[0], cost.currency
         sums[key] = EXACT.add(sums.get(key, 0), cost.amount)
-    lines = [(*key, shard, f"{amount:f}") for key, amount in sorted(sums.items())]
-    if shared and lines:
-        names = sorted(usage)
-        columns = zip(*lines, strict=True)
-        await sql.rows(_ADD_AND_CHARGE, *columns, shard, names, [usage[name] for name in names])
-        return
-    await charges.charge(sql, usage, shard)
-    if lines:
-        await sql.many(_ADD, lines)
+    return sums
 
 
 async def by_day(sql: Sql, principals: list[str], since: int) -> list[DayTotal]:

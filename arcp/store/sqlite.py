@@ -42,7 +42,8 @@ _WORDS = {
     "for_key_share": "",
     "agent_name": "substr(agent, 1, instr(agent, '@') - 1)",
     "day_of_creation": "CAST(created_at / 86400 AS INTEGER)",
-    "both_amounts": "arcp_sum(amount || ',' || excluded.amount)",
+    "both_amounts": "CASE currency WHEN '' THEN amount + excluded.amount "  # A count is whole.
+    "ELSE arcp_sum(amount || ',' || excluded.amount) END",
     "sum_of_amounts": "arcp_sum(group_concat(amount))",
     "queue_order": "created_at",
     "text": "TEXT",

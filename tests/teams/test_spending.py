@@ -1,6 +1,7 @@
 """What is counted as spending, and the reports of it."""
 
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -16,6 +17,7 @@ from arcp.store.store import open_store
 from arcp.store.writes import AppendLog
 from arcp.testing import ManualClock
 from arcp.wire import teams
+from tests.cluster.processes import NodeProcess, running
 from tests.durable.deployment import (
     DELEGATES,
     answer,
@@ -25,7 +27,7 @@ from tests.durable.deployment import (
     question,
     warnings,
 )
-from tests.support.waiting import soon
+from tests.support.waiting import soon, until
 
 __all__ = ["on_each_database"]
 
@@ -298,3 +300,35 @@ async def test_an_upgrade_counts_the_jobs_that_are_kept(serve, durable_store, mo
     assert await session.usage(by=["agent", "day"]) == [
         arcp.Usage(agent="pay", day=NOON.date(), jobs=2)
     ]
+
+
+async def test_the_totals_match_the_logs_and_the_jobs_after_a_node_is_killed(stack, postgres_store):
+    nodes = [NodeProcess("tests.teams.spending_app:runtime", postgres_store) for _ in range(3)]
+    await stack.enter_async_context(running(*nodes))
+    ids = []
+    for node in reversed(nodes):
+        async with arcp.connect(node.url) as session:
+            for agent in ("plain", "retried", "durable") * 3:
+                ids.append((await session.submit(agent, 20)).id)
+    session = await stack.enter_async_context(arcp.connect(nodes[1].url))
+    jobs = [await session.subscribe(id) for id in ids]
+
+    async def is_under_way():
+        return (await jobs[-1].info()).spent
+
+    await until(is_under_way)
+    await nodes[0].kill()
+    for job in jobs[1::3] + jobs[2::3]:
+        await answer(job, "Finish?", "yes")
+    for job in jobs[::3]:
+        with suppress(arcp.InvalidRequest):  # It has ended with its node.
+            await job.cancel()
+    logged = Counter()
+    for job in jobs:
+        with suppress(arcp.InternalError, arcp.Cancelled):
+            await soon(job.result(), 60)
+        info = await job.info()
+        assert await in_the_log(job) == info.spent
+        logged.update(info.spent)
+    assert await total(session) == (len(jobs), logged)
+    assert logged["USD"] >= 18 * 20 * Decimal("0.003")

@@ -3,7 +3,8 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from arcp.clock import Clock
@@ -12,6 +13,7 @@ from arcp.runtime.core.settings import Settings
 from arcp.runtime.core.tasks import Tasks
 from arcp.runtime.rules import quota
 from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.policy import Policy
 from arcp.runtime.rules.quota import Quota
 from arcp.throttle import Throttle
 
@@ -19,6 +21,8 @@ logger = logging.getLogger("arcp.runtime")
 
 _FRESH_FOR = 1.0
 _FAILURES_LOGGED = 10
+
+_Answer = Quota | None  # It is empty for no quota, and `None` where the policy does not say.
 
 
 class _NeedsClaims(BaseException):
@@ -56,7 +60,7 @@ class PolicyQuotas:
         self._patience = settings.limits.handshake_timeout
         self._clock = clock
         self._tasks = tasks
-        self._answers: dict[str, asyncio.Task[Quota | None]] = {}
+        self._answers: dict[str, _Answer | asyncio.Task[_Answer]] = {}
         self._asked_at = (0.0, 0.0)
         self._failures = Throttle(_FAILURES_LOGGED)
 
@@ -66,25 +70,43 @@ class PolicyQuotas:
         now = self._tasks.loop.time(), self._clock.now()
         if any(new - old > _FRESH_FOR for new, old in zip(now, self._asked_at, strict=True)):
             self._answers, self._asked_at = {}, now
-        if (answer := self._answers.get(principal)) is None:
-            answer = self._answers[principal] = self._tasks.spawn(self._ask(principal))
-        if not answer.done():
-            await asyncio.wait([answer])
-        found = answer.result()
-        return at_submit if found is None else found or None
+        if principal not in self._answers:
+            self._answers[principal] = self._ask(principal)
+        if isinstance(answer := self._answers[principal], asyncio.Task):
+            if not answer.done():
+                await asyncio.wait([answer])
+            answer = answer.result()
+        return at_submit if answer is None else answer or None
 
-    async def _ask(self, principal: str) -> Quota | None:
-        """Empty for a principal with no quota, and `None` where the policy does not say."""
+    def _ask(self, principal: str) -> _Answer | asyncio.Task[_Answer]:
+        """A plain function needs no wait, so its jobs start in the order of the queue."""
         assert self._function is not None
         claims = _LostClaims()
-        try:
+        with self._tolerating(principal, claims):
+            policy = self._function(Principal(principal, claims))
+            if inspect.isawaitable(policy):
+                return self._tasks.spawn(self._await(policy, principal, claims))
+            return _quota_of(policy, claims)
+        return None
+
+    async def _await(
+        self, policy: Awaitable[Policy | None], principal: str, claims: _LostClaims
+    ) -> _Answer:
+        with self._tolerating(principal, claims):
             async with asyncio.timeout(self._patience):
-                answer = self._function(Principal(principal, claims))
-                policy = await answer if inspect.isawaitable(answer) else answer
-            return None if policy is None or claims.was_read else quota.parse(policy.quota) or {}
+                return _quota_of(await policy, claims)
+        return None
+
+    @contextmanager
+    def _tolerating(self, principal: str, claims: _LostClaims) -> Iterator[None]:
+        try:
+            yield
         except (_NeedsClaims, BaseExceptionGroup, ARCPError):
-            return None
+            pass
         except Exception:
             if not claims.was_read and self._failures.allows():
                 logger.exception("the policy callable failed for %s", principal)
-            return None
+
+
+def _quota_of(policy: Policy | None, claims: _LostClaims) -> _Answer:
+    return None if policy is None or claims.was_read else quota.parse(policy.quota) or {}
