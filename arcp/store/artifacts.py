@@ -4,9 +4,16 @@ from arcp.errors import InvalidRequest
 from arcp.store.charges import ARTIFACT_ROW, ROW, charge
 from arcp.store.database import Database, Sql
 from arcp.store.rows import ArtifactRow
+from arcp.store.staging import Staging
 
 PINNED = "EXISTS (SELECT 1 FROM arcp_pins WHERE artifact_id = arcp_artifacts.id)"
 
+# It takes the time twice.
+_UNEXPIRED = (
+    f"(expires_at IS NULL OR expires_at > ? OR {PINNED} OR EXISTS (SELECT 1 FROM arcp_heirs h "
+    "JOIN arcp_jobs j ON j.id = h.job_id WHERE artifact_id = arcp_artifacts.id "
+    "AND j.retain_until > ?))"
+)
 _COLUMNS = "id, principal, job_id, content_type, size, sha256, expires_at"
 
 
@@ -25,13 +32,15 @@ class Artifacts:
     def __init__(self, database: Database, shard: int) -> None:
         self._database = database
         self._shard = shard
+        self.staging = Staging(database, shard)
 
     async def get(self, id: str, now: float) -> ArtifactRow | None:
         """The artifact, if it is complete and unexpired."""
         found = await self._database.rows(
             f"SELECT {_COLUMNS} FROM arcp_artifacts WHERE id = ? AND sha256 IS NOT NULL "
-            f"AND (expires_at IS NULL OR expires_at > ? OR {PINNED})",
+            f"AND {_UNEXPIRED}",
             id,
+            now,
             now,
         )
         return ArtifactRow(*found[0]) if found else None
@@ -40,8 +49,9 @@ class Artifacts:
         """Those of `ids` that `get` would find, and that are the principal's."""
         found = await self._database.rows(
             "SELECT id, principal FROM arcp_artifacts WHERE id {in} AND sha256 IS NOT NULL "
-            f"AND (expires_at IS NULL OR expires_at > ? OR {PINNED})",
+            f"AND {_UNEXPIRED}",
             ids,
+            now,
             now,
         )
         return [id for id, owner in found if owner == principal]
@@ -136,3 +146,4 @@ class Artifacts:
                 id,
                 principal,
             )
+            await sql.rows("DELETE FROM arcp_heirs WHERE artifact_id = ?", id)

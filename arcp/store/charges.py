@@ -65,8 +65,8 @@ async def charge(sql: Sql, usage: Mapping[str, int], shard: int) -> None:
 
 def estimate_of_job(job: JobRow) -> int:
     """About its `size_of_job`. Only a lease makes a new job's spec or state large."""
-    if job.spec.lease is None:
-        return _PLAIN_JOB + 2 * len(job.idempotency_key or "")
+    if job.spec.lease is None and job.spec.request is None:
+        return _PLAIN_JOB + 2 * len(job.idempotency_key or "") + len(job.spec.input)
     return size_of_job(job, len(rows.encode(job.spec)) + len(rows.encode(job.state)))
 
 

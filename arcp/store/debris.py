@@ -44,6 +44,7 @@ JOB = Kind(
         _Table("arcp_signals", "job_id", "id", "length(body) + coalesce(length(reply), 0)"),
         _Table("arcp_marks", "job_id", "pos"),
         _Table("arcp_pins", "job_id", "artifact_id"),
+        _Table("arcp_heirs", "job_id", "artifact_id"),
         _Table("arcp_labels", "job_id", "label"),
         _Table("arcp_approvers", "job_id", "principal"),
     ),
@@ -65,6 +66,14 @@ def within_a_piece(found: Sequence[Row], room: int = PIECE_BYTES) -> Sequence[Ro
         if room < 0:
             return found[: count or 1]
     return found
+
+
+async def note(sql: Sql, kind: Kind, owners: dict[str, str]) -> None:
+    """Leave the rows of these owners, whose principals it has, to be deleted later."""
+    await sql.many(
+        "INSERT INTO arcp_debris VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        [(principal, kind.name, id) for id, principal in owners.items()],
+    )
 
 
 class Piece:
@@ -97,10 +106,7 @@ class Piece:
         """Like `clear`, for owners that go in this transaction. What is left becomes debris."""
         if await self.clear(owners):
             return True
-        await self._sql.many(
-            "INSERT INTO arcp_debris VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            [(principal, self._kind.name, id) for id, principal in owners.items()],
-        )
+        await note(self._sql, self._kind, owners)
         return False
 
     async def _clear(self, table: _Table, owners: dict[str, str]) -> bool:

@@ -53,6 +53,22 @@ async def read(sql: Sql, job_id: str, reference: bytes) -> bytes | None:
     return value.getvalue()
 
 
+async def read_piece(
+    sql: Sql, job_id: str, reference: bytes, offset: int, most: int
+) -> bytes | None:
+    """From `offset` to no further than the end of its part. `None` if the job is being deleted."""
+    stem, size = _parse(reference)
+    if offset >= size:
+        return b""
+    within = offset % PART_SIZE
+    found = await sql.rows(
+        "SELECT data FROM arcp_memos WHERE job_id = ? AND name = ?",
+        job_id,
+        f"{stem}:{offset - within}",
+    )
+    return bytes(found[0][0][within : within + most]) if found else None
+
+
 def _parse(reference: bytes) -> tuple[str, int]:
     stem, size = reference.removeprefix(_MARK).split()
     return stem.decode(), int(size)

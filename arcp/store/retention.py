@@ -4,13 +4,10 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from arcp.store.charges import SESSION_ROW
 from arcp.store.database import Database, Sql
 from arcp.store.debris import (
     ARTIFACT,
-    JOB,
     NOBODY,
     OWNERS,
     PIECE_ROWS,
@@ -19,14 +16,21 @@ from arcp.store.debris import (
     Piece,
     within_a_piece,
 )
+from arcp.store.erasures import Erasures
 from arcp.store.holds import Holds, note_holders
-from arcp.store.tombstones import Tombstones, entomb
+from arcp.store.removal import decode_lineage, remove_jobs
+from arcp.store.tombstones import Tombstones
 
 _NEVER = 1e18
 _PINNED_BY = (
     "SELECT id, principal, (SELECT job_id FROM arcp_pins WHERE artifact_id = arcp_artifacts.id "
     "AND EXISTS (SELECT 1 FROM arcp_jobs WHERE arcp_jobs.id = arcp_pins.job_id "
     "AND retain_until IS NULL) LIMIT 1) FROM arcp_artifacts"
+)
+# An expired artifact passes to a rerun that shares it. The last of these is kept the longest.
+_LAST_HEIRS = (
+    "SELECT retain_until, job_id, artifact_id FROM arcp_heirs JOIN arcp_jobs ON id = job_id "
+    "WHERE artifact_id {in} AND retain_until > ? ORDER BY retain_until"
 )
 
 
@@ -37,20 +41,12 @@ class Expired(NamedTuple):
     due_at: float
 
 
-class _Lineage(msgspec.Struct):
-    """The part of a spec that the sweeper needs."""
-
-    parent_id: str | None = None
-
-
-_decode_lineage = msgspec.json.Decoder(_Lineage).decode
-
-
 class Retention:
     def __init__(self, database: Database, shard: int) -> None:
         self._database = database
         self._shard = shard
         self.debris = Debris(database, shard)
+        self.erasures = Erasures(database, shard)
         self.holds = Holds(database)
         self.tombstones = Tombstones(database, shard)
 
@@ -71,7 +67,7 @@ class Retention:
             "SELECT id, spec, session_id FROM arcp_jobs WHERE id {in}", list(due)
         )
         return [
-            Expired(id, _decode_lineage(spec).parent_id, session, due[id])
+            Expired(id, decode_lineage(spec).parent_id, session, due[id])
             for id, spec, session in found
         ]
 
@@ -108,27 +104,7 @@ class Retention:
 
     async def _delete_jobs(self, ids: list[str]) -> int:
         async with self._database.transaction() as sql:
-            deleted = await sql.rows(
-                "SELECT id, principal, idempotency_key, fingerprint, finished_at, retain_until, "
-                "charged FROM arcp_jobs WHERE id {in} {skip_locked}",
-                ids,
-            )
-            if not deleted:
-                return 0
-            piece, owners = Piece(sql, JOB), {row[0]: row[1] for row in deleted}
-            for row in deleted:
-                piece.usage[row[1]] -= row[6]
-            await sql.rows("DELETE FROM arcp_jobs WHERE id {in}", list(owners))
-            # Nobody writes the tab of a job that is locked.
-            tabs = "FROM arcp_tabs WHERE job_id {in}"
-            if found := await sql.rows(f"SELECT job_id, bytes {tabs}", list(owners)):
-                await sql.rows(f"DELETE {tabs}", list(owners))
-            for id, size in found:
-                piece.usage[owners[id]] -= size
-            await piece.clear_or_note(owners)
-            await entomb(sql, [row[:6] for row in deleted], piece.usage)
-            await piece.settle(self._shard)
-        return len(deleted)
+            return await remove_jobs(sql, ids, self._shard)
 
     async def _file_jobs(self, holders: dict[str, str], now: float) -> int:
         async with self._database.transaction() as sql:
@@ -166,7 +142,11 @@ class Retention:
             found = await sql.rows(f"{_PINNED_BY} {due} {{skip_locked}}", now, OWNERS)
             # The pinned ones are filed once they are all that is left, since that needs room.
             if owners := {id: principal for id, principal, holder in found if holder is None}:
-                await self._delete_artifacts(sql, owners)
+                if heirs := await sql.rows(_LAST_HEIRS, list(owners), now):
+                    hand_over = "UPDATE arcp_artifacts SET expires_at = ?, job_id = ? WHERE id = ?"
+                    await sql.many(hand_over, [tuple(heir) for heir in heirs])
+                else:
+                    await self._delete_artifacts(sql, owners)
             else:
                 filed = [(holder, id) for id, _, holder in found]
                 await sql.many("UPDATE arcp_artifacts SET held_by = ? WHERE id = ?", filed)

@@ -21,6 +21,8 @@ class Call:
     uses = 0
     legacy: str | None = None
     recalled: bytes | None = None  # Release 0.1.0 recorded this value for it.
+    likeness = ""  # A rerun's kept values go by this.
+    kept = 0  # It has the kept value with this number.
     live = False  # It really runs or waits in this attempt.
     outcome: Entry | None = None
     waiter: asyncio.Future[Entry | None] | None = None
@@ -41,7 +43,9 @@ class Call:
     def sequel(self, suffix: str, kind: str) -> "Call":
         """A later try of a step, or the pause before one."""
         id = f"{kind}_{self.id.partition('_')[2]}.{suffix}"
-        return Call(id, kind, self.name, own=self.own, thread=self.thread)
+        sequel = Call(id, kind, self.name, own=self.own, thread=self.thread)
+        sequel.likeness = self.likeness
+        return sequel
 
     def wait(self) -> asyncio.Future[Entry | None]:
         self.waiter = asyncio.get_running_loop().create_future()

@@ -42,6 +42,7 @@ class Calls:
         self.speech = Speech(job, past)
         self.echo = Echo(job, recording.length)
         self.effects = Effects(recorder, activity, self.makers, self.speech, self.echo)
+        self.effects.keepsakes = past.keepsakes
         self.waits = Waits(recorder, activity, self.echo, basics)
         self.readings = readings = Readings(job)
         self.questions = Questions(self.waits, readings, recorder, basics, past.memos)

@@ -3,18 +3,20 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 from arcp import raised
 from arcp.runtime.calls.activity import Activity
 from arcp.runtime.calls.call import Call, runner
 from arcp.runtime.calls.echo import Echo
+from arcp.runtime.calls.keepsakes import Keepsakes
 from arcp.runtime.calls.makers import Makers
 from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.calls.running_steps import RunningSteps
 from arcp.runtime.calls.scope import Scope, current_scope
 from arcp.runtime.calls.speech import Speech
-from arcp.runtime.rules import recorded_errors, streams
+from arcp.runtime.rules import kept, recorded_errors, streams
 from arcp.runtime.rules.recording import ERROR, VALUE, Entry, inner_scope
 from arcp.runtime.rules.streams import Span
 
@@ -27,6 +29,10 @@ _CANCELLED_WITHIN = b"cancelled"
 class Result(Protocol):
     """What it needs of the attempt's streamed result."""
 
+    async def write(
+        self, data: str | bytes, content_type: str | None, more: bool, spans: list[Span]
+    ) -> None: ...
+
     def held_in(self, spans: list[Span]) -> bytes | None:
         """Those bytes, if they are held in memory and so would be lost with the attempt."""
 
@@ -37,6 +43,7 @@ class Result(Protocol):
 
 class Effects:
     result: Result | None = None  # A job that cannot run again has nothing to go on with.
+    keepsakes: Keepsakes | None = None  # Only a rerun with `keep_steps` has them.
 
     def __init__(
         self, recorder: Recorder, activity: Activity, makers: Makers, speech: Speech, echo: Echo
@@ -48,6 +55,10 @@ class Effects:
         self._speech = speech
         self._echo = echo
         self.running = RunningSteps(activity)
+
+    def is_kept(self, call: Call) -> bool:
+        """Whether it takes a kept value, and so will not really happen. `perform` must follow."""
+        return self.keepsakes is not None and self.keepsakes.reserve(call)
 
     async def perform(self, scope: Scope, call: Call, body: Body) -> bytes:
         """What `body` returns or raises, now or in an earlier attempt."""
@@ -66,6 +77,8 @@ class Effects:
             self._job.note_resumed()
             data, error, cancels, in_pieces = call.recalled, None, _cancels(), False
             if data is None:
+                if self.keepsakes is not None and (keepsake := self.keepsakes.value(call)):
+                    body = partial(self._repeat, call, keepsake)
                 await self._prepare(scope, call)
                 inner = scope.inner(call, runner())
                 data, error = await self._run(inner, body)
@@ -80,6 +93,7 @@ class Effects:
                 data,
                 outlasted_cancel=_cancels() > cancels,
                 in_pieces=in_pieces,
+                likeness=(call.likeness or None) if scope.id else None,
                 **self._output_of(inner),
             )
             await scope.outcome(call)
@@ -87,6 +101,9 @@ class Effects:
                 raise self._as_replayed(error, data)
             return data
         finally:
+            if call.kept and self.keepsakes is not None:
+                taken = call.handed and call.outcome is not None and call.outcome.what == VALUE
+                self.keepsakes.settle(call, taken=taken)
             if inner is not None:
                 for span in inner.wrote:
                     streams.extend(scope.wrote, span)
@@ -94,6 +111,17 @@ class Effects:
                 scope.close(call)
             else:
                 scope.close(call, **self._output_of(inner))
+
+    async def _repeat(self, call: Call, value: kept.Value) -> bytes:
+        """In place of the body, so that the job's text and result are whole without it."""
+        scope = current_scope.get()
+        self._job.report("kept", f"{call} takes its value from {self._job.row.spec.rerun_of}")
+        if value.said:
+            self._speech.say(scope.id, value.said)
+        if value.streamed and self.result is not None:
+            piece = value.streamed.decode() if value.is_text else value.streamed
+            await self.result.write(piece, value.content_type, True, scope.wrote)
+        return value.data
 
     def _as_replayed(self, error: BaseException, recorded: bytes) -> BaseException:
         """A handler that needs what a replay would lack must fail now, and not days later."""

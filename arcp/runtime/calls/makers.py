@@ -105,6 +105,8 @@ class Makers:
         nth = 1 if latest is None else latest.nth + 1
         shown = name if kind == STEP else name[:_LONGEST_NAME]
         call = Call(f"{stem}_{nth}", kind, shown, own=running is scope.owner, thread=thread)
+        if recorder.durable:
+            call.likeness = stem if not scope.id else _likeness_within(scope, kind, form)
         self._made += 1
         newest_task = math.inf
         if recorder.enabled:
@@ -151,3 +153,8 @@ class Makers:
             )
             self._recorder.job.fail(InvalidRequest(problem))
             self._recorder.job.require_live()
+
+
+def _likeness_within(scope: Scope, kind: str, form: bytes) -> str:
+    """The form begins with the scope's id, which has no comma."""
+    return f"{kind}_{fingerprints.digest(scope.likeness.encode() + form.partition(b',')[2])}"

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 import msgspec
 
 from arcp import events
+from arcp.piecewise import pacing
+from arcp.runtime.calls.keepsakes import Keepsakes
 from arcp.runtime.jobs import inbox
 from arcp.runtime.jobs.inbox import Message
-from arcp.runtime.rules import recording, transcript
+from arcp.runtime.rules import kept, recording, transcript
 from arcp.runtime.rules.recording import Recording
 from arcp.runtime.rules.streams import Streamed
 from arcp.runtime.rules.transcript import Piece
@@ -26,6 +28,7 @@ class Past:
     recording: Recording = field(default_factory=lambda: Recording([]))
     said: list[Piece] = field(default_factory=list)
     streamed: Streamed | None = None
+    keepsakes: Keepsakes | None = None
 
 
 class _Body(msgspec.Struct, gc=False):
@@ -50,6 +53,10 @@ async def load(stored: Jobs, rows: list[JobRow]) -> dict[str, Past]:
         recorded.extend(recording.decode(entries, after=recorded.length))
     for id, past in pasts.items():
         await _read_parts(stored, id, past)
+    for row in rows:
+        if row.spec.rerun_of is not None and kept.name(1) in (past := pasts[row.id]).memos:
+            past.keepsakes = Keepsakes(past.recording, row.spec.lease or {})
+            await pacing.run(past.keepsakes.read(past.memos), row.principal)
     for row in begun:
         if row.state.said or row.state.streamed:
             await _read_output(stored, row.id, pasts[row.id])

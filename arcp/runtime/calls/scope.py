@@ -61,6 +61,8 @@ class Pace(Protocol):
 
 
 class Scope:
+    likeness = ""  # This is that of the step whose body it is.
+
     def __init__(self, id: str, owner: object, recorder: Recorder, pace: Pace) -> None:
         self.id = id
         self.owner = owner  # This is the task or the thread that runs its code.
@@ -198,7 +200,7 @@ class Scope:
     def inner(self, call: Call, owner: object) -> "Scope":
         """The scope of the call's body."""
         scope = Scope(inner_scope(self.id, call.id), owner, self._recorder, self.pace)
-        scope._within = self, call
+        scope._within, scope.likeness = (self, call), call.likeness
         return scope
 
     def settle(self, call: Call, what: str, data: bytes, **fields: Any) -> None:
@@ -271,6 +273,7 @@ class Scope:
             after=self.last_handed,
             crowded=self._crowded,
             legacy=call.legacy,
+            kept=call.kept,
             **fields,
         )
 

@@ -3,12 +3,15 @@
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.jobs.job import Job
 from arcp.store import parts
+from arcp.store.jobs import Jobs
 from arcp.store.rows import JobRow
 from arcp.store.writes import AddMemo, AddPart
 
-INPUT = "input"  # Only a job that may start later has it.
+INPUT = "input"  # A small one stands in the job's spec instead.
 ANSWER = "answer:"  # The question's id follows.
 MESSAGE = "message:"  # The message's id follows.
+
+SMALL_INPUT = 512  # A listing reads each job's spec.
 
 
 def store(job: Job, journal: Journal, name: str, data: bytes) -> None:
@@ -18,13 +21,19 @@ def store(job: Job, journal: Journal, name: str, data: bytes) -> None:
         journal.charge(job.row.principal, len(data))
 
 
-def of_input(job_id: str, input: bytes) -> list[AddMemo]:
-    """They commit with the job's row, since nothing would delete parts that came before it."""
-    if len(input) <= parts.PART_SIZE:
-        return [AddMemo(job_id, INPUT, input)]
-    reference = parts.new_reference(input)
-    stored = [AddMemo(job_id, name, data) for name, data in parts.cut(input, reference)]
-    return [*stored, AddMemo(job_id, INPUT, reference)]
+def in_parts(job_id: str, name: str, value: bytes) -> list[AddMemo]:
+    """For a new job. They commit with its row, or ahead of that on a `Stage`."""
+    if len(value) <= parts.PART_SIZE:
+        return [AddMemo(job_id, name, value)]
+    reference = parts.new_reference(value)
+    stored = [AddMemo(job_id, part, data) for part, data in parts.cut(value, reference)]
+    return [*stored, AddMemo(job_id, name, reference)]
+
+
+async def read_input(stored: Jobs, job: JobRow) -> bytes | None:
+    """`None` if the job is being deleted, or release 0.1.0 did not store it."""
+    data = bytes(job.spec.input) or await stored.memo(job.id, INPUT)
+    return await stored.whole(job.id, data) if data and parts.is_reference(data) else data
 
 
 async def store_in_parts(row: JobRow, journal: Journal, value: bytes) -> bytes:

@@ -48,6 +48,8 @@ def examine(data: bytes, submit: m.Submit, limits: Limits) -> Work[bytes]:
             written = [canonical.encode(value)]
         else:
             written = yield from pacing.steps(canonical.write(outline, outline.root))
+    if submit.rerun_of is not None:
+        return fingerprint_of_rerun(submit)
     before, _, after = _asked(submit, msgspec.Raw(b"\0")).partition(b"\0")
     digest = hashlib.blake2b(before, digest_size=_DIGEST_SIZE)
     for piece in written:
@@ -80,7 +82,15 @@ def _is_deeper(value: Any, depth: int) -> bool:
 
 def fingerprint(submit: m.Submit, input: Any) -> bytes:
     """The same for requests that differ only in spacing and the order of keys (§7.2)."""
+    if submit.rerun_of is not None:
+        return fingerprint_of_rerun(submit)
     return hashlib.blake2b(_asked(submit, input), digest_size=_DIGEST_SIZE).digest()
+
+
+def fingerprint_of_rerun(submit: m.Submit) -> bytes:
+    """It needs nothing of the earlier job, which may have gone when a repeat comes."""
+    asked = canonical.encode({"rerun_of": submit.rerun_of, "keep_steps": submit.keep_steps})
+    return hashlib.blake2b(asked, digest_size=_DIGEST_SIZE).digest()
 
 
 def _asked(submit: m.Submit, input: Any) -> bytes:
@@ -92,6 +102,9 @@ def _asked(submit: m.Submit, input: Any) -> bytes:
         submit.max_runtime_sec and nearest_float(submit.max_runtime_sec),
         submit.ttl_sec,
     )
+    if submit.labels or submit.start_at is not None or submit.delay_sec:
+        # A request without these keeps the fingerprint that release 0.1.0 gave it.
+        return canonical.encode((*asked, submit.labels or None, submit.start_at, submit.delay_sec))
     return canonical.encode(asked)
 
 

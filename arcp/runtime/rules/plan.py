@@ -6,10 +6,10 @@ from arcp import labels, traces
 from arcp import lease as leases
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.ids import new_id, new_trace_id
-from arcp.runtime.rules import access, grants, inheritance, lifecycle
+from arcp.runtime.rules import access, grants, inheritance, lifecycle, requests
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.limits import Limits
-from arcp.runtime.rules.offers import Catalogue
+from arcp.runtime.rules.offers import Catalogue, Offer
 from arcp.store.rows import JobRow, JobSpec, JobState
 from arcp.units import parse_time, seconds, timestamp
 from arcp.values import checked_priority
@@ -48,11 +48,16 @@ class Planner:
 
         `lease` is what `grants` has made of the submit's, if that was done beforehand.
         """
+        if submit.rerun_of is not None and isinstance(lease, ARCPError):
+            raise lease  # Its request may be unknown.
         if "@" in submit.agent:
             caller.require(features.AGENT_VERSIONS, "a pinned version")
         offer = self._catalogue.resolve(submit.agent)
         access.require_run(caller, offer)
         spec = JobSpec(new_trace_id(), self._default_ttl)
+        spec.rerun_of = submit.rerun_of
+        if submit.keep_steps:
+            require_keeping(submit, offer)
         if offer.recorded:
             spec.retries, spec.durable, spec.ordered = offer.retries, offer.durable, True
         spec.inline_limit = caller.inline_limit
@@ -87,7 +92,9 @@ class Planner:
         else:
             depth = self._limits.delegation_depth
             inheritance.derive(caller.parent, spec, lease, max_depth=depth, strict=self._strict)
-        row = _pending_row(caller, offer.id, spec, created_at)
+        spec.request = requests.to_keep(submit, spec)
+        id = submit.job_id if isinstance(submit, requests.StagedSubmit) else new_id("job")
+        row = _pending_row(id, caller, offer.id, spec, created_at)
         if spec.start_at is not None:
             row.wake_at = lifecycle.DELAYED
         if spec.lease and leases.BUDGET in spec.lease:
@@ -95,9 +102,16 @@ class Planner:
         return row
 
 
-def _pending_row(caller: Caller, agent: str, spec: JobSpec, created_at: float) -> JobRow:
+def require_keeping(submit: m.Submit, offer: Offer) -> None:
+    if submit.rerun_of is None:
+        raise InvalidRequest("keep_steps is for a rerun, so it needs rerun_of")
+    if not offer.durable:
+        raise InvalidRequest(f"keep_steps needs a durable agent, and {offer.id} is not durable")
+
+
+def _pending_row(id: str, caller: Caller, agent: str, spec: JobSpec, created_at: float) -> JobRow:
     return JobRow(
-        id=new_id("job"),
+        id=id,
         principal=caller.principal.name,
         agent=agent,
         idempotency_key=None,

@@ -85,6 +85,8 @@ class Entry(Struct, omit_defaults=True, gc=False):
     rivals: list[str] | None = None  # These are the exact identities of a few such requests.
     shelved: bool = False
     failed: bool = False  # The model's answer was an error, or was not whole.
+    likeness: str | None = None  # Only the value of a call within a step has it; see `kept.py`.
+    kept: int = 0  # The call took the kept value with this number.
     # These three are not in the entry's JSON.
     data: bytes = b""
     number: int = 0

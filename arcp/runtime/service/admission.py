@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from arcp.errors import ARCPError, Cancelled, InternalError
 from arcp.runtime.agents.execution import Executor, Launch
@@ -26,7 +26,7 @@ from arcp.runtime.service.submission import Submission
 from arcp.store.charges import estimate_of_job
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
-from arcp.store.writes import AddLabel, PinArtifact, Write
+from arcp.store.writes import AddLabel, AddMemo, PinArtifact, Write
 from arcp.values import Credential
 
 Resubmit = Callable[[Submission], None]
@@ -103,7 +103,9 @@ class Admission:
         agent = self._registry.local.get(row.agent)
         offer = None if agent is None else agent.offer
         is_capped = bool(row.spec.max_running or (offer and (offer.concurrency or offer.rate)))
-        here = row.wake_at is None and placement.starts_here(
+        # A job's kept values are read when it is taken from the queue.
+        may_start = row.wake_at is None and not submission.request.keep_steps
+        here = may_start and placement.starts_here(
             has_agent=agent is not None,
             is_capped=is_capped,
             free_slots=self._slots.free,
@@ -112,9 +114,15 @@ class Admission:
             shared_store=self._store.shared,
             is_child=parent is not None,
         )
-        if not here or row.spec.ordered:
-            self._journal.require_storable(submission.input)
-        size, weight = len(submission.input), holdings.weight(submission.input)
+        input, stage, stored = submission.input, submission.stage, list[AddMemo]()
+        if len(input) <= memos.SMALL_INPUT:
+            row.spec.input, size = Raw(input), 0
+        elif stage is not None and stage.rest_of_input is not None:
+            stored, size = stage.rest_of_input, 0
+        else:
+            self._journal.require_storable(input)
+            stored, size = memos.in_parts(row.id, memos.INPUT, input), len(input)
+        weight = holdings.weight(input)
         self._holdings.require_room(row.principal, weight)
         self._quotas.charge(create.usage, size + estimate_of_job(row), queued=not here)
         if parent is not None:
@@ -124,7 +132,7 @@ class Admission:
         job = launch = None
         if here and agent is not None:
             job = self._jobs.add(row)
-            job.keep(weight, unstored=0 if row.spec.ordered else size)
+            job.keep(weight)
             if create.issued is not None:
                 job.hold({create.issued.id: create.issued.credential})
             launch = self._executor.begin(job, agent, create.value, None)
@@ -134,7 +142,7 @@ class Admission:
             row.due_at = lifecycle.due_at(row)
             if agent is not None and not is_capped and row.wake_at is None:
                 self._slots.expect_queued(True)
-        new = _new_row(create, job, submission.input)
+        new = _new_row(create, job, stored)
         self._journal.include(new)
         submission.submitter.entered(row, repeat=False)
         return partial(self._answer_new, _Entered(submission, create, new, launch, resubmit))
@@ -144,14 +152,16 @@ class Admission:
         if error is not None and self._stays_open(submission, new, error):
             self._journal.reply(partial(self._answer_new, entered))
             return
-        self._keys.unlock(submission.key)
+        if new.key_was_taken and submission.submitter.may_answer_late():
+            self._keys.unlock(submission.key)
+            self._undo(submission, create, new.job)
+            submission.key_is_fresh = False
+            entered.resubmit(submission)  # This time it finds the other node's job.
+            return
+        self._let_go(submission)
         if new.key_was_taken:
             self._undo(submission, create, new.job)
-            if submission.submitter.may_answer_late():
-                submission.key_is_fresh = False
-                entered.resubmit(submission)  # This time it finds the other node's job.
-            else:
-                submission.submitter.refused(InternalError(_KEY_JUST_TAKEN))
+            submission.submitter.refused(InternalError(_KEY_JUST_TAKEN))
         elif new.refusal is not None:
             self._undo(submission, create, new.job)
             submission.submitter.refused(new.refusal)
@@ -173,6 +183,11 @@ class Admission:
             new.withdraw(self._journal)
             self._undo(submission, create, new.job)
             submission.submitter.refused(error)
+
+    def _let_go(self, submission: Submission) -> None:
+        self._keys.unlock(submission.key)
+        if submission.stage is not None:
+            submission.stage.close()
 
     def _stays_open(self, submission: Submission, new: NewRow, error: StoreError) -> bool:
         """After a commit in doubt another node may have the job, so only the next try can tell."""
@@ -205,7 +220,7 @@ class Admission:
     def _answer_repeat(
         self, submission: Submission, repeat: Repeat, error: StoreError | None
     ) -> None:
-        self._keys.unlock(submission.key)
+        self._let_go(submission)
         if error is None:
             self._accept(submission, repeat.row, repeat.credentials)
         else:
@@ -216,21 +231,20 @@ class Admission:
     def _answer_refusal(
         self, submission: Submission, refusal: ARCPError, _: StoreError | None
     ) -> None:
-        self._keys.unlock(submission.key)
+        self._let_go(submission)
         submission.submitter.refused(refusal)
 
 
-def _new_row(create: Create, job: Job | None, input: bytes) -> NewRow:
+def _new_row(create: Create, job: Job | None, input: list[AddMemo]) -> NewRow:
     row, size = create.row, 0
     extra: list[Write] = []
     for artifact_id in create.pins:
         extra.append(PinArtifact(row.id, artifact_id))
     for key, value in (row.spec.labels or {}).items():
         extra.append(AddLabel(row.id, f"{key}={value}", row.principal, row.created_at))
-    if job is None or row.spec.ordered:  # Only a job that may start later needs its input stored.
-        stored = memos.of_input(row.id, input)
-        extra += stored
-        size = sum(len(memo.data) for memo in stored)
+    if input:
+        extra += input
+        size = sum(len(memo.data) for memo in input)
     if create.issued is not None:
         extra.append(create.issued.keep)
     return NewRow(row, job, extra, size)

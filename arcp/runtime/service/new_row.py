@@ -6,7 +6,7 @@ from arcp.store.batch import Batch, NewJob
 from arcp.store.database import InDoubt, StoreError
 from arcp.store.rows import JobRow
 from arcp.store.store import LeftOut
-from arcp.store.writes import Write
+from arcp.store.writes import AddMemo, Write
 
 
 class NewRow(Participant):
@@ -29,6 +29,8 @@ class NewRow(Participant):
     def write_to(self, batch: Batch) -> None:
         if self.job is not None:
             self.job.note_stored()
+        if self._size and self.row.ended and not self.row.spec.ttl:  # Nobody can read its input.
+            self._extra, self._size = [one for one in self._extra if type(one) is not AddMemo], 0
         batch.new_jobs[self.row.id] = NewJob(self.row, self._extra, self._size)
         self._batch = batch
 

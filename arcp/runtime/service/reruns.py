@@ -1,10 +1,85 @@
 """Making a new submit of an earlier job's request."""
 
+import asyncio
+from functools import partial
+from weakref import WeakValueDictionary
+
+from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core.basics import Basics
+from arcp.runtime.core.refusals import as_refusal
+from arcp.runtime.jobs import memos
+from arcp.runtime.rules import access, inputs, plan, requests
+from arcp.runtime.service import kept_values
 from arcp.runtime.service.directory import Directory
+from arcp.runtime.service.job_inputs import no_input
+from arcp.runtime.service.submission import Findings, Submission
+from arcp.store.rows import JobRow
 
 
 class Reruns:
+    """A principal's reruns are prepared one at a time, since a tiny frame may read a large job."""
+
     def __init__(self, basics: Basics, *, directory: Directory, registry: Registry) -> None:
+        self._basics = basics
+        self._stored = basics.store.jobs
         self._directory = directory
+        self._registry = registry
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def prepare_first(self, submission: Submission) -> None:
+        """Have it completed from its earlier job before it is decided."""
+        earlier_wait = submission.after
+
+        async def prepare() -> None:
+            if earlier_wait is not None:
+                await earlier_wait()
+            await self._prepare(submission)
+
+        submission.after = prepare
+
+    async def _prepare(self, submission: Submission) -> None:
+        fingerprint = inputs.fingerprint_of_rerun(submission.request)
+        try:
+            async with self._turns.setdefault(submission.caller.principal.name, asyncio.Lock()):
+                await self._complete(submission)
+        except Exception as error:
+            # A repeat finds its job before this refusal counts, whatever became of the first job.
+            submission.findings = Findings(fingerprint, lease=as_refusal(error))
+
+    async def _complete(self, submission: Submission) -> None:
+        caller = submission.caller
+        if caller.parent is not None:  # It would pass neither `agent.delegate` nor the replay.
+            raise PermissionDenied("an agent cannot rerun a job; start a child with ctx.delegate")
+        find = partial(self._directory.find, caller, submission.request.rerun_of)
+        first = await find()
+        access.require_owner(caller, first, "rerun")
+        request = requests.again(first, submission.request)
+        offer = self._registry.resolve(request.agent)
+        access.require_run(caller, offer)
+        if request.keep_steps:
+            plan.require_keeping(request, offer)
+            _require_steps(first)
+        if (input := await memos.read_input(self._stored, first)) is None:
+            await find()
+            raise no_input(first)
+        submission.ask_for(request, input)
+        if request.keep_steps:
+            stage, limits = submission.staged(self._basics), self._basics.settings.limits
+            try:
+                submission.inherited = await kept_values.copy(self._stored, first, stage, limits)
+            finally:
+                await find()  # A job's row goes before the rest, so no value has been missed.
+
+
+def _require_steps(first: JobRow) -> None:
+    if not (first.spec.durable and first.spec.ordered):
+        raise InvalidRequest(
+            f"keep_steps needs a record of job {first.id}, but {first.agent} was not durable when "
+            "that job began"
+        )
+    if not first.ended:
+        raise InvalidRequest(
+            f"job {first.id} is {first.status}, so its later steps would happen twice; for "
+            "keep_steps, cancel it first"
+        )

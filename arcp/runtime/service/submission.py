@@ -6,9 +6,11 @@ from msgspec import Struct
 
 from arcp.errors import ARCPError
 from arcp.lease import Lease
-from arcp.runtime.rules import grants
+from arcp.runtime.core.basics import Basics
+from arcp.runtime.rules import grants, requests
 from arcp.runtime.rules.caller import Caller
 from arcp.store.rows import JobRow
+from arcp.store.staging import Stage
 from arcp.values import Credential
 from arcp.wire import messages as m
 
@@ -61,10 +63,12 @@ class Submission:
         "after",
         "caller",
         "findings",
+        "inherited",
         "input",
         "key",
         "key_is_fresh",
         "request",
+        "stage",
         "submitter",
         "trace",
         "weight",
@@ -74,16 +78,30 @@ class Submission:
         self, caller: Caller, request: m.Submit, trace: str | None, submitter: Submitter
     ) -> None:
         self.caller = caller
-        self.request = request
         self.trace = trace
         self.submitter = submitter
-        self.input = bytes(request.input) or b"null"
-        self.weight = len(self.input)  # Deciding it is as much work as decoding this many bytes.
-        if request.lease_request:
-            self.weight += grants.weight(caller, request.lease_request)
+        self.ask_for(request, bytes(request.input) or b"null")
+        self.stage: Stage | None = None
+        self.inherited: set[str] | None = None  # Its kept values name these artifacts.
         self.after: Callable[[], Awaitable[None]] | None = None  # It is decided after this wait.
         self.findings: Findings | None = None
         key = request.idempotency_key
         self.key: Key | None = None if key is None else (caller.principal.name, key)
         # The client says that it made the key for this submit, and has not sent it before.
         self.key_is_fresh = request.minted and not request.resent
+
+    def ask_for(self, request: m.Submit, input: bytes) -> None:
+        self.request = request
+        self.input = input
+        self.weight = len(input)  # Deciding it is as much work as decoding this many bytes.
+        if request.lease_request:
+            self.weight += grants.weight(self.caller, request.lease_request)
+
+    def staged(self, basics: Basics) -> Stage:
+        """Where its memos go ahead of its row. Admission closes that, with the answer."""
+        if self.stage is None:
+            self.stage = basics.store.artifacts.staging.open(
+                self.caller.principal.name, basics.node_id
+            )
+            self.request = requests.staged(self.request, self.stage.job_id)
+        return self.stage

@@ -38,6 +38,20 @@ class _Waiter(Submitter):
         resolve(self._outcome, error)
 
 
+class Entrance:
+    """One caller's way to its intake, on which a rerun gets its request."""
+
+    def __init__(self, intake: Intake, reruns: Reruns) -> None:
+        self.entered = intake.entered
+        self._intake = intake
+        self._reruns = reruns
+
+    def add(self, submission: Submission) -> None:
+        if submission.request.rerun_of is not None:
+            self._reruns.prepare_first(submission)
+        self._intake.add(submission)
+
+
 class Submitting:
     def __init__(
         self,
@@ -72,10 +86,10 @@ class Submitting:
             raise answer
         return answer
 
-    def intake(self, caller: Caller) -> Intake:
+    def intake(self, caller: Caller) -> Entrance:
         """For a caller with many submits, whose answers must keep their order."""
         principal = caller.principal.name
-        return Intake(
+        intake = Intake(
             principal,
             self._basics,
             registry=self._registry,
@@ -85,3 +99,4 @@ class Submitting:
             decider=self._decider,
             admission=self._admission,
         )
+        return Entrance(intake, self._reruns)

@@ -201,8 +201,9 @@ class Queue:
             return
         agent, state = self._registry.local[job.row.agent], job.row.state
         try:
-            job.keep(holdings.weight(before.memos[memos.INPUT]))
-            input = agent.read_input(before.memos.pop(memos.INPUT))
+            data = bytes(job.row.spec.input) or before.memos.pop(memos.INPUT)
+            job.keep(holdings.weight(data))
+            input = agent.read_input(data)
         except Exception as error:
             job.fail(as_refusal(error))
             return

@@ -32,14 +32,16 @@ class Sweeper:
         self._retention = basics.store.retention
         self._holders = Holders(basics, sessions)
         self._quotas = quotas
+        self._node_id = basics.node_id
+        self._alarm = Alarm(basics.clock)
+        self.wake = self._alarm.ring
         self._turn = asyncio.Lock()
         self._look_due = False
         self._jobs_after = -math.inf
 
     async def run(self) -> None:
-        alarm = Alarm(self._clock)
         while True:
-            await alarm.wait(_INTERVAL)
+            await self._alarm.wait(_INTERVAL)
             try:
                 await self.sweep()
             except StoreError as error:
@@ -57,6 +59,8 @@ class Sweeper:
             self._sweep_sessions,
             self._look_around,
             self._sweep_jobs,
+            self._go_on_erasing,
+            self._clear_stages,
             self._sweep_artifacts,
             self._sweep_tombstones,
         )
@@ -104,6 +108,15 @@ class Sweeper:
         if not done:  # There is no room to file them, or another node has them. Go past.
             self._jobs_after = max(job.due_at for job in jobs)
         return True
+
+    async def _go_on_erasing(self) -> bool:
+        """The caller's own node may have died, or given up on a descendant that was live."""
+        erasures = self._retention.erasures
+        root = await erasures.next_root()
+        return root is not None and bool(await erasures.go_on(root, self._clock.now()))
+
+    async def _clear_stages(self) -> bool:
+        return await self._store.artifacts.staging.clear_closed(self._node_id)
 
     async def _sweep_artifacts(self) -> bool:
         return await self._retention.sweep_artifacts(self._clock.now())

@@ -6,8 +6,8 @@ from arcp import traces
 from arcp.errors import ARCPError
 from arcp.runtime.rules import views
 from arcp.runtime.service.following import starting_cursor
-from arcp.runtime.service.intake import Intake
 from arcp.runtime.service.submission import Submission, Submitter
+from arcp.runtime.service.submitting import Entrance
 from arcp.runtime.sessions.compat.repeats import Repeats
 from arcp.runtime.sessions.follow import Follow
 from arcp.runtime.sessions.session import Session
@@ -22,7 +22,7 @@ from arcp.wire.codec import Route
 class Submits:
     """It counts those that have no answer yet."""
 
-    def __init__(self, session: Session, intake: Intake) -> None:
+    def __init__(self, session: Session, intake: Entrance) -> None:
         self.unanswered = 0
         self.repeats = None if session.peer.codec.profile.takes_repeats else Repeats(session.id)
         self._session = session
