@@ -238,6 +238,20 @@ async def test_an_approver_fetches_the_files_that_she_is_shown(company):
             await (await company.connect(name)).fetch_artifact(ref)
 
 
+async def test_an_expired_token_approves_nothing(small_company):
+    expiry = small_company.clock.now() + 60
+    auth = {"auth": lambda token: arcp.Principal(token, expires_at=expiry)}
+    await small_company.start(refund, settings=auth)
+    own = await small_company.submit(refund, "A-17")
+    id = (await first(own, events.InputRequired)).request_id
+    carols, operators = [await small_company.handle(name, own) for name in ("carol", "operator")]
+    small_company.clock.advance(61)
+    for action in (lambda: carols.answer(id, True), operators.cancel):
+        with pytest.raises(arcp.Unauthenticated):
+            await soon(action())
+    await soon(own.cancel())
+
+
 # What the log says
 
 

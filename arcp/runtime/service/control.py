@@ -8,7 +8,7 @@ from arcp.runtime.core.quotas import Quotas
 from arcp.runtime.jobs import inbox, memos, signals
 from arcp.runtime.jobs.mailbox import Mailbox
 from arcp.runtime.jobs.table import JobTable
-from arcp.runtime.rules import access, approvers, lifecycle
+from arcp.runtime.rules import access, approvers, identity, lifecycle
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory
 from arcp.store.parts import PART_SIZE
@@ -32,6 +32,7 @@ class Control:
         self._journal = basics.journal
         self._stored = basics.store.jobs
         self._limits = basics.settings.limits
+        self._clock = basics.clock
         self._tasks = basics.tasks
         self._directory = directory
         self._jobs = jobs
@@ -59,6 +60,8 @@ class Control:
         job = self._jobs.get(job_id or "")
         row = job.row if job else await self._directory.find(caller, job_id, followed=True)
         access.require_control(caller, row, signal, submitted=submitted)
+        if not access.owns(caller, row):  # An owner may see its job through, whatever its token.
+            identity.require_current(caller.principal, self._clock.now())
         _sign(caller, row, signal)
         if not row.ended:
             await self._require_room(row, signal)
