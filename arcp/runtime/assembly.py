@@ -109,7 +109,7 @@ class Parts:
         self.stats = Stats()
         self.agenda = Agenda(basics.clock)
         self.hints = Hints(basics.store)
-        self.quotas = Quotas(limits, basics.store.jobs, basics.journal, basics.holdings)
+        self.quotas = Quotas(limits, basics.store.jobs, basics.journal)
         self.artifacts = Artifacts(basics.store.artifacts, self.quotas, limits, basics.clock)
 
     def _build_jobs(self) -> None:

@@ -94,7 +94,9 @@ class Guard:
                 data = {key: await copy_of_data(job, value) for key, value in data.items()}
         scope, call = calls.makers.make(TOOL, self._name, await self._identity(data))
         approval = Approval(calls, call, self._signature, data, self._approvers)
-        await approval.seek(scope, self._approve, self._timeout)
+        # A call that takes a kept value has happened already, so there is nothing to approve.
+        approve = False if calls.effects.is_kept(call) else self._approve
+        await approval.seek(scope, approve, self._timeout)
         try:
             with approval.in_force():
                 return await self._perform(scope, call, approval, data, bound | data, run)

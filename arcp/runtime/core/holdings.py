@@ -36,14 +36,9 @@ class Holdings:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._held: dict[str, int] = {}
-        self._unstored: dict[str, int] = {}
         self._of_parents: dict[str, int] = {}
         self._total = 0
         self._crowd: Crowd | None = None
-
-    def unstored(self, principal: str) -> int:
-        """The bytes of its live jobs' inputs that the store does not have, and so cannot count."""
-        return self._unstored.get(principal, 0)
 
     def require_room(self, principal: str, size: int) -> None:
         held = self._held.get(principal)
@@ -64,11 +59,9 @@ class Holdings:
         if total := self._of_parents.pop(principal, 0) + size:
             self._of_parents[principal] = total
 
-    def change(self, principal: str, size: int, unstored: int = 0) -> None:
+    def change(self, principal: str, size: int) -> None:
         if held := self._held.pop(principal, 0) + size:
             self._held[principal] = held
-        if unstored and (total := self._unstored.pop(principal, 0) + unstored):
-            self._unstored[principal] = total
         self._total += size
         if self._crowd is None:
             if self._total > CROWD:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from arcp.errors import InvalidRequest
-from arcp.runtime.core.holdings import Holdings
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.rules.limits import Limits
 from arcp.store.charges import ROW
@@ -34,8 +33,7 @@ class Usage:
 class Quotas:
     """Checks them against figures that are at most a second old, so most submits need no read."""
 
-    def __init__(self, limits: Limits, jobs: Jobs, journal: Journal, holdings: Holdings) -> None:
-        self._holdings = holdings
+    def __init__(self, limits: Limits, jobs: Jobs, journal: Journal) -> None:
         self._limits = limits
         self._jobs = jobs
         self._journal = journal
@@ -73,7 +71,6 @@ class Quotas:
                 await self._journal.confirm()  # The store must have all that was admitted.
         began = self._loop.time()
         stored, queued = await self._jobs.usage(principal)
-        stored += self._holdings.unstored(principal)
         now = self._loop.time()
         rest = min(_REST * (now - began), _LONGEST_REST)
         return Usage(principal, stored, queued, read_at=now, rested_at=now + rest)

@@ -137,7 +137,6 @@ class Job(Participant):
         # Each id maps to whether its budget is settled. Adoption adds those that have left the row.
         self.children = dict(row.state.children or ())
         self.held = 0  # Its principal is charged for this many bytes of memory.
-        self._unstored = 0
         self._holdings = basics.holdings
         self._limits = basics.settings.limits
         self.commons = basics.commons
@@ -193,15 +192,14 @@ class Job(Participant):
         self.credentials = self.credentials or HeldCredentials({}, before=None)
         self.credentials.hide(secret)
 
-    def keep(self, size: int, *, unstored: int = 0) -> None:
+    def keep(self, size: int) -> None:
         """Charge its principal for memory until it stops. A negative `size` gives some back."""
         if not self.over:
-            self._charge_memory(size, unstored)
+            self._charge_memory(size)
 
-    def _charge_memory(self, size: int, unstored: int) -> None:
+    def _charge_memory(self, size: int) -> None:
         self.held += size
-        self._unstored += unstored
-        self._holdings.change(self.row.principal, size, unstored)
+        self._holdings.change(self.row.principal, size)
         if self.children or self._held_as_parent:
             self._hold_as_parent()
 
@@ -683,7 +681,7 @@ class Job(Participant):
         for cleanup in cleanups:
             cleanup()
         # This comes last, since it may end a freeze of the collector that a cleanup prolongs.
-        self._charge_memory(-self.held, -self._unstored)
+        self._charge_memory(-self.held)
 
     # The journal's side
 
