@@ -92,10 +92,11 @@ class Jobs(Histories):
 
     async def queue(self) -> tuple[int, float | None]:
         """How many jobs wait for a node, and when the oldest of them began to."""
-        ((length, oldest),) = await self._database.rows(
-            f"SELECT count(*), min(coalesce(queued_at, created_at)) FROM arcp_jobs WHERE {QUEUED}"
+        found = await self._database.rows(
+            f"SELECT count(*), min(coalesce(queued_at, created_at)) FROM arcp_jobs WHERE {QUEUED} "
+            "GROUP BY agent"  # This selects the queue's index, which has no delayed jobs.
         )
-        return length, oldest
+        return sum(row[0] for row in found), min((row[1] for row in found), default=None)
 
     async def unloaded(self) -> int:
         """How many jobs wait as rows, with no node. Those with a delayed start do not count."""
