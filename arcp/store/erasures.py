@@ -17,7 +17,7 @@ _READY = (
     "SELECT root, job_id, principal, listed, "
     "coalesce((SELECT length(spec) + length(state) FROM arcp_jobs WHERE id = e.job_id), 0) "
     "FROM arcp_erasures e WHERE root = ? AND "
-    "coalesce((SELECT retain_until IS NOT NULL FROM arcp_jobs WHERE id = e.job_id), TRUE) "
+    "(SELECT 1 FROM arcp_jobs WHERE id = e.job_id AND retain_until IS NULL) IS NULL "
     "ORDER BY job_id DESC LIMIT ? {skip_locked}"
 )
 _UNLISTED = (

@@ -6,6 +6,7 @@ dead, and so can no longer store the job. If the job is not there by then, the m
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
+from weakref import WeakValueDictionary
 
 from arcp.errors import InvalidRequest
 from arcp.ids import new_id
@@ -41,6 +42,8 @@ class Stage:
         self._staging = staging
         self._principal = principal
         self._node = node
+        # However many stages a principal has, a commit waits for only one piece of them.
+        self._turn = staging.turns.setdefault(principal, asyncio.Lock())
         staging.open_ids.add(self.job_id)
 
     async def add(self, memos: Sequence[AddMemo], limit: float) -> None:
@@ -48,7 +51,7 @@ class Stage:
         principal, left = self._principal, sum(len(memo.data) for memo in memos)
         for piece in _pieces(memos):
             size = sum(len(memo.data) for memo in piece)
-            async with self._staging.database.transaction() as sql:
+            async with self._turn, self._staging.database.transaction() as sql:
                 ((stored,),) = await sql.rows(_STORED, principal)
                 if stored + left > limit:
                     raise InvalidRequest(
@@ -65,7 +68,7 @@ class Stage:
     async def inherit(self, artifact_ids: list[str]) -> None:
         """Those that the principal's jobs have made will last as long as this job too."""
         for start in range(0, len(artifact_ids), _ROWS):
-            async with self._staging.database.transaction() as sql:
+            async with self._turn, self._staging.database.transaction() as sql:
                 await self._mark(sql)
                 some = artifact_ids[start : start + _ROWS]
                 await sql.rows(_INHERIT, self.job_id, some, self._principal)
@@ -97,6 +100,7 @@ class Staging:
         self.database = database
         self.shard = shard
         self.open_ids: set[str] = set()
+        self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def open(self, principal: str, node: str) -> Stage:
         return Stage(self, principal, node)

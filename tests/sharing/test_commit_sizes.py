@@ -142,13 +142,22 @@ async def test_large_inputs_that_come_at_once_get_a_commit_each(serve, sqlite_st
 
     runtime = sample_runtime(store=sqlite_store)
     runtime.agent(durable=True)(work)
-    served, text = await serve(runtime), "x" * 2_000_000
+    served, text = await serve(runtime), "x" * 1_000_000
     sessions = [await served.connect() for _ in range(4)]
     async with served.node.store.database.transaction():  # The commit under way is a slow one.
         calls = asyncio.gather(*(session.invoke("work", text) for session in sessions))
         await until(lambda: len(served.node.keys_in_use) == len(sessions))
     assert await soon(calls) == [len(text)] * len(sessions)
     assert max(sizes) < 2 * len(text)
+
+
+async def test_an_input_of_several_parts_is_in_no_commit(serve, store, sizes):
+    async def work(input):
+        return len(input)
+
+    session = await (await serve(work, store=store)).connect()
+    assert await soon(session.invoke("work", "x" * 3_000_000)) == 3_000_000
+    assert max(sizes) < COMMIT
 
 
 async def test_a_slow_provisioner_holds_up_no_other_large_input(serve):

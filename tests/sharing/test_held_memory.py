@@ -41,7 +41,7 @@ async def park_until_refused(session, agent, input, most=40):
 
 
 @pytest.mark.parametrize("limit", ["held_bytes", "stored_bytes"])
-async def test_parked_inputs_count_against_a_limit_until_their_jobs_end(serve, store, limit):
+async def test_parked_inputs_count_against_a_limit_until_their_jobs_go(serve, store, limit):
     limits, input = arcp.Limits(**{limit: MIB}), "x" * 300 * KIB
     served = await serve(asks, store=store, tokens=TOKENS, limits=limits)
     alice, bob = await served.connect(token="a"), await served.connect(token="b")
@@ -51,6 +51,8 @@ async def test_parked_inputs_count_against_a_limit_until_their_jobs_end(serve, s
     await soon(bob.submit("asks", input))
     await answer(parked[0], "Go on?", "yes")
     await soon(parked[0].result())
+    if limit == "stored_bytes":
+        await soon(parked[0].delete())
     await soon(alice.submit("asks", input))
 
 
