@@ -154,7 +154,10 @@ class Ticker:
         wait, now = _FIRST_RETRY, self._clock.now()
         if outcome is Outcome.REFUSED_FOR_NOW:
             wait, course.retry_in = course.retry_in, min(2 * course.retry_in, _LONGEST_RETRY)
-        course.due_at = min(schedule.cron.next_after(tick), now + wait)
+        # The tick lapses at the next one, so a long back-off must not use up all of its time.
+        lapses_at = schedule.cron.next_after(tick)
+        wait = min(wait, max(_FIRST_RETRY, (lapses_at - now) / 2))
+        course.due_at = min(lapses_at, now + wait)
         await course.alarm.wait(max(0, course.due_at - now))
         course.due_at = -math.inf
 
