@@ -11,11 +11,27 @@ import msgspec
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+# A name may hold no line feed or tab either, and no mark that is invisible or sets a direction.
+_UNSAFE_IN_NAME = re.compile(rf"{_UNSAFE.pattern}|[\t\n\u061c\u200b\u200e\u200f\ufeff]")
 
 
 def safe(text: object) -> str:
     """`text` with each control character spelled out, as `\\x1b`."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
+    return _UNSAFE.sub(_spelled_out, str(text).replace("\r\n", "\n"))
+
+
+def literal(name: str | None) -> str:
+    """Like `safe`, for a name or a label, which must not pass for another or start a line."""
+    return _UNSAFE_IN_NAME.sub(_spelled_out, name or "")
+
+
+def alternatives(names: Iterable[str]) -> str:
+    *others, last = map(literal, names)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    return ascii(found[0])[1:-1]
 
 
 def one_line(text: object) -> str:

@@ -36,11 +36,12 @@ def ask(cli, monkeypatch):
     [
         ("arcp artifact ", "put get release"),
         ("arcp --v", "--version"),
-        ("arcp --version r", "run result"),
+        ("arcp --version r", "run result rerun"),
         ("arcp serve --no-", "--no-secrets-need-tls --no-listen --no-strict --no-uvloop"),
         ("arcp jobs --status ", STATUSES),
         ("arcp run echo --gr", "--grant-needs"),
         ("arcp jobs --status r", "running"),
+        ("arcp usage --by ", "principal agent day month"),
         ("arcp jobs --dialect r", "rfc1"),
         ("arcp run echo -o fi", ""),
         ("arcp run 'ti", ""),
@@ -103,4 +104,4 @@ async def test_bash_completes_once_the_script_is_installed(tmp_path):
         $function arcp
         echo "${COMPREPLY[@]}"
     """
-    assert await in_bash(press_tab, tmp_path) == "run result\n"
+    assert await in_bash(press_tab, tmp_path) == "run result rerun\n"

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import click
@@ -47,7 +47,7 @@ def _completer(ask: Callable[[Session], Awaitable[Offers]]) -> Completer:
         return [
             CompletionItem(word, help=re.sub(r"[^\w .,@-]", "", about))
             for word, about in offers
-            if word.startswith(begun) and re.fullmatch(r"[\w.@-]+", word)
+            if word.startswith(begun) and re.fullmatch(r"[\w.@-][\w.@=-]*", word)
         ]
 
     return complete
@@ -59,11 +59,28 @@ async def complete_agent(session: Session) -> Offers:
 
 
 @_completer
-async def _complete_job(session: Session) -> Offers:
+async def complete_job(session: Session) -> Offers:
     return [(job.id, f"{job.agent} {job.status}") for job in await newest(session, 50)]
 
 
-JOB = Argument("job", help="A job's id, or `last` for the newest.", shell_complete=_complete_job)
+@_completer
+async def complete_label(session: Session) -> Offers:
+    jobs = await newest(session, 50)
+    return sorted({(f"{key}={value}", "") for job in jobs for key, value in job.labels.items()})
+
+
+@_completer
+async def complete_principal(session: Session) -> Offers:
+    return sorted({(job.principal, "") for job in await newest(session, 50) if job.principal})
+
+
+def complete_among(words: Sequence[str]) -> Completer:
+    return lambda _context, _parameter, begun: [
+        CompletionItem(word) for word in words if word.startswith(begun)
+    ]
+
+
+JOB = Argument("job", help="A job's id, or `last` for the newest.", shell_complete=complete_job)
 OUTPUT_FILE = Option(
     "--output",
     "-o",

@@ -15,7 +15,9 @@ from arcp.cli.display.model_calls import ModelCalls
 from arcp.cli.display.output import Output
 from arcp.client.invocation import with_helpers
 from arcp.client.job import Job
-from arcp.errors import ARCPError
+from arcp.errors import ARCPError, PermissionDenied
+
+_OF_QUESTIONS = (events.InputRequired, events.Answered, events.Withdrawn)
 
 
 class Detail(Enum):
@@ -111,7 +113,7 @@ class Follower:
             self._meter.update(event.current, event.total, event.units)
         narrates = self._detail in (Detail.USUAL, Detail.EVERYTHING)
         if self._output.as_json:
-            if narrates or isinstance(event, events.InputRequired | events.Withdrawn):
+            if narrates or isinstance(event, _OF_QUESTIONS):
                 fields: dict[str, Any] = {"job_id": self._job.id} | narration.fields(event)
                 self._output.note((text.json(fields), ""))
         elif narrates:
@@ -131,7 +133,9 @@ class Follower:
             if not self._output.unsay(count):
                 last = "character is" if count == 1 else f"{count:,} characters are"
                 self._output.note(*narration.line(event, f"the last {last} taken back"))
-        elif self._detail is Detail.EVERYTHING or not narration.is_detail(event):
+        elif self._detail is Detail.EVERYTHING or not (
+            narration.is_detail(event) or self._interviewer.is_echo(event)
+        ):
             self._models.release()
             self._output.note(*narration.line(event))
 
@@ -141,6 +145,15 @@ class Follower:
         try:
             yield
         except ARCPError as error:
+            end = self._job._feed.outcome
+            if (
+                isinstance(error, PermissionDenied)
+                and getattr(end, "final_status", "") == "success"
+            ):
+                message = (
+                    f"{self._job.id} has succeeded, but its result is for its owner and watchers"
+                )
+                raise exits.Failure(message, error=error) from error
             raise exits.job_failed(self._job.id, error) from error
 
 

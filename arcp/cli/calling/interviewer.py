@@ -20,8 +20,8 @@ from arcp.errors import ARCPError, InvalidRequest, PermissionDenied
 from arcp.events import InputRequired
 from arcp.wire import features
 
-# No event says that a job waits for a message, or that a question was answered elsewhere. So the
-# job is looked up: soon after any news, and then less and less often.
+# No event says that a job waits for a message, and none is read while a person answers a question.
+# So the job is looked up: soon after any news, and then less and less often.
 _SOONEST = 0.05
 _LATEST = 0.5
 
@@ -53,6 +53,7 @@ class Interviewer:
     ) -> None:
         """`alone` means that no other process can reach the job. Only `converses` sends stdin."""
         self._job = job
+        self._principal = session.principal
         self._output = output
         self._answers = list(answers)
         self._alone = alone
@@ -62,6 +63,8 @@ class Interviewer:
         self._lines = Lines()
         self._at_keyboard = output.interactive and self._lines.on_terminal
         self._questions: dict[str, InputRequired] = {}  # We have yet to attend to these.
+        self._answered: set[str] = set()
+        self._sent = 0  # So many of our messages have yet to come back as events.
         self._news = asyncio.Event()
         self._delay = _SOONEST
         self._screen_free = asyncio.Event()
@@ -71,11 +74,19 @@ class Interviewer:
         """Call it with each event, once that has been shown."""
         if isinstance(event, InputRequired):
             self._questions[event.request_id] = event
-        elif isinstance(event, events.Withdrawn):
+        elif isinstance(event, events.Withdrawn | events.Answered):
             self._questions.pop(event.request_id, None)
+        elif isinstance(event, events.Received):
+            self._sent = max(0, self._sent - 1)
         elif not isinstance(event, events.Text):
             return
         self._news.set()
+
+    def is_echo(self, event: events.Event) -> bool:
+        """Whether it only repeats what this command has given the job. Ask before `notice`."""
+        if isinstance(event, events.Answered):
+            return event.request_id in self._answered and event.by == self._principal
+        return isinstance(event, events.Received) and self._sent > 0
 
     async def screen_free(self) -> None:
         """Wait while a person answers a question, so that no event breaks into their line."""
@@ -134,7 +145,9 @@ class Interviewer:
     # Giving it
 
     async def _answer(self, question: InputRequired) -> None:
-        if self._answers:
+        if question.approvers and self._principal not in question.approvers:
+            self._leave_to_approvers(question, text.alternatives(question.approvers))
+        elif self._answers:
             try:
                 await self._give(question, self._answers.pop(0))
             except (InvalidRequest, Failure) as error:
@@ -159,6 +172,19 @@ class Interviewer:
                 raise Unanswerable("the job waits for a message, and stdin has ended")
             self._minds_messages = False
             self._leave_to("send", "The job wants a message")
+
+    def _leave_to_approvers(self, question: InputRequired, names: str) -> None:
+        if self._alone:
+            raise Unanswerable(
+                f"the job asks {question.prompt!r}, which only {names} may answer; "
+                "they can reach it under `arcp serve`, but not under --app"
+            )
+        self._questions.pop(question.request_id, None)
+        if not self._output.as_json:
+            self._output.note(
+                (f"The job asks: {text.one_line(question.prompt)}\n", "bold"),
+                (f"It waits for {names} to run `arcp answer {self._job.id} VALUE`", "dim"),
+            )
 
     def _leave_to(self, command: str, need: str) -> None:
         if not self._output.as_json:
@@ -200,11 +226,17 @@ class Interviewer:
         if isinstance(wanted, InputRequired):
             answer = schemas.value_of(written, wanted.schema)
             self._screen_free.set()  # If the answer has to wait, an event says why.
+            self._answered.add(wanted.request_id)  # Its event may come before the reply.
             await offer(lambda: self._job.answer(wanted.request_id, answer))
             self._questions.pop(wanted.request_id, None)
         else:
             message = schemas.value_of(written, wanted.schema, "the message")
-            await offer(lambda: self._job.send(message))
+            self._sent += 1
+            try:
+                await offer(lambda: self._job.send(message))
+            except ARCPError:
+                self._sent = max(0, self._sent - 1)
+                raise
 
     def _show_refusal(self, failure: Failure) -> None:
         if self._output.as_json:

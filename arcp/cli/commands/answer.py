@@ -7,6 +7,9 @@ from arcp.cli.calling.lookup import job_id, open_questions
 from arcp.cli.exits import Failure
 from arcp.cli.parsing.declarations import Argument, Option
 from arcp.cli.reading import schemas
+from arcp.errors import PermissionDenied
+from arcp.events import InputRequired
+from arcp.values import JobInfo
 
 
 @client_command(
@@ -21,13 +24,31 @@ async def answer(client: Client, job: str, value: str, question: str | None) -> 
         info = await found.info()
         asked = await open_questions(found, info.questions)
         if not asked:
-            raise Failure(f"{found.id} has no open question; its status is {info.status}")
-        chosen = [one for one in asked if question in (None, one.request_id)]
+            whose = " for you" if info.status == "input_required" else ""
+            raise Failure(f"{found.id} has no open question{whose}; its status is {info.status}")
+        if question is None:
+            chosen = _meant(asked, info, session.principal)
+        else:
+            chosen = [one for one in asked if one.request_id == question]
         if len(chosen) != 1:
-            listed = "; ".join(f"{one.request_id} {text.json(one.prompt)}" for one in asked)
+            listed = "; ".join(
+                f"{one.request_id} {text.json(one.prompt)}" for one in chosen or asked
+            )
             raise Failure(f"choose with --question one of: {listed}")
         await found.answer(chosen[0].request_id, schemas.value_of(value, chosen[0].schema))
     if client.as_json:
         client.output.json({"id": found.id, "request_id": chosen[0].request_id})
     else:
         client.output.note((f"Answered: {text.one_line(chosen[0].prompt)}", ""))
+
+
+def _meant(asked: list[InputRequired], job: JobInfo, caller: str | None) -> list[InputRequired]:
+    """The questions that are the caller's to answer."""
+    named = [one for one in asked if caller in job.approvers.get(one.request_id, ())]
+    unnamed = [one for one in asked if one.request_id not in job.approvers]
+    if named and caller != job.principal:
+        return named
+    if not (named or unnamed):
+        names = text.alternatives(sorted({one for some in job.approvers.values() for one in some}))
+        raise PermissionDenied(f"{job.id} waits for an answer from {names}, not from {caller}")
+    return named + unnamed

@@ -16,6 +16,7 @@ from arcp.client.session import Session
 from arcp.events import Event, Text
 
 _LULL = 1.0
+_GLANCE = 0.05
 
 
 @client_command(JOB, Option("--follow", "-f", help="Go on until it ends."))
@@ -60,14 +61,19 @@ async def _so_far(session: Session, id: str) -> AsyncIterator[Event]:
     # and the next subscription would share its feed and get no history.
     if session._exchange.terms.positions:
         count = getattr((await session.subscribe(id, history=False))._feed.opening, "after", None)
-    events = (await session.subscribe(id)).events()
-    while count != 0:
+    job = await session.subscribe(id)
+    events, feed, taken = job.events(), job._feed, 0
+    while taken != count:
         try:
-            # Other runtimes do not mark the end of the history: only a lull shows it.
-            async with asyncio.timeout(_LULL if count is None else None):
+            async with asyncio.timeout(_LULL if count is None else _GLANCE):
                 event = await anext(events)
-        except (StopAsyncIteration, TimeoutError):
+        except StopAsyncIteration:
             return
-        yield event
-        if count is not None:
-            count -= 1
+        except TimeoutError:
+            # Other runtimes do not mark the end of the history: only a lull shows it. Ours also
+            # counts the events that it keeps from this caller, and those only move the position.
+            if count is None or ((feed.position or 0) >= count and not feed.read(taken)):
+                return
+        else:
+            yield event
+            taken += 1

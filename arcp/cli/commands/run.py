@@ -1,6 +1,5 @@
 """`arcp run`: submit a job and follow it, or cancel it if the command is interrupted."""
 
-import asyncio
 import logging
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -12,12 +11,10 @@ from arcp import lease as leases
 from arcp import threads
 from arcp.cli import exits, text
 from arcp.cli.calling import needs
-from arcp.cli.calling.arguments import OUTPUT_FILE, complete_agent
+from arcp.cli.calling.arguments import complete_agent, complete_label
 from arcp.cli.calling.client import Client, client_command
-from arcp.cli.calling.following import Detail, Follower
-from arcp.cli.calling.interviewer import Interviewer, Unanswerable
+from arcp.cli.calling.running import OPTIONS, Running
 from arcp.cli.calling.uploads import upload
-from arcp.cli.display.output import destination
 from arcp.cli.exits import Failure
 from arcp.cli.parsing.declarations import Argument, Option
 from arcp.cli.reading import quantities, requests
@@ -25,19 +22,18 @@ from arcp.cli.reading.quantities import from_flag
 from arcp.client.job import Job
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
-from arcp.errors import AgentNotAvailable, ARCPError, InvalidRequest
+from arcp.errors import AgentNotAvailable
 
 if TYPE_CHECKING:
     from arcp.runtime.app import Runtime
 
-_CANCEL_TIMEOUT = 10.0
 _TERMS = "The job's terms"
 
 
 def _with_app_loaded(app: str | None, **others: Any) -> dict[str, Any]:
     """An app may call `asyncio.run` as it is imported."""
-    if others["detach"] and (app or others["file"] or others["answer"]):
-        raise Failure("--detach cannot go with --app, --output or --answer, which need it to stay")
+    if others["detach"] and app:
+        raise Failure("--detach cannot go with --app, which needs the command to stay")
     if not app:
         return {"app": None, **others}
     from arcp.cli.hosting import apps, config, overrides
@@ -59,14 +55,8 @@ def _with_app_loaded(app: str | None, **others: Any) -> dict[str, Any]:
         multiple=True,
         help="Upload a file, as INPUT or a field of it.",
     ),
-    Option(
-        "--answer", metavar="VALUE", multiple=True, help="Answer the next question. Repeatable."
-    ),
     Option("--app", metavar="APP", help="Run it in this process, with no server."),
-    Option("--detach", "-d", help="Print the job's id, and leave it running."),
-    OUTPUT_FILE,
-    Option("--quiet", "-q", help="Show no events."),
-    Option("--verbose", "-v", help="Show every event."),
+    *OPTIONS,
     Option(
         "--lease",
         metavar="NS=GLOB",
@@ -88,6 +78,16 @@ def _with_app_loaded(app: str | None, **others: Any) -> dict[str, Any]:
     Option("--ttl", metavar="DURATION", help="Keep it so long from its end.", section=_TERMS),
     Option("--priority", metavar="N", help="Higher goes first, of your jobs.", section=_TERMS),
     Option("--idempotency-key", metavar="KEY", help="A repeat gets the first job.", section=_TERMS),
+    Option(
+        "--label",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="To find it by. Repeatable.",
+        section=_TERMS,
+        shell_complete=complete_label,
+    ),
+    Option("--delay", metavar="DURATION", help="It starts so much later.", section=_TERMS),
+    Option("--start-at", metavar="TIME", help="The same, by date.", section=_TERMS),
     prepare=_with_app_loaded,
 )
 async def run(
@@ -111,8 +111,13 @@ async def run(
     ttl: str | None,
     priority: str | None,
     idempotency_key: str | None,
+    label: Sequence[str],
+    start_at: str | None,
+    delay: str | None,
 ) -> None:
     """Run an agent, and print its result. Ctrl-C cancels the job."""
+    if start_at is not None and delay is not None:
+        raise Failure("give --start-at or --delay, not both")
     amounts = ["".join(one.split()) for one in budget]
     own = leases.request(requests.read_lease(lease), amounts or None)
     options = SubmitOptions(
@@ -123,16 +128,13 @@ async def run(
         ttl=from_flag(quantities.duration, ttl, "--ttl"),
         priority=from_flag(quantities.integer, priority, "--priority"),
         idempotency_key=idempotency_key,
+        labels=requests.read_labels(label),
+        start_at=from_flag(quantities.moment, start_at, "--start-at"),
+        delay=from_flag(quantities.duration, delay, "--delay"),
     )
-    path, output = destination(file), client.output
+    running, output = Running(client, answer, detach, file, quiet, verbose), client.output
     value = await threads.run(requests.read_input, input, as_text=as_text)
     files, value = requests.read_attachments(attach, value)
-    if quiet:
-        detail = Detail.NOTHING
-    elif verbose:
-        detail = Detail.EVERYTHING
-    else:
-        detail = Detail.USUAL
 
     async with _embedded(app, verbose) if app else client.connect() as session:
         grant = needs.Grant(session, agent, own, output) if grant_needs else None
@@ -142,34 +144,19 @@ async def run(
         if grant:
             options["lease"] = grant.lease
             grant.announce()
-        job = await _submit(client, session, agent, value, options)
+        job = await running.accepted(_submit(session, agent, value, options))
         if grant:
             grant.report(job)
         if not quiet:
             needs.report_lost_paths(own, job, output)
-        if detach:
-            if client.as_json:
-                output.json({"id": job.id, "agent": job.agent})
-            else:
-                output.line((job.id, ""))
-            return
-        if output.interactive and not (quiet or app):
-            output.note((job.id, "dim"))
-        interviewer = Interviewer(session, job, output, answer, alone=bool(app), converses=True)
         try:
-            await Follower(job, output, interviewer, detail).deliver(path)
-        except (asyncio.CancelledError, BrokenPipeError, Unanswerable):
-            client.interruption = await _cancel(job)
-            raise
+            delayed = bool(options["start_at"] or options["delay"])
+            await running.attend(session, job, alone=bool(app), delayed=delayed)
         except Failure as ended:
-            if ended.error is not None and needs.may_have_lacked(ended.error) and not grant:
-                ended.message += needs.advice(session, job, own, ended.error)
+            error = ended.error if ended.status == exits.JOB_FAILED else None
+            if error is not None and needs.may_have_lacked(error) and not grant:
+                ended.message += needs.advice(session, job, own, error)
             raise
-        except (ARCPError, OSError) as error:
-            failure = exits.failure_of(error)
-            if not app:
-                failure.message += f"; the job is left to `arcp result {job.id}`"
-            raise failure from error
 
 
 @asynccontextmanager
@@ -188,37 +175,12 @@ async def _embedded(app: "Runtime", verbose: bool) -> AsyncIterator[Session]:
         yield await stack.enter_async_context(app.connect())
 
 
-async def _submit(
-    client: Client, session: Session, agent: str, value: Any, options: SubmitOptions
-) -> Job:
-    submitting = asyncio.create_task(session.submit(agent, value, **options))
+async def _submit(session: Session, agent: str, value: Any, options: SubmitOptions) -> Job:
     try:
-        return await asyncio.shield(submitting)
+        return await session.submit(agent, value, **options)
     except AgentNotAvailable as error:
         names = [one.name for one in session.agents]
         if (name := agent.partition("@")[0]) in names or not names:
             raise
         message = f"no agent named {name!r}; {text.suggestion(name, names)}"
         raise Failure(message, error=error) from None
-    except asyncio.CancelledError:
-        # The request has left, and only its acceptance will name the job to cancel.
-        if not client.as_json:
-            client.output.note(("Cancelling as soon as the job is accepted", "dim"))
-        try:
-            client.interruption = await _cancel(await asyncio.wait_for(submitting, _CANCEL_TIMEOUT))
-        except (ARCPError, TimeoutError) as error:
-            if exits.failure_of(error).status != exits.USAGE or isinstance(error, TimeoutError):
-                client.interruption = "interrupted; the job may have started: see `arcp jobs`"
-        raise
-
-
-async def _cancel(job: Job) -> str:
-    """Cancel `job`, and return what to tell the user."""
-    try:
-        async with asyncio.timeout(_CANCEL_TIMEOUT):
-            await job.cancel("the command was interrupted")
-    except InvalidRequest:
-        return f"interrupted; {job.id} had already ended"
-    except (ARCPError, TimeoutError):
-        return f"interrupted; the job may still run: try `arcp cancel {job.id}`"
-    return f"interrupted; {job.id} is cancelled"

@@ -1,8 +1,11 @@
 """Durations, sizes, money, times and progress, as people read them."""
 
 import math
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from decimal import Decimal
+
+from arcp.cli import text
 
 BYTES = "bytes"
 
@@ -31,6 +34,16 @@ def money(amount: Decimal) -> str:
     """Every digit that counts, with no exponent. Zeros at the end stay as far as the cents."""
     whole, point, fraction = f"{amount:f}".partition(".")
     return whole + point + fraction[:2] + fraction[2:].rstrip("0")
+
+
+def by_currency(sums: Mapping[str, Decimal]) -> str:
+    return ", ".join(f"{text.literal(name)} {money(amount)}" for name, amount in sums.items())
+
+
+def coming(when: datetime | None) -> str:
+    """The time, and how far off it is if it has yet to come."""
+    left = (when - datetime.now(UTC)).total_seconds() if when else 0
+    return f"{time(when)} (in {duration(left)})" if left > 0 else time(when)
 
 
 def time(when: datetime | None) -> str:

@@ -27,6 +27,14 @@ def status(job: JobInfo) -> Span:
     return text.one_line(job.status), _STYLES.get(job.status, "dim")
 
 
+def labels(job: JobInfo) -> list[str]:
+    return [text.literal(f"{key}={value}") for key, value in job.labels.items()]
+
+
+def starts_later(job: JobInfo) -> bool:
+    return job.status == "pending" and job.start_at is not None and job.start_at > datetime.now(UTC)
+
+
 def age(job: JobInfo) -> str:
     return _between(job.created_at, None)
 

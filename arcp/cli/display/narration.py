@@ -34,7 +34,11 @@ def heading(event: events.Event) -> str:
 
 
 def fields(event: events.Event) -> dict[str, Any]:
-    return {"kind": event.kind} | msgspec.structs.asdict(event)
+    found = {"kind": event.kind} | msgspec.structs.asdict(event)
+    if isinstance(event, events.ResultChunk):
+        # `encoding` says how the piece travelled, and programs rely on it and on `data`.
+        found["data_encoding"] = "base64"
+    return found
 
 
 def is_detail(event: events.Event) -> bool:
@@ -42,7 +46,7 @@ def is_detail(event: events.Event) -> bool:
     if isinstance(event, events.Log):
         return event.level in ("trace", "debug")
     usual = events.Thought | events.Status | events.ArtifactRef | events.Delegate | events.Withdrawn
-    return not isinstance(event, usual)
+    return not isinstance(event, usual | events.Answered | events.Received)
 
 
 def _describe(event: events.Event) -> tuple[str, str, str]:
@@ -74,12 +78,20 @@ def _describe(event: events.Event) -> tuple[str, str, str]:
             return "delegate", "green", _joined(event.agent, event.child_job_id)
         case events.ResultChunk():
             return "chunk", "dim", amounts.size(len(event.data))
+        case events.InputRequired() if event.approvers:
+            return "question", "yellow", f"for {text.alternatives(event.approvers)}: {event.prompt}"
         case events.InputRequired():
             return "question", "yellow", event.prompt
         case events.Answered():
-            return "answer", "green", _joined(event.by, _brief(event.value), by=": ")
+            # A value that is kept from the caller cannot be told from null.
+            value = None if event.value is None else _brief(event.value)
+            return (
+                "answered",
+                "green",
+                _joined(f"by {text.literal(event.by or 'someone')}", value, by=": "),
+            )
         case events.Received():
-            return "message", "green", _brief(event.value)
+            return "message", "green", "received" if event.value is None else _brief(event.value)
         case events.Withdrawn():
             return "question", "dim", f"{event.request_id} is withdrawn"
         case events.Text():

@@ -5,7 +5,7 @@ import os
 import select
 import stat
 import sys
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Container, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,7 @@ Span = tuple[str, str]  # It holds text, which may come from anyone, and its sty
 Line = Sequence[Span]
 
 _LONGEST_HIGHLIGHTED = 100_000
+_NARROWEST_WRAPPED = 16
 _PIPE_WIDTH = 100_000  # With so many columns, a pipe gets each row on one line.
 
 
@@ -119,9 +120,13 @@ class Output:
         else:
             self._write(shown.encode() + b"\n")
 
-    def show(self, renderable: "RenderableType", *, soft_wrap: bool = False) -> None:
-        with self._results.capture() as captured:
-            self._results.print(renderable, soft_wrap=soft_wrap)
+    def show(
+        self, renderable: "RenderableType", *, soft_wrap: bool = False, wide: bool = False
+    ) -> None:
+        """`wide` leaves it to the terminal to break a line that is too long."""
+        console = _console(self._stdout, _PIPE_WIDTH) if wide else self._results
+        with console.capture() as captured:
+            console.print(renderable, soft_wrap=soft_wrap)
         lines = captured.get().split("\n")
         shown = "\n".join(lines if soft_wrap else (line.rstrip(" ") for line in lines))
         self._write(shown.encode(self._stdout.encoding or "utf-8", "replace"))
@@ -137,7 +142,17 @@ class Output:
             table.add_column(heading, no_wrap=number < len(columns), overflow="fold")
         for row in cells:
             table.add_row(*row)
-        self.show(table)
+        widths = [
+            max(len(heading), *(row[place].cell_len for row in cells), 0)
+            for place, heading in enumerate(columns)
+        ]
+        least = sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_WRAPPED)
+        self.show(table, wide=least > self._results.width)
+
+    def listing(self, rows: Sequence[Mapping[str, Span | str]], optional: Container[str]) -> None:
+        """A table of rows by heading, without those `optional` columns that are empty."""
+        headings = [one for one in rows[0] if one not in optional or any(row[one] for row in rows)]
+        self.table(headings, ([row[one] for one in headings] for row in rows))
 
     async def deliver(self, data: AsyncGenerator[bytes, None], path: Path | None) -> None:
         """Bytes as they are, to `path` or stdout. A terminal gets only text, made safe."""

@@ -11,11 +11,12 @@ from typing import Any
 
 from arcp.cli import text
 from arcp.cli.exits import Failure
-from arcp.cli.hosting import readers
+from arcp.cli.hosting import readers, schedules
 from arcp.cli.reading import documents
-from arcp.cli.reading.quantities import count, duration, size, switch
+from arcp.cli.reading.quantities import count, duration, integer, size, switch
 from arcp.runtime.models.routes import APIS
 from arcp.runtime.rules.limits import Limits
+from arcp.runtime.rules.quota import PERIODS
 
 Reader = Callable[[Any], Any]
 Schema = Mapping[str, "Reader | Schema"]
@@ -40,6 +41,8 @@ def load(file: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
             found = _table(_schema(file.resolve().parent), table, "")
         except ValueError as error:
             raise Failure(f"{file}: {error}") from None
+        if "schedules" in found:  # Some mistakes show only once the app is loaded.
+            found["schedules"] = found["schedules"], file
     schema = _schema(Path.cwd())
     try:
         _apply_environment(schema, found)
@@ -82,7 +85,26 @@ def _schema(base: Path) -> Schema:
         "budget": readers.names,
         "max_runtime": duration,
         "watch": readers.names,
+        "inspect": readers.names,
+        "answer": readers.names,
+        "cancel": readers.names,
         "max_running": count,
+        "quota": dict.fromkeys(PERIODS, readers.amounts),
+    }
+    schedule: Schema = {
+        "agent": readers.text,
+        "input": schedules.read_input,
+        "cron": schedules.read_cron,
+        "timezone": schedules.read_timezone,
+        "principal": readers.text,
+        "overlap": partial(readers.choice, ("skip", "allow")),
+        "labels": readers.labels,
+        "lease": partial(readers.lease, base),
+        "budget": readers.amounts,
+        "expires_in": duration,
+        "max_runtime": duration,
+        "ttl": duration,
+        "priority": integer,
     }
     price: Schema = dict.fromkeys(("input", "output", "cached_input", "cache_write"), readers.price)
     route = _Rows(
@@ -134,8 +156,8 @@ def _schema(base: Path) -> Schema:
         "policy": policy,
         "policies": {"*": policy},
     }
-    # Routes stay out of what `tokens` is given, since a principal may well be named api.
-    return {**schema, "models": route}
+    # These stay out of what `tokens` is given, since a principal may well be named api or cron.
+    return {**schema, "models": route, "schedules": {"*": schedule}}
 
 
 def _limit(field: "dataclasses.Field[Any]") -> Reader:
@@ -149,14 +171,20 @@ def _read(reader: Reader | Schema, value: Any, name: str) -> Any:
         return _rows(reader, value, name)
     if isinstance(reader, Mapping):
         if not isinstance(value, dict):
-            inline = name == "models.price"
-            form = '{ input = "0.10", output = "0.40" }' if inline else f"[{name}]"
-            raise ValueError(f"{name} must be a table, as {form}")
+            raise ValueError(f"{name} must be a table, as {_form(reader, name)}")
         return _table(reader, value, f"{name}.")
     try:
         return reader(value)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
+
+
+def _form(schema: Schema, name: str) -> str:
+    if name == "models.price":
+        return '{ input = "0.10", output = "0.40" }'
+    if schema.keys() == set(PERIODS):
+        return '{ day = "USD:100", month = "USD:2000" }'
+    return f"[{name}.NAME]" if "*" in schema else f"[{name}]"
 
 
 def _rows(schema: _Rows, value: Any, name: str) -> list[dict[str, Any]]:
@@ -173,8 +201,10 @@ def _rows(schema: _Rows, value: Any, name: str) -> list[dict[str, Any]]:
 
 
 def _table(schema: Schema, table: dict[str, Any], prefix: str) -> dict[str, Any]:
-    if "*" in schema:
-        return {name: _read(schema["*"], value, prefix + name) for name, value in table.items()}
+    if isinstance(each := schema.get("*"), Mapping):
+        if loose := [key for key in table if key in each and not isinstance(table[key], dict)]:
+            raise ValueError(f"{prefix}{loose[0]} belongs in a table with a name, [{prefix}NAME]")
+        return {name: _read(each, value, prefix + name) for name, value in table.items()}
     found = {}
     for written, value in table.items():
         key = written.lower().replace("-", "_")
@@ -189,6 +219,12 @@ def _table(schema: Schema, table: dict[str, Any], prefix: str) -> dict[str, Any]
 
 def _advice(key: str, value: Any, schema: Schema, prefix: str) -> str:
     top = _schema(Path())
+    if prefix.startswith("schedules.") and (advice := schedules.advice(key, value, schema)):
+        return advice
+    if key in ("cron", "timezone", "overlap"):
+        return "it belongs under [schedules.NAME]"
+    if key in PERIODS and "quota" in schema:
+        return f'it belongs in quota = {{ {key} = "USD:100" }}'
     if key in ("concurrency", "rate") or (key in ("agent", "agents") and isinstance(value, dict)):
         return "an agent's options belong in the app, as @runtime.agent(concurrency=2)"
     if prefix and isinstance(top.get(key), Mapping):
@@ -228,6 +264,8 @@ def _apply_environment(schema: Schema, found: dict[str, Any]) -> None:
             print(f"arcp: {text.safe(name)} is ignored; set policies in {FILE}", file=sys.stderr)
         elif name.startswith(f"{_PREFIX}MODELS"):
             print(f"arcp: {text.safe(name)} is ignored; set routes in {FILE}", file=sys.stderr)
+        elif name.startswith(f"{_PREFIX}SCHEDULE"):
+            print(f"arcp: {text.safe(name)} is ignored; set schedules in {FILE}", file=sys.stderr)
         elif name not in _CLIENT_VARIABLES and (
             nearest := difflib.get_close_matches(name, places, n=1, cutoff=0.85)
         ):

@@ -14,7 +14,8 @@ from arcp import secrecy
 from arcp.cli.reading import documents
 from arcp.cli.reading.quantities import count, refuse
 from arcp.errors import InvalidRequest
-from arcp.lease import cost
+from arcp.labels import checked as checked_labels
+from arcp.lease import cost, parse_budget
 
 # A space ends an entry, except after a `Bearer` that a token follows.
 _ENTRY = re.compile(r"(?i)[^\s,=]+=bearer +[^\s,=]+=*(?![^\s,])|[^\s,]+")
@@ -67,6 +68,32 @@ def price(value: object) -> Decimal:
         return cost(value)
     except InvalidRequest:
         refuse('the USD for a million tokens, like "0.10"', value)
+
+
+def amounts(value: object) -> list[str]:
+    """A comma between digits is refused, since it may mark thousands or cents."""
+    if not isinstance(value, str | list) or re.search(r"[0-9],[0-9]", str(value)):
+        refuse('an amount like "USD:2000" or "USD:0.50", or a list of them', value)
+    listed = [re.sub(r"\s*:\s*", ":", one) for one in names(value)]
+    try:
+        parse_budget(listed)
+    except InvalidRequest:
+        refuse('an amount like "USD:2000" or "USD:0.50", or a list of them', value)
+    return listed
+
+
+def labels(value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        refuse('a table like { team = "billing" }', value)
+    for key, one in value.items():
+        if isinstance(one, dict):
+            raise ValueError(f'{key}: put a key with a dot in "quotes"; a label is text')
+        if not isinstance(one, str):
+            raise ValueError(f'{key}: a label is text; put its value in "quotes"')
+    try:
+        return checked_labels(value)
+    except InvalidRequest as error:
+        raise ValueError(error.message) from None
 
 
 def path(base: Path, value: object) -> Path:
@@ -131,6 +158,8 @@ def _table_of_tokens(
 ) -> list[tuple[str, object]]:
     if "base_url" in table and table.keys() & {"pattern", "api"}:  # These would become logins.
         raise ValueError("base_url is a route's; put a line [[models]] above that route")
+    if re.search(r"^@|\*| .* .* ", str(table.get("cron", ""))) and "agent" in table:
+        raise ValueError("cron is a schedule's; put a line [schedules.NAME] above that schedule")
     pairs: list[tuple[str, object]] = []
     for name, written in table.items():
         _require_principal(name, written, settings)

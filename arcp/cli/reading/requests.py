@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from arcp import labels
 from arcp import lease as leases
 from arcp.cli import text
 from arcp.cli.exits import Failure
@@ -65,6 +66,21 @@ def readable(path: Path) -> Path:
     if not path.is_fifo():  # Opening and closing a FIFO would end its writer.
         path.open("rb").close()
     return path
+
+
+def read_labels(entries: Sequence[str]) -> dict[str, str]:
+    """Each entry is `KEY=VALUE`. The value is taken as it is, with any further `=`."""
+    found: dict[str, str] = {}
+    for entry in entries:
+        key, equals, value = entry.partition("=")
+        if not equals:
+            raise Failure(f"--label takes KEY=VALUE, as order=A-17, not {entry!r:.80}")
+        if found.setdefault(key, value) != value:
+            raise Failure(f"--label: {key!r:.80} is given twice, and a job has one value for it")
+    try:
+        return labels.checked(found)
+    except InvalidRequest as error:
+        raise Failure(f"--label: {error.message}") from None
 
 
 def read_lease(entries: Sequence[str]) -> leases.Lease:

@@ -1,0 +1,80 @@
+"""`arcp delete`: erasing jobs that have ended."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from arcp.cli import exits, text
+from arcp.cli.calling.arguments import complete_job
+from arcp.cli.calling.client import Client, client_command
+from arcp.cli.calling.lookup import job_id
+from arcp.cli.display.output import Output
+from arcp.cli.exits import Failure
+from arcp.cli.parsing.declarations import Argument
+from arcp.cli.reading.lines import Lines
+from arcp.client.job import Job
+from arcp.errors import ARCPError, JobExpired
+
+
+@client_command(
+    Argument(
+        "jobs",
+        nargs=-1,
+        required=True,
+        help="Whole ids, or `last` for the newest job.",
+        shell_complete=complete_job,
+    )
+)
+async def delete(client: Client, jobs: Sequence[str]) -> None:
+    """Erase ended jobs, with their children, inputs, events and artifacts."""
+    found: dict[str, Job] = {}
+    deleted: list[str] = []
+    refusals: list[Failure] = []
+    async with client.connect() as session:
+        # All are found first, or `last` would move on as jobs go.
+        for written in dict.fromkeys(jobs):
+            with _noting(refusals):
+                job = await session.subscribe(await job_id(session, written), history=False)
+                if written == "last":
+                    await _confirm(job, client.output)
+                found[job.id] = job
+        try:
+            for job in found.values():
+                with _noting(refusals):
+                    with suppress(JobExpired):  # It has just gone with its parent.
+                        await job.delete()
+                    deleted.append(job.id)
+                    if not client.as_json:
+                        client.output.note((f"Deleted {job.id}", ""))
+        finally:
+            if client.as_json and deleted:
+                client.output.json({"deleted": deleted})
+    if refusals:
+        for refusal in refusals[:-1]:
+            exits.report(refusal, as_json=client.as_json)
+        raise refusals[-1]
+
+
+@contextmanager
+def _noting(refusals: list[Failure]) -> Iterator[None]:
+    """One job's refusal does not stop the others. A runtime that is away does."""
+    try:
+        yield
+    except (ARCPError, Failure) as error:
+        if (failure := exits.failure_of(error)).status != exits.USAGE:
+            raise
+        refusals.append(failure)
+
+
+async def _confirm(job: Job, output: Output) -> None:
+    """The newest job may be another than the one that the user saw last."""
+    lines = Lines()
+    if not (output.interactive and lines.on_terminal):
+        return
+    lines.discard_typeahead()
+    question = f"Delete {job.id} of {text.one_line(job.agent)}?"
+    output.prompt(("? ", "bold yellow"), (question, "bold"), (" (y/n) ", "dim"))
+    if (line := await lines.next()) is not None:
+        output.prompt_answered()
+    output.make_room()
+    if (line or "").strip().lower() not in ("y", "yes"):
+        raise Failure(f"{job.id} is kept")
