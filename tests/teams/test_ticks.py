@@ -9,6 +9,7 @@ import pytest
 
 import arcp
 from arcp.runtime.service.ticks import Ticks
+from arcp.store import schedules as stored
 from arcp.store.database import InDoubt, StoreError
 from arcp.store.store import Store
 from arcp.testing import Harness, ManualClock, SyncHarness
@@ -89,6 +90,18 @@ async def test_a_refusal_is_shown_and_only_a_passing_one_is_tried_again(site, ca
     await site.move_to("01-01T10:01", one)
     assert await one.ticks() == ["01-01T10:00"]
     assert (await one.schedule()).last_problem is None
+
+
+async def test_a_spent_quota_refuses_ticks_until_the_next_day(site):
+    async def costly(input, ctx):
+        await ctx.spend(5)
+
+    one = await site.start(agent=costly, settings={"policy": arcp.Policy(quota={"day": "USD:5"})})
+    for time in "01-01T09:00", "01-01T10:00":
+        await site.move_to(time, one)
+    assert (await one.schedule()).last_problem.startswith("BUDGET_EXHAUSTED")
+    await site.move_to("01-02T00:00", one)
+    assert await one.ticks() == ["01-01T09:00", "01-02T00:00"]
 
 
 async def test_who_sees_a_schedule(alone):
@@ -256,6 +269,25 @@ async def test_nodes_that_differ_fire_each_tick_once(cluster):
     assert (await front.schedule()).cron == "0 * * * *"
 
 
+async def test_a_node_whose_read_is_out_of_date_does_not_get_the_tick(cluster, monkeypatch):
+    replace, reached, go_on = stored.replace, asyncio.Event(), asyncio.Event()
+
+    async def slow_at_first(*arguments):
+        if not reached.is_set():
+            reached.set()
+            await go_on.wait()
+        return await replace(*arguments)
+
+    monkeypatch.setattr(stored, "replace", slow_at_first)
+    slow = await cluster.start(overlap="allow")
+    await cluster.move_to("01-01T09:00")
+    await soon(reached.wait())
+    await until((await cluster.start(overlap="allow")).ticks)
+    go_on.set()
+    await until(lambda: slow.node.service.ticker.next_due() == at("2030-01-01T10:00Z"))
+    assert await slow.ticks() == ["01-01T09:00"]
+
+
 async def test_a_tick_waits_for_its_node_until_that_is_taken_for_dead(cluster, monkeypatch):
     submit, reached, wake = Ticks._submit, asyncio.Event(), asyncio.Event()
 
@@ -329,7 +361,7 @@ def test_the_harness_stops_at_each_tick_and_waits_for_its_job():
 
     @runtime.agent
     def in_a_thread(input):
-        return input
+        return sum(range(1_000_000))  # This outlasts a few turns of the loop.
 
     runtime.schedule("daily", "in_a_thread", cron="@daily", principal="local")
     with SyncHarness() as harness:
@@ -338,6 +370,7 @@ def test_the_harness_stops_at_each_tick_and_waits_for_its_job():
         harness.restart(crash=True)
         harness.advance(86400)
         assert [job.status for job in session.jobs()] == ["success"] * 3
+        assert [one.name for one in session.schedules()] == ["daily"]
 
 
 async def test_the_harness_takes_a_schedule_through_a_clock_change():

@@ -9,8 +9,12 @@ import pytest
 import arcp
 from arcp.runtime.doors import metrics
 from arcp.runtime.upkeep import scheduler
+from arcp.store import delays, lanes
+from arcp.store.jobs import Jobs
+from arcp.store.store import open_store
 from arcp.testing import Harness
 from arcp.testing.settling import Settler
+from tests.store.test_plans import Metered
 from tests.support.waiting import first, soon
 from tests.teams import ticking
 
@@ -188,6 +192,28 @@ async def test_a_stop_in_memory_does_not_wait_for_it_and_its_caller_hears():
     async with session:
         with pytest.raises(arcp.Unavailable):
             await soon(job.result())
+
+
+async def test_no_routine_statement_reads_the_jobs_that_are_delayed(durable_store, stack):
+    store = await open_store(durable_store)
+    stack.push_async_callback(store.close)
+    async with store.database.transaction() as sql:
+        await sql.rows(
+            "WITH RECURSIVE numbers (n) AS "
+            "(SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 30000) INSERT INTO arcp_jobs "
+            "(id, principal, agent, created_at, spec, state, status, wake_at, due_at) "
+            "SELECT 'job_' || n, 'ann', 'a@1', n, ?, ?, 'pending', 2e18, 100 + n FROM numbers",
+            *[b"{}" * 50] * 2,
+        )
+        await sql.rows("ANALYZE arcp_jobs" if store.shared else "SELECT 1")
+    database = Metered(store.database)
+    await database.rows("SELECT max(length(state)) FROM arcp_jobs")
+    all_of_them, database.work = database.work, 0
+    assert await delays.glance(database, 50) == (False, 101)
+    assert len(await database.rows(delays._DUE, 1e9, 3)) == 3
+    assert await Jobs(database).queue() == (0, None)
+    assert not (await lanes.glance(database, ["a@1"], 1e9))[0].has_due
+    assert database.work < all_of_them / 10
 
 
 async def test_the_harness_stops_at_its_start():

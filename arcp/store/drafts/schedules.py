@@ -3,9 +3,6 @@
 TABLES = """;
     -- A job with a delayed start joined the queue at `queued_at`, and any other at its creation.
     ALTER TABLE arcp_jobs ADD COLUMN queued_at {time};
-    DROP INDEX arcp_jobs_queue;
-    CREATE INDEX arcp_jobs_queue ON arcp_jobs (agent, principal, rank, created_at, queued_at)
-        WHERE node IS NULL AND finished_at IS NULL AND wake_at IS NULL AND status = 'pending';
 
     -- A schedule has had its `fingerprint` from `since` on. No tick up to `done_at` fires any more.
     -- `node` is submitting a tick's job. Each change of the row raises `version`.
