@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from arcp.cli.exits import Failure
-from arcp.cli.hosting import apps, logbook, overrides, serving
+from arcp.cli.hosting import apps, logbook, overrides, schedules, serving
 from arcp.cli.hosting.shutdown import Shutdown
 from arcp.runtime.app import Runtime
 
@@ -38,7 +38,8 @@ class Launch:
             host = settings.get("host", "127.0.0.1")
             door = serving.on_socket(runtime, host, self.port, self.tls, on_port)
         grace = settings.get("grace", 30.0)
-        return serving.run(runtime, door, grace, settings.get("uvloop"), on_start)
+        with schedules.locating(settings):
+            return serving.run(runtime, door, grace, settings.get("uvloop"), on_start)
 
 
 def prepare(settings: Mapping[str, Any], *, stdio: bool = False) -> Launch:

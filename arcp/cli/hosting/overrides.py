@@ -6,6 +6,7 @@ from typing import Any
 
 from arcp.cli import text
 from arcp.cli.exits import Failure
+from arcp.cli.hosting import schedules
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.app import Runtime
 from arcp.runtime.core.settings import Settings
@@ -27,7 +28,8 @@ def apply(runtime: Runtime, config: Mapping[str, Any]) -> None:
     if "policy" in config or "policies" in config:
         changes["policy"] = _policy(config, own.policy)
     runtime._configure(**changes)
-    _require_known(config.get("policies", {}), runtime._host.settings)
+    schedules.add(runtime, config)
+    _require_known(config.get("policies", {}), runtime)
     add_routes(runtime, config.get("models", ()))
 
 
@@ -72,9 +74,11 @@ def _policy(config: Mapping[str, Any], own: PolicySource) -> PolicySource:
     return choose if named else default
 
 
-def _require_known(policies: Mapping[str, Any], settings: Settings) -> None:
+def _require_known(policies: Mapping[str, Any], runtime: Runtime) -> None:
     """A misspelt name would leave its principal under the default policy."""
+    settings = runtime._host.settings
     owners = list(settings.tokens.values()) if settings.tokens else ["local"]
+    owners += [one.principal for one in runtime._host.schedules]  # It needs no token.
     known = {owner if isinstance(owner, str) else owner.name for owner in owners}
     if settings.auth is None and (unknown := policies.keys() - known):
         name = min(unknown)
