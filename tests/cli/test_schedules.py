@@ -24,6 +24,7 @@ quota = { day = "USD: 5", month = ["USD:100", "EUR:50"] }
 inspect = "*"
 answer = ["alice"]
 cancel = "alice, cron"
+quota = {}
 
 [policies.cron]
 budget = "USD:1"
@@ -59,6 +60,7 @@ async def test_the_file_s_schedules_operators_and_quotas_take_effect(start, cli)
     assert await (await ops.subscribe(info.id)).input() == {"city": "Zürich", "day": "2030-01-31"}
     limits = {(one.period, one.currency): one.limit for one in await alice.quotas()}
     assert limits == {("day", "USD"): 5, ("month", "USD"): 100, ("month", "EUR"): 50}
+    assert await ops.quotas() == []
     asks = await alice.submit("ask", "Who?")
     await until(lambda: collect(alice.jobs(status="input_required")))
     assert (await cli("answer", asks.id, "me", "--token", "o")).status == 0
@@ -95,6 +97,8 @@ async def test_schedules_are_listed_with_their_runs_and_problems(start, cli):
         ('policy.inspekt = "*"', "policy.inspekt; did you mean inspect?"),
         ('policy.quota = "USD:5"', "policy.quota must be a table, as { day ="),
         ('policy.quota.monthly = "USD:5"', "policy.quota.monthly; did you mean month?"),
+        ("[policy.quota]", "policy.quota is empty"),
+        ("policy.quota.day = []", "policy.quota.day: expected an amount"),
         ('policy.month = "USD:5"', "it belongs in quota = { month ="),
         ("policy.quota.day = 5", 'policy.quota.day: expected an amount like "USD:2000"'),
         ('policies.a.quota.day = "USD:2,000"', "policies.a.quota.day: expected an amount"),

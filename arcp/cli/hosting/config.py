@@ -39,6 +39,7 @@ def load(file: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
         table = documents.parse_toml(*documents.read(file))
         try:
             found = _table(_schema(file.resolve().parent), table, "")
+            _settle_empty_quotas(found)
         except ValueError as error:
             raise Failure(f"{file}: {error}") from None
         if "schedules" in found:  # Some mistakes show only once the app is loaded.
@@ -52,6 +53,15 @@ def load(file: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     except ValueError as error:
         raise Failure(str(error)) from None
     return found
+
+
+def _settle_empty_quotas(found: dict[str, Any]) -> None:
+    """TOML has no null, so an empty table is how a principal is freed of the common quota."""
+    if found.get("policy", {}).get("quota") == {}:
+        raise ValueError('policy.quota is empty; give one like { month = "USD:2000" }')
+    for policy in found.get("policies", {}).values():
+        if policy.get("quota") == {}:
+            policy["quota"] = None
 
 
 def load_routes() -> list[dict[str, Any]]:

@@ -19,6 +19,7 @@ from arcp.lease import cost, parse_budget
 
 # A space ends an entry, except after a `Bearer` that a token follows.
 _ENTRY = re.compile(r"(?i)[^\s,=]+=bearer +[^\s,=]+=*(?![^\s,])|[^\s,]+")
+_AMOUNTS = 'an amount like "USD:2000" or "USD:0.50", or a list of them'
 _LONG_TOKEN = re.compile(r"[\w+=-][\w+/=-]{15,}")
 
 
@@ -72,13 +73,13 @@ def price(value: object) -> Decimal:
 
 def amounts(value: object) -> list[str]:
     """A comma between digits is refused, since it may mark thousands or cents."""
-    if not isinstance(value, str | list) or re.search(r"[0-9],[0-9]", str(value)):
-        refuse('an amount like "USD:2000" or "USD:0.50", or a list of them', value)
+    if not (isinstance(value, str | list) and value) or re.search(r"[0-9],[0-9]", str(value)):
+        refuse(_AMOUNTS, value)
     listed = [re.sub(r"\s*:\s*", ":", one) for one in names(value)]
     try:
         parse_budget(listed)
     except InvalidRequest:
-        refuse('an amount like "USD:2000" or "USD:0.50", or a list of them', value)
+        refuse(_AMOUNTS, value)
     return listed
 
 
