@@ -8,6 +8,7 @@ import arcp
 from arcp.runtime.service import directory
 from arcp.store import rows
 from arcp.store.jobs import Jobs
+from arcp.store.listings import Listings
 from tests.support.waiting import collect, soon
 
 KIB = 1024
@@ -69,13 +70,13 @@ async def test_a_filter_passes_over_few_rows_in_a_statement(serve, decoded, monk
     session = await (await serve()).connect()
     failed = await ended_jobs(session, 1, "fail")
     await ended_jobs(session, 12)
-    passed, page = [], Jobs.page
+    passed, page = [], Listings.page
 
     async def counted(*arguments):
         passed.append(await page(*arguments))
         return passed[-1]
 
-    monkeypatch.setattr(Jobs, "page", counted)
+    monkeypatch.setattr(Listings, "page", counted)
     decoded.clear()
     assert [job.id for job in await collect(session.jobs(status=["error", "running"]))] == failed
     assert list(map(len, passed)) == [4, 4, 4, 1]

@@ -558,7 +558,7 @@ class Job(Participant):
         self._move_to(status)
         self._append(record)
         row.node = row.wake_at = row.state.questions = row.state.waiting = None
-        for write in approvers.dismiss(row) if row.state.approvers else ():
+        for write in approvers.dismiss(row) if row.state.ever_approvers else ():
             self._journal.write(write)
         row.finished_at = self._clock.now()
         row.retain_until = row.finished_at + row.spec.ttl
