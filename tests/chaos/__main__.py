@@ -7,7 +7,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.chaos import audit
+from tests.chaos import audit, books_audit
 from tests.chaos.run import FAULTS, run
 from tests.chaos.saga_audit import SagaCase
 from tests.cluster.processes import run_script
@@ -31,6 +31,8 @@ async def main(options):
     sagas = [case for case in report.cases if isinstance(case, SagaCase)]
     calls = Counter((what, label) for case in sagas for what, label, *_ in case.calls)
     steps = [count for (what, _), count in calls.items() if what == "did"]
+    books = report.books
+    unfired = books_audit.ticks_without_a_job(books)
     facts = {
         "jobs": len(report.cases),
         "of them durable": len(sagas),
@@ -42,12 +44,21 @@ async def main(options):
         "steps that ran again": sum(count > 1 for count in steps),
         "values replayed": sum(count - 1 for (what, _), count in calls.items() if what == "got"),
         "jobs ended with a retryable error": ends.count(audit.RUNTIME_LOST),
+        "charges": sum(len(job.costs) for job in books.jobs),
+        "ticks fired": sum(job.tick is not None for job in books.jobs),
+        "ticks passed over in an outage": sum(excused for _, excused in unfired),
+        "hooks' calls": len(set(books.calls)),
+        "of them made again": len(books.calls) - len(set(books.calls)),
+        "hooks' failures": books.failed_calls,
     }
     print(f"{options.kind}, seed {options.seed}, {report.seconds:.0f} s")
     for section in (facts, report.counts):
         print("", *(f"{count:>8,}  {name}" for name, count in section.items()), sep="\n")
     for case in [case for case in report.cases if audit.faults_of(case)][:5]:
         print(f"\n{', '.join(audit.faults_of(case))}: {case}")
+    for name, found in books_audit.findings(books).items():
+        for one in found[:5]:
+            print(f"\n{name}: {one}")
     if any(report.counts.values()):
         return 1
     shutil.rmtree(directory)

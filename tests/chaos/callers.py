@@ -1,10 +1,24 @@
-"""What all callers of a chaos run have in common."""
+"""What all callers and agents of a chaos run have in common."""
 
 import asyncio
+import random
+from decimal import Decimal
 
 import arcp
 
 PATIENCE = 120  # for one job, from its submit to its end
+PRINCIPAL = "chaos"
+CURRENCY = "USD"
+
+
+def budget_for(number):
+    """Every other job has one, which it never uses up."""
+    return {"budget": f"{CURRENCY}:100"} if number % 2 else {}
+
+
+async def spend(ctx, amount=None):
+    """Each run of a step costs something else, so that one cannot pass for another."""
+    await ctx.metric("cost.work", amount or Decimal(random.randint(1, 999)) / 1000, CURRENCY)
 
 
 async def insist(request):

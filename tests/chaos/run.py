@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import arcp
 from arcp.testing import Proxy
-from tests.chaos import audit, saga_workload, workload
+from tests.chaos import audit, books, books_audit, saga_workload, workload
 from tests.chaos.app import TOKEN
 from tests.chaos.callers import PATIENCE
 from tests.cluster.processes import DatabaseLink, NodeProcess, running
@@ -18,6 +18,7 @@ from tests.support.postgres import Postgres
 from tests.support.waiting import until
 
 APP = "tests.chaos.app:runtime"
+NOTES = ("starts", "calls", "hooks")
 SESSIONS = 6
 IN_FLIGHT = 100  # more than the nodes' slots, so that some jobs queue
 # Of each fault, for every 10,000 jobs. A shorter run has at least one of each.
@@ -60,6 +61,7 @@ INTRUDERS = "SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM intruder
 @dataclass
 class Report:
     cases: list[audit.Case]
+    books: books_audit.Books
     faults: Counter  # that were dealt
     counts: dict[str, int]  # of what must never happen
     replacements: int  # times that a node woke to find itself replaced
@@ -75,12 +77,13 @@ class Scene:
         self.nodes = []
         self.links = []  # of the clients
         self.database_links = []
+        self.node_faults = []  # when each began
         self._tasks = tasks
         self._down = set()  # what has not recovered from a fault yet
 
     async def build(self, kind, directory, stack):
         log = stack.enter_context((directory / "nodes.log").open("w"))
-        notes = {"CHAOS_STARTS": str(directory / "starts"), "CHAOS_CALLS": str(directory / "calls")}
+        notes = {f"CHAOS_{name.upper()}": str(directory / name) for name in NOTES}
         options = {"stderr": log, "env": notes}
         if kind == "sqlite":
             self.store = f"sqlite:///{directory}/jobs.db"
@@ -114,6 +117,7 @@ class Scene:
             await until(lambda: not self._down, PATIENCE)
         else:
             await until(lambda: not self._down & {victim, self.database}, PATIENCE)
+            self.node_faults.append(time.time())
         self._down.add(victim)
         act = {
             "kill -9": self._kill,
@@ -165,7 +169,7 @@ async def run(kind, jobs, seed, directory, rates=None, on_progress=lambda submit
     dice, began = random.Random(seed), time.monotonic()
     cases = workload.plan_jobs(dice, jobs)
     faults = plan_faults(dice, rates or FAULTS[kind], jobs)
-    for notes in ("starts", "calls"):
+    for notes in NOTES:
         (directory / notes).write_text("")
     async with AsyncExitStack() as stack:
         async with asyncio.TaskGroup() as tasks:
@@ -176,7 +180,7 @@ async def run(kind, jobs, seed, directory, rates=None, on_progress=lambda submit
                 await stack.enter_async_context(arcp.connect(link.url, **connect))
                 for link in scene.links
             ]
-            room = asyncio.Semaphore(IN_FLIGHT)
+            room, first_submit_at = asyncio.Semaphore(IN_FLIGHT), time.time()
             for number, case in enumerate(cases):
                 await room.acquire()
                 if number in faults:
@@ -185,6 +189,8 @@ async def run(kind, jobs, seed, directory, rates=None, on_progress=lambda submit
                 following = tasks.create_task(workload.see_through(case, *pair))
                 following.add_done_callback(lambda _: room.release())
                 on_progress(number + 1)
+        span = first_submit_at, time.time()
+        await books.wait_for_hooks(scene.nodes[0])
         for session in sessions:
             await session.close()
         await asyncio.gather(*(node.terminate() for node in scene.nodes))
@@ -195,7 +201,10 @@ async def run(kind, jobs, seed, directory, rates=None, on_progress=lambda submit
         if scene.database is not None:
             counts["writes by a replaced owner"] += int(scene.database.sql(INTRUDERS))
             (directory / "postgres.log").write_text(scene.database.log)
+        kept = await books.read(scene.store, directory / "hooks", span, scene.node_faults)
+    counts |= {name: len(found) for name, found in books_audit.findings(kept).items()}
     log = (directory / "nodes.log").read_text()
-    counts["tracebacks in the nodes' log"] = log.count("Traceback")
+    on_purpose = log.split().count("ReceiverDown")  # Its `raise` is in each such traceback.
+    counts["tracebacks in the nodes' log"] = log.count("Traceback") - on_purpose
     dealt, replacements = Counter(faults.values()), log.count("has been replaced")
-    return Report(cases, dealt, counts, replacements, time.monotonic() - began)
+    return Report(cases, kept, dealt, counts, replacements, time.monotonic() - began)

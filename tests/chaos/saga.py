@@ -8,10 +8,12 @@ of a step return the same.
 import asyncio
 import os
 import secrets
+from decimal import Decimal
 
 import msgspec
 
 import arcp
+from tests.chaos.callers import CURRENCY, spend
 
 MOVES = ("step", "gather", "nest", "race", "fail", "ask", "receive", "sleep", "child")
 
@@ -41,6 +43,7 @@ class Moves:
     async def _effect(self, label: str) -> str:
         value = f"{label}={secrets.token_hex(4)}"
         note("did", label, self._ctx, value)
+        await spend(self._ctx)
         await asyncio.sleep(self._delay * secrets.randbelow(3))  # Each run has its own timing.
         return value
 
@@ -93,13 +96,15 @@ class Moves:
         return []
 
     async def child(self, label):
-        child = await self._ctx.delegate("errand", {"label": label, "delay": self._delay})
+        budget = {"budget": f"{CURRENCY}:5"} if self._ctx.budget else {}
+        child = await self._ctx.delegate("errand", {"label": label, "delay": self._delay}, **budget)
         self._got(f"{label}.id", f"{label}.id={child.id}")
         return [self._got(label, await child.result(str))]
 
 
 async def saga(order: Order, ctx: arcp.Context) -> list[list[str]]:
     moves, results = Moves(ctx, order.delay), []
+    await spend(ctx, Decimal("0.0001"))  # Outside a step, each replay comes past it again.
     for index, move in enumerate(order.moves):
         label = f"{order.number}.{index}"
         await ctx.say(f"{move} {label}: ")

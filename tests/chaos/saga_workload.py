@@ -6,7 +6,7 @@ import json
 import arcp
 from arcp import events
 from arcp.wire import records
-from tests.chaos.callers import PATIENCE, insist
+from tests.chaos.callers import PATIENCE, budget_for, insist
 from tests.chaos.saga import MOVES
 from tests.chaos.saga_audit import SagaCase
 
@@ -24,6 +24,7 @@ def plan_job(random, number):
 async def see_through(case, submitter, watcher):
     order = {"number": case.number, "moves": case.moves, "delay": case.delay}
     options = {"idempotency_key": str(case.number), "lease": {"agent.delegate": ["errand"]}}
+    options |= budget_for(case.number)
     try:
         async with asyncio.timeout(PATIENCE):
             job = await insist(lambda: submitter.submit("saga", order, **options))

@@ -1,10 +1,11 @@
 import dataclasses
+from decimal import Decimal
 
 import pytest
 
 import arcp
 from arcp.store.store import open_store
-from tests.chaos import audit, saga, saga_workload, workload
+from tests.chaos import audit, books_audit, saga, saga_workload, workload
 from tests.chaos.run import FAULTS, INTRUDERS, WATCH_FOR_INTRUDERS, run
 from tests.chaos.saga_audit import SagaCase
 from tests.support.daemon import require
@@ -17,8 +18,13 @@ async def test_a_short_run_loses_nothing(kind, tmp_path):
         require("initdb", "nginx")
     report = await run(kind, 400, 1, tmp_path)
     assert [case for case in report.cases if audit.faults_of(case)] == []
+    assert not any(books_audit.findings(report.books).values())
     assert not any(report.counts.values()), (tmp_path / "nodes.log").read_text()
     assert sum(case.stored[-1][0] == "result" for case in report.cases) > 200
+    jobs = report.books.jobs
+    assert any(job.tick for job in jobs) and any(job.questions for job in jobs)
+    assert any(job.parent_id and job.budget and job.costs for job in jobs)
+    assert report.books.failed_calls
 
 
 FIRST, RETRY = ("event", 1, 0), ("retrying", 2)
@@ -111,6 +117,65 @@ SOUND_SAGA = SagaCase(
 def test_the_audit_counts_each_kind_of_damage_to_a_durable_job(fault, damage):
     counts = audit.count([SOUND_SAGA, dataclasses.replace(SOUND_SAGA, **damage)])
     assert counts == {name: int(name == fault) for name in audit.COUNTS}
+
+
+def sound_books():
+    """A job is accepted every 0.25 s for 8 s, and the first has a child and a question."""
+    Entry, one = books_audit.Entry, Decimal(1)
+    jobs = [Entry(f"job{n}", "work", "success", 100 + n / 4) for n in range(32)]
+    parent, child = jobs[:2]
+    parent.costs, parent.spent, parent.budget, parent.questions = [one], one, (9, 6), ["ask"]
+    child.costs, child.spent, child.parent_id = [one, one], 2 * one, parent.id
+    ticks = [("odd" if at % 2 else "even", at) for at in range(101, 108)]
+    jobs += [Entry(f"tick{tick[1]}", "chime", "success", tick[1], tick=tick) for tick in ticks]
+    calls = [(job.id, "success") for job in jobs] + [("job0", "ask")] * 2
+    usage = {"work": (32, 3), "chime": (7, 0)}
+    return books_audit.Books(jobs, usage, calls, 1, set(), (100, 108), [])
+
+
+def job_of(books, id):
+    return next(job for job in books.jobs if job.id == id)
+
+
+def change(id, **fields):
+    return lambda books: vars(job_of(books, id)).update(fields)
+
+
+def outage(books):
+    for job in books.jobs:
+        if 103 <= job.created_at < 104 and not job.tick:
+            job.created_at = 104
+
+
+NO_TICK = change("tick103", tick=None, created_at=100)
+
+
+@pytest.mark.parametrize(
+    ("fault", "damage"),
+    [
+        (None, []),
+        ("jobs whose spending is wrong", [change("job1", spent=1)]),
+        ("jobs whose spending is wrong", [change("job0", budget=(9, 8))]),
+        ("agents whose usage is wrong", [lambda books: books.usage.update(work=(32, 4))]),
+        ("agents whose usage is wrong", [lambda books: books.usage.update(work=(33, 3))]),
+        ("agents whose usage is wrong", [lambda books: books.usage.pop("chime")]),
+        ("ticks fired twice", [change("job31", tick=("odd", 103))]),
+        ("ticks missed", [NO_TICK]),
+        ("ticks missed", [NO_TICK, lambda books: books.node_faults.append(101)]),
+        (None, [NO_TICK, lambda books: books.node_faults.append(103.1)]),
+        (None, [NO_TICK, outage]),
+        ("hooks missed", [lambda books: books.calls.remove(("job5", "success"))]),
+        ("hooks missed", [change("job5", questions=["ask"])]),
+        ("hooks missed", [change("job5", questions=["ask"]), lambda b: b.still_owed.add("job5")]),
+        ("hooks called for nothing", [lambda books: books.calls.append(("job5", "error"))]),
+    ],
+)
+def test_the_audit_counts_each_kind_of_damage_to_the_books(fault, damage):
+    books = sound_books()
+    for spoil in damage:
+        spoil(books)
+    counts = {name: len(found) for name, found in books_audit.findings(books).items()}
+    assert counts == {name: int(name == fault) for name in books_audit.COUNTS}
 
 
 async def test_the_audit_catches_effects_outside_steps(sqlite_store, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from arcp.store.store import open_store
 from arcp.wire import records
 from tests.chaos import saga_workload
 from tests.chaos.audit import Case
-from tests.chaos.callers import PATIENCE, insist
+from tests.chaos.callers import PATIENCE, budget_for, insist
 from tests.chaos.saga_audit import SagaCase
 
 
@@ -37,8 +37,8 @@ async def see_through(case, submitter, watcher):
     try:
         async with asyncio.timeout(PATIENCE):
             order = {"number": case.number, "events": case.events, "delay": case.delay}
-            key = str(case.number)
-            job = await insist(lambda: submitter.submit(case.agent, order, idempotency_key=key))
+            options = {"idempotency_key": str(case.number), **budget_for(case.number)}
+            job = await insist(lambda: submitter.submit(case.agent, order, **options))
             case.job_id = job.id
             handles = [job]
             if case.watched:
@@ -55,7 +55,8 @@ async def _follow(job):
     stream = []
     try:
         async for event in job.events():
-            stream.append(_event(event.message))
+            if not isinstance(event, arcp.events.Metric):
+                stream.append(_event(event.message))
         result = await job.result()
         stream.append(("result", result["number"], result["attempt"]))
     except arcp.ARCPError as error:
@@ -85,6 +86,8 @@ async def read_store(cases, url):
         await store.close()
     by_id = {case.job_id: case for case in cases}
     for job_id, key in jobs:
+        if key is None:  # It is a tick's.
+            continue
         if key.isdecimal():
             cases[int(key)].stored_ids.append(job_id)
         elif parent := by_id.get(key.partition("/")[0]):  # A child's key begins with its parent.
@@ -93,13 +96,14 @@ async def read_store(cases, url):
         case = by_id.get(job_id)
         for record in data.split(b"\n") if case else ():
             durable = isinstance(case, SagaCase)
-            case.stored += saga_workload.stored_entries(record) if durable else [_stored(record)]
+            case.stored += saga_workload.stored_entries(record) if durable else _stored(record)
 
 
 def _stored(record):
     if record[0] not in records.TERMINAL:
-        return _event(records.read_body(record)["message"])
+        body = records.read_body(record)
+        return [] if "unit" in body else [_event(body["message"])]  # Costs have their own audit.
     payload = json.loads(record[record.index(b"{") :])
     if "result" in payload:
-        return "result", payload["result"]["number"], payload["result"]["attempt"]
-    return "error", payload.get("details", {}).get("cause", payload["message"])
+        return [("result", payload["result"]["number"], payload["result"]["attempt"])]
+    return [("error", payload.get("details", {}).get("cause", payload["message"]))]
