@@ -505,3 +505,19 @@ async def test_a_runtime_with_no_hooks_writes_nothing_for_them(serve, store):
     await soon((await served.connect()).invoke("ask", on_input=lambda _: "yes"))
     assert await owed(served) == {}
     assert await HookCalls(served.node.store.database).last_seen() == {}
+
+
+# Deleting
+
+
+async def test_deleting_a_job_does_not_call_off_its_hooks(serve, store):
+    heard, clock = Heard(broken=True), ManualClock()
+    served = await serve(heard.runtime(store=store, clock=clock))
+    job = await (await served.connect()).submit("echo", "a private input")
+    await failures(served, 1)
+    await job.delete()
+    ((data,),) = await served.node.store.database.rows("SELECT data FROM arcp_hook_calls")
+    assert job.id.encode() in data and b"private" not in data
+    heard.broken = False
+    clock.advance(1)
+    assert (await heard.end_of(job)).status == "success"
