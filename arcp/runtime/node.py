@@ -101,6 +101,8 @@ class Node:
         self._keep(parts.hook_runner.roll.run())
         if self._store.shared:
             await parts.membership.introduce_hooks()
+            if self.lost:  # Nobody has the node yet, and so nobody would replace it.
+                raise Replaced
         self._keep(parts.service.ticker.run())
 
     def _keep(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -166,16 +168,12 @@ class Node:
         while self.parts.jobs and not self.lost:
             self._interrupt_all()
             await self._journal.confirm()
-        await self._finish_hooks()
+        if not self.lost:  # The stop has ended jobs too. Hooks can still use their sessions.
+            await self.parts.hook_runner.finish()
         self.parts.roster.close_all(RESTART, _SHUTTING_DOWN)
         await self._journal.confirm()  # Once it has left, the node can commit nothing.
         await self.parts.membership.leave()
         await self.parts.vault.revoke_due()
-
-    async def _finish_hooks(self) -> None:
-        """The stop has ended jobs too. A hook's own session is still open, and others can open."""
-        if not self.lost:
-            await self.parts.hook_runner.finish()
 
     async def _interrupt_all_after_their_programs(self) -> None:
         """Another node takes an interrupted job at once, while a program here has its grace."""

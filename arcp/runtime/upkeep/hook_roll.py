@@ -55,13 +55,20 @@ class HookRoll:
         self._others = {key: at for key, at in seen.items() if key not in self._outbox.own}
         if self._shared:
             self._outbox.learn(self._others)
+            self._outbox.forget(self._gone())
+
+    def _gone(self) -> list[str]:
+        return [key for key, at in self._others.items() if at <= self._clock.now() - self._patience]
 
     async def run(self) -> None:
-        alarm, started_at = Alarm(self._clock), self._clock.now()
+        alarm = Alarm(self._clock)
+        started_at = looked_at = self._clock.now()
         while self._durable and (self._shared or self.has_any):
             with suppress(StoreError):
                 await self._warn_of_missing()
-            await alarm.wait(self._interval)
+            since = max(0, self._clock.now() - looked_at)
+            await alarm.wait(max(0, self._interval - since))
+            looked_at = self._clock.now()
             if not self.has_any:
                 continue
             try:
@@ -90,9 +97,7 @@ class HookRoll:
 
     async def _drop_the_gone(self) -> None:
         seen_by = self._clock.now() - self._patience
-        gone = [key for key, at in self._others.items() if at <= seen_by]
-        self._outbox.forget(gone)
-        for key in gone:
+        for key in self._gone():
             total = 0
             try:
                 while count := await self._stored.drop_some(key, seen_by=seen_by):
@@ -107,6 +112,4 @@ class HookRoll:
                         hooks.owed(total),
                     )
             # Its row stays until every node has had the time to stop recording calls for it.
-            await self._stored.forget(
-                key, seen_by=seen_by - 2 * _INTERVALS_BEFORE_DROPPING * self._interval
-            )
+            await self._stored.forget(key, seen_by=seen_by - 3 * self._interval)
