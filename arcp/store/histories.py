@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from arcp.store import parts
 from arcp.store.database import Database, Row, StoreError
+from arcp.store.debris import within_a_piece
 
 PAGE_SIZE = 128 * 1024
 _PAGE_ROWS = 256
@@ -133,6 +134,24 @@ class Histories:
 
     async def whole(self, id: str, reference: bytes) -> bytes | None:
         return await parts.read(self._database, id, reference)
+
+    async def memos_under(self, id: str, folder: str) -> AsyncIterator[Sequence[Row]]:
+        """Pages of the names and data of those whose names begin so. `folder` ends with a slash."""
+        later = "FROM arcp_memos WHERE job_id = ? AND name > ?"
+        after = folder
+        while sizes := await self._database.rows(
+            f"SELECT name, length(data) {later} AND name < ? ORDER BY name LIMIT ?",
+            id,
+            after,
+            folder.removesuffix("/") + "0",
+            _PAGE_ROWS,
+        ):
+            end = within_a_piece(sizes, PAGE_SIZE)[-1][0]
+            yield await self._database.rows(
+                f"SELECT name, data {later} AND name <= ? ORDER BY name", id, after, end
+            )
+            after = end
+            await asyncio.sleep(0)
 
     async def _memo_page(self, id: str, after: str) -> Sequence[Row]:
         later = f"FROM arcp_memos WHERE job_id = ? AND {_NO_PART} AND name > ?"

@@ -6,7 +6,16 @@ import pytest
 
 import arcp
 from arcp import Policy, events
-from tests.durable.deployment import Effects, answer, events_of, failure, forever, question, text_of
+from tests.durable.deployment import (
+    DELEGATES,
+    Effects,
+    answer,
+    events_of,
+    failure,
+    forever,
+    question,
+    text_of,
+)
 from tests.support.waiting import collect, soon, until
 from tests.teams import company as companies
 from tests.teams import keeping
@@ -257,6 +266,61 @@ async def test_the_artifact_of_a_kept_step_lasts_as_long_as_either_job(company):
         await company.session.fetch_artifact(ref)
     await settled(company)
     assert await rows_of_jobs(company) == {}
+
+
+async def test_a_child_that_had_succeeded_does_not_run_again(company):
+    work, order = Work("mail"), ["plain", "streams", "lasting"]
+
+    async def plain(input, ctx):
+        await ctx.metric("cost.refund", 1, "USD")
+        return {"did": await work.do(input)}
+
+    async def streams(input, ctx):
+        await ctx.write(await work.do("stream") + "." * MIB)
+
+    async def lasting(input, ctx):
+        nested = await (await ctx.delegate("plain", "nested", budget="USD:1"))
+        return [nested, *[await ctx.step("do", work.do, what) for what in ("step", "mail")]]
+
+    async def parent(input, ctx):
+        results = {}
+        for name in order:
+            results[name] = await (await ctx.delegate(name, name, lease=DELEGATES, budget="USD:2"))
+        return results | {"streams": results["streams"][:8], "left": str(ctx.budget["USD"])}
+
+    await company.start((plain, {}), (streams, {}), lasting, parent, durable=True)
+    first = await failed(company, parent, lease=DELEGATES, budget="USD:9")
+    order = ["lasting"]
+    second = await first.rerun(keep_steps=True)
+    await first.delete()
+    await failure(second)
+    work.broken, order = set(), ["lasting", "streams", "plain"]
+    third = await second.rerun(keep_steps=True)
+    await second.delete()
+    assert await soon(third.result()) == {
+        "lasting": [{"did": "nested1"}, "step1", "mail3"],
+        "streams": "stream1.",
+        "plain": {"did": "plain1"},
+        "left": "9",
+    }
+    assert (await soon((await third.rerun()).result()))["plain"] == {"did": "plain2"}
+    await settled(company)
+
+
+async def test_a_child_that_had_messages_gets_them_again(small_company):
+    async def listener(input, ctx):
+        return await ctx.receive()
+
+    async def parent(input, ctx):
+        child = await ctx.delegate("listener")
+        await child.send(word)
+        return await child
+
+    word = "first"
+    await small_company.start(listener, parent, durable=True)
+    first = await ended(await small_company.submit(parent, lease=DELEGATES))
+    word = "second"
+    assert await soon((await first.rerun(keep_steps=True)).result()) == "second"
 
 
 async def test_what_cannot_keep_its_steps_is_refused_by_name(small_company):

@@ -32,8 +32,12 @@ def in_parts(job_id: str, name: str, value: bytes) -> list[AddMemo]:
 
 async def read_input(stored: Jobs, job: JobRow) -> bytes | None:
     """`None` if the job is being deleted, or release 0.1.0 did not store it."""
-    data = bytes(job.spec.input) or await stored.memo(job.id, INPUT)
-    return await stored.whole(job.id, data) if data and parts.is_reference(data) else data
+    return bytes(job.spec.input) or await read(stored, job.id, INPUT)
+
+
+async def read(stored: Jobs, job_id: str, name: str) -> bytes | None:
+    data = await stored.memo(job_id, name)
+    return await stored.whole(job_id, data) if data and parts.is_reference(data) else data
 
 
 async def store_in_parts(row: JobRow, journal: Journal, value: bytes) -> bytes:

@@ -2,6 +2,9 @@
 
 A value goes to a call of the same likeness. That is the stem of the call's id, except that the
 steps around it count by their own likenesses, and not by which of their equals or tries they are.
+
+What is kept of a child waits in a folder of its parent's memos, named by the call that starts it.
+The new child gets those memos as its own, and they may have folders for its children in turn.
 """
 
 import re
@@ -12,11 +15,24 @@ import msgspec
 from msgspec import Struct
 
 from arcp.piecewise.pacing import Work
-from arcp.runtime.rules.recording import EFFECT, STEP, TOOL, VALUE, Entry, Recording, inner_scope
+from arcp.runtime.rules.recording import (
+    CHILD,
+    EFFECT,
+    STEP,
+    TOOL,
+    VALUE,
+    Entry,
+    Recording,
+    inner_scope,
+)
 from arcp.runtime.rules.streams import Span
 from arcp.runtime.rules.transcript import Piece
+from arcp.store import parts
 
 PREFIX = "kept:"
+RESULT = "kept_result"  # A child that had succeeded ends with this, and its agent does not run.
+SOURCE = "kept_from"  # Each folder has the id of the earlier child.
+FOLDERS = f"{parts.PREFIX}child/"  # As with parts, a job's start does not read these.
 
 _IN_A_STEP = 512
 _EXITED_WELL = re.compile(rb'\{"returncode":0\b')
@@ -47,6 +63,10 @@ _decode_head = msgspec.json.Decoder(_Head).decode
 
 def name(number: int) -> str:
     return f"{PREFIX}{number:010}"
+
+
+def folder(call: str) -> str:
+    return f"{FOLDERS}{call}/"
 
 
 def encode(value: Value) -> bytes:
@@ -89,10 +109,10 @@ def of(recorded: Recording, said: Iterable[Piece], content_type: str | None) -> 
     """The values of the calls that succeeded, but not within a step that succeeded at some try."""
     ends = [end for end in recorded.ends.values() if end.what == VALUE]
     yield
-    whole = {_first_try(end.call) for end in ends if end.kind in (STEP, TOOL)}
+    whole = _whole_steps(ends)
     values: dict[str, Value] = {}
     for count, end in enumerate(ends, 1):
-        if _is_worth_keeping(end) and whole.isdisjoint(map(_first_try, end.scope.split("/"))):
+        if _is_worth_keeping(end) and not _is_within(end, whole):
             values[inner_scope(end.scope, end.call)] = _value_of(end, content_type)
         if count % _IN_A_STEP == 0:
             yield
@@ -107,6 +127,26 @@ def of(recorded: Recording, said: Iterable[Piece], content_type: str | None) -> 
     for scope, pieces in texts.items():
         values[scope].said = "".join(pieces)
     return list(values.values())
+
+
+def children_of(recorded: Recording) -> Work[list[str]]:
+    """The calls that may have started a child, but not within a step that succeeded."""
+    whole = _whole_steps(end for end in recorded.ends.values() if end.what == VALUE)
+    calls = []
+    for count, entry in enumerate((recorded.starts | recorded.ends).values()):
+        if entry.kind == CHILD and not _is_within(entry, whole):
+            calls.append(entry.call)
+        if count % _IN_A_STEP == 0:
+            yield
+    return calls
+
+
+def _whole_steps(values: Iterable[Entry]) -> set[str]:
+    return {_first_try(end.call) for end in values if end.kind in (STEP, TOOL)}
+
+
+def _is_within(entry: Entry, steps: set[str]) -> bool:
+    return not steps.isdisjoint(map(_first_try, entry.scope.split("/")))
 
 
 def _first_try(call: str) -> str:

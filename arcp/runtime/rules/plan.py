@@ -92,8 +92,10 @@ class Planner:
         else:
             depth = self._limits.delegation_depth
             inheritance.derive(caller.parent, spec, lease, max_depth=depth, strict=self._strict)
-        spec.request = requests.to_keep(submit, spec)
-        id = submit.job_id if isinstance(submit, requests.StagedSubmit) else new_id("job")
+        has_terms = submit.lease_request or spec.lease or spec.max_runtime or spec.parent_id
+        if has_terms or submit.ttl_sec is not None or "@" in submit.agent:
+            spec.request = requests.to_keep(submit, spec)
+        id = submit.job_id if type(submit) is requests.StagedSubmit else new_id("job")
         row = _pending_row(id, caller, offer.id, spec, created_at)
         if spec.start_at is not None:
             row.wake_at = lifecycle.DELAYED

@@ -29,10 +29,10 @@ def staged(submit: m.Submit, job_id: str) -> StagedSubmit:
 
 def to_keep(submit: m.Submit, spec: JobSpec) -> KeptRequest | None:
     """What `again` cannot tell from the spec that `submit` was granted."""
-    kept = KeptRequest("@" in submit.agent, None if submit.ttl_sec is None else spec.ttl)
+    kept = KeptRequest("@" in submit.agent)
+    if submit.ttl_sec is not None:
+        kept.ttl = seconds(submit.ttl_sec, "ttl", zero=True)
     if spec.parent_id is not None:
-        if submit.ttl_sec is not None:
-            kept.ttl = seconds(submit.ttl_sec, "ttl", zero=True)
         if submit.priority != spec.priority:
             kept.priority = submit.priority
         if spec.lease_deadline is not None and submit.lease_constraints is None:

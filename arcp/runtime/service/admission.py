@@ -104,7 +104,7 @@ class Admission:
         offer = None if agent is None else agent.offer
         is_capped = bool(row.spec.max_running or (offer and (offer.concurrency or offer.rate)))
         # A job's kept values are read when it is taken from the queue.
-        may_start = row.wake_at is None and not submission.request.keep_steps
+        may_start = row.wake_at is None and submission.inherited is None
         here = may_start and placement.starts_here(
             has_agent=agent is not None,
             is_capped=is_capped,
@@ -114,7 +114,8 @@ class Admission:
             shared_store=self._store.shared,
             is_child=parent is not None,
         )
-        input, stage, stored = submission.input, submission.stage, list[AddMemo]()
+        input, stage = submission.input, submission.stage
+        stored: list[AddMemo] = []
         if len(input) <= memos.SMALL_INPUT:
             row.spec.input, size = Raw(input), 0
         elif stage is not None and stage.rest_of_input is not None:

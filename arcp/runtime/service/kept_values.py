@@ -7,38 +7,128 @@ from itertools import chain
 from arcp import events
 from arcp.errors import InvalidRequest
 from arcp.piecewise import pacing
-from arcp.piecewise.pacing import Work
 from arcp.runtime.calls import past
 from arcp.runtime.core import artifacts
 from arcp.runtime.jobs import memos
 from arcp.runtime.rules import kept
 from arcp.runtime.rules.limits import Limits
+from arcp.store import parts
 from arcp.store.jobs import Jobs
 from arcp.store.rows import JobRow
 from arcp.store.staging import Stage
 from arcp.store.writes import AddMemo
 from arcp.wire import bodies, records
 
-_MEMO_WORK = 256  # A memo takes as long as this many more bytes would.
+_KEYS_AT_ONCE = 256
+_MEMO_WORK = 2048  # A memo takes as long as this many more bytes would.
 
 
-async def copy(stored: Jobs, first: JobRow, stage: Stage, limits: Limits) -> set[str]:
-    """Returns the artifacts that the values name. Check afterwards that `first` is still there."""
-    before, owner = (await past.load(stored, [first]))[first.id], first.principal
-    gathering = kept.of(before.recording, before.said, first.state.content_type)
-    values = await pacing.run(gathering, owner)
-    handed_down = list(before.keepsakes.memos.values()) if before.keepsakes else []
-    size = sum(map(len, handed_down)) + sum(map(_size_of, values))
-    if size > limits.held_bytes:
-        raise InvalidRequest(
-            f"the steps of job {first.id} take {size} bytes, over the held_bytes limit of "
-            f"{limits.held_bytes}; run it again without keep_steps"
-        )
-    await _read_streamed(stored, first.id, [value for value in values if value.spans])
-    rows, referred = await pacing.run(_as_memos(stage.job_id, values, handed_down), owner)
-    await stage.add(rows, limits.stored_bytes)
-    await stage.inherit(sorted(referred))
-    return referred
+class Copy:
+    """It fills a new job's stage. Each `folder` is where in that job's memos a copy goes."""
+
+    def __init__(self, stored: Jobs, stage: Stage, limits: Limits) -> None:
+        self._stored = stored
+        self._stage = stage
+        self._limits = limits
+        self._rows: list[AddMemo] = []
+        self._size = 0
+        self._referred: set[str] = set()
+
+    async def of_job(self, first: JobRow) -> set[str]:
+        """Returns the artifacts that it names. Check afterwards that `first` is still there."""
+        await self._copy_steps(first, "")
+        await self._flush()
+        await self._stage.inherit(sorted(self._referred))
+        return self._referred
+
+    async def of_folder(self, parent_id: str, folder: str) -> None:
+        """For a new child, whose parent keeps the artifacts."""
+        async for page in self._stored.memos_under(parent_id, folder):
+            for name, data in page:
+                await self._add(name.removeprefix(folder), data)
+        await self._flush()
+
+    async def _copy_steps(self, job: JobRow, folder: str) -> None:
+        before, owner = (await past.load(self._stored, [job]))[job.id], job.principal
+        gathering = kept.of(before.recording, before.said, job.state.content_type)
+        values = await pacing.run(gathering, owner)
+        calls = await pacing.run(kept.children_of(before.recording), owner)
+        await self._complete(job, values)
+        handed_down = before.keepsakes.memos.values() if before.keepsakes else ()
+        for number, memo in enumerate(chain(map(kept.encode, values), handed_down), 1):
+            await self._add_value(owner, folder, kept.name(number), memo)
+        del before, values, handed_down
+        copied = await self._copy_children(job, calls, folder)
+        async for page in self._stored.memos_under(job.id, kept.FOLDERS):
+            for name, data in page:
+                if name.removeprefix(kept.FOLDERS).partition("/")[0] not in copied:
+                    self._referred |= artifacts.referred_to(data)
+                    await self._add(folder + name, data)
+
+    async def _copy_children(self, parent: JobRow, calls: list[str], folder: str) -> set[str]:
+        """Returns the calls whose children are still stored."""
+        copied = set()
+        for start in range(0, len(calls), _KEYS_AT_ONCE):
+            keys = {f"{parent.id}/{call}": call for call in calls[start : start + _KEYS_AT_ONCE]}
+            for key, id in (await self._stored.by_keys(parent.principal, list(keys))).items():
+                child = await self._stored.get(id)
+                if isinstance(child, JobRow) and child.spec.parent_id == parent.id:
+                    await self._copy_child(child, folder + kept.folder(keys[key]))
+                    copied.add(keys[key])
+                await pacing.turn(parent.principal)  # SQLite's reads do not suspend.
+        return copied
+
+    async def _copy_child(self, child: JobRow, folder: str) -> None:
+        if not child.ended:
+            raise InvalidRequest(f"the child {child.id} is still ending; try again", retryable=True)
+        await self._add(folder + kept.SOURCE, child.id.encode())
+        # One that has had messages must be there to get them again.
+        if child.status == "success" and not child.state.messages:
+            result = await self._result_of(child)
+        else:
+            result = await memos.read(self._stored, child.id, kept.RESULT)
+        if result is not None:
+            await self._add_value(child.principal, folder, kept.RESULT, result)
+        elif child.spec.durable and child.spec.ordered:
+            await self._copy_steps(child, folder)
+        if not isinstance(await self._stored.get(child.id), JobRow):
+            raise InvalidRequest(f"the child {child.id} expired while it was read", retryable=True)
+
+    async def _result_of(self, job: JobRow) -> bytes | None:
+        if not (last := await self._stored.read(job.id, job.log_length - 1)):
+            return None
+        end = records.read_end(last[0])
+        value = kept.Value("", bytes(end.result), content_type=end.content_type)
+        if end.result_size:
+            value.spans = [(0, end.result_size)]
+        await self._complete(job, [value])
+        return kept.encode(value)
+
+    async def _complete(self, job: JobRow, values: list[kept.Value]) -> None:
+        if (size := sum(map(_size_of, values))) > (limit := self._limits.held_bytes):
+            raise InvalidRequest(
+                f"what job {job.id} would keep takes {size} bytes, over the held_bytes limit of "
+                f"{limit}; run it again without keep_steps"
+            )
+        await _read_streamed(self._stored, job.id, [value for value in values if value.spans])
+
+    async def _add_value(self, owner: str, folder: str, name: str, memo: bytes) -> None:
+        if len(memo) > pacing.STEP:
+            self._referred |= await pacing.run(artifacts.referred_to_in_steps(memo), owner)
+        else:
+            self._referred |= artifacts.referred_to(memo)
+        for part in memos.in_parts(self._stage.job_id, name, memo):
+            await self._add(folder + part.name, part.data)
+
+    async def _add(self, name: str, data: bytes | memoryview) -> None:
+        self._rows.append(AddMemo(self._stage.job_id, name, data))
+        self._size += len(data) + _MEMO_WORK
+        if self._size >= parts.PART_SIZE:
+            await self._flush()
+
+    async def _flush(self) -> None:
+        rows, self._rows, self._size = self._rows, [], 0
+        await self._stage.add(rows, self._limits.stored_bytes)
 
 
 def _size_of(value: kept.Value) -> int:
@@ -69,21 +159,3 @@ async def _read_streamed(stored: Jobs, job_id: str, values: list[kept.Value]) ->
         await asyncio.sleep(0)  # SQLite's reads do not suspend.
     for value, own in zip(values, pieces, strict=True):
         value.streamed = b"".join(own)
-
-
-def _as_memos(
-    job_id: str, values: list[kept.Value], handed_down: list[bytes]
-) -> Work[tuple[list[AddMemo], set[str]]]:
-    rows: list[AddMemo] = []
-    referred: set[str] = set()
-    work = 0
-    for number, memo in enumerate(chain(map(kept.encode, values), handed_down), 1):
-        rows += memos.in_parts(job_id, kept.name(number), memo)
-        if len(memo) > pacing.STEP:
-            referred |= yield from artifacts.referred_to_in_steps(memo)
-        else:
-            referred |= artifacts.referred_to(memo)
-        if (work := work + len(memo) + _MEMO_WORK) > pacing.STEP:
-            work = 0
-            yield
-    return rows, referred

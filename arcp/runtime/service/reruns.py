@@ -4,15 +4,17 @@ import asyncio
 from functools import partial
 from weakref import WeakValueDictionary
 
+from msgspec import structs
+
 from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.jobs import memos
-from arcp.runtime.rules import access, inputs, plan, requests
-from arcp.runtime.service import kept_values
+from arcp.runtime.rules import access, inputs, kept, plan, requests
 from arcp.runtime.service.directory import Directory
 from arcp.runtime.service.job_inputs import no_input
+from arcp.runtime.service.kept_values import Copy
 from arcp.runtime.service.submission import Findings, Submission
 from arcp.store.rows import JobRow
 
@@ -28,7 +30,7 @@ class Reruns:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def prepare_first(self, submission: Submission) -> None:
-        """Have it completed from its earlier job before it is decided."""
+        """Have it completed from its earlier job, or its parent's memos, before it is decided."""
         earlier_wait = submission.after
 
         async def prepare() -> None:
@@ -42,7 +44,10 @@ class Reruns:
         fingerprint = inputs.fingerprint_of_rerun(submission.request)
         try:
             async with self._turns.setdefault(submission.caller.principal.name, asyncio.Lock()):
-                await self._complete(submission)
+                if submission.request.rerun_of is None:
+                    await self._complete_child(submission)
+                else:
+                    await self._complete(submission)
         except Exception as error:
             # A repeat finds its job before this refusal counts, whatever became of the first job.
             submission.findings = Findings(fingerprint, lease=as_refusal(error))
@@ -65,11 +70,27 @@ class Reruns:
             raise no_input(first)
         submission.ask_for(request, input)
         if request.keep_steps:
-            stage, limits = submission.staged(self._basics), self._basics.settings.limits
             try:
-                submission.inherited = await kept_values.copy(self._stored, first, stage, limits)
+                submission.inherited = await self._copy(submission).of_job(first)
             finally:
                 await find()  # A job's row goes before the rest, so no value has been missed.
+
+    async def _complete_child(self, submission: Submission) -> None:
+        """For a child of a rerun. Its key is its parent's id and the call that starts it."""
+        parent, key = submission.caller.parent, submission.request.idempotency_key
+        if parent is None or key is None:
+            return
+        folder = kept.folder(key.partition("/")[2])
+        source = await self._stored.memo(parent.id, folder + kept.SOURCE)
+        # Each replay of the parent submits the child again.
+        if source is None or await self._basics.store.by_keys(parent.principal, [key]):
+            return
+        submission.request = structs.replace(submission.request, rerun_of=source.decode())
+        await self._copy(submission).of_folder(parent.id, folder)
+        submission.inherited = set()
+
+    def _copy(self, submission: Submission) -> Copy:
+        return Copy(self._stored, submission.staged(self._basics), self._basics.settings.limits)
 
 
 def _require_steps(first: JobRow) -> None:

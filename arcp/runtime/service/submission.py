@@ -82,7 +82,8 @@ class Submission:
         self.submitter = submitter
         self.ask_for(request, bytes(request.input) or b"null")
         self.stage: Stage | None = None
-        self.inherited: set[str] | None = None  # Its kept values name these artifacts.
+        # Only one with kept values has this: the artifacts that they name.
+        self.inherited: set[str] | None = None
         self.after: Callable[[], Awaitable[None]] | None = None  # It is decided after this wait.
         self.findings: Findings | None = None
         key = request.idempotency_key

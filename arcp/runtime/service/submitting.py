@@ -47,7 +47,8 @@ class Entrance:
         self._reruns = reruns
 
     def add(self, submission: Submission) -> None:
-        if submission.request.rerun_of is not None:
+        parent = submission.caller.parent
+        if submission.request.rerun_of is not None or (parent and parent.spec.rerun_of):
             self._reruns.prepare_first(submission)
         self._intake.add(submission)
 

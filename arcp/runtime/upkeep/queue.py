@@ -9,6 +9,7 @@ from msgspec import json
 
 from arcp.clock import Timer
 from arcp.errors import Cancelled
+from arcp.runtime.agents import kept_results
 from arcp.runtime.agents.execution import Executor, Launch
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.calls import past
@@ -22,7 +23,7 @@ from arcp.runtime.jobs.job import RUNTIME_LOST, Job
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.jobs.table import JobTable
 from arcp.runtime.jobs.vault import Vault
-from arcp.runtime.rules import lifecycle
+from arcp.runtime.rules import kept, lifecycle
 from arcp.runtime.rules.offers import Offer
 from arcp.runtime.upkeep.claims.claimer import Claimer
 from arcp.runtime.upkeep.claims.deal import MOST_BYTES, Pick, Start
@@ -200,6 +201,8 @@ class Queue:
             job.interrupt(RUNTIME_LOST)
             return
         agent, state = self._registry.local[job.row.agent], job.row.state
+        if (result := before.memos.pop(kept.RESULT, None)) is not None:
+            agent = kept_results.in_place_of(agent, job, result)
         try:
             data = bytes(job.row.spec.input) or before.memos.pop(memos.INPUT)
             job.keep(holdings.weight(data))
