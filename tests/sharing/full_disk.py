@@ -22,6 +22,10 @@ PIECE = "x" * 256 * 1024
 TTL = 3600
 
 
+async def give(input):
+    return PIECE
+
+
 async def pour(count, ctx):
     for _ in range(count):
         await ctx.write(PIECE)
@@ -40,6 +44,7 @@ class Machine:
 
     async def start(self):
         runtime = sample_runtime(store=self._store, clock=self._clock, ttl=TTL)
+        runtime.agent(give)
         runtime.agent(pour)
         runtime.agent(durable=True)(keep)
         server = await self._stack.enter_async_context(runtime.serve("127.0.0.1", 0))
@@ -53,7 +58,7 @@ class Machine:
         """Returns how many results were stored. Its session acknowledges none."""
         node, raw, stored = self.served.node, await self.served.raw(), 0
         while stored < most and not node.store_failure:
-            await raw.send("job.submit", {"agent": "echo", "input": PIECE})
+            await raw.send("job.submit", {"agent": "give"})
             result = asyncio.create_task(raw.expect("job.result"))
             await until(lambda result=result: result.done() or node.store_failure)
             result.cancel()
