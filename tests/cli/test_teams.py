@@ -173,6 +173,13 @@ async def test_a_submitter_waits_while_an_approver_finds_reads_and_answers(team,
     assert "answered by bob\n" in (await cli("logs", id, "--token", "watcher")).out
 
 
+async def test_an_operator_cancels_another_principals_job_only_by_its_id(team, cli):
+    await team()
+    id = (await cli("run", "refund", '{"approvers": null}', "--detach")).out.strip()
+    assert "there is no job yet" in (await cli("cancel", "last", "--token", "operator")).err
+    assert (await cli("cancel", id, "--token", "operator")).status == 0
+
+
 async def test_each_answers_the_question_that_is_theirs(team, cli):
     async def three(input, ctx):
         whose = {"A?": None, "B?": "bob", "O?": "operator"}

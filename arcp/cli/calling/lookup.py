@@ -21,11 +21,11 @@ async def newest(session: Session, limit: int | None, **filters: Any) -> list[Jo
     return found
 
 
-async def job_id(session: Session, written: str) -> str:
-    """The id that a JOB argument stands for."""
+async def job_id(session: Session, written: str, *, own: bool = False) -> str:
+    """The id that a JOB argument stands for. With `own`, `last` is never another's job."""
     if written != "last":
         return written.strip()
-    if not (found := await newest(session, 1)):
+    if not (found := await newest(session, 1, principal=session.principal if own else None)):
         raise Failure("there is no job yet")
     return found[0].id
 

@@ -15,7 +15,7 @@ from arcp.cli.parsing.declarations import Option
 async def cancel(client: Client, job: str, reason: str) -> None:
     """Cancel a job and its children."""
     async with client.connect() as session:
-        found = await session.subscribe(await job_id(session, job), history=False)
+        found = await session.subscribe(await job_id(session, job, own=True), history=False)
         await found.cancel(reason)
     if client.as_json:
         client.output.json({"id": found.id, "status": "cancelled"})

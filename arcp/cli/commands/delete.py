@@ -20,7 +20,7 @@ from arcp.errors import ARCPError, JobExpired
         "jobs",
         nargs=-1,
         required=True,
-        help="Whole ids, or `last` for the newest job.",
+        help="Whole ids, or `last` for your newest job.",
         shell_complete=complete_job,
     )
 )
@@ -33,7 +33,9 @@ async def delete(client: Client, jobs: Sequence[str]) -> None:
         # All are found first, or `last` would move on as jobs go.
         for written in dict.fromkeys(jobs):
             with _noting(refusals):
-                job = await session.subscribe(await job_id(session, written), history=False)
+                job = await session.subscribe(
+                    await job_id(session, written, own=True), history=False
+                )
                 if written == "last":
                     await _confirm(job, client.output)
                 found[job.id] = job

@@ -21,6 +21,6 @@ async def rerun(
     """Run a job again, and print the new one's result. Ctrl-C cancels that."""
     running = Running(client, **options)
     async with client.connect() as session:
-        earlier = await session.subscribe(await job_id(session, job), history=False)
+        earlier = await session.subscribe(await job_id(session, job, own=True), history=False)
         submit = earlier.rerun(keep_steps=keep_steps, idempotency_key=idempotency_key)
         await running.attend(session, await running.accepted(submit))

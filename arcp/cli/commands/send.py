@@ -15,7 +15,7 @@ from arcp.cli.reading import schemas
 async def send(client: Client, job: str, value: str, as_text: bool) -> None:
     """Send a job a message. One that it does not wait for yet is kept for it."""
     async with client.connect() as session:
-        found = await session.subscribe(await job_id(session, job), history=False)
+        found = await session.subscribe(await job_id(session, job, own=True), history=False)
         if as_text:
             await found.send(value)
         else:
