@@ -3,8 +3,11 @@
 import asyncio
 import os
 
+import pytest
+
 import arcp
 from arcp import events
+from arcp.runtime.core.hints import Hints
 from arcp.store.hook_calls import HookCalls
 from arcp.store.store import open_store
 from arcp.testing import Harness, ManualClock, sample_runtime
@@ -59,8 +62,9 @@ async def test_nodes_share_the_calls_and_make_each_once(serve, stack, postgres_s
 
 
 async def test_a_node_without_the_hook_records_its_calls_from_the_moment_that_one_has_it(
-    serve, stack, postgres_store
+    serve, stack, postgres_store, monkeypatch
 ):
+    monkeypatch.setattr(Hints, "nodes_changed", lambda _: None)  # A hint may be lost.
     fleet, heard = Fleet(serve, stack, postgres_store), Heard()
     session = await (await fleet.worker()).connect()
     await serve(heard.on(fleet.runtime()))
@@ -83,22 +87,41 @@ async def test_calls_wait_while_every_node_with_the_hook_is_down(serve, stack, p
     assert heard.ended == [job.id] and heard.questions[0][1].prompt == "Sure?"
 
 
+@pytest.mark.parametrize("ends", ["before its commit", "during its commit"])
 async def test_a_submit_that_loses_its_key_to_another_node_calls_nothing(
-    serve, stack, postgres_store
+    serve, stack, postgres_store, monkeypatch, ends
 ):
     fleet, heard = Fleet(serve, stack, postgres_store), Heard()
-    nodes = [await fleet.add(heard.runtime(store=postgres_store)) for _ in range(2)]
-    sessions = [await node.connect() for node in nodes]
-    # Such a job may end while the commit of its first row is under way.
-    submits = [
-        session.submit("sleep", {"seconds": 60}, idempotency_key=str(key), max_runtime=0.001)
-        for key in range(30)
-        for session in sessions
-    ]
-    ids = {job.id for job in await soon(asyncio.gather(*submits))}
-    await until(lambda: ids <= set(heard.ended))
-    await paid(nodes[0])
-    assert heard.ended == sorted(ids)
+    slow = await fleet.add(heard.runtime(forever, store=postgres_store))
+    quick = await fleet.add(heard.runtime(forever, store=postgres_store))
+    loser, winner = await slow.connect(), await quick.connect()
+    commit, held, release = slow.node.store.commit, [], asyncio.Event()
+
+    async def hold(batch, *rest):
+        held.append(batch)
+        await release.wait()
+        return await commit(batch, *rest)
+
+    monkeypatch.setattr(slow.node.store, "commit", hold)
+    options = {"idempotency_key": "the same"}
+    try:
+        if ends == "before its commit":  # Another commit is in the way.
+            opening = asyncio.create_task(slow.connect())
+            await until(lambda: held)
+        losing = asyncio.create_task(loser.submit("forever", **options))
+        await until(lambda: slow.node.jobs and held)
+        job = await soon(winner.submit("forever", **options))
+        (twin,) = slow.node.jobs.values()
+        twin.fail(arcp.Cancelled("as at its parent's end"))
+    finally:
+        release.set()
+    assert (await soon(losing)).id == job.id
+    if ends == "before its commit":
+        await soon(opening)
+    await job.cancel()
+    await heard.end_of(job)
+    await paid(slow)
+    assert heard.ended == [job.id]
 
 
 async def test_the_calls_of_a_removed_hook_wait_for_it_and_are_dropped_in_the_end(
