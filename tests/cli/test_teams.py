@@ -173,11 +173,12 @@ async def test_a_submitter_waits_while_an_approver_finds_reads_and_answers(team,
     assert "answered by bob\n" in (await cli("logs", id, "--token", "watcher")).out
 
 
-async def test_an_operator_cancels_another_principals_job_only_by_its_id(team, cli):
+async def test_an_operator_cancels_its_own_last_job_before_a_newer_one(team, cli):
     await team()
-    id = (await cli("run", "refund", '{"approvers": null}', "--detach")).out.strip()
-    assert "there is no job yet" in (await cli("cancel", "last", "--token", "operator")).err
-    assert (await cli("cancel", id, "--token", "operator")).status == 0
+    run = ("run", "refund", '{"approvers": null}', "--detach")
+    own = (await cli(*run, "--token", "operator")).out.strip()
+    await cli(*run)
+    assert (await cli("cancel", "last", "--json", "--token", "operator")).json["id"] == own
 
 
 async def test_each_answers_the_question_that_is_theirs(team, cli):

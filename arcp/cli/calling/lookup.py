@@ -22,10 +22,11 @@ async def newest(session: Session, limit: int | None, **filters: Any) -> list[Jo
 
 
 async def job_id(session: Session, written: str, *, own: bool = False) -> str:
-    """The id that a JOB argument stands for. With `own`, `last` is never another's job."""
+    """The id that a JOB argument stands for. With `own`, `last` prefers the caller's jobs."""
     if written != "last":
         return written.strip()
-    if not (found := await newest(session, 1, principal=session.principal if own else None)):
+    found = await newest(session, 1, principal=session.principal) if own else []
+    if not (found := found or await newest(session, 1)):
         raise Failure("there is no job yet")
     return found[0].id
 
