@@ -79,7 +79,7 @@ async def test_a_filter_passes_over_few_rows_in_a_statement(serve, decoded, monk
     monkeypatch.setattr(Listings, "page", counted)
     decoded.clear()
     assert [job.id for job in await collect(session.jobs(status=["error", "running"]))] == failed
-    assert list(map(len, passed)) == [4, 4, 4, 1]
+    assert list(map(len, passed)) == [4, 4, 4, 1, 0]  # The last has those that it approves.
     assert len(decoded) == 1
 
 
