@@ -135,6 +135,15 @@ class HookCalls:
             )
         return [OwedCall(*row) for row in found]
 
+    async def give_back(self, ids: list[str], node: str) -> None:
+        """Make those due again that `node` has taken."""
+        async with self._database.transaction() as sql:
+            await sql.rows(
+                "UPDATE arcp_hook_calls SET node = NULL, due_at = 0 WHERE id {in} AND node = ?",
+                ids,
+                node,
+            )
+
     async def settle(self, done: list[str], retries: Sequence[Retry]) -> None:
         async with self._database.transaction() as sql:
             sqlite.use_reserve(sql)

@@ -13,7 +13,7 @@ from tests.chaos.callers import CURRENCY, PRINCIPAL
 from tests.operations.plain_http import get
 from tests.support.waiting import until
 
-_PATIENCE = 30
+_PATIENCE = 60  # A call that was claimed and then forgotten falls due again after 40 s.
 
 
 async def wait_for_hooks(node):

@@ -18,7 +18,7 @@ async def test_a_short_run_loses_nothing(kind, tmp_path):
         require("initdb", "nginx")
     report = await run(kind, 400, 1, tmp_path)
     assert [case for case in report.cases if audit.faults_of(case)] == []
-    assert not any(books_audit.findings(report.books).values())
+    assert books_audit.findings(report.books) == {name: [] for name in books_audit.COUNTS}
     assert not any(report.counts.values()), (tmp_path / "nodes.log").read_text()
     assert sum(case.stored[-1][0] == "result" for case in report.cases) > 200
     jobs = report.books.jobs

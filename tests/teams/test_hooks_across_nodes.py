@@ -8,6 +8,7 @@ import pytest
 import arcp
 from arcp import events
 from arcp.runtime.core.hints import Hints
+from arcp.store.database import InDoubt
 from arcp.store.hook_calls import HookCalls
 from arcp.store.store import open_store
 from arcp.testing import Harness, ManualClock, sample_runtime
@@ -59,6 +60,22 @@ async def test_nodes_share_the_calls_and_make_each_once(serve, stack, postgres_s
     await until(lambda: len(heard.ends) >= len(jobs))
     await paid(nodes[0])
     assert heard.ended == sorted(job.id for job in jobs)
+
+
+async def test_a_call_whose_claim_got_no_answer_does_not_wait_for_that_claim_to_lapse(
+    serve, postgres_store, monkeypatch
+):
+    heard, take = Heard(), HookCalls.take
+
+    async def lose_the_answer(*arguments, **options):
+        monkeypatch.setattr(HookCalls, "take", take)
+        assert await take(*arguments, **options)
+        raise InDoubt("the connection was lost")
+
+    monkeypatch.setattr(HookCalls, "take", lose_the_answer)
+    served = await serve(heard.runtime(store=postgres_store, clock=ManualClock()))
+    info = await heard.end_of(await (await served.connect()).submit("echo"))
+    assert info.status == "success" and HookCalls.take is take
 
 
 async def test_a_node_without_the_hook_records_its_calls_from_the_moment_that_one_has_it(

@@ -42,6 +42,7 @@ class HookRunner:
         self._callers = [HookCaller(hook, hooks, basics, stats, self._alarm) for hook in hooks]
         self._complaints = Throttle()
         self._turn = asyncio.Lock()
+        self._in_doubt: list[str] = []  # The store may have given this node these, unbeknown to it.
         self._last_due = math.inf  # A node that stops takes no call that falls due after this.
 
     @property
@@ -109,6 +110,9 @@ class HookRunner:
         async with self._turn:
             self._outbox.has_news = False
             try:
+                if self._in_doubt and self._store.shared:
+                    await self.stored.give_back(self._in_doubt, self._node_id)
+                self._in_doubt = []
                 await self._store_outcomes()
                 self.next_due = min([await self._start_due(one) for one in self._callers])
             except StoreError as error:
@@ -151,7 +155,9 @@ class HookRunner:
         if not chosen:
             return again_at
         until = now + self._limits.hook_timeout + _TIME_TO_SETTLE
-        ids = [head.id for head in chosen]
-        for call in await self.stored.take(ids, self._node_id, due_by=due_by, until=until):
+        ids = self._in_doubt = [head.id for head in chosen]
+        calls = await self.stored.take(ids, self._node_id, due_by=due_by, until=until)
+        self._in_doubt = []
+        for call in calls:
             caller.start(call)
         return again_at
