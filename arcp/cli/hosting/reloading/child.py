@@ -39,7 +39,8 @@ class Child:
     @classmethod
     def start(cls, orders: messages.Orders) -> Self:
         ours, theirs = socket.socketpair()
-        options = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        options = ["-O"] * sys.flags.optimize + ["-Xdev"] * sys.flags.dev_mode
+        options += [f"-W{option}" for option in sys.warnoptions]
         with theirs:
             command = [sys.executable, *options, "-c", _PROGRAM, str(theirs.fileno()), *sys.path]
             child = cls(subprocess.Popen(command, pass_fds=[theirs.fileno()]), ours)

@@ -1,12 +1,13 @@
 """Finding the project's files as a server imports them, so that no other file is watched."""
 
+import inspect
 import os
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType
 
 from arcp.cli.hosting.reloading.stamps import Stamp, stamp
 
@@ -67,7 +68,9 @@ class Sources:
         Agents load the code that they have written in other ways.
         """
         file = Path(os.path.abspath(path))
-        frame: FrameType | None = sys._getframe(2)
+        frame = inspect.currentframe()
+        while frame is not None and frame.f_code.co_filename == __file__:
+            frame = frame.f_back
         callers = set()
         while frame is not None and frame.f_code.co_filename.startswith("<frozen importlib"):
             callers.add(frame.f_code.co_name)
