@@ -44,7 +44,7 @@ class Books:
     failed_calls: int
     still_owed: set[str]  # the ids of the jobs that have calls in the store
     span: tuple[float, float]  # from the first submit to the last job's end
-    node_faults: list[float]  # when a node was killed, stopped or paused
+    node_faults: list[float]  # when a node was killed, stopped, paused or cut from its database
 
 
 def findings(books):

@@ -110,6 +110,8 @@ class Scene:
             # Only the cut of a link that is up counts.
             live = await until(lambda: [one for one in links if one._writers], PATIENCE)
             live[int(pick * len(live))].cut()
+            if fault == "database cut":
+                self.node_faults.append(time.time())
             return
         victim = self.nodes[int(pick * len(self.nodes))]
         if fault == "database restart":  # a node cannot start without the database
