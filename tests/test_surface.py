@@ -16,8 +16,8 @@ ERRORS = """
 """.split()  # noqa: SIM905
 OTHERS = """
     AgentInfo ArtifactRef Completed Context Credential CredentialRequest Job JobInfo JobLogFilter
-    Limits NodeInfo Policy Price Principal QuotaInfo Retry Runtime Sandbox ScheduleInfo Session Usage
-    __version__ connect events spawn
+    Limits NodeInfo Policy Price Principal QuotaInfo Retry Runtime Sandbox ScheduleInfo Session
+    Usage __version__ connect events spawn
 """.split()  # noqa: SIM905
 
 

@@ -4,7 +4,6 @@ from arcp.errors import InvalidRequest
 from arcp.store.charges import ARTIFACT_ROW, ROW, charge
 from arcp.store.database import Database, Sql
 from arcp.store.rows import ArtifactRow
-from arcp.store.staging import Staging
 
 PINNED = "EXISTS (SELECT 1 FROM arcp_pins WHERE artifact_id = arcp_artifacts.id)"
 
@@ -32,7 +31,6 @@ class Artifacts:
     def __init__(self, database: Database, shard: int) -> None:
         self._database = database
         self._shard = shard
-        self.staging = Staging(database, shard)
 
     async def get(self, id: str, now: float) -> ArtifactRow | None:
         """The artifact, if it is complete and unexpired."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from arcp.errors import InvalidRequest
-from arcp.store import drafts, schema
+from arcp.store import schema
 from arcp.store.database import Row, SharedDatabase, Sql
 from arcp.store.store import Store, check_url, open_store
 
@@ -54,11 +54,14 @@ _TABLES = (
     _Table("arcp_turns", "name", versions=_SINCE_2),
     _Table("arcp_labels", "job_id, label", versions=_SINCE_2),
     _Table("arcp_approvers", "job_id, principal", versions=_SINCE_2),
-    *(
-        _Table(name, key, versions=_SINCE_2)
-        for draft in (drafts.deleting, drafts.hooks, drafts.schedules, drafts.spending)
-        for name, key in draft.COPIED
-    ),
+    _Table("arcp_spending", "principal, day, agent, currency, shard", versions=_SINCE_2),
+    _Table("arcp_schedules", "name", versions=_SINCE_2),
+    _Table("arcp_schedule_definitions", "node, name", versions=_SINCE_2),
+    _Table("arcp_hooks", "hook", versions=_SINCE_2),
+    _Table("arcp_hook_calls", "id", "length(data)", versions=_SINCE_2),
+    _Table("arcp_erasures", "root, job_id", versions=_SINCE_2),
+    _Table("arcp_staged", "job_id", versions=_SINCE_2),
+    _Table("arcp_heirs", "job_id, artifact_id", versions=_SINCE_2),
     # A node that crashed comes along, so that the first runtime on the copy frees its jobs.
     _Table("arcp_nodes", "id"),
     _Table("arcp_commits", "node"),

@@ -4,7 +4,6 @@ Never edit a released migration: append one, and keep a store of each version in
 """
 
 from arcp.ids import new_id
-from arcp.store import drafts
 from arcp.store.database import Sql, StoreError
 
 MIGRATIONS = [
@@ -253,12 +252,64 @@ MIGRATIONS = [
     CREATE INDEX arcp_approvers_live ON arcp_approvers (principal, standing, created_at, job_id)
         WHERE standing > 0;
     CREATE INDEX arcp_jobs_asking ON arcp_jobs (principal, created_at)
-        WHERE status = 'input_required'
-    """
-    + drafts.spending.TABLES
-    + drafts.schedules.TABLES
-    + drafts.hooks.TABLES
-    + drafts.deleting.TABLES,
+        WHERE status = 'input_required';
+
+    -- What was spent on each day since 1970, in UTC. `amount` is a decimal, and for the empty
+    -- currency it counts accepted jobs. Each node adds to one shard, and nothing is ever deleted.
+    CREATE TABLE arcp_spending (
+        principal {text} NOT NULL, day BIGINT NOT NULL, agent {text} NOT NULL,
+        currency {text} NOT NULL, shard BIGINT NOT NULL, amount {text} NOT NULL,
+        PRIMARY KEY (principal, day, agent, currency, shard)
+    ) {compact};
+    CREATE INDEX arcp_spending_days ON arcp_spending (day, principal, agent, currency, shard);
+    INSERT INTO arcp_spending
+    SELECT principal, {day_of_creation}, {agent_name}, '', 0, CAST(count(*) AS TEXT)
+    FROM arcp_jobs GROUP BY 1, 2, 3;
+
+    -- A job with a delayed start joined the queue at `queued_at`, and any other at its creation.
+    ALTER TABLE arcp_jobs ADD COLUMN queued_at {time};
+
+    -- A schedule has had its `fingerprint` from `since` on. No tick up to `done_at` fires any more.
+    -- `node` is submitting a tick's job. Each change of the row raises `version`.
+    CREATE TABLE arcp_schedules (
+        name {text} PRIMARY KEY, fingerprint {text} NOT NULL, since {time} NOT NULL,
+        version BIGINT NOT NULL, node {text}, done_at {time} NOT NULL,
+        last_at {time}, last_job_id {text}, last_problem {text}
+    );
+    -- Each node's own definitions. A row counts only while its node is a member.
+    CREATE TABLE arcp_schedule_definitions (
+        node {text} NOT NULL, name {text} NOT NULL, defined_at {time} NOT NULL,
+        data {bytes} NOT NULL, PRIMARY KEY (node, name)
+    );
+
+    -- A hook is `occasion:name`. Some node last had it at `seen_at`.
+    CREATE TABLE arcp_hooks (hook {text} PRIMARY KEY, seen_at {time} NOT NULL) {compact};
+    -- A call of a hook that is owed. It outlasts its job. On a shared store, `node` is making it.
+    CREATE TABLE arcp_hook_calls (
+        id {text} PRIMARY KEY, hook {text} NOT NULL, principal {text} NOT NULL,
+        job_id {text} NOT NULL, due_at {time} NOT NULL, node {text}, failures BIGINT NOT NULL,
+        failing_since {time}, charged BIGINT NOT NULL, data {bytes} NOT NULL
+    );
+    CREATE INDEX arcp_hook_calls_due ON arcp_hook_calls (hook, due_at, id);
+    CREATE INDEX arcp_hook_calls_lanes ON arcp_hook_calls (hook, principal, due_at, id);
+    CREATE INDEX arcp_hook_calls_node ON arcp_hook_calls (node) WHERE node IS NOT NULL;
+
+    -- A job that is to be erased with its descendants, since `root` was deleted. Its children
+    -- have rows of their own up to the idempotency key `listed`.
+    CREATE TABLE arcp_erasures (
+        root {text} NOT NULL, job_id {text} NOT NULL, principal {text} NOT NULL,
+        listed {text} NOT NULL, PRIMARY KEY (root, job_id)
+    ) {compact};
+    -- That node has stored memos of a job ahead of its row, which may never come.
+    CREATE TABLE arcp_staged (
+        job_id {text} PRIMARY KEY, principal {text} NOT NULL, node {text} NOT NULL
+    ) {compact};
+    -- A rerun's kept values name this artifact of another job, so it lasts as long as either.
+    CREATE TABLE arcp_heirs (
+        job_id {text} NOT NULL, artifact_id {text} NOT NULL, PRIMARY KEY (job_id, artifact_id)
+    ) {compact};
+    CREATE INDEX arcp_heirs_artifact ON arcp_heirs (artifact_id)
+    """,
 ]
 
 

@@ -19,6 +19,7 @@ from arcp.store.memory import WriteBehind
 from arcp.store.nodes import Nodes, count_commit
 from arcp.store.retention import Retention
 from arcp.store.sessions import Sessions
+from arcp.store.staging import Staging
 
 _KNOWN_URL = re.compile(r"sqlite:///.|postgres(ql)?(\+\w+)?://", re.DOTALL)
 _USAGE_SHARDS = 64
@@ -83,6 +84,7 @@ class Store:
         self.jobs = Jobs(database)
         self.sessions = Sessions(database)
         self.artifacts = Artifacts(database, self._shard)
+        self.staging = Staging(database, self._shard)
         self.credentials = Credentials(database)
         self.retention = Retention(_WithReserve(database), self._shard)
         self.nodes = Nodes(_WithReserve(database))

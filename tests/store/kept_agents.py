@@ -159,4 +159,21 @@ def make_runtime(store, clock, keys, *, writing=False, **settings):
         yield "heard: "
         yield await ctx.receive()
 
+    @runtime.agent(durable=True)
+    async def refund(order, ctx):
+        async def prepare() -> arcp.ArtifactRef:
+            await ctx.spend("0.10")
+            return await ctx.put_artifact(f"prepared while writing: {writing}")
+
+        receipt = await ctx.step("prepare", prepare)
+        is_approved = await ctx.ask("Refund?", bool, approvers=["carol"])
+        return [order, is_approved, (await ctx.fetch_artifact(receipt)).decode()]
+
+    return runtime
+
+
+def add_team(runtime, on_question):
+    """Stores have had schedules and hooks since version 2."""
+    runtime.schedule("daily", "echo", "tick", cron="@daily", principal="dora", ttl=2 * TTL)
+    runtime.on("question", name="tell")(on_question)
     return runtime

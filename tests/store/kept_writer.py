@@ -6,6 +6,7 @@ The notes are what its callers saw, for the tests to compare with what a later r
 import asyncio
 import json
 import logging
+import math
 import os
 import sys
 from datetime import UTC, datetime
@@ -16,11 +17,13 @@ import msgspec
 
 import arcp
 from arcp.store.debris import PIECE_BYTES, Debris
+from arcp.store.erasures import Erasures
 from arcp.store.jobs import Jobs
 from arcp.store.retention import Retention
+from arcp.store.writes import AddMemo
 from arcp.testing import ManualClock
 from arcp.wire import features
-from tests.store.kept_agents import LARGE, Keys, make_runtime
+from tests.store.kept_agents import LARGE, NAP, Keys, add_team, make_runtime
 from tests.support.probe import probe
 from tests.support.raw import SPECIFIED, Raw
 from tests.support.waiting import collect, first, soon, until
@@ -61,6 +64,11 @@ async def has_come_to(job, wait):
     return (await job.info()).waiting_for == wait
 
 
+async def fail_for_dora(info):
+    if info.principal == "dora":
+        raise ConnectionError
+
+
 class Writer:
     def __init__(self, store):
         self._store = store
@@ -71,9 +79,10 @@ class Writer:
 
     def _runtime(self, **settings):
         # Whoever opens the store waits for this timeout before taking over the jobs.
-        return make_runtime(
+        runtime = make_runtime(
             self._store, self._clock, self._keys, writing=True, node_timeout=0.5, **settings
         )
+        return add_team(runtime, fail_for_dora)
 
     async def _submit(self, session, name, agent, input=None, **options):
         job = await session.submit(agent, input, idempotency_key=name, **options)
@@ -87,6 +96,8 @@ class Writer:
             await self._leave_debris_and_a_held_job(runtime, server.url)
             async with runtime.connect("bob") as session:
                 await session.put_artifact(bytes(1000))
+            async with runtime.connect("dora") as session:
+                await self._start_team_jobs(session)
             async with runtime.connect("alice") as session:
                 await self._end_jobs(session)
                 await self._start_durable_jobs(session)
@@ -100,6 +111,7 @@ class Writer:
             await self._queue_jobs(session)
             await self._attach_to_queued_job(server.url)
             await self._leave_signals(session)
+            await self._leave_an_erasure_and_a_stage(runtime)
             print(json.dumps(await self._finish_notes(session), indent=1), flush=True)
             os._exit(0)
 
@@ -164,6 +176,23 @@ class Writer:
         (self._ids["listener"],) = (await jobs["child"].info()).children
         listener = await session.subscribe(self._ids["listener"])
         await until(partial(has_come_to, listener, "message"))
+
+    async def _start_team_jobs(self, session):
+        failed = await self._submit(session, "erased", "refund", "A-17", labels={"order": "A-17"})
+        await question(failed, "Refund?")
+        await failed.cancel()
+        again = await failed.rerun(keep_steps=True)
+        self._ids["rerun"] = again.id
+        await question(again, "Refund?")
+        await self._submit(session, "delayed", "echo", "later", delay=NAP)
+
+    async def _leave_an_erasure_and_a_stage(self, runtime):
+        # Each has been recorded, as if the node had crashed just after that.
+        store = probe(runtime).store
+        mock.patch.object(Erasures, "_step", mock.AsyncMock(return_value=[])).start()
+        await store.retention.erasures.begin(self._ids["erased"], "dora", self._clock.now())
+        stage = store.staging.open("dora", probe(runtime).id)
+        await stage.add([AddMemo(stage.job_id, "part", b"of a job that never came")], math.inf)
 
     async def _start_jobs(self, session):
         await self._park(session, "parked")

@@ -11,14 +11,15 @@ import arcp
 from arcp.store import charges, schema
 from arcp.testing import ManualClock
 from tests.store import kept
-from tests.store.kept_agents import LARGE, NAP, TTL, Keys, make_runtime
+from tests.store.kept_agents import LARGE, NAP, TTL, Keys, add_team, make_runtime
 from tests.store.kept_writer import plain
+from tests.support.probe import probe
 from tests.support.waiting import collect, soon, until
 
 # By store version: the release that first had it, and the SHA-256 of its migration.
 RELEASED = {
     1: ("0.1.0", "c363e6bf5e76817d8b8c12dd01559bb62479b593a836e637c030907bfd7e49af"),
-    2: ("0.2.0", "b746a290238fdb3f5d5e4e3f8d8768cd82144161f6d2919cdd6b7ccbecebe53c"),
+    2: ("0.2.0", "dcd527de7736a542699d2388096d18c098c28fde67988a838151c2f33cc2741c"),
 }
 DOWNTIME = 60
 
@@ -287,6 +288,43 @@ async def test_durable_jobs_go_on_from_each_kind_of_wait(old):
         events = await collect(jobs[name].events())
         text = [event.text for event in events if isinstance(event, arcp.events.Text)]
         assert "".join(text) == "naïve ✓ bye"
+
+
+@pytest.mark.parametrize(
+    "restored", [version for version in RELEASED if version > 1], indirect=True
+)
+async def test_a_teams_work_goes_on(restored, stack):
+    told, ids = set(), restored.ids
+
+    async def tell(info):
+        told.add(info.id)
+
+    restored.clock.advance(2 * 86400)
+    runtime = add_team(make_runtime(restored.url, restored.clock, restored.keys), tell)
+    dora = await stack.enter_async_context(runtime.connect("dora"))
+    carol = await stack.enter_async_context(runtime.connect("carol"))
+    (info,) = await collect(carol.jobs(status="input_required", labels={"order": "A-17"}))
+    assert (info.id, info.rerun_of) == (ids["rerun"], ids["erased"])
+    await soon((await carol.subscribe(info.id)).answer(info.questions[0], True))
+    result = await soon(await dora.subscribe(info.id))
+    assert result == ["A-17", True, "prepared while writing: True"]
+    assert await soon(await dora.subscribe(ids["delayed"])) == "later"
+    assert len(await until(lambda: collect(dora.jobs(labels={"schedule": "daily"})))) == 1
+    await until(lambda: told >= {ids["erased"], ids["rerun"]})
+    assert [row.spent for row in await dora.usage(by=[])] == [{"USD": Decimal("0.10")}]
+
+    async def is_tidy():
+        left = "SELECT 1 FROM arcp_erasures UNION ALL SELECT 1 FROM arcp_staged"
+        return not await probe(runtime).store.database.rows(left)
+
+    await until(is_tidy)
+
+
+async def test_ended_jobs_are_counted_and_children_are_known(old):
+    (total,) = await old.session.usage(by=[])
+    assert total.jobs >= len(old.notes["jobs"])
+    roots = [noted["id"] for noted in old.notes["jobs"] if not noted["parent_id"]]
+    assert [info.id for info in await collect(old.session.jobs(roots=True))] == roots
 
 
 # Sessions

@@ -101,8 +101,6 @@ class Submission:
     def staged(self, basics: Basics) -> Stage:
         """Where its memos go ahead of its row. Admission closes that, with the answer."""
         if self.stage is None:
-            self.stage = basics.store.artifacts.staging.open(
-                self.caller.principal.name, basics.node_id
-            )
+            self.stage = basics.store.staging.open(self.caller.principal.name, basics.node_id)
             self.request = requests.staged(self.request, self.stage.job_id)
         return self.stage

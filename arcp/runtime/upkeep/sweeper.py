@@ -116,7 +116,7 @@ class Sweeper:
         return root is not None and bool(await erasures.go_on(root, self._clock.now()))
 
     async def _clear_stages(self) -> bool:
-        return await self._store.artifacts.staging.clear_closed(self._node_id)
+        return await self._store.staging.clear_closed(self._node_id)
 
     async def _sweep_artifacts(self) -> bool:
         return await self._retention.sweep_artifacts(self._clock.now())
