@@ -1,7 +1,9 @@
 """The handle on a job."""
 
+import asyncio
 import copy
 import os
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, overload
@@ -13,7 +15,7 @@ from arcp.client import inputs, listing, results, submission
 from arcp.client.compat import cancels
 from arcp.client.exchange import Exchange
 from arcp.client.pending import Feed
-from arcp.errors import ARCPError, InvalidRequest
+from arcp.errors import ARCPError, InternalError, InvalidRequest, Unavailable
 from arcp.events import Event
 from arcp.ids import new_id
 from arcp.piecewise import decoding
@@ -22,6 +24,8 @@ from arcp.wire import bodies, features, teams
 from arcp.wire import messages as m
 
 T = TypeVar("T")
+
+_SEND_AGAIN = 0.25
 
 
 class Job:
@@ -156,7 +160,18 @@ class Job:
         self._exchange.require(features.CONVERSATION, "messages to a job")
         # After a reconnect the request goes out again as it is, so the job can tell a repeat.
         message = m.Send(new_id("msg"), Raw(typed.encode_whole(value, "the message")))
-        await self._exchange.call(message, self.id)
+        link, give_up_at = self._exchange.link, time.monotonic() + self._exchange.request_timeout
+        while True:
+            try:
+                await self._exchange.call(message, self.id)
+                return
+            except InternalError as error:
+                if not error.retryable or self._exchange.link is link:
+                    raise
+                # This refuses only the repeat. If its caller sent it anew, it might come twice.
+                if time.monotonic() >= give_up_at:
+                    raise Unavailable(f"the message may still arrive: {error.message}") from error
+            await asyncio.sleep(_SEND_AGAIN)
 
 
 class Events:
