@@ -149,6 +149,8 @@ class Job:
     async def answer(self, request_id: str, value: Any) -> None:
         """Answer an `events.InputRequired`. A value of the wrong type leaves the question open."""
         self._exchange.require(features.INPUT, "answers to questions")
+        if not isinstance(request_id, str):
+            raise InvalidRequest(f"answer takes a question's request_id, not {request_id!r:.80}")
         answer = m.Answer(request_id, Raw(typed.encode_whole(value, "the answer")))
         await self._exchange.call(answer, self.id)
 

@@ -12,6 +12,7 @@ import pytest
 import arcp
 from arcp.cli import text
 from tests.cli.processes import ending, on_terminal, process
+from tests.durable.deployment import question
 from tests.support.waiting import collect, soon, until
 
 HOSTILE = "[red]a\x1b[2J\nb\u202ec\u200f\td"
@@ -179,6 +180,22 @@ async def test_an_operator_cancels_its_own_last_job_before_a_newer_one(team, cli
     own = (await cli(*run, "--token", "operator")).out.strip()
     await cli(*run)
     assert (await cli("cancel", "last", "--json", "--token", "operator")).json["id"] == own
+
+
+async def test_a_late_answer_does_not_go_to_the_next_question(team, cli):
+    async def pay(input, ctx):
+        return [await ctx.ask(f"Pay {sum}?", bool, approvers=["bob", "carol"]) for sum in (5, 5000)]
+
+    served = await team(pay)
+    job = await (await served.connect(token="alice")).submit("pay")
+    await question(job, "Pay 5?")
+    assert (await cli("answer", job.id, "yes", "--token", "carol")).status == 0
+    id = (await question(job, "Pay 5000?")).request_id
+    late = await cli("answer", job.id, "yes", "--token", "bob")
+    assert late.status == 2
+    assert f'To answer "Pay 5000?", add --question {id}' in late.err
+    await cli("answer", job.id, "no", "--question", id, "--token", "bob")
+    assert await soon(job) == [True, False]
 
 
 async def test_each_answers_the_question_that_is_theirs(team, cli):

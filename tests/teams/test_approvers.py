@@ -178,7 +178,9 @@ async def test_a_guard_asks_its_approvers(small_company, blocks):
     [
         ([], "approvers is empty"),
         ([""], "the approver '' is refused"),
-        (["carol\n"], r"the approver 'carol\\n' is refused"),
+        (["ca\nrol"], r"the approver 'ca\\nrol' is refused"),
+        ([" carol"], "the approver ' carol' has white space"),
+        ("carol,dave", "not one text with commas"),
         (["carol", 7], "the approver 7 is not"),
         ("*", "takes no patterns"),
         (7, "approvers is a list"),
@@ -276,6 +278,19 @@ async def test_the_log_says_who_cancelled(company, name, reason, message):
     told = [event.message for event in await events_of(own, events.Status)]
     assert told == ([] if name == "alice" else [message])
     assert await ids(await company.connect("carol"), status="input_required") == []
+
+
+async def test_the_audit_log_tells_a_yes_from_a_no(small_company, caplog):
+    caplog.set_level("INFO", "arcp.audit")
+    await small_company.start(refund)
+    one, two = [await small_company.submit(refund, "A-17") for _ in range(2)]
+    id = (await first(one, events.InputRequired)).request_id
+    await soon((await small_company.handle("dave", one)).answer(id, False))
+    await soon((await small_company.handle("operator", two)).cancel("a duplicate"))
+    assert [record.message for record in caplog.records if record.name == "arcp.audit"] == [
+        f"dave answers {id} in {one.id} (refund@1) of alice: no",
+        f"operator cancels {two.id} (refund@1) of alice: 'a duplicate'",
+    ]
 
 
 class Login(pydantic.BaseModel):

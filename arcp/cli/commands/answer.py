@@ -7,15 +7,16 @@ from arcp.cli.calling.lookup import job_id, open_questions
 from arcp.cli.exits import Failure
 from arcp.cli.parsing.declarations import Argument, Option
 from arcp.cli.reading import schemas
+from arcp.client.job import Job
 from arcp.errors import PermissionDenied
-from arcp.events import InputRequired
+from arcp.events import Answered, InputRequired
 from arcp.values import JobInfo
 
 
 @client_command(
     JOB,
     Argument("value", help="Text, yes or no, or JSON, as the question needs."),
-    Option("--question", metavar="ID", help="Which one, if several are open."),
+    Option("--question", metavar="ID", help="Which one, so that no other gets the answer."),
 )
 async def answer(client: Client, job: str, value: str, question: str | None) -> None:
     """Answer a job's question."""
@@ -35,11 +36,30 @@ async def answer(client: Client, job: str, value: str, question: str | None) -> 
                 f"{one.request_id} {text.json(one.prompt)}" for one in chosen or asked
             )
             raise Failure(f"choose with --question one of: {listed}")
+        if question is None and (taken := await _just_taken(found, chosen[0], session.principal)):
+            raise Failure(
+                f"{text.literal(taken.by or 'someone')} has answered the question before this one. "
+                f"To answer {text.json(chosen[0].prompt)}, add --question {chosen[0].request_id}"
+            )
         await found.answer(chosen[0].request_id, schemas.value_of(value, chosen[0].schema))
     if client.as_json:
         client.output.json({"id": found.id, "request_id": chosen[0].request_id})
     else:
         client.output.note((f"Answered: {text.one_line(chosen[0].prompt)}", ""))
+
+
+async def _just_taken(job: Job, meant: InputRequired, caller: str | None) -> Answered | None:
+    """Another's answer to the caller's last question, which the caller may still have in mind."""
+    own: set[str] = set()
+    latest = None
+    async for event in job.events():
+        if isinstance(event, InputRequired) and event.request_id == meant.request_id:
+            break
+        if isinstance(event, InputRequired) and caller in (event.approvers or [caller]):
+            own.add(event.request_id)
+        elif isinstance(event, Answered) and event.request_id in own:
+            latest = event
+    return latest if latest is not None and latest.by != caller else None
 
 
 def _meant(asked: list[InputRequired], job: JobInfo, caller: str | None) -> list[InputRequired]:

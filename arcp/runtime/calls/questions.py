@@ -135,10 +135,10 @@ class Questions:
         by, value = answer.by or job.row.principal, events.shown_value(answer.value, wait.type)
         fields = {"request_id": id, "by": by, "value": value, **self._naming(id)}
         job.report(records.INPUT_ANSWERED, f"answered by {by}", records.TOLD, **fields)
-        if by != job.row.principal:
-            audit.info(
-                "%s answers %s of %s", by, job.id, job.row.principal, extra={"job_id": job.id}
-            )
+        # Any other value may be private, and a log outlasts the job.
+        verdict = {b"true": ": yes", b"false": ": no"}.get(answer.value[:16].strip(), "")
+        words = (by, id, job.id, job.row.agent, job.row.principal, verdict)
+        audit.info("%s answers %s in %s (%s) of %s%s", *words, extra={"job_id": job.id})
 
     def _approvers_of(self, id: str) -> list[str] | None:
         return (self._job.row.state.approvers or {}).get(id)

@@ -38,10 +38,12 @@ def apply(job: Job, signal: Signal) -> bool:
 
 def _cancel(job: Job, signal: CancelSignal) -> None:
     reason, by = signal.reason or "the job was cancelled", signal.by
+    if by is not None:
+        words = (by, job.id, job.row.agent, job.row.principal, reason)
+        audit.info("%s cancels %s (%s) of %s: %r", *words, extra={"job_id": job.id})
     if by is not None and by != job.row.principal:
         reason = f"cancelled by {by}" + ("" if reason == NO_REASON else f": {reason}")
         job.report(records.CANCELLED, reason, by=by)
-        audit.info("%s cancels %s of %s", by, job.id, job.row.principal, extra={"job_id": job.id})
     job.fail(Cancelled(reason, details=None if by is None else {"by": by}))
 
 

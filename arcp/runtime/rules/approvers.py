@@ -20,6 +20,10 @@ def checked_approvers(given: object) -> list[str] | None:
     """The names, sorted and each once. One name may stand alone."""
     if given is None:
         return None
+    if isinstance(given, str) and "," in given:  # In a list, a name may have a comma.
+        raise InvalidRequest(
+            f"approvers is a list of names, not one text with commas: {given!r:.80}"
+        )
     listed = [given] if isinstance(given, str) else given
     if not isinstance(listed, Iterable) or isinstance(listed, Mapping | bytes):
         raise InvalidRequest(f"approvers is a list of principals' names, not {given!r:.80}")
@@ -40,6 +44,8 @@ def _name(given: object) -> str:
         raise InvalidRequest(
             "the approver '*' is no name, and approvers takes no patterns; see a policy's answer"
         )
+    if given != given.strip():
+        raise InvalidRequest(f"the approver {given!r:.80} has white space at an end")
     try:
         return str.__str__(Principal(given).name)
     except InvalidRequest as error:
