@@ -9,6 +9,7 @@ A post can come twice, so the receiver drops one whose `Webhook-Id` it has seen.
 
 import hmac
 import json
+import logging
 import os
 import time
 from typing import Any
@@ -19,6 +20,7 @@ import arcp
 
 URL, SECRET = os.environ["WEBHOOK_URL"], os.environ["WEBHOOK_SECRET"]
 TLS = httpx.create_ssl_context()  # Each client would make its own, which holds up the event loop.
+logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log the URL, often a secret.
 
 runtime = arcp.Runtime()
 
@@ -36,7 +38,10 @@ async def post_question(job: arcp.JobInfo, question: arcp.events.InputRequired) 
         "prompt": question.prompt,
         "approvers": question.approvers,
     }
-    await post(f"{job.id}/{question.request_id}", "question", job, fields)
+    # A question whose approvers have changed is announced again, with a new time.
+    await post(
+        f"{job.id}/{question.request_id}/{question.ts:%Y%m%dT%H%M%S.%f}", "question", job, fields
+    )
 
 
 @runtime.on("end")
@@ -57,6 +62,6 @@ async def post(id: str, kind: str, job: arcp.JobInfo, fields: dict[str, Any]) ->
     }
     async with httpx.AsyncClient(timeout=10, verify=TLS) as client:
         response = await client.post(URL, content=body, headers=headers)
-    # A hook that raises is called again. `raise_for_status` would log the URL, often a secret.
+    # A hook that raises is called again. `raise_for_status` would log the URL.
     if not response.is_success:
         raise RuntimeError(f"the webhook answered {response.status_code}")

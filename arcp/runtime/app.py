@@ -419,14 +419,15 @@ class Runtime:
     ) -> Connecting:
         """A session in this process, which needs no token. Await it, or use `async with`."""
         trusted = principal if isinstance(principal, Principal) else Principal(principal)
+        host = self._host.for_this_caller()
 
         async def dial() -> Link:
             ours, theirs = memory.pair()
-            self._host.accept(theirs, trusted=trusted)
+            host.accept(theirs, trusted=trusted)
             return ours
 
         async def open() -> Session:
-            leave = await self._host.visit()
+            leave = await host.visit()
             try:
                 return await open_session(Options(dial=dial, dialect=dialect), leave)
             except BaseException:

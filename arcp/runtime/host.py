@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 
 from arcp import forks
@@ -30,6 +30,10 @@ logger = logging.getLogger("arcp.runtime")
 
 _REJOIN_DELAY = 0.5
 _SQLITE = "sqlite:///"
+
+
+# The agents and hooks that a test's harness runs have its host here.
+stand_in: ContextVar["Host | None"] = ContextVar("arcp.stand_in", default=None)
 
 
 class Host:
@@ -79,6 +83,11 @@ class Host:
             yield
         finally:
             await self.leave()
+
+    def for_this_caller(self) -> "Host":
+        """A test's code must reach the runtime that runs it, and never open the real store."""
+        other = stand_in.get()
+        return other if other is not None and other.agents is self.agents else self
 
     async def visit(self) -> Callable[[], Awaitable[None]]:
         """Enter as a caller in this process. It returns the way to leave.

@@ -8,7 +8,7 @@ from typing import Any
 
 from arcp.ids import new_id
 from arcp.runtime.core.settings import Settings
-from arcp.runtime.host import Host
+from arcp.runtime.host import Host, stand_in
 from arcp.runtime.models import extra
 from arcp.runtime.models.routes import Api, Routes
 from arcp.store.memory import Kept
@@ -69,6 +69,10 @@ class Stage(Host):
                 await store.close()
                 raise
         return store
+
+    async def _start_node(self) -> None:
+        stand_in.set(self)
+        await super()._start_node()
 
     async def _start(self) -> None:
         await super()._start()

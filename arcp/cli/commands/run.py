@@ -164,9 +164,10 @@ async def _embedded(app: "Runtime", verbose: bool) -> AsyncIterator[Session]:
     async with AsyncExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # An agent's prints are not its result.
         if not verbose:  # Without a handler, Python would print an agent's traceback.
-            logger, silence = logging.getLogger("arcp"), logging.NullHandler()
-            logger.addHandler(silence)
-            stack.callback(logger.removeHandler, silence)
+            logger, handler = logging.getLogger("arcp"), logging.StreamHandler()
+            handler.addFilter(lambda record: hasattr(record, "hook"))  # No job tells of its loss.
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
         else:
             from arcp.cli.hosting import logbook
 

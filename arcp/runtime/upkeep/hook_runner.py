@@ -103,7 +103,9 @@ class HookRunner:
             if self._store.durable:
                 logger.warning("%s has %s for the next start", what, calls)
             else:
-                logger.error("%s loses %s, since the store is in memory", what, calls)
+                logger.error(
+                    "%s loses %s, since the store is in memory", what, calls, extra={"hook": key}
+                )
 
     async def _look(self) -> bool:
         """Returns whether the store answered."""
