@@ -55,7 +55,7 @@ async def _just_taken(job: Job, meant: InputRequired, caller: str | None) -> Ans
     async for event in job.events():
         if isinstance(event, InputRequired) and event.request_id == meant.request_id:
             break
-        if isinstance(event, InputRequired) and caller in (event.approvers or [caller]):
+        if isinstance(event, InputRequired) and (not event.approvers or caller in event.approvers):
             own.add(event.request_id)
         elif isinstance(event, Answered) and event.request_id in own:
             latest = event
