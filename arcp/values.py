@@ -102,8 +102,8 @@ class QuotaInfo(Struct, frozen=True, kw_only=True):
 class ScheduleInfo(Struct, frozen=True, kw_only=True):
     """A schedule, with its latest tick and its next.
 
-    `last_job_id` is the latest job that it has started. `last_problem` says why the tick at
-    `last_at` started none.
+    `last_job_id` is the latest job that it has started, and `last_job_status` is `None` once that
+    has expired. `last_problem` says why the tick at `last_at` started none.
     """
 
     name: str
@@ -115,6 +115,7 @@ class ScheduleInfo(Struct, frozen=True, kw_only=True):
     next_at: datetime | None = None
     last_at: datetime | None = None
     last_job_id: str | None = None
+    last_job_status: Status | None = None
     last_problem: str | None = None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from arcp.store.database import Database, Sql
+from arcp.values import Status
 
 
 class Progress(Struct):
@@ -17,6 +18,15 @@ class Progress(Struct):
     last_at: float | None
     last_job_id: str | None
     last_problem: str | None
+
+
+class Defined(Struct):
+    """A schedule with its last job, unless that has expired."""
+
+    description: bytes
+    progress: Progress
+    job_owner: str | None
+    job_status: Status | None
 
 
 _COLUMNS = ", ".join(f"progress.{name}" for name in Progress.__struct_fields__)
@@ -54,14 +64,19 @@ async def define(
     return {name: since.get((name, fingerprint), now) for name, fingerprint, _ in schedules}
 
 
-async def defined(sql: Sql) -> list[tuple[bytes, Progress]]:
+async def defined(sql: Sql, now: float) -> list[Defined]:
     """Those that some member defines, by name, each as the newest of them describes it."""
     found = await sql.rows(
-        f"SELECT data, {_COLUMNS} FROM arcp_schedules progress, arcp_schedule_definitions own "
-        "WHERE own.name = progress.name AND own.node IN (SELECT id FROM arcp_nodes) "
-        "ORDER BY own.name, own.defined_at, own.node"
+        f"SELECT own.data, job.principal, job.status, {_COLUMNS} FROM arcp_schedules progress "
+        "JOIN arcp_schedule_definitions own ON own.name = progress.name "
+        "LEFT JOIN arcp_jobs job ON job.id = progress.last_job_id "
+        "AND (job.retain_until IS NULL OR job.retain_until > ?) "
+        "WHERE own.node IN (SELECT id FROM arcp_nodes) "
+        "ORDER BY own.name, own.defined_at, own.node",
+        now,
     )
-    return list({row[1]: (row[0], Progress(*row[1:])) for row in found}.values())
+    every = (Defined(data, Progress(*row), owner, status) for data, owner, status, *row in found)
+    return list({one.progress.name: one for one in every}.values())
 
 
 async def read(sql: Sql, name: str) -> tuple[Progress, bool]:

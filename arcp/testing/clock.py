@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
 from arcp.clock import Timer
-from arcp.units import Duration, seconds
+from arcp.units import Duration, parse_time, seconds
 
 
 @dataclass(eq=False)
@@ -22,10 +23,12 @@ class ManualClock:
     """Pass it as `Runtime(clock=...)`. It drives run limits, questions, retention and resume.
 
     Delayed starts and schedules follow it too. Heartbeats, request timeouts and an agent's own
-    `asyncio.sleep` keep real time.
+    `asyncio.sleep` keep real time. `start` is a time with a zone, or seconds since the epoch.
     """
 
-    def __init__(self, start: float | None = None) -> None:
+    def __init__(self, start: float | datetime | str | None = None) -> None:
+        if isinstance(start, datetime | str):
+            start = parse_time(start, "the clock's start").timestamp()
         self._now = time.time() if start is None else start
         self._timers: dict[_Timer, None] = {}
 
@@ -40,7 +43,11 @@ class ManualClock:
         return timer
 
     def advance(self, duration: Duration) -> None:
-        """Move forward, firing each timer at its own time. Call it on the runtime's event loop."""
+        """Move forward, firing each timer at its own time. Call it on the runtime's event loop.
+
+        To a schedule, one move over several ticks is downtime, so only the latest of them fires.
+        `arcp.testing.Harness.advance` stops at each.
+        """
         target = self._now + seconds(duration, "the duration", zero=True)
         while due := [timer for timer in self._timers if timer.when <= target]:
             timer = min(due, key=lambda timer: timer.when)

@@ -58,7 +58,8 @@ class Harness:
         """A session with a `Runtime`, or with some agent functions.
 
         A runtime is copied, with a store in memory, so a test never touches its real store.
-        `settings` override its arguments. The same subjects give the same copy again.
+        `settings` override its arguments. The same subjects give the same copy again. To start at
+        a date, give the first connect `clock=ManualClock(date)`, which `advance` then moves.
 
         `models={"openai": url}` points that API's routes at a mock, with their prices and without
         their keys, or makes one for every model. An API that it leaves out has no route.
@@ -82,6 +83,7 @@ class Harness:
     async def _host(self, subjects: tuple[Subject, ...], settings: dict[str, Any]) -> Stage:
         if subjects not in self._hosts:
             original = _runtime_of(subjects)._host
+            self._adopt(settings.get("clock"))
             host = Stage(original, {"store": None, "clock": self.clock, **settings})
             await host.enter()
             self._opened.push_async_callback(host.leave)
@@ -90,6 +92,14 @@ class Harness:
         if settings and settings != first:
             raise InvalidRequest("this runtime has started; give its settings to the first connect")
         return host
+
+    def _adopt(self, clock: object) -> None:
+        if isinstance(clock, ManualClock) and clock is not self.clock:
+            if any(stage.settings.clock is self.clock for stage in self._stages()):
+                raise InvalidRequest(
+                    "a harness moves one clock for all its runtimes; give it to the first connect"
+                )
+            self.clock = clock
 
     async def advance(self, duration: Duration, *, patience: Duration = 5) -> None:
         """Move the clock of run limits, questions, durable sleeps, retention and resuming.

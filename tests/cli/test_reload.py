@@ -167,6 +167,43 @@ async def test_a_durable_job_and_its_client_go_on_through_an_error_and_a_reload(
     assert Path(".arcp").exists() != bool(store)
 
 
+async def test_a_schedule_that_cannot_run_leaves_the_previous_version_serving():
+    # The policy fails on any event loop but that of its first call, as a pool of connections would.
+    policy = """
+loops = set()
+async def policy(who):
+    loops.add(asyncio.get_running_loop())
+    return arcp.Policy(agents="word") if len(loops) == 1 else None
+runtime = arcp.Runtime(policy=policy)
+"""
+    Path("app.py").write_text(APP.replace("runtime = arcp.Runtime()", policy))
+    schedule = '[schedules.daily]\ncron = "@daily"\nprincipal = "local"\nagent = "{}"\n'
+    async with reloading("app.py") as command:
+        url = await command.url()
+        async with arcp.connect(url, reconnect=False) as session:
+            for agent, cause in ("wrod", "no agent named"), ("lazy", "does not let local run"):
+                Path("swap").write_text(schedule.format(agent))
+                os.replace("swap", "arcp.toml")
+                assert cause in await command.says("arcp.toml: [schedules.daily]")
+                await command.says("still serving the previous version")
+                assert await soon(session.invoke("word")) == "one"
+        Path("arcp.toml").write_text(schedule.format("word"))
+        async with arcp.connect(await command.url()) as session:
+            assert [one.name for one in await session.schedules()] == ["daily"]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["alone", "group"])
+async def test_a_hang_up_leaves_no_temporary_store(send):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+    try:
+        async with reloading("app.py", "--store", "memory") as command:
+            await command.url()
+            send(command.child.pid, signal.SIGHUP)
+            assert await command.ending() == 128 + signal.SIGHUP
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 async def test_errors_at_the_first_start_and_a_crash_are_mended_by_saves():
     Path("arcp.toml").write_text('app = "app"\nttl = = 1\n')
     Path("words.py").unlink()

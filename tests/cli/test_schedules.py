@@ -85,7 +85,8 @@ async def test_schedules_are_listed_with_their_runs_and_problems(start, cli):
 
     often = await until(skipped)
     heading, first, second = (await cli("schedules")).out.splitlines()
-    assert heading.split()[-2:] == ["JOB", "PROBLEM"]
+    assert heading.split()[-3:] == ["JOB", "STATUS", "PROBLEM"]
+    assert first.partition(often.last_job_id)[2].split()[0] == "running"
     assert often.last_job_id in first and first.endswith(often.last_problem)
     assert "0 3 29 2 * Asia/Tokyo" in second and "(in " in second and second.endswith("never")
     assert [one["name"] for one in (await cli("schedules", "--json")).json] == ["often", "rare"]
@@ -95,6 +96,9 @@ async def test_schedules_are_listed_with_their_runs_and_problems(start, cli):
     ("toml", "message"),
     [
         ('policy.inspekt = "*"', "policy.inspekt; did you mean inspect?"),
+        ('policy.inspect = ["bob, alice"]', "policy.inspect: 'bob, alice' would be one name"),
+        ('policy.answer = "ann, bob\u200b"', "policy.answer: the name 'bob\\u200b' has an"),
+        ('policies.a.cancel = ["bob "]', "policies.a.cancel: the name 'bob ' has a space"),
         ('policy.quota = "USD:5"', "policy.quota must be a table, as { day ="),
         ('policy.quota.monthly = "USD:5"', "policy.quota.monthly; did you mean month?"),
         ("[policy.quota]", "policy.quota is empty"),
@@ -128,6 +132,19 @@ def test_a_mistake_is_refused_with_its_file_key_and_cause(toml, message):
     with pytest.raises(Failure) as refusal:
         configured(toml)
     assert refusal.value.message.startswith("arcp.toml: ") and message in refusal.value.message
+
+
+@pytest.mark.parametrize("rest", ["\nday = 1\n}", ' day = "}",\n}', " # Each.\n}"])
+def test_an_inline_table_of_several_lines_gets_a_hint(rest):
+    with pytest.raises(Failure, match="must end on its line"):
+        configured("[policy]\nquota = {" + rest)
+
+
+async def test_a_schedule_that_no_policy_admits_gets_a_remedy():
+    Path("arcp.toml").write_text(APP + NIGHTLY + "[policies.local]\n")
+    async with process("serve") as child:
+        status, _, err = await ending(child)
+    assert status == 2 and "no policy admits cron; add a table [policies.cron]" in err
 
 
 async def test_a_mistake_that_only_the_start_shows_has_its_file_too():

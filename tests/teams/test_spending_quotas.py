@@ -68,13 +68,24 @@ async def run(session, agent, input=None, **options):
         ({"month": None}, "quota for a month"),
         ({"month": []}, "quota for a month"),
         ({"month": {f"unit{n}": 1 for n in range(101)}}, "over 100 currencies"),
-        ({}, "the quota is empty"),
+        ({"day": ["USD:1", "EUR:1", "usd:2"]}, "quota for a day has USD twice"),
+        ({}, "the quota is empty.* or None"),
         ("USD:1", "a quota is a dict"),
     ],
 )
 def test_a_wrong_quota_is_refused_by_name(quota, named):
     with pytest.raises(arcp.InvalidRequest, match=named):
         arcp.Policy(quota=quota)
+
+
+@pytest.mark.parametrize(
+    ("currency", "warnings"),
+    [("UDS", 1), ("US", 1), ("usf", 1), ("dollars", 1), ("usd", 0), ("RSD", 0), ("USDC", 0)],
+)
+def test_a_near_miss_of_usd_is_warned_of_once(currency, warnings, caplog):
+    for _ in range(2):
+        arcp.Policy(quota={"day": f"{currency}:5"})
+    assert caplog.text.count("did you mean USD?") == warnings
 
 
 async def test_a_spent_quota_refuses_submits_until_its_period_ends(serve, store):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pytest
+from starlette.applications import Starlette
+from starlette.testclient import TestClient
 
 import arcp
 from arcp.runtime.service.ticks import Ticks
@@ -41,6 +43,7 @@ async def test_a_tick_is_a_submit_as_its_principal(site):
         next_at=datetime(2030, 1, 1, 10, tzinfo=UTC),
         last_at=datetime(2030, 1, 1, 9, tzinfo=UTC),
         last_job_id=job.id,
+        last_job_status="success",
     )
 
 
@@ -104,6 +107,28 @@ async def test_a_spent_quota_refuses_ticks_until_the_next_day(site):
     assert await one.ticks() == ["01-01T09:00", "01-02T00:00"]
 
 
+async def test_a_last_job_s_status_shows_until_it_expires(site):
+    async def fails(input):
+        raise ValueError("again")
+
+    one = await site.start(agent=fails, ttl=60)
+    assert (await one.schedule()).last_job_status is None
+    await site.move_to("01-01T09:00", one)
+    failed = await one.schedule()
+    assert failed.last_job_status == "error"
+    await site.move_to("01-01T09:01", one)
+    later = await one.schedule()
+    assert (later.last_job_id, later.last_job_status) == (failed.last_job_id, None)
+
+
+async def test_a_new_owner_is_not_told_how_the_former_one_s_job_ended(lasting):
+    one = await lasting.start(principal="bob")
+    await lasting.move_to("01-01T09:00", one)
+    await one.stop()
+    info = await (await lasting.start()).schedule()
+    assert info.last_job_id and info.last_job_status is None
+
+
 async def test_who_sees_a_schedule(alone):
     policies = {"ann": arcp.Policy(), "ops": arcp.Policy(watch="a*"), "bob": arcp.Policy(watch="c")}
     one = await alone.start(settings={"policy": lambda who: policies[who.name]})
@@ -142,6 +167,7 @@ async def typed(order: Order):
     [
         ({"agent": None}, "no agent named 'report'"),
         ({"agent": typed, "input": {"count": "x"}}, "count"),
+        ({"agent": typed}, "its input is missing, and report needs one"),
         ({"settings": {"policy": arcp.Policy(agents="other")}}, "does not let ann run report"),
         ({"settings": {"policy": lambda who: None}}, "no policy admits ann"),
         ({"settings": {"limits": arcp.Limits(input_size=9)}, "input": "x" * 9}, "input_size"),
@@ -353,7 +379,35 @@ async def test_a_killed_process_repeats_no_tick(sqlite_store):
     assert len(set(after)) == len(after)
 
 
+@pytest.mark.parametrize("has_lifespan", [False, True])
+async def test_schedules_in_a_sub_app_are_warned_of(alone, caplog, has_lifespan):
+    runtime = alone.runtime()
+    runtime.schedule("hourly", "report", cron="@hourly", principal="ann")
+    app, inner = Starlette(), Starlette()
+    runtime.mount(app if has_lifespan else inner)
+    app.mount("/inner", inner)
+
+    def visit():
+        with TestClient(app, base_url="http://localhost") as client:
+            return client.get("/arcp/healthz" if has_lifespan else "/inner/arcp/healthz")
+
+    assert (await soon(asyncio.to_thread(visit))).status_code == 200
+    assert ("call runtime.mount on the outermost app" in caplog.text) != has_lifespan
+
+
 # The harness
+
+
+def test_a_harness_starts_at_a_date_and_has_one_clock(arcp_harness):
+    start = datetime(2030, 3, 30, tzinfo=UTC)
+    session = arcp_harness.connect(report, clock=ManualClock(start))
+    job = session.submit("report", delay=60)
+    arcp_harness.advance(60)
+    assert job.info().started_at == start.replace(minute=1)
+    with pytest.raises(arcp.InvalidRequest, match="give it to the first connect"):
+        arcp_harness.connect(typed, clock=ManualClock(start))
+    with pytest.raises(arcp.InvalidRequest, match="no time zone"):
+        ManualClock("2030-03-30")
 
 
 def test_the_harness_stops_at_each_tick_and_waits_for_its_job():
@@ -378,8 +432,7 @@ async def test_the_harness_takes_a_schedule_through_a_clock_change():
     runtime.agent(report)
     runtime.schedule("n", "report", cron="30 2 * * *", timezone="Europe/Berlin", principal="local")
     async with Harness() as harness:
-        harness.clock = ManualClock(at("2030-10-26T00:00Z"))
-        session = await harness.connect(runtime)
+        session = await harness.connect(runtime, clock=ManualClock("2030-10-26T00:00Z"))
         await harness.advance(3 * 86400)
         ticks = [job.labels["tick"][8:16] for job in await collect(session.jobs())]
     assert ticks == ["28T01:30", "27T00:30", "26T00:30"]

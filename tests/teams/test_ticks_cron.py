@@ -3,7 +3,7 @@
 import re
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -64,6 +64,27 @@ def test_a_line_with_a_star_fires_whenever_an_odd_zones_clock_matches(zone, day,
     assert times(Cron(f"*/15 {hour} * * *", zone), start, quarters[-1]) == expected
 
 
+@pytest.mark.parametrize(
+    ("line", "days"),
+    [
+        ("0 9 * * SAT-SUN", [5, 6, 12, 13, 19, 20, 26, 27]),
+        ("0 9 * * 6-0", [5, 6, 12, 13, 19, 20, 26, 27]),
+        ("0 9 * * sun-sun", [6, 13, 20, 27]),
+        ("0 9 1 * MON", [1, 7, 14, 21, 28]),
+        ("0 9 */2 * MON", [7, 21]),
+        ("*/60 9 L * *", [31]),
+        ("0 9 * * 5L,MON#2", [14, 25]),
+    ],
+)
+def test_the_days_of_a_line(line, days):
+    found = times(Cron(line, "UTC"), at("2030-01-01T00:00Z"), at("2030-02-01T00:00Z"))
+    assert [datetime.fromtimestamp(one, UTC).day for one in found] == days
+
+
+def test_a_zone_may_be_an_object():
+    assert [Cron("@daily", zone).timezone for zone in (ZoneInfo(BERLIN), UTC)] == [BERLIN, "UTC"]
+
+
 def test_the_latest_of_millions_of_ticks():
     cron = Cron("*/2 * * * * *", "UTC")
     assert cron.latest(at("2020-01-01T00:00Z"), at("2030-01-01T00:00:03.5Z")) == at(
@@ -79,6 +100,18 @@ def test_the_latest_of_millions_of_ticks():
         ({"cron": "61 * * * * *"}, "bad second"),
         ({"cron": "0 0 30 2 *"}, "'0 0 30 2 *' has a bad day-of-month"),
         ({"cron": "0 0 */30 2 MON#2"}, "never fires"),
+        ({"cron": "*/90 * * * *"}, "a step of 90 minutes, but a step counts within its field"),
+        ({"cron": "*/61 * * * * *"}, "a step of 61 seconds"),
+        ({"cron": "0 1,2-23/36 * * *"}, "a step of 36 hours"),
+        ({"cron": "0 9 * * monday"}, "a name has three letters, as MON"),
+        ({"cron": "0 9 * June *"}, "a name has three letters, as JUN"),
+        ({"cron": "0 9 * * MON\u2013FRI"}, "a plain hyphen"),
+        ({"cron": "0 9 * * MON\u200b"}, "remove the character U+200B"),
+        ({"cron": "0 9 * * FRI-MON"}, "a range cannot wrap around"),
+        ({"cron": "0 22-2 * * *"}, "a range cannot wrap around"),
+        ({"cron": "0 9 ? * MON"}, "write * in place of ?"),
+        ({"cron": "0 9 * * 1, 2"}, "a space inside a field"),
+        ({"cron": "0 9 ,10 * * *"}, "a space inside a field"),
         ({"cron": "* * *"}, "'* * *' is not a cron line"),
         ({"cron": "@reboot"}, "'@reboot' is not a cron line"),
         ({"cron": None}, "None is not a cron line"),

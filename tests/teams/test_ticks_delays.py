@@ -73,6 +73,15 @@ async def test_a_short_delay_on_the_real_clock_needs_no_poll(serve, store, monke
     assert info.started_at >= info.start_at
 
 
+@pytest.mark.parametrize("start", [{"delay": 1e12}, {"start_at": "9999-01-01T00:00Z"}])
+async def test_a_start_beyond_the_longest_duration_is_refused(alone, start):
+    session = (await alone.start(None)).session
+    with pytest.raises(arcp.InvalidRequest, match=f"{next(iter(start))} is too far off"):
+        await session.submit("report", **start)
+    job = await session.submit("report", start_at="3000-01-01T00:00Z")
+    assert (await job.info()).start_at == datetime(3000, 1, 1, tzinfo=UTC)
+
+
 async def test_a_message_waits_with_it_and_a_cancel_ends_it(site):
     async def listener(input, ctx):
         return await ctx.receive()

@@ -15,13 +15,16 @@ async def schedules(client: Client) -> None:
     if client.as_json:
         client.output.json(found)
     elif found:
-        client.output.listing([_row(one) for one in found], optional=("LAST JOB", "PROBLEM"))
+        client.output.listing(
+            [_row(one) for one in found], optional=("LAST JOB", "STATUS", "PROBLEM")
+        )
     else:
         client.output.note(("No schedules", "dim"))
 
 
 def _row(schedule: ScheduleInfo) -> dict[str, Span | str]:
     problem = text.literal(schedule.last_problem)
+    status = text.literal(schedule.last_job_status)
     return {
         "SCHEDULE": text.literal(schedule.name),
         "AGENT": text.literal(schedule.agent),
@@ -30,5 +33,6 @@ def _row(schedule: ScheduleInfo) -> dict[str, Span | str]:
         "NEXT": amounts.coming(schedule.next_at),
         "LAST": amounts.time(schedule.last_at) or ("never", "dim"),
         "LAST JOB": text.literal(schedule.last_job_id),
+        "STATUS": (status, "red") if status in ("error", "timed_out") else status,
         "PROBLEM": problem and (problem, "red"),
     }

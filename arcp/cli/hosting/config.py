@@ -95,9 +95,9 @@ def _schema(base: Path) -> Schema:
         "budget": readers.names,
         "max_runtime": duration,
         "watch": readers.names,
-        "inspect": readers.names,
-        "answer": readers.names,
-        "cancel": readers.names,
+        "inspect": readers.principals,
+        "answer": readers.principals,
+        "cancel": readers.principals,
         "max_running": count,
         "quota": dict.fromkeys(PERIODS, readers.amounts),
     }

@@ -1,7 +1,9 @@
 """From the settings of `arcp serve` to a runtime that is checked and ready to be served."""
 
+import asyncio
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,7 @@ from arcp.cli.exits import Failure
 from arcp.cli.hosting import apps, logbook, overrides, schedules, serving
 from arcp.cli.hosting.shutdown import Shutdown
 from arcp.runtime.app import Runtime
+from arcp.runtime.service.schedule_checks import require_usable
 
 _DEFAULT_STORE = "sqlite:///.arcp/jobs.db"
 
@@ -27,19 +30,35 @@ class Launch:
         self,
         on_start: Callable[[Shutdown], object] = lambda shutdown: None,
         on_port: Callable[[int], object] = lambda port: None,
+        first: Callable[[], Awaitable[object]] | None = None,
     ) -> int:
+        """`first` runs on the runtime's own event loop, before the store or the port is taken."""
         runtime, settings = self.runtime, self.settings
-        door: serving.Door
-        if self.stdio:
-            door = serving.on_stdio(runtime)
-        elif self.port is None:
-            door = serving.as_worker(runtime)
-        else:
-            host = settings.get("host", "127.0.0.1")
-            door = serving.on_socket(runtime, host, self.port, self.tls, on_port)
+
+        @asynccontextmanager
+        async def door() -> AsyncIterator[asyncio.Task[None] | None]:
+            if first is not None:
+                await first()
+            async with self._door(on_port) as session:
+                yield session
+
         grace = settings.get("grace", 30.0)
         with schedules.locating(settings):
-            return serving.run(runtime, door, grace, settings.get("uvloop"), on_start)
+            return serving.run(runtime, door(), grace, settings.get("uvloop"), on_start)
+
+    def _door(self, on_port: Callable[[int], object]) -> serving.Door:
+        if self.stdio:
+            return serving.on_stdio(self.runtime)
+        if self.port is None:
+            return serving.as_worker(self.runtime)
+        host = self.settings.get("host", "127.0.0.1")
+        return serving.on_socket(self.runtime, host, self.port, self.tls, on_port)
+
+    async def check_schedules(self) -> None:
+        """The start would do it too. With a shared store only that can, for the others' agents."""
+        host = self.runtime._host
+        if not _is_shared(host.settings.store):
+            await require_usable(host.schedules, host.settings, host.agents, shared=False)
 
 
 def prepare(settings: Mapping[str, Any], *, stdio: bool = False) -> Launch:
@@ -47,7 +66,7 @@ def prepare(settings: Mapping[str, Any], *, stdio: bool = False) -> Launch:
     logbook.start(settings.get("log_level"), settings.get("log_format"))
     overrides.apply(runtime, settings)
     own = runtime._host.settings
-    shared = (own.store or "").startswith("postgres")
+    shared = _is_shared(own.store)
     if "app" not in settings and not shared:
         raise Failure(
             "name an APP, as `arcp serve agents.py`; a gateway without one needs "
@@ -66,6 +85,10 @@ def prepare(settings: Mapping[str, Any], *, stdio: bool = False) -> Launch:
     if stdio or not listen:
         return Launch(runtime, settings, stdio, port=None, tls=None)
     return Launch(runtime, settings, stdio, settings.get("port", 7777), _tls(settings))
+
+
+def _is_shared(store: str | None) -> bool:
+    return (store or "").startswith("postgres")
 
 
 def _tls(settings: Mapping[str, Any]) -> ssl.SSLContext | None:

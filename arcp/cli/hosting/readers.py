@@ -16,6 +16,7 @@ from arcp.cli.reading.quantities import count, refuse
 from arcp.errors import InvalidRequest
 from arcp.labels import checked as checked_labels
 from arcp.lease import cost, parse_budget
+from arcp.runtime.rules.policy import flaw_of
 
 # A space ends an entry, except after a `Bearer` that a token follows.
 _ENTRY = re.compile(r"(?i)[^\s,=]+=bearer +[^\s,=]+=*(?![^\s,])|[^\s,]+")
@@ -47,6 +48,19 @@ def names(value: object) -> list[str]:
     if not isinstance(listed, list):
         refuse("text or a list of texts", value)
     return [text(one) for one in listed]
+
+
+def principals(value: object) -> list[str]:
+    listed = names(value)
+    for name in value if isinstance(value, list) else listed:
+        if flaw := flaw_of(name):
+            raise ValueError(f"the name {name!r:.80} {flaw}")
+        if ", " in name:
+            raise ValueError(
+                f'{name!r:.80} would be one name; put each in its own quotes, as ["bob", "alice"], '
+                "or write * for the space if it is one"
+            )
+    return listed
 
 
 def choice(choices: tuple[str, ...], value: object) -> str:

@@ -1,7 +1,9 @@
 """The [schedules.NAME] tables of `arcp.toml`: reading their own keys, and registering them."""
 
 import difflib
+import json
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,11 +78,26 @@ def locating(config: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except InvalidRequest as error:
+        message = error.message + _remedy(error.message, config)
         for name in tables:
-            cause = error.message.removeprefix(f"the schedule {name!r:.140} is refused: ")
-            if cause != error.message:
+            cause = message.removeprefix(f"the schedule {name!r:.140} is refused: ")
+            if cause != message:
                 raise Failure(f"{_place(file, name)}: {cause}") from None
+        if message != error.message:
+            raise Failure(message) from None
         raise
+
+
+def _remedy(refusal: str, config: Mapping[str, Any]) -> str:
+    principal = refusal.partition(" is refused: no policy admits ")[2]
+    if not principal or not config.keys() & {"policies", "schedules"}:
+        return ""
+    key = (
+        principal
+        if re.fullmatch(r"[A-Za-z0-9_-]+", principal)
+        else json.dumps(principal, ensure_ascii=False)
+    )
+    return f"; add a table [policies.{key}], which may be empty"
 
 
 def _place(file: Path, name: str) -> str:

@@ -135,6 +135,9 @@ def _json_problem(error: json.JSONDecodeError) -> str:
 def _toml_hint(line: str, problem: str) -> str:
     if "overwrite" in problem or "twice" in problem:
         return "it is set twice"
+    unquoted = re.sub(r""""(?:[^"\\]|\\.)*"|'[^']*'|#.*""", "", line)
+    if unquoted.count("{") > unquoted.count("}"):
+        return "a { table } must end on its line; for several lines, give it a [heading] instead"
     if "\\" in line:
         return "put a path with backslashes in 'single quotes'"
     if re.match(r"""[^=]+=\s*[^\s"'\[{]""", line):

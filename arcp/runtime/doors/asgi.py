@@ -1,6 +1,7 @@
 """A runtime as an ASGI application."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -17,6 +18,8 @@ from arcp.transport.asgi import AsgiLink, Receive, Scope, Send
 from arcp.transport.http import HttpRequest, HttpResponse, by_name
 from arcp.transport.link import RESTART
 from arcp.transport.lobby import Lobby
+
+logger = logging.getLogger("arcp.runtime")
 
 
 class Application:
@@ -69,7 +72,12 @@ class Application:
             self._lifespans -= 1
 
     def _lifespan_by_signals(self) -> SignalLifespan:
-        delay = Delay()
+        delay, host = Delay(), self._host
+        if not host.running and (any(host.schedules) or any(host.hooks)):
+            logger.warning(
+                "schedules and hooks did not run until this first request, since the runtime gets "
+                "no lifespan; call runtime.mount on the outermost app"
+            )
 
         @asynccontextmanager
         async def running() -> AsyncIterator[None]:

@@ -39,6 +39,7 @@ def bare(record: bytes) -> bytes | None:
         with suppress(msgspec.DecodeError):
             event = _decode(record[1:])
             cost = event.body
+            cost.unit = cost.unit.strip()
             if cost.name.startswith("cost.") and cost.name != REMAINING and is_countable(cost.unit):
                 cost.name = cost.name[:LONGEST_UNIT]
                 body = msgspec.json.encode(cost)

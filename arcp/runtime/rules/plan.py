@@ -16,6 +16,8 @@ from arcp.values import checked_priority
 from arcp.wire import features
 from arcp.wire import messages as m
 
+_TOO_LATE = seconds(math.inf, "delay")  # A client cuts any longer duration down to this.
+
 
 class Planner:
     """It holds what is the same for all of a node's submits."""
@@ -131,12 +133,15 @@ def _pending_row(id: str, caller: Caller, agent: str, spec: JobSpec, created_at:
 def _start_of(submit: m.Submit, now: float) -> float | None:
     """`None` for a time that has come, since the caller's clock may differ from ours."""
     if submit.start_at is None:
-        start = now + seconds(submit.delay_sec or 0, "delay", zero=True)
+        delay = seconds(submit.delay_sec or 0, "delay", zero=True)
     elif submit.delay_sec is None:
-        start = parse_time(submit.start_at, "start_at").timestamp()
+        delay = parse_time(submit.start_at, "start_at").timestamp() - now
     else:
         raise InvalidRequest("give start_at or delay, not both")
-    return now + seconds(start - now, "delay") if start > now else None
+    if delay >= _TOO_LATE:
+        what = "delay" if submit.start_at is None else "start_at"
+        raise InvalidRequest(f"{what} is too far off: a job must start in less than 1000 years")
+    return now + delay if now + delay > now else None
 
 
 def _continue_trace(spec: JobSpec, trace: str, submit: m.Submit) -> None:

@@ -47,6 +47,9 @@ class Policy:
 
     def __post_init__(self) -> None:
         Permissions(self, exposed=False)  # A mistake shows where the policy is written.
+        for field in ("watch", "inspect", "answer", "cancel"):
+            for pattern in _patterns(getattr(self, field), field):
+                _check_principals(pattern, field)
 
 
 PolicySource = Policy | Callable[[Principal], Policy | Awaitable[Policy | None] | None] | None
@@ -137,6 +140,29 @@ class Permissions:
 
 def _names(patterns: tuple[str, ...], principal: str) -> bool:
     return any(pattern == "*" or globs.matches(pattern, principal) for pattern in patterns)
+
+
+def flaw_of(pattern: str) -> str | None:
+    """What pasting has done to a pattern of principals, so that it would match nobody."""
+    if not pattern:
+        return "is empty"
+    if not pattern.isprintable():
+        return "has an unprintable character"
+    return None if pattern == pattern.strip() else "has a space at an end"
+
+
+def _check_principals(pattern: str, field: str) -> None:
+    if flaw := flaw_of(pattern):
+        if field != "watch":  # Release 0.1.0 took any text there.
+            raise InvalidRequest(f"the name {pattern!r:.80} in a policy's {field} {flaw}")
+        _warn_of_name(pattern, field, flaw)
+    elif ", " in pattern:  # A certificate's subject may really be so.
+        _warn_of_name(pattern, field, "counts as one name; give several as items of a list")
+
+
+@lru_cache(maxsize=256)
+def _warn_of_name(pattern: str, field: str, flaw: str) -> None:
+    logger.warning("the name %.80r in a policy's %s %s", pattern, field, flaw)
 
 
 def _resolved(written: Lease) -> Lease:

@@ -1,6 +1,9 @@
 """What a principal may spend in a day or a month. Days are counted from 1970, in UTC."""
 
 import calendar
+import logging
+import re
+from collections import Counter
 from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
@@ -13,6 +16,8 @@ from arcp.store.spending import DAY
 from arcp.units import moment, utc_text
 from arcp.values import QuotaInfo
 
+logger = logging.getLogger("arcp.runtime")
+
 Quota = dict[str, leases.Budget]  # It is by period.
 Days = Mapping[int, leases.Budget]  # This is what a principal has spent on each.
 
@@ -21,6 +26,8 @@ PERIODS: tuple[Literal["day", "month"], ...] = ("day", "month")
 _EPOCH = date(1970, 1, 1).toordinal()
 _MOST_CURRENCIES = 100  # Each job's row has them all.
 _EXAMPLE = '{"month": "USD:2000"}'
+# It has only the letters of USD, or one wrong one, or is the word. BSD, RSD and USN are real.
+_NEARLY_USD = re.compile(r"(?i)(?!BSD|RSD|USN)([USD]{2,4}|.SD|U.D|US.|(US.?)?DOLLARS?)")
 
 
 def parse(written: Mapping[str, leases.BudgetLike] | None) -> Quota | None:
@@ -29,7 +36,7 @@ def parse(written: Mapping[str, leases.BudgetLike] | None) -> Quota | None:
     if not isinstance(written, Mapping):
         raise InvalidRequest(f"a quota is a dict like {_EXAMPLE}, not {written!r:.80}")
     if not written:
-        raise InvalidRequest(f"the quota is empty; give one like {_EXAMPLE}, or leave it out")
+        raise InvalidRequest(f"the quota is empty; give one like {_EXAMPLE}, or None for no quota")
     for period in written:
         if period not in PERIODS:
             raise InvalidRequest(f"a quota's period is day or month, not {period!r:.80}")
@@ -38,7 +45,8 @@ def parse(written: Mapping[str, leases.BudgetLike] | None) -> Quota | None:
 
 def _limits(period: str, written: leases.BudgetLike) -> leases.Budget:
     try:
-        limits = leases.parse_budget(leases.amounts(written))
+        amounts = leases.amounts(written)
+        limits = leases.parse_budget(amounts)
     except InvalidRequest:
         limits = {}
     if not limits:
@@ -48,7 +56,19 @@ def _limits(period: str, written: leases.BudgetLike) -> leases.Budget:
         )
     if len(limits) > _MOST_CURRENCIES:
         raise InvalidRequest(f"the quota for a {period} has over {_MOST_CURRENCIES} currencies")
+    if len(limits) < len(amounts):  # A budget would add them up.
+        currencies = Counter(leases.currency(one.partition(":")[0]) for one in amounts)
+        ((repeated, _),) = currencies.most_common(1)
+        raise InvalidRequest(f"the quota for a {period} has {repeated} twice; give one amount")
+    if "USD" not in limits:
+        for currency in filter(_NEARLY_USD.fullmatch, limits):
+            _warn_of_near_miss(currency)
     return limits
+
+
+@lru_cache(maxsize=256)
+def _warn_of_near_miss(currency: str) -> None:
+    logger.warning("a quota in %s caps only costs in that unit; did you mean USD?", currency)
 
 
 def has_currency(quota: Quota | None, currency: str) -> bool:

@@ -57,6 +57,7 @@ class Schedule:
     def fingerprint(self) -> str:
         """It differs once the schedule is changed. This is a stored format."""
         parts = json.decode(json.encode([self.describe(), self.request]))
+        del parts[0]["last_job_status"]  # The format has no such field.
         return fingerprints.digest(fingerprints.canonical(parts))
 
 

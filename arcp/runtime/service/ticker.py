@@ -8,21 +8,20 @@ from dataclasses import dataclass
 
 from msgspec import json, structs
 
-from arcp.errors import ARCPError, InvalidRequest
+from arcp.errors import InvalidRequest
 from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core.alarm import Alarm
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.slots import Slots
-from arcp.runtime.rules import inputs
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.cron import Cron
-from arcp.runtime.rules.plan import Planner
-from arcp.runtime.rules.schedules import Schedule, Schedules, naming, tick_text
+from arcp.runtime.rules.schedules import Schedule, Schedules, tick_text
+from arcp.runtime.service import schedule_checks
 from arcp.runtime.service.submitting import Submitting
 from arcp.runtime.service.ticks import Outcome, Ticks
 from arcp.store import schedules as stored
 from arcp.store.database import StoreError
-from arcp.store.schedules import Progress
+from arcp.store.schedules import Defined
 from arcp.units import moment
 from arcp.values import ScheduleInfo
 
@@ -71,34 +70,11 @@ class Ticker:
 
     async def prepare(self) -> None:
         """Call it before the node takes work. It raises for a schedule that cannot run."""
-        # A node that replaces a lost one must start, whatever the policy says by now.
-        if self._schedules.checked_under is not self._settings:
-            for schedule in self._schedules:
-                with naming(schedule.name):
-                    await self._check(schedule)
-            self._schedules.checked_under = self._settings
+        await schedule_checks.require_usable(
+            self._schedules, self._settings, self._registry, shared=self._store.shared
+        )
         with suppress(StoreError):  # On a full disk it must start, so that it can delete.
             await self._define()
-
-    async def _check(self, schedule: Schedule) -> None:
-        settings, now, request = self._settings, self._clock.now(), schedule.request
-        inputs.read(bytes(request.input), settings.limits)
-        planner = Planner(
-            self._registry,
-            settings.limits,
-            settings.default_ttl(durable=self._store.durable),
-            longest_ttl=settings.longest_ttl,
-            strict=settings.strict,
-        )
-        try:
-            row = planner.plan(await self._ticks.caller_of(schedule), request, None, now, now)
-        except ARCPError as error:
-            if not self._ticks.may_pass(error):
-                raise
-            logger.warning("the schedule %s cannot start jobs yet: %s", schedule.name, error)
-            return
-        if (agent := self._registry.local.get(row.agent)) is not None:
-            agent.decode_input(bytes(request.input))
 
     async def _define(self) -> None:
         own = [(s.name, s.fingerprint(), json.encode(s.describe())) for s in self._schedules]
@@ -169,17 +145,19 @@ class Ticker:
 
     async def describe(self, caller: Caller) -> list[ScheduleInfo]:
         listed = []
-        for count, (data, progress) in enumerate(await stored.defined(self._store.database), 1):
-            info = json.decode(data, type=ScheduleInfo)
+        for count, one in enumerate(
+            await stored.defined(self._store.database, self._clock.now()), 1
+        ):
+            info = json.decode(one.description, type=ScheduleInfo)
             owner = info.principal
             if owner == caller.principal.name or caller.permissions.may_watch(owner):
-                listed.append(self._with_progress(info, progress))
+                listed.append(self._with_progress(info, one))
             if count % _LISTED_IN_A_TURN == 0:
                 await asyncio.sleep(0)
         return listed
 
-    def _with_progress(self, info: ScheduleInfo, progress: Progress) -> ScheduleInfo:
-        next_at = math.inf
+    def _with_progress(self, info: ScheduleInfo, defined: Defined) -> ScheduleInfo:
+        progress, next_at = defined.progress, math.inf
         with suppress(InvalidRequest):  # A node with no schedules of its own may lack the extra.
             after = max(self._clock.now(), progress.done_at)
             next_at = Cron(info.cron, info.timezone).next_after(after)
@@ -188,5 +166,7 @@ class Ticker:
             next_at=None if next_at == math.inf else moment(next_at),
             last_at=None if progress.last_at is None else moment(progress.last_at),
             last_job_id=progress.last_job_id,
+            # Those who may see the schedule need not be allowed to see a former owner's job.
+            last_job_status=defined.job_status if defined.job_owner == info.principal else None,
             last_problem=progress.last_problem,
         )

@@ -21,6 +21,7 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.journal import Journal
 from arcp.runtime.jobs.slots import Slots
 from arcp.runtime.rules.caller import Caller
+from arcp.runtime.rules.policy import PolicySource
 from arcp.runtime.rules.schedules import Schedule, tick_text
 from arcp.runtime.service.submission import Submission, Submitter
 from arcp.runtime.service.submitting import Submitting
@@ -60,6 +61,22 @@ class _Recorder(Submitter):
         resolve(self.refusal, error)
 
 
+async def caller_of(schedule: Schedule, policy: PolicySource) -> Caller:
+    """Its principal, under the policy as it is now."""
+    try:
+        async with deadlines.timeout(_POLICY_PATIENCE):
+            permissions = await permissions_of(policy, schedule.principal, exposed=False)
+    except TimeoutError:
+        raise InternalError(f"the policy gave no answer in {_POLICY_PATIENCE:g} s") from None
+    return Caller(principal=schedule.principal, permissions=permissions)
+
+
+def may_pass(refusal: ARCPError, *, shared: bool) -> bool:
+    """In a cluster, a worker with the agent may yet join."""
+    no_agent = isinstance(refusal, AgentNotAvailable | AgentVersionNotAvailable)
+    return refusal.retryable or (no_agent and shared)
+
+
 class Ticks:
     def __init__(self, basics: Basics, submitting: Submitting, slots: Slots) -> None:
         self._node_id = basics.node_id
@@ -69,20 +86,6 @@ class Ticks:
         self._submitting = submitting
         self._slots = slots
         self._turn = asyncio.Semaphore(_AT_ONCE)
-
-    async def caller_of(self, schedule: Schedule) -> Caller:
-        """Its principal, under the policy as it is now."""
-        try:
-            async with deadlines.timeout(_POLICY_PATIENCE):
-                permissions = await permissions_of(self._policy, schedule.principal, exposed=False)
-        except TimeoutError:
-            raise InternalError(f"the policy gave no answer in {_POLICY_PATIENCE:g} s") from None
-        return Caller(principal=schedule.principal, permissions=permissions)
-
-    def may_pass(self, refusal: ARCPError) -> bool:
-        """In a cluster, a worker with the agent may yet join."""
-        no_agent = isinstance(refusal, AgentNotAvailable | AgentVersionNotAvailable)
-        return refusal.retryable or (no_agent and self._store.shared)
 
     async def fire(self, schedule: Schedule, tick: float) -> Outcome:
         """After a `StoreError` it may be called again, whatever has landed."""
@@ -95,7 +98,8 @@ class Ticks:
             return Outcome.DONE
         async with self._turn:
             problem = f"{refusal.code}: {refusal.message}"
-            return await self._give_up(progress, tick, problem, for_good=not self.may_pass(refusal))
+            for_good = not may_pass(refusal, shared=self._store.shared)
+            return await self._give_up(progress, tick, problem, for_good=for_good)
 
     async def _claim(self, schedule: Schedule, tick: float) -> Progress | Outcome:
         """The row, if it now names this node."""
@@ -117,7 +121,7 @@ class Ticks:
 
     async def _submit(self, schedule: Schedule, tick: float) -> ARCPError | None:
         try:
-            caller = await self.caller_of(schedule)
+            caller = await caller_of(schedule, self._policy)
         except ARCPError as error:
             return error
         if self._slots.draining:  # It may be about to leave, and could then commit nothing.

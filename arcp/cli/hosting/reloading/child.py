@@ -51,9 +51,12 @@ class Child:
         with suppress(OSError):  # It has ended.
             self._channel.sendall(messages.encode(message))
 
-    async def retire(self) -> None:
+    def dismiss(self) -> None:
         self.tell(messages.Retire())
         self.kill_if_stuck(after=messages.RELOAD_GRACE)
+
+    async def retire(self) -> None:
+        self.dismiss()
         await asyncio.wait([self.ended])
 
     def kill_if_stuck(self, after: float = 0) -> None:

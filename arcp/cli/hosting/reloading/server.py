@@ -1,5 +1,6 @@
 """One server under `--reload`: it loads the app, waits for its turn, and then serves."""
 
+import asyncio
 import errno
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ def main(descriptor: int) -> None:
     sys.argv[:] = tether.orders.argv
     exits.command_line.set(sys.argv[1:])
     status = exits.guarded(_live)(tether)
-    if not tether.shutdown.done():  # A thread of the half-loaded app would hold the process.
+    if not tether.turn.done():  # A thread of the half-loaded app would hold the process.
         leftovers.exit_within(0, status)
     sys.exit(status)
 
@@ -28,9 +29,7 @@ def main(descriptor: int) -> None:
 def _live(tether: Tether) -> int:
     sources = Sources(lambda path, stamp: tether.report(messages.Uses(path, stamp)))
     try:
-        prepared = _load(tether.orders, sources)
-        tether.report(messages.Loaded(_outlast_reloads(prepared.runtime, tether.orders.scratch)))
-        return _serve(prepared, tether.turn.result(), tether)
+        return _serve(_load(tether.orders, sources), tether)
     except Exception as error:
         sources.app_failed()
         tether.report(messages.Failed(_is_contention(error)))
@@ -65,13 +64,22 @@ def _outlast_reloads(runtime: Runtime, scratch: str) -> str | None:
     return "to outlast reloads, jobs are in a temporary file, which is removed at exit"
 
 
-def _serve(prepared: launch.Launch, turn: messages.Serve, tether: Tether) -> int:
-    if prepared.port != 0:
-        return prepared.run(tether.shutdown.set_result)
-    prepared.port = turn.chosen_port
-    return prepared.run(
-        tether.shutdown.set_result, lambda port: tether.report(messages.ChosePort(port))
-    )
+def _serve(prepared: launch.Launch, tether: Tether) -> int:
+    store_notice = _outlast_reloads(prepared.runtime, tether.orders.scratch)
+    takes_any_port = prepared.port == 0
+
+    async def earn_turn() -> None:
+        await prepared.check_schedules()  # A policy may open what only this loop can use.
+        tether.report(messages.Loaded(store_notice))
+        turn = await asyncio.wrap_future(tether.turn)
+        if takes_any_port:
+            prepared.port = turn.chosen_port
+
+    def on_port(port: int) -> None:
+        if takes_any_port:
+            tether.report(messages.ChosePort(port))
+
+    return prepared.run(tether.shutdown.set_result, on_port, earn_turn)
 
 
 def _is_contention(error: BaseException | None) -> bool:

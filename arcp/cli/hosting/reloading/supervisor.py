@@ -6,6 +6,7 @@ A new server loads the app while the previous one still serves, and takes over o
 import asyncio
 import io
 import os
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr, suppress
@@ -47,6 +48,7 @@ class _Supervisor:
         self._chosen_port = 0
         self._store_notice: str | None = None
         self._signals = 0
+        self._fatal_signal: int | None = None
 
     async def run(self) -> int:
         loop = asyncio.get_running_loop()
@@ -55,12 +57,17 @@ class _Supervisor:
         def on_signal(number: int) -> None:
             loop.call_soon_threadsafe(self._relay_signal, reloading)
 
+        # By default these would end the process at once, and leave its temporary files behind.
+        for number in (signal.SIGHUP, signal.SIGQUIT):
+            if signal.getsignal(number) is signal.SIG_DFL:  # Under nohup, it stays ignored.
+                loop.add_signal_handler(number, self._end_by, number, reloading)
         with signals.handled(loop, on_signal):
             try:
                 with suppress(asyncio.CancelledError):
                     return await reloading
                 server = self._running_server()
-                return await server.ended if server else exits.SUCCESS
+                status = await server.ended if server else exits.SUCCESS
+                return exits.SIGNALLED + self._fatal_signal if self._fatal_signal else status
             finally:
                 for child in filter(None, (self._newest, self._server)):
                     await child.retire()
@@ -72,6 +79,12 @@ class _Supervisor:
             child.tell(messages.Signalled())
             if self._signals == 2:
                 child.kill_if_stuck()
+
+    def _end_by(self, number: int, reloading: asyncio.Task[int]) -> None:
+        self._fatal_signal = number
+        reloading.cancel()
+        for child in filter(None, {self._newest, self._server}):
+            child.dismiss()
 
     def _running_server(self) -> Child | None:
         return self._server if self._server and not self._server.ended.done() else None
