@@ -161,6 +161,7 @@ def finish(steps: Steps[T]) -> T:
 
 def currency(name: str) -> str:
     """Three letters are an ISO 4217 code in any case; other units are taken as written."""
+    name = name.strip()  # No budget or quota can name a unit with spaces around it.
     return name.upper() if len(name) == 3 else name
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from datetime import tzinfo
 from ssl import SSLContext
 from typing import Any, TypeVar, Unpack, cast, overload
 
@@ -330,7 +331,7 @@ class Runtime:
         input: Any = None,
         *,
         cron: str,
-        timezone: str = "UTC",
+        timezone: str | tzinfo = "UTC",
         principal: str | Principal,
         overlap: Overlap = "skip",
         **submit_options: Unpack[SubmitOptions],

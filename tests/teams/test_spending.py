@@ -202,6 +202,20 @@ async def test_currencies_are_bounded_and_never_crowd_out_a_quotas(serve):
     assert (len(spent), spent["credits"], spent["USD"]) == (202, 3, 3)
 
 
+async def test_spaces_around_a_unit_hide_no_cost(serve, store):
+    async def sloppy(input, ctx):
+        await ctx.spend(1, " usd")
+        await ctx.metric("cost.search", 2, "USD\n")
+        return str(ctx.budget["USD"])
+
+    policy = arcp.Policy(quota={"day": "USD:3"})
+    session = await (await serve(sloppy, store=store, policy=policy)).connect()
+    assert await soon(session.invoke("sloppy", budget="USD:5")) == "2"
+    assert await total(session) == (1, {"USD": 3})
+    with pytest.raises(arcp.BudgetExhausted):
+        await session.submit("sloppy")
+
+
 async def test_a_unit_that_is_no_name_is_left_out_with_a_warning(serve, store):
     session = await (await serve(pay, store=store)).connect()
     job = await paid(session, ("", 1), ("nul\0", 1), ("x" * 65, 1), ("$", 1))
