@@ -94,11 +94,8 @@ class Harness:
         return host
 
     def _adopt(self, clock: object) -> None:
-        if isinstance(clock, ManualClock) and clock is not self.clock:
-            if any(stage.settings.clock is self.clock for stage in self._stages()):
-                raise InvalidRequest(
-                    "a harness moves one clock for all its runtimes; give it to the first connect"
-                )
+        """A later runtime may have a clock of its own, which its test then moves itself."""
+        if isinstance(clock, ManualClock) and not self._hosts:
             self.clock = clock
 
     async def advance(self, duration: Duration, *, patience: Duration = 5) -> None:

@@ -398,14 +398,15 @@ async def test_schedules_in_a_sub_app_are_warned_of(alone, caplog, has_lifespan)
 # The harness
 
 
-def test_a_harness_starts_at_a_date_and_has_one_clock(arcp_harness):
+def test_a_harness_starts_at_a_date_and_leaves_a_later_clock_alone(arcp_harness):
     start = datetime(2030, 3, 30, tzinfo=UTC)
     session = arcp_harness.connect(report, clock=ManualClock(start))
     job = session.submit("report", delay=60)
     arcp_harness.advance(60)
     assert job.info().started_at == start.replace(minute=1)
-    with pytest.raises(arcp.InvalidRequest, match="give it to the first connect"):
-        arcp_harness.connect(typed, clock=ManualClock(start))
+    arcp_harness.connect(typed, clock=(own := ManualClock(start)))
+    arcp_harness.advance(60)
+    assert own.now() == start.timestamp()
     with pytest.raises(arcp.InvalidRequest, match="no time zone"):
         ManualClock("2030-03-30")
 
