@@ -155,7 +155,8 @@ def _stretch(source: Source, query: Listing, id: str) -> _Conditions:
     if source.label is not None:
         tests.add("label = ?", source.label)
     if source.standing is not None:
-        tests.add("standing > 0 AND standing = ?", source.standing)
+        # This selects the partial index. With `>`, SQLite would read that whole range of it.
+        tests.add("standing <> 0 AND standing = ?", source.standing)
     if source.table == "arcp_jobs":
         if index := _status_index(query.statuses):
             tests.add(index)

@@ -250,7 +250,7 @@ MIGRATIONS = [
     ) {compact};
     CREATE INDEX arcp_approvers_listed ON arcp_approvers (principal, created_at, job_id);
     CREATE INDEX arcp_approvers_live ON arcp_approvers (principal, standing, created_at, job_id)
-        WHERE standing > 0;
+        WHERE standing <> 0;
     CREATE INDEX arcp_jobs_asking ON arcp_jobs (principal, created_at)
         WHERE status = 'input_required';
 

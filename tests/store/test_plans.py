@@ -26,12 +26,12 @@ TAGS = [
     "INSERT INTO arcp_labels SELECT id, 'team=a', principal, created_at FROM arcp_jobs",
     "INSERT INTO arcp_labels VALUES ('job_11', 'order=7', 'alice', 11)",
     "INSERT INTO arcp_approvers SELECT id, 'carol', created_at, "
-    "CASE WHEN id = 'job_11' THEN 2 ELSE 0 END FROM arcp_jobs",
+    "CASE WHEN id = 'job_11' THEN 2 WHEN created_at < 50000 THEN 1 ELSE 0 END FROM arcp_jobs",
 ]
 
 
 def listing(*statuses, labels=(), approver=None):
-    query = Listing(now=0, limit=10, statuses=list(statuses) or None, labels=list(labels))
+    query = Listing(now=0, limit=4, statuses=list(statuses) or None, labels=list(labels))
 
     async def read(jobs, _):
         listings = jobs.listings
