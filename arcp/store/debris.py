@@ -189,15 +189,21 @@ class Debris:
             return False
         later = first.format("WHERE (principal, kind) > (?, ?)")
         self._last = principal, kind = (await self._database.rows(later, *self._last) or oldest)[0]
+        return await self._clear(principal, _KINDS[kind], "")
+
+    async def clear_a_piece_of(self, principal: str, kind: Kind, ids: list[str]) -> bool:
+        """Like `clear_a_piece`, for these owners alone."""
+        return await self._clear(principal, kind, "AND id {in}", ids)
+
+    async def _clear(self, principal: str, kind: Kind, which: str, *values: object) -> bool:
         async with self._database.transaction() as sql:
             theirs = "FROM arcp_debris WHERE principal = ? AND kind = ?"
-            found = await sql.rows(
-                f"SELECT id {theirs} ORDER BY id LIMIT ? {{skip_locked}}", principal, kind, OWNERS
-            )
+            select = f"SELECT id {theirs} {which} ORDER BY id LIMIT ? {{skip_locked}}"
+            found = await sql.rows(select, principal, kind.name, *values, OWNERS)
             if not (ids := [row[0] for row in found]):
                 return False
-            piece = Piece(sql, _KINDS[kind])
-            if await piece.clear(dict.fromkeys(ids, str(principal))):
-                await sql.rows(f"DELETE {theirs} AND id {{in}}", principal, kind, ids)
+            piece = Piece(sql, kind)
+            if await piece.clear(dict.fromkeys(ids, principal)):
+                await sql.rows(f"DELETE {theirs} AND id {{in}}", principal, kind.name, ids)
             await piece.settle(self._shard)
         return True

@@ -8,6 +8,7 @@ from arcp.store.charges import SESSION_ROW
 from arcp.store.database import Database, Sql
 from arcp.store.debris import (
     ARTIFACT,
+    JOB,
     NOBODY,
     OWNERS,
     PIECE_ROWS,
@@ -138,8 +139,32 @@ class Retention:
         due = "WHERE expires_at <= ? AND held_by IS NULL ORDER BY expires_at LIMIT ?"
         if not await self._database.rows(f"SELECT id FROM arcp_artifacts {due}", now, 1):
             return False
+        return await self._sweep_artifacts(due, now, now)
+
+    async def clear_remains(self, job_ids: list[str], principal: str, now: float) -> bool | None:
+        """Delete a piece of what is left of these erased jobs, and of the artifacts they made.
+
+        Returns `None` if nothing is left, and false if another node is at it.
+        """
+        made = await self._database.rows(
+            "SELECT id, size FROM arcp_artifacts WHERE job_id {in} AND held_by IS NULL "
+            "AND (size < 0 OR expires_at = 0) LIMIT ?",
+            job_ids,
+            OWNERS,
+        )
+        if whole := [id for id, size in made if size >= 0]:
+            due = "WHERE id {in} AND expires_at = 0 AND held_by IS NULL LIMIT ?"
+            return await self._sweep_artifacts(due, whole, now)
+        if made:
+            return await self.debris.clear_a_piece_of(principal, ARTIFACT, [id for id, _ in made])
+        left = "SELECT 1 FROM arcp_debris WHERE principal = ? AND kind = ? AND id {in} LIMIT 1"
+        if await self._database.rows(left, principal, JOB.name, job_ids):
+            return await self.debris.clear_a_piece_of(principal, JOB, job_ids)
+        return None
+
+    async def _sweep_artifacts(self, due: str, value: object, now: float) -> bool:
         async with self._database.transaction() as sql:
-            found = await sql.rows(f"{_PINNED_BY} {due} {{skip_locked}}", now, OWNERS)
+            found = await sql.rows(f"{_PINNED_BY} {due} {{skip_locked}}", value, OWNERS)
             # The pinned ones are filed once they are all that is left, since that needs room.
             if owners := {id: principal for id, principal, holder in found if holder is None}:
                 if heirs := await sql.rows(_LAST_HEIRS, list(owners), now):

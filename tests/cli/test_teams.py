@@ -319,6 +319,7 @@ async def test_delete_erases_what_it_can_and_names_the_rest(team, cli):
     partly = await cli("delete", "job_none", ids[0], live.id, ids[1])
     assert partly.status == 2 and partly.err.count("arcp: ") == partly.err.count("Deleted") == 2
     assert await left() == [ids[2], live.id]
+    assert (await cli("delete", ids[0], "--json")).json == {"deleted": [ids[0]]}
 
 
 @needs_terminal

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 import arcp
-from arcp.runtime.service import deleting
+from arcp.runtime.service import deleting, kept_values
 from arcp.store import erasures
 from arcp.testing import Proxy
-from tests.durable.deployment import DELEGATES, answer, forever
-from tests.support.waiting import first, soon, until
+from tests.durable.deployment import DELEGATES, Effects, answer, forever
+from tests.support.waiting import TIMEOUT, first, soon, until
 from tests.teams import company as companies
 from tests.teams import keeping
 from tests.teams.company import ids
@@ -204,3 +204,62 @@ async def test_a_session_that_missed_its_end_keeps_its_other_jobs(company, diale
         assert [await soon(job.result()) for job in (early, late)] == ["early", "late"]
         with pytest.raises((arcp.JobExpired, arcp.JobNotFound)):
             await soon(doomed.result())
+
+
+async def test_its_data_has_left_the_store_when_the_call_returns(company, monkeypatch):
+    async def agent(input, ctx):
+        await ctx.step("long", lambda: "x" * 9 * MIB)
+        return [await ctx.put_artifact(b"x" * size) for size in (5, 9 * MIB)]
+
+    await company.start(agent, durable=True)
+    company.node.stop_sweeping(monkeypatch)
+    job = await ended(await company.submit(agent))
+    await soon(job.delete())
+    assert await rows_of_jobs(company) == {}
+    with pytest.raises(arcp.JobExpired, match="deleted"):
+        await job.info()
+
+
+async def test_whoever_hears_of_an_end_may_delete_at_once(company):
+    async def agent(input, ctx):
+        await ctx.receive()
+
+    await company.start(agent, durable=True)
+    for _ in range(15):
+        job = await company.submit(agent)
+        with pytest.raises(arcp.InvalidRequest, match="has ended"):
+            async with asyncio.timeout(TIMEOUT):
+                while True:
+                    await job.send("go")
+        await soon(job.delete())
+
+
+@pytest.mark.parametrize("dialect", ["v1", "rfc1"])
+async def test_a_rerun_and_a_delete_outlast_a_cut_link(company, dialect, monkeypatch):
+    done = Effects()
+
+    async def agent(input, ctx):
+        return [await ctx.step("once", done.do, "once"), await done.do("each")]
+
+    def cut_after(kind, name):
+        method = getattr(kind, name)
+
+        async def cutting(*args):
+            result = await method(*args)
+            if not done[name]:
+                done[name] += 1
+                company._proxy.cut()
+            return result
+
+        monkeypatch.setattr(kind, name, cutting)
+
+    await company.start(agent, durable=True)
+    job = await ended(await (await company.connect(dialect=dialect)).submit("agent"))
+    cut_after(kept_values.Copy, "of_job")
+    cut_after(erasures.Erasures, "begin")
+    again = await soon(job.rerun(keep_steps=True))
+    assert await soon(again.result()) == ["once", "each"]
+    await soon(job.delete())
+    assert await ids(company.session) == [again.id]
+    assert done == {"once": 1, "each": 2, "of_job": 1, "begin": 1}
+    await settled(company)

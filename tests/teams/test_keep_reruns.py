@@ -168,3 +168,12 @@ def test_labels_and_a_start_count_in_a_fingerprint_only_when_given():
     given = [{}, {"labels": {"a": "b"}}, {"labels": {"a": "c"}}, {"delay_sec": 1.0}]
     given.append({"start_at": "2030-01-01T00:00:00Z"})
     assert len({of(**fields) for fields in given}) == len(given)
+
+
+async def test_an_input_whose_upload_has_expired_is_refused_by_its_name(company):
+    await company.start(echo)
+    ref = await company.session.put_artifact(b"data", ttl=10)
+    first = await ended(await company.submit(echo, ref))
+    company.clock.advance(60)
+    with pytest.raises(arcp.ArtifactNotFound, match=ref.uri.rpartition("/")[2]):
+        await soon(first.rerun())

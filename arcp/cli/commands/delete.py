@@ -1,7 +1,7 @@
 """`arcp delete`: erasing jobs that have ended."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from arcp.cli import exits, text
 from arcp.cli.calling.arguments import complete_job
@@ -12,7 +12,9 @@ from arcp.cli.exits import Failure
 from arcp.cli.parsing.declarations import Argument
 from arcp.cli.reading.lines import Lines
 from arcp.client.job import Job
-from arcp.errors import ARCPError, JobExpired
+from arcp.client.session import Session
+from arcp.errors import ARCPError
+from arcp.wire import features, teams
 
 
 @client_command(
@@ -26,27 +28,24 @@ from arcp.errors import ARCPError, JobExpired
 )
 async def delete(client: Client, jobs: Sequence[str]) -> None:
     """Erase ended jobs, with their children, inputs, events and artifacts."""
-    found: dict[str, Job] = {}
+    found: dict[str, None] = {}
     deleted: list[str] = []
     refusals: list[Failure] = []
     async with client.connect() as session:
         # All are found first, or `last` would move on as jobs go.
         for written in dict.fromkeys(jobs):
             with _noting(refusals):
-                job = await session.subscribe(
-                    await job_id(session, written, own=True), history=False
-                )
+                id = await job_id(session, written, own=True)
                 if written == "last":
-                    await _confirm(job, client.output)
-                found[job.id] = job
+                    await _confirm(await session.subscribe(id, history=False), client.output)
+                found[id] = None
         try:
-            for job in found.values():
+            for id in found:
                 with _noting(refusals):
-                    with suppress(JobExpired):  # It has just gone with its parent.
-                        await job.delete()
-                    deleted.append(job.id)
+                    await _erase(session, id)
+                    deleted.append(id)
                     if not client.as_json:
-                        client.output.note((f"Deleted {job.id}", ""))
+                        client.output.note((f"Deleted {id}", ""))
         finally:
             if client.as_json and deleted:
                 client.output.json({"deleted": deleted})
@@ -54,6 +53,13 @@ async def delete(client: Client, jobs: Sequence[str]) -> None:
         for refusal in refusals[:-1]:
             exits.report(refusal, as_json=client.as_json)
         raise refusals[-1]
+
+
+async def _erase(session: Session, id: str) -> None:
+    """By its id, since nobody gets a handle on a job that is deleted or has expired."""
+    exchange = session._exchange
+    exchange.require(features.TEAMS, "deleting a job")
+    await exchange.call(teams.DeleteJob(), id)
 
 
 @contextmanager

@@ -60,6 +60,7 @@ class Child(Handle):
         self._calls = calls
         self._job = calls.recorder.job  # This is the parent.
         self._followed = False
+        self._on_failure: Callable[[], None] | None = None
         self._sending = asyncio.Lock()  # A small message must not overtake a large one.
 
     @overload
@@ -82,6 +83,15 @@ class Child(Handle):
             await calls.waits.until_done(wait, self._settled, self._ended_at())
         if not self._settled.done():
             await asyncio.wait([self._settled])
+        self._note_end()
+
+    def _note_end(self) -> None:
+        """The parent has seen the end, so an equal child that follows a failure is its retry."""
+        outcome = self._feed.outcome
+        if outcome is not None and self._on_failure is not None:
+            note, self._on_failure = self._on_failure, None
+            if getattr(outcome, "final_status", None) != "success":
+                note()
 
     async def _read_result(self, type: Any) -> Any:
         if self._job.row.ended or is_quick_to_read(self._feed):
@@ -131,6 +141,7 @@ class Child(Handle):
     async def _rejoin(self) -> None:
         if self._followed:
             await asyncio.wait([self._settled])
+        self._note_end()
         await self._calls.activity.hold_place()
 
     async def _decode(self, data: bytes, kind: Any, what: str) -> Any:
@@ -157,6 +168,7 @@ class Child(Handle):
                     await self._rejoin()
                 raise
             await asyncio.wait([self._settled])
+            self._note_end()
             await self._calls.activity.hold_place()
 
     @needs_await
@@ -250,11 +262,14 @@ class Children:
 
         await calls.effects.perform(scope, call, begin)
         if begun:
-            return begun[0]
-        with scope.holding():
-            child = await self._submit(agent, input, options)
-            if await self._has_ended(child.id):  # The replay may want its result.
-                await asyncio.wait([child._settled])
+            child = begun[0]
+        else:
+            with scope.holding():
+                child = await self._submit(agent, input, options)
+                if await self._has_ended(child.id):  # The replay may want its result.
+                    await asyncio.wait([child._settled])
+        if calls.recorder.durable:
+            child._on_failure = partial(scope.failed, call)
         return child
 
     async def _has_ended(self, child_id: str) -> bool:

@@ -41,6 +41,7 @@ class Guard:
         if_declined: Any,
     ) -> None:
         self._ctx, self._job = ctx, ctx._job
+        self._function = function
         self._signature = signature = signatures.GuardSignature(function)
         self._name = name = signature.name
         _check_approval(
@@ -92,7 +93,8 @@ class Guard:
         if self._approve or job.row.spec.durable:
             with calls.makers.scope().holding():
                 data = {key: await copy_of_data(job, value) for key, value in data.items()}
-        scope, call = calls.makers.make(TOOL, self._name, await self._identity(data))
+        identity = await self._identity(data)
+        scope, call = calls.makers.make(TOOL, self._name, identity, function=self._function)
         approval = Approval(calls, call, self._signature, data, self._approvers)
         # A call that takes a kept value has happened already, so there is nothing to approve.
         approve = False if calls.effects.is_kept(call) else self._approve

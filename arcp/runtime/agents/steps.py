@@ -44,7 +44,7 @@ async def run(
     job, arguments = calls.recorder.job, [bound, args] if bound else args
     if calls.recorder.enabled and key is None:
         arguments = await values.canonical(job, calls.makers.scope, arguments)
-    scope, call = calls.makers.make(STEP, name, arguments, key=key)
+    scope, call = calls.makers.make(STEP, name, arguments, key=key, function=fn, given=args)
     calls.makers.name_as_released(scope, call, name)
     kind = signatures.return_type(fn) if type is None else type
     returned = values.Returned(job, kind, what, calls.recorder.warn)
@@ -54,7 +54,12 @@ async def run(
     if retry is None:
         data = await calls.effects.perform(scope, call, body)
     else:
-        data = await _with_tries(calls, scope, call, body, retry)
+        call.has_tries = True
+        try:
+            data = await _with_tries(calls, scope, call, body, retry)
+        except BaseException:
+            scope.failed(call)
+            raise
     return await returned.value(scope, data)
 
 

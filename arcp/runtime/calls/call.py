@@ -7,7 +7,8 @@ from typing import Any
 from arcp.blocking.portal import calling_thread
 from arcp.futures import resolve
 from arcp.runtime.rules import recording
-from arcp.runtime.rules.recording import Entry
+from arcp.runtime.rules.captures import Captures
+from arcp.runtime.rules.recording import Entry, Ties
 
 
 def runner() -> asyncio.Task[Any] | Thread | None:
@@ -21,8 +22,11 @@ class Call:
     uses = 0
     legacy: str | None = None
     recalled: bytes | None = None  # Release 0.1.0 recorded this value for it.
-    likeness = ""  # A rerun's kept values go by this.
-    kept = 0  # It has the kept value with this number.
+    likeness = ""  # A rerun's kept places go by this.
+    kept = 0  # It has the kept place with this number.
+    captures: Captures | None = None
+    ties: Ties | None = None
+    has_tries = False  # A failure of it need not be the last word.
     live = False  # It really runs or waits in this attempt.
     outcome: Entry | None = None
     waiter: asyncio.Future[Entry | None] | None = None
@@ -44,7 +48,8 @@ class Call:
         """A later try of a step, or the pause before one."""
         id = f"{kind}_{self.id.partition('_')[2]}.{suffix}"
         sequel = Call(id, kind, self.name, own=self.own, thread=self.thread)
-        sequel.likeness = self.likeness
+        sequel.likeness, sequel.kept, sequel.ties = self.likeness, self.kept, self.ties
+        sequel.has_tries = self.has_tries
         return sequel
 
     def wait(self) -> asyncio.Future[Entry | None]:

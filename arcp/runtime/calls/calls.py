@@ -42,7 +42,7 @@ class Calls:
         self.speech = Speech(job, past)
         self.echo = Echo(job, recording.length)
         self.effects = Effects(recorder, activity, self.makers, self.speech, self.echo)
-        self.effects.keepsakes = past.keepsakes
+        self.effects.keepsakes = self.makers.keepsakes = past.keepsakes
         self.waits = Waits(recorder, activity, self.echo, basics)
         self.readings = readings = Readings(job)
         self.questions = Questions(self.waits, readings, recorder, basics, past.memos)
@@ -78,6 +78,7 @@ class Calls:
         """Its parts refer to each other, and would otherwise wait for the cyclic collector."""
         self.root.owner = self.activity.main = None
         self.root.equals.clear()
+        self.root.kinship = None
         self.effects.running.on_end = None
         vars(self.activity).pop("waiting", None)
 

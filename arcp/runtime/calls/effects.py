@@ -57,8 +57,13 @@ class Effects:
         self.running = RunningSteps(activity)
 
     def is_kept(self, call: Call) -> bool:
-        """Whether it takes a kept value, and so will not really happen. `perform` must follow."""
-        return self.keepsakes is not None and self.keepsakes.reserve(call)
+        """Whether it takes a kept value, and so will not really happen."""
+        if self.keepsakes is None:
+            return False
+        end = self._recorder.past.ends.get(call.id)
+        if end is not None and end.what == VALUE and call.kept:
+            return self.keepsakes.places[call.kept].has_value
+        return self.keepsakes.has_value(call)
 
     async def perform(self, scope: Scope, call: Call, body: Body) -> bytes:
         """What `body` returns or raises, now or in an earlier attempt."""
@@ -77,8 +82,8 @@ class Effects:
             self._job.note_resumed()
             data, error, cancels, in_pieces = call.recalled, None, _cancels(), False
             if data is None:
-                if self.keepsakes is not None and (keepsake := self.keepsakes.value(call)):
-                    body = partial(self._repeat, call, keepsake)
+                if self.keepsakes is not None:
+                    body = self._in_a_rerun(self.keepsakes, call, body)
                 await self._prepare(scope, call)
                 inner = scope.inner(call, runner())
                 data, error = await self._run(inner, body)
@@ -93,7 +98,6 @@ class Effects:
                 data,
                 outlasted_cancel=_cancels() > cancels,
                 in_pieces=in_pieces,
-                likeness=(call.likeness or None) if scope.id else None,
                 **self._output_of(inner),
             )
             await scope.outcome(call)
@@ -101,9 +105,11 @@ class Effects:
                 raise self._as_replayed(error, data)
             return data
         finally:
-            if call.kept and self.keepsakes is not None:
-                taken = call.handed and call.outcome is not None and call.outcome.what == VALUE
-                self.keepsakes.settle(call, taken=taken)
+            if not call.handed or call.outcome is None or call.outcome.what != VALUE:
+                if not call.has_tries:
+                    scope.failed(call)
+            elif call.kept and self.keepsakes is not None:
+                self.keepsakes.taken(call)
             if inner is not None:
                 for span in inner.wrote:
                     streams.extend(scope.wrote, span)
@@ -111,6 +117,15 @@ class Effects:
                 scope.close(call)
             else:
                 scope.close(call, **self._output_of(inner))
+
+    def _in_a_rerun(self, keepsakes: Keepsakes, call: Call, body: Body) -> Body:
+        if (value := keepsakes.value(call)) is not None:
+            return partial(self._repeat, call, value)
+        if (pointer := keepsakes.pointer(call)) is not None:
+            self._recorder.add_memo(*pointer)
+        elif (warning := keepsakes.warning(call)) is not None:
+            self._recorder.warn(warning)
+        return body
 
     async def _repeat(self, call: Call, value: kept.Value) -> bytes:
         """In place of the body, so that the job's text and result are whole without it."""
@@ -152,7 +167,7 @@ class Effects:
                 raise
             return _CANCELLED_WITHIN, error
         finally:
-            inner.finished = True
+            inner.finished, inner.kinship = True, None
             self._makers.step_ended(inner)
             self.running.ended(inner)
             self._speech.end(inner.id)

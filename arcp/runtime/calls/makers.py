@@ -12,12 +12,14 @@ from arcp.runtime.calls import authors
 from arcp.runtime.calls.activity import Activity
 from arcp.runtime.calls.authors import Latest
 from arcp.runtime.calls.call import Call, runner
+from arcp.runtime.calls.keepsakes import Keepsakes
+from arcp.runtime.calls.kinship import Kinship
 from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.calls.scope import Scope, current_scope
 from arcp.runtime.core import holdings
-from arcp.runtime.rules import fingerprints
+from arcp.runtime.rules import captures, fingerprints, kept
 from arcp.runtime.rules.legacy import Legacy
-from arcp.runtime.rules.recording import ASK, CHILD, STEP, describe
+from arcp.runtime.rules.recording import ASK, CHILD, EFFECT, STEP, describe
 
 _NEED_KEYS = (STEP, ASK, CHILD)
 _LONGEST_NAME = 200
@@ -26,6 +28,7 @@ _CALLS_IN_A_ROW = 32
 
 class Makers:
     unsteady: bytes | None = None  # This text differs in each attempt, so no id may depend on it.
+    keepsakes: Keepsakes | None = None
 
     def __init__(
         self, root: Scope, recorder: Recorder, activity: Activity, legacy: Legacy | None
@@ -79,9 +82,20 @@ class Makers:
             self._own_steps.pop()
 
     def make(
-        self, kind: str, name: str, arguments: Any = None, *, key: Any = None, hint: Any = None
+        self,
+        kind: str,
+        name: str,
+        arguments: Any = None,
+        *,
+        key: Any = None,
+        hint: Any = None,
+        function: Any = None,
+        given: tuple[Any, ...] = (),
     ) -> tuple[Scope, Call]:
-        """`key` stands for the arguments. `hint` joins them unless the scope's own task calls."""
+        """`key` stands for the arguments. `hint` joins them unless the scope's own task calls.
+
+        `function` and what it is `given` are no part of the id.
+        """
         scope, running, recorder = self.scope(), runner(), self._recorder
         thread = running if isinstance(running, Thread) else None
         author = authors.author_of(running, scope.owner)
@@ -105,8 +119,6 @@ class Makers:
         nth = 1 if latest is None else latest.nth + 1
         shown = name if kind == STEP else name[:_LONGEST_NAME]
         call = Call(f"{stem}_{nth}", kind, shown, own=running is scope.owner, thread=thread)
-        if recorder.durable:
-            call.likeness = stem if not scope.id else _likeness_within(scope, kind, form)
         self._made += 1
         newest_task = math.inf
         if recorder.enabled:
@@ -121,7 +133,32 @@ class Makers:
             if kind == STEP and not recorder.durable:
                 call.nth = scope.names[name] = scope.names.get(name, 0) + 1
         scope.equals[stem] = Latest(nth, author, self._made, scope.last_handed, newest_task)
+        if recorder.durable and kind in kept.KINDS and (kind != EFFECT or name == "run"):
+            if function is not None and key is None:
+                # An argument with no JSON form is null, as is the lack of a hint.
+                call.captures = captures.of(function, given if form.count(b"null") > 1 else ())
+            self._prepare_for_reruns(scope, call, stem, form)
         return scope, call
+
+    def _prepare_for_reruns(self, scope: Scope, call: Call, stem: str, form: bytes) -> None:
+        keepsakes = self.keepsakes
+        if keepsakes is not None:
+            form = keepsakes.as_at_first(form)
+        if scope.id:  # The form begins with the scope's id, which has no comma.
+            form = form.partition(b",")[2]
+        is_plain = keepsakes is None and not scope.id
+        call.likeness = stem if is_plain else f"{call.kind}_{fingerprints.digest(form)}"
+        if scope.kinship is None:
+            scope.kinship = Kinship()
+        if keepsakes is None:
+            scope.kinship.relate(call, stem, fingerprints.digest)
+            return
+        retried = scope.kinship.relate(call, stem, keepsakes.digest)
+        try:
+            keepsakes.place(call, scope.id, scope.place, retried)
+        except InvalidRequest as error:
+            self._recorder.job.fail(error)
+            self._recorder.job.require_live()
 
     def name_as_released(self, scope: Scope, call: Call, what: Any) -> None:
         """For a job that began under release 0.1.0, find what that recorded of the call."""
@@ -153,8 +190,3 @@ class Makers:
             )
             self._recorder.job.fail(InvalidRequest(problem))
             self._recorder.job.require_live()
-
-
-def _likeness_within(scope: Scope, kind: str, form: bytes) -> str:
-    """The form begins with the scope's id, which has no comma."""
-    return f"{kind}_{fingerprints.digest(scope.likeness.encode() + form.partition(b',')[2])}"

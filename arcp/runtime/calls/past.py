@@ -54,8 +54,8 @@ async def load(stored: Jobs, rows: list[JobRow]) -> dict[str, Past]:
     for id, past in pasts.items():
         await _read_parts(stored, id, past)
     for row in rows:
-        if row.spec.rerun_of is not None and kept.name(1) in (past := pasts[row.id]).memos:
-            past.keepsakes = Keepsakes(past.recording, row.spec.lease or {})
+        if row.spec.rerun_of is not None and kept.LINEAGE in (past := pasts[row.id]).memos:
+            past.keepsakes = Keepsakes(row, past.recording)
             await pacing.run(past.keepsakes.read(past.memos), row.principal)
     for row in begun:
         if row.state.said or row.state.streamed:

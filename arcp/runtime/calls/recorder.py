@@ -10,7 +10,7 @@ from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.job import Job
 from arcp.runtime.rules import recording
 from arcp.runtime.rules.recording import Entry, Recording
-from arcp.store.writes import AddCall
+from arcp.store.writes import AddCall, AddMemo
 
 logger = logging.getLogger("arcp.runtime")
 
@@ -98,6 +98,13 @@ class Recorder:
             f"passes the {limit} limit of {getattr(limits, limit)}; store it as an artifact"
         )
         self.job.fail(InternalError(problem, retryable=False))
+
+    def add_memo(self, name: str, data: bytes) -> None:
+        """It is stored before the next effect."""
+        if not self.job.over:
+            self._journal.write(AddMemo(self.job.id, name, data))
+            self._journal.charge(self.job.row.principal, len(data))
+            self._must_commit = True
 
     def commit_before_next_effect(self) -> None:
         self._must_commit = True

@@ -18,6 +18,7 @@ from typing import Any, Protocol
 
 from arcp.runtime.calls.authors import Latest
 from arcp.runtime.calls.call import Call, runner
+from arcp.runtime.calls.kinship import Kinship
 from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.rules.recording import (
     CANCEL,
@@ -61,7 +62,8 @@ class Pace(Protocol):
 
 
 class Scope:
-    likeness = ""  # This is that of the step whose body it is.
+    place: int | None = 0  # This is the kept place of the step whose body it is, if that has one.
+    kinship: Kinship | None = None
 
     def __init__(self, id: str, owner: object, recorder: Recorder, pace: Pace) -> None:
         self.id = id
@@ -200,7 +202,7 @@ class Scope:
     def inner(self, call: Call, owner: object) -> "Scope":
         """The scope of the call's body."""
         scope = Scope(inner_scope(self.id, call.id), owner, self._recorder, self.pace)
-        scope._within, scope.likeness = (self, call), call.likeness
+        scope._within, scope.place = (self, call), call.kept or None
         return scope
 
     def settle(self, call: Call, what: str, data: bytes, **fields: Any) -> None:
@@ -239,6 +241,11 @@ class Scope:
         if not call.handed:
             self._quieten()
 
+    def failed(self, call: Call) -> None:
+        """An equal call that follows may be its retry."""
+        if self.kinship is not None and call.likeness and not self._job.over:
+            self.kinship.failed(call)
+
     def _cancel(self, call: Call, fields: dict[str, Any]) -> None:
         if call in self._settled:
             self._settled.remove(call)
@@ -273,7 +280,9 @@ class Scope:
             after=self.last_handed,
             crowded=self._crowded,
             legacy=call.legacy,
+            likeness=None if call.id.startswith(call.likeness) else call.likeness,
             kept=call.kept,
+            ties=call.ties,
             **fields,
         )
 

@@ -1,45 +1,52 @@
-"""The values that a rerun keeps of an earlier job's calls. Each is a memo, and a stored format.
+"""What a rerun keeps of an earlier job's calls. Each place is a memo, and a stored format.
 
-A value goes to a call of the same likeness. That is the stem of the call's id, except that the
-steps around it count by their own likenesses, and not by which of their equals or tries they are.
+A call takes the first free place that has its likeness and its mark, within the place of the step
+around it. The likeness is the stem of its id, apart from its scope and from the ids of reruns.
 
-What is kept of a child waits in a folder of its parent's memos, named by the call that starts it.
-The new child gets those memos as its own, and they may have folders for its children in turn.
+What is kept of a child waits in a folder of its parent's memos, named by its place. The new child
+gets those memos as its own, and they may have folders for its children in turn.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
 
-from arcp.piecewise.pacing import Work
-from arcp.runtime.rules.recording import (
-    CHILD,
-    EFFECT,
-    STEP,
-    TOOL,
-    VALUE,
-    Entry,
-    Recording,
-    inner_scope,
-)
+from arcp.runtime.rules.recording import CHILD, EFFECT, SLEEP, STEP, TOOL, VALUE, Entry
 from arcp.runtime.rules.streams import Span
-from arcp.runtime.rules.transcript import Piece
 from arcp.store import parts
+
+KINDS = frozenset({STEP, TOOL, CHILD, EFFECT})
 
 PREFIX = "kept:"
 RESULT = "kept_result"  # A child that had succeeded ends with this, and its agent does not run.
 SOURCE = "kept_from"  # Each folder has the id of the earlier child.
+LINEAGE = "kept_lineage"
+ANCESTORS = "kept_under"  # These are the ids of a new child's parent, and of those above it.
 FOLDERS = f"{parts.PREFIX}child/"  # As with parts, a job's start does not read these.
+POINTERS = "kept_child:"  # Each has the folder for the child that a call starts.
 
-_IN_A_STEP = 512
 _EXITED_WELL = re.compile(rb'\{"returncode":0\b')
 
 
-class _Head(Struct, omit_defaults=True, gc=False):
+class Place(Struct, omit_defaults=True):
+    """That of one call, with its retries."""
+
     likeness: str
+    name: str
+    within: int = 0
+    mark: dict[str, str] = {}  # These digests of its captures tell it from its equals.
+    has_value: bool = False
+    filled: bool = False  # It, or something within it, has happened.
+    memo: bytes | None = None  # This is its encoded value, which follows it in the stored form.
+
+
+class Lineage(Struct):
+    ids: list[str]  # The earlier job comes first, and then its ancestors.
+    aliases: dict[str, str]  # That job took the id of each of these reruns for its first job's.
+
+
+class _Head(Struct, omit_defaults=True, gc=False):
     streamed: int = 0  # In the memo, this many bytes of the result come before the value,
     said: int = 0  # and then this many of text.
     is_text: bool = False
@@ -49,7 +56,6 @@ class _Head(Struct, omit_defaults=True, gc=False):
 class Value(Struct, gc=False):
     """`spans` say where the earlier job's result has `streamed`, until that has been read."""
 
-    likeness: str
     data: bytes
     said: str = ""
     streamed: bytes = b""
@@ -59,109 +65,76 @@ class Value(Struct, gc=False):
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
+_decode_place = msgspec.json.Decoder(Place).decode
 
 
 def name(number: int) -> str:
     return f"{PREFIX}{number:010}"
 
 
-def folder(call: str) -> str:
-    return f"{FOLDERS}{call}/"
+def folder(number: int) -> str:
+    return f"{FOLDERS}{number}/"
+
+
+def pointer(call: str) -> str:
+    return POINTERS + call
 
 
 def encode(value: Value) -> bytes:
     said = value.said.encode()
-    head = _Head(value.likeness, len(value.streamed), len(said), value.is_text, value.content_type)
+    head = _Head(len(value.streamed), len(said), value.is_text, value.content_type)
     return b"".join((msgspec.json.encode(head), b"\n", value.streamed, said, value.data))
 
 
-def _head(memo: bytes) -> tuple[_Head, int]:
-    end = memo.index(b"\n")
-    return _decode_head(memo[:end]), end + 1
-
-
-def likeness_of(memo: bytes) -> str:
-    return _head(memo)[0].likeness
-
-
 def decode(memo: bytes) -> Value:
-    head, start = _head(memo)
+    start = memo.index(b"\n") + 1
+    head = _decode_head(memo[:start])
     said_at = start + head.streamed
     data_at = said_at + head.said
     said, streamed = memo[said_at:data_at].decode(), memo[start:said_at]
-    return Value(head.likeness, memo[data_at:], said, streamed, head.is_text, head.content_type)
+    return Value(memo[data_at:], said, streamed, head.is_text, head.content_type)
 
 
-def untaken(memos: dict[str, bytes], recorded: Recording) -> Work[dict[int, bytes]]:
-    """Take the kept values out of `memos`. Returns, by number, those that no call has had."""
-    taken = {end.kept for end in recorded.ends.values() if end.what == VALUE}
-    found = {}
-    for count, key in enumerate(sorted(key for key in memos if key.startswith(PREFIX)), 1):
-        memo = memos.pop(key)
-        if (number := int(key.removeprefix(PREFIX))) not in taken:
-            found[number] = memo
-        if count % _IN_A_STEP == 0:
-            yield
-    return found
+def encode_place(place: Place) -> bytes:
+    head = msgspec.json.encode(msgspec.structs.replace(place, memo=None))
+    return b"%b\n%b" % (head, place.memo or b"")
 
 
-def of(recorded: Recording, said: Iterable[Piece], content_type: str | None) -> Work[list[Value]]:
-    """The values of the calls that succeeded, but not within a step that succeeded at some try."""
-    ends = [end for end in recorded.ends.values() if end.what == VALUE]
-    yield
-    whole = _whole_steps(ends)
-    values: dict[str, Value] = {}
-    for count, end in enumerate(ends, 1):
-        if _is_worth_keeping(end) and not _is_within(end, whole):
-            values[inner_scope(end.scope, end.call)] = _value_of(end, content_type)
-        if count % _IN_A_STEP == 0:
-            yield
-    texts: dict[str, list[str]] = defaultdict(list)
-    for count, (scope, text) in enumerate(said, 1):
-        while scope and scope not in values:
-            scope = scope.rpartition("/")[0]
-        if scope:
-            texts[scope].append(text)
-        if count % _IN_A_STEP == 0:
-            yield
-    for scope, pieces in texts.items():
-        values[scope].said = "".join(pieces)
-    return list(values.values())
+def place_of(memo: bytes) -> Place:
+    head, _, value = memo.partition(b"\n")
+    place = _decode_place(head)
+    place.memo = value or None
+    return place
 
 
-def children_of(recorded: Recording) -> Work[list[str]]:
-    """The calls that may have started a child, but not within a step that succeeded."""
-    whole = _whole_steps(end for end in recorded.ends.values() if end.what == VALUE)
-    calls = []
-    for count, entry in enumerate((recorded.starts | recorded.ends).values()):
-        if entry.kind == CHILD and not _is_within(entry, whole):
-            calls.append(entry.call)
-        if count % _IN_A_STEP == 0:
-            yield
-    return calls
+def aliases(job_id: str, memos: dict[str, bytes]) -> dict[str, str]:
+    """For the id of each rerun that the job may know of, that of the first job of its chain."""
+    earlier = msgspec.json.decode(memos[LINEAGE], type=Lineage)
+    ids = [job_id, *memos.get(ANCESTORS, b"").decode().split()]
+    pairs = zip(ids, earlier.ids, strict=False)
+    return earlier.aliases | {new: earlier.aliases.get(old, old) for new, old in pairs}
 
 
-def _whole_steps(values: Iterable[Entry]) -> set[str]:
-    return {_first_try(end.call) for end in values if end.kind in (STEP, TOOL)}
+def first_of(call: str) -> str:
+    """The step or the tool, for a later try, a pause before one, or an approval."""
+    first, dot, _ = call.partition(".")
+    if not dot:
+        return call
+    kind, _, rest = first.partition("_")
+    return f"{STEP if kind in (STEP, SLEEP) else TOOL}_{rest}"
 
 
-def _is_within(entry: Entry, steps: set[str]) -> bool:
-    return not steps.isdisjoint(map(_first_try, entry.scope.split("/")))
-
-
-def _first_try(call: str) -> str:
-    return call.partition(".")[0]
-
-
-def _is_worth_keeping(end: Entry) -> bool:
+def is_success(end: Entry) -> bool:
     """The other effects are known only by their count, or belong to their own job."""
+    if end.what != VALUE:
+        return False
     if end.kind == EFFECT:
         return end.name == "run" and _EXITED_WELL.match(end.data) is not None
     return end.kind in (STEP, TOOL)
 
 
-def _value_of(end: Entry, content_type: str | None) -> Value:
-    value = Value(end.likeness or _first_try(end.call).rpartition("_")[0], end.data)
+def value_of(end: Entry, content_type: str | None) -> Value:
+    value = Value(end.data)
     if end.held is not None:
         value.is_text, value.streamed = end.held.startswith(b"t"), end.held[1:]
     if end.held is not None or end.wrote:

@@ -151,6 +151,7 @@ def has_expired(job: JobRow, now: float) -> bool:
 def expired(job: JobRow | Tombstone) -> JobExpired:
     finished_at, expired_at = timestamp(job.finished_at or 0), timestamp(job.retain_until or 0)
     return JobExpired(
-        f"job {job.id} finished at {finished_at}, and its ttl ran out at {expired_at}",
+        f"job {job.id} finished at {finished_at}, and it was deleted or "
+        f"its ttl ran out at {expired_at}",
         details={"job_id": job.id, "finished_at": finished_at, "expired_at": expired_at},
     )

@@ -61,6 +61,15 @@ _DESCRIPTIONS = {
 }
 
 
+class Ties(Struct, omit_defaults=True):
+    """How a call stands to the equal ones before it. Only a rerun reads this."""
+
+    # Its function holds other things than the last one's did. Each has a digest of both.
+    changes: dict[str, tuple[str, str]] = {}
+    retries: int = 0  # The one with this count had failed, and held the very same things.
+    in_doubt: bool = False  # One had failed, and held other things.
+
+
 class Entry(Struct, omit_defaults=True, gc=False):
     what: str
     call: str
@@ -85,8 +94,9 @@ class Entry(Struct, omit_defaults=True, gc=False):
     rivals: list[str] | None = None  # These are the exact identities of a few such requests.
     shelved: bool = False
     failed: bool = False  # The model's answer was an error, or was not whole.
-    likeness: str | None = None  # Only the value of a call within a step has it; see `kept.py`.
-    kept: int = 0  # The call took the kept value with this number.
+    likeness: str | None = None  # It is left out where it is the id's stem; see `kept.py`.
+    kept: int = 0  # The call took the kept place with this number.
+    ties: Ties | None = None
     # These three are not in the entry's JSON.
     data: bytes = b""
     number: int = 0

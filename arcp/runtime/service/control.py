@@ -71,6 +71,8 @@ class Control:
                 signal.reference = await memos.store_in_parts(row, self._journal, signal.value)
             job = job and self._jobs.get(row.id)  # It may have left this node meanwhile.
         if row.ended:
+            if row.id in self._jobs:  # Nobody may hear of an end that has yet to commit.
+                await self._journal.confirm()
             await signals.refuse_unless_repeat(self._stored, row, signal)
             return True
         while job is not None and not signals.apply(job, signal):
@@ -94,6 +96,7 @@ class Control:
         """Raises what the row already tells, so that a large value is not stored in vain."""
         await self._journal.confirm()  # The first may not have committed yet.
         if not signals.can_take(row, signal):
+            await self._journal.confirm()  # It may have ended in that wait.
             await signals.refuse_unless_repeat(self._stored, row, signal)
             return True
         if isinstance(signal, MessageSignal):

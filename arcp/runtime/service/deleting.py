@@ -15,6 +15,7 @@ from arcp.store.rows import JobRow
 audit = logging.getLogger("arcp.audit")
 
 _PAUSE = 0.05
+_PIECES = 24  # A call waits for this many transactions of data, of 4 MiB at most each.
 _PATIENCE = 15.0  # A descendant whose node has died ends only once that node is removed.
 
 
@@ -27,6 +28,7 @@ class Deleting:
         self._clock = basics.clock
         self._journal = basics.journal
         self._stored = basics.store.jobs
+        self._retention = basics.store.retention
         self._erasures = basics.store.retention.erasures
         self._directory = directory
         self._sweeper = sweeper
@@ -81,11 +83,12 @@ class Deleting:
     async def _erase(self, caller: Caller, job_id: str) -> None:
         erasures, loop = self._erasures, asyncio.get_running_loop()
         gone = await erasures.begin(job_id, caller.principal.name, self._clock.now())
-        moved_at = loop.time()
+        moved_at, pieces = loop.time(), _PIECES
         try:
             while True:
                 for id in gone:
                     self._logs.deleted(id)
+                pieces = await self._clear_remains(caller, gone, pieces)
                 if await erasures.is_done(job_id):
                     return
                 if gone:
@@ -100,4 +103,15 @@ class Deleting:
                     )
                 gone = await erasures.go_on(job_id, self._clock.now())
         finally:
-            self._sweeper.wake()  # It erases artifacts' data, and the rest of a long log.
+            self._sweeper.wake()  # It erases whatever data is left.
+
+    async def _clear_remains(self, caller: Caller, job_ids: list[str], pieces: int) -> int:
+        """Returns how many of the `pieces` it did not need."""
+        owner = caller.principal.name
+        while job_ids and pieces:
+            cleared = await self._retention.clear_remains(job_ids, owner, self._clock.now())
+            if cleared is None:
+                break
+            pieces -= 1
+            await (take_turn(caller) if cleared else asyncio.sleep(_PAUSE))
+        return pieces

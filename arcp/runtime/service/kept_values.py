@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from itertools import chain
+
+import msgspec
 
 from arcp import events
 from arcp.errors import InvalidRequest
@@ -12,6 +13,8 @@ from arcp.runtime.core import artifacts
 from arcp.runtime.jobs import memos
 from arcp.runtime.rules import kept
 from arcp.runtime.rules.limits import Limits
+from arcp.runtime.rules.places import Survey
+from arcp.runtime.rules.recording import CHILD
 from arcp.store import parts
 from arcp.store.jobs import Jobs
 from arcp.store.rows import JobRow
@@ -19,7 +22,6 @@ from arcp.store.staging import Stage
 from arcp.store.writes import AddMemo
 from arcp.wire import bodies, records
 
-_KEYS_AT_ONCE = 256
 _MEMO_WORK = 2048  # A memo takes as long as this many more bytes would.
 
 
@@ -36,49 +38,65 @@ class Copy:
 
     async def of_job(self, first: JobRow) -> set[str]:
         """Returns the artifacts that it names. Check afterwards that `first` is still there."""
-        await self._copy_steps(first, "")
+        await self._copy_steps(first, "", [])
         await self._flush()
         await self._stage.inherit(sorted(self._referred))
         return self._referred
 
     async def of_folder(self, parent_id: str, folder: str) -> None:
         """For a new child, whose parent keeps the artifacts."""
-        async for page in self._stored.memos_under(parent_id, folder):
-            for name, data in page:
-                await self._add(name.removeprefix(folder), data)
+        await self._hand_down(parent_id, folder, "")
+        above = await self._stored.memo(parent_id, kept.ANCESTORS) or b""
+        await self._add(kept.ANCESTORS, b"%b %b" % (parent_id.encode(), above))
         await self._flush()
 
-    async def _copy_steps(self, job: JobRow, folder: str) -> None:
+    async def _copy_steps(self, job: JobRow, folder: str, above: list[str]) -> None:
         before, owner = (await past.load(self._stored, [job]))[job.id], job.principal
-        gathering = kept.of(before.recording, before.said, job.state.content_type)
-        values = await pacing.run(gathering, owner)
-        calls = await pacing.run(kept.children_of(before.recording), owner)
-        await self._complete(job, values)
-        handed_down = before.keepsakes.memos.values() if before.keepsakes else ()
-        for number, memo in enumerate(chain(map(kept.encode, values), handed_down), 1):
-            await self._add_value(owner, folder, kept.name(number), memo)
-        del before, values, handed_down
-        copied = await self._copy_children(job, calls, folder)
-        async for page in self._stored.memos_under(job.id, kept.FOLDERS):
-            for name, data in page:
-                if name.removeprefix(kept.FOLDERS).partition("/")[0] not in copied:
-                    self._referred |= artifacts.referred_to(data)
-                    await self._add(folder + name, data)
+        given, ids = before.keepsakes, [job.id, *above]
+        survey = Survey(job.id, given.places if given else {}, job.state.content_type)
+        numbers = await pacing.run(survey.run(before.recording, before.said), owner)
+        lineage = kept.Lineage(ids, given.aliases if given else {})
+        await self._add(folder + kept.LINEAGE, msgspec.json.encode(lineage))
+        del before, given
+        await self._complete(job, [survey.values[one] for one in numbers if one in survey.values])
+        renumbered, children = {0: 0}, {}
+        for number, old in enumerate(numbers, 1):
+            place, renumbered[old] = survey.places.pop(old), number
+            place.within = renumbered[place.within]
+            if (value := survey.values.pop(old, None)) is not None:
+                place.memo = kept.encode(value)
+            await self._add_value(owner, folder, kept.name(number), kept.encode_place(place))
+            if place.likeness.startswith(CHILD):
+                children[old] = folder + kept.folder(number)
+        for old, target in children.items():
+            if (child := await self._child_of(job, survey.children[old])) is not None:
+                await self._copy_child(child, target, ids)
+            else:
+                await self._hand_down(job.id, kept.folder(old), target)
+                await pacing.turn(owner)
 
-    async def _copy_children(self, parent: JobRow, calls: list[str], folder: str) -> set[str]:
-        """Returns the calls whose children are still stored."""
-        copied = set()
-        for start in range(0, len(calls), _KEYS_AT_ONCE):
-            keys = {f"{parent.id}/{call}": call for call in calls[start : start + _KEYS_AT_ONCE]}
-            for key, id in (await self._stored.by_keys(parent.principal, list(keys))).items():
+    async def _child_of(self, parent: JobRow, calls: list[str]) -> JobRow | None:
+        """Of a child and its retries, one that succeeded, or else the last that is still stored."""
+        last = None
+        for call in calls:
+            found = await self._stored.by_keys(parent.principal, [f"{parent.id}/{call}"])
+            for id in found.values():
                 child = await self._stored.get(id)
                 if isinstance(child, JobRow) and child.spec.parent_id == parent.id:
-                    await self._copy_child(child, folder + kept.folder(keys[key]))
-                    copied.add(keys[key])
-                await pacing.turn(parent.principal)  # SQLite's reads do not suspend.
-        return copied
+                    if child.status == "success":
+                        return child
+                    if last is None or last.created_at < child.created_at:
+                        last = child
+            await pacing.turn(parent.principal)  # SQLite's reads do not suspend.
+        return last
 
-    async def _copy_child(self, child: JobRow, folder: str) -> None:
+    async def _hand_down(self, job_id: str, folder: str, target: str) -> None:
+        async for page in self._stored.memos_under(job_id, folder):
+            for name, data in page:
+                self._referred |= artifacts.referred_to(data)
+                await self._add(target + name.removeprefix(folder), data)
+
+    async def _copy_child(self, child: JobRow, folder: str, above: list[str]) -> None:
         if not child.ended:
             raise InvalidRequest(f"the child {child.id} is still ending; try again", retryable=True)
         await self._add(folder + kept.SOURCE, child.id.encode())
@@ -90,7 +108,7 @@ class Copy:
         if result is not None:
             await self._add_value(child.principal, folder, kept.RESULT, result)
         elif child.spec.durable and child.spec.ordered:
-            await self._copy_steps(child, folder)
+            await self._copy_steps(child, folder, above)
         if not isinstance(await self._stored.get(child.id), JobRow):
             raise InvalidRequest(f"the child {child.id} expired while it was read", retryable=True)
 
@@ -98,7 +116,7 @@ class Copy:
         if not (last := await self._stored.read(job.id, job.log_length - 1)):
             return None
         end = records.read_end(last[0])
-        value = kept.Value("", bytes(end.result), content_type=end.content_type)
+        value = kept.Value(bytes(end.result), content_type=end.content_type)
         if end.result_size:
             value.spans = [(0, end.result_size)]
         await self._complete(job, [value])

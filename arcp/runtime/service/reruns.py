@@ -6,8 +6,10 @@ from weakref import WeakValueDictionary
 
 from msgspec import structs
 
-from arcp.errors import InvalidRequest, PermissionDenied
+from arcp.errors import ArtifactNotFound, InvalidRequest, PermissionDenied
+from arcp.piecewise import pacing
 from arcp.runtime.agents.registry import Registry
+from arcp.runtime.core.artifacts import referred_to_in_steps
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.core.refusals import as_refusal
 from arcp.runtime.jobs import memos
@@ -17,6 +19,8 @@ from arcp.runtime.service.job_inputs import no_input
 from arcp.runtime.service.kept_values import Copy
 from arcp.runtime.service.submission import Findings, Submission
 from arcp.store.rows import JobRow
+
+_LOOKED_UP_AT_ONCE = 256
 
 
 class Reruns:
@@ -68,6 +72,7 @@ class Reruns:
         if (input := await memos.read_input(self._stored, first)) is None:
             await find()
             raise no_input(first)
+        await self._require_artifacts(first, input)
         submission.ask_for(request, input)
         if request.keep_steps:
             try:
@@ -75,12 +80,34 @@ class Reruns:
             finally:
                 await find()  # A job's row goes before the rest, so no value has been missed.
 
+    async def _require_artifacts(self, first: JobRow, input: bytes) -> None:
+        """Or the job would repeat its effects, and only then miss its file."""
+        owner, artifacts = first.principal, self._basics.store.artifacts
+        ids = (
+            sorted(await pacing.run(referred_to_in_steps(input), owner))
+            if b"arcp:" in input
+            else []
+        )
+        for start in range(0, len(ids), _LOOKED_UP_AT_ONCE):
+            some = ids[start : start + _LOOKED_UP_AT_ONCE]
+            if gone := set(some) - set(
+                await artifacts.owned(some, owner, self._basics.clock.now())
+            ):
+                raise ArtifactNotFound(
+                    f"the input of job {first.id} names the artifact {min(gone)}, which has "
+                    "expired or is not yours; upload it again, and submit a new job"
+                )
+            await pacing.turn(owner)  # SQLite's reads do not suspend.
+
     async def _complete_child(self, submission: Submission) -> None:
         """For a child of a rerun. Its key is its parent's id and the call that starts it."""
         parent, key = submission.caller.parent, submission.request.idempotency_key
         if parent is None or key is None:
             return
-        folder = kept.folder(key.partition("/")[2])
+        pointer = await self._stored.memo(parent.id, kept.pointer(key.partition("/")[2]))
+        if pointer is None:
+            return
+        folder = pointer.decode()
         source = await self._stored.memo(parent.id, folder + kept.SOURCE)
         # Each replay of the parent submits the child again.
         if source is None or await self._basics.store.by_keys(parent.principal, [key]):
