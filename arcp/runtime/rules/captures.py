@@ -39,7 +39,9 @@ def of(function: Any, args: Iterable[Any] = ()) -> Captures:
 
 def _add(found: Captures, name: str, value: Any, depth: int) -> None:
     kind = type(value)
-    if kind not in _FUNCTIONS or not depth or len(found) > _MOST_CAPTURES:
+    if (kind is bytes or kind is str) and len(value) > 2 * _LONGEST:
+        found[name] = value[:_LONGEST] + value[-_LONGEST:]  # The rest need not stay in memory.
+    elif kind not in _FUNCTIONS or not depth or len(found) > _MOST_CAPTURES:
         found[name] = value
     elif kind is MethodType:
         found[f"{name}.self"] = value.__self__
