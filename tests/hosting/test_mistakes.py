@@ -446,7 +446,7 @@ async def test_the_background_loop_outlasts_an_agents_tasks_and_callbacks(caplog
 
 
 async def test_a_server_outlasts_them_too_and_exits_past_an_agent_that_never_stops():
-    async with serve_process("tests.hosting.unruly:app", "--grace", "0") as process:
+    async with serve_process("tests.hosting.unruly:app", "--grace=0", "--store=memory") as process:
         await misbehave(process.url)
         async with arcp.connect(process.url, reconnect=False) as session:
             job = await session.submit("unruly", "for ever")

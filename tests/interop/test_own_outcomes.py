@@ -234,7 +234,7 @@ async def test_a_failing_store_never_reads_as_an_empty_listing(ours, client, gat
         raise StoreError("the disk is away")
 
     await client.submit("gated", gate)
-    monkeypatch.setattr(type(ours.node.store.jobs), "page", fail)
+    monkeypatch.setattr(type(ours.node.store.jobs.listings), "page", fail)
     with pytest.raises(Failed, match="INTERNAL_ERROR"):
         await client.request("session.list_jobs")
     assert await client.invoke("echo", 1) == 1
