@@ -2,7 +2,9 @@
 
 import asyncio
 import random
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
+from functools import cache, partial
 
 import pytest
 
@@ -56,6 +58,25 @@ def by_guard(ctx, order):
     return ctx.guard(order.refund)()
 
 
+def by_guard_of_a_partial(ctx, order):
+    async def refund(bank, who: str) -> str:
+        return await bank.pay(who)
+
+    return ctx.guard(partial(refund, order.bank, order.who))()
+
+
+def by_row(ctx, order):
+    bank = order.bank
+    return ctx.step("refund", lambda row: bank.pay(row["who"]), row_of(order.who))
+
+
+@cache  # A retry has the same row.
+def row_of(who):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("SELECT ? AS who", [who]).fetchone()
+
+
 def nested(ctx, order):
     async def handle():
         who = await by_method(ctx, order)
@@ -65,7 +86,7 @@ def nested(ctx, order):
     return ctx.step("handle", handle)
 
 
-FORMS = [by_method, by_closure, by_object, by_guard, nested]
+FORMS = [by_method, by_closure, by_object, by_guard, by_guard_of_a_partial, by_row, nested]
 
 
 async def together(calls):
@@ -300,5 +321,6 @@ async def test_a_step_that_runs_beside_an_unused_value_gets_one_warning(small_co
     await until(lambda: done["b"] == 2)
     await small_company.restart()
     await answer(again, "Go?", True)
-    (warning,) = await warnings(again)
+    warning, last = await warnings(again)
+    assert last.startswith("values of 'charge' were kept from job")
     assert "step 'charge'" in warning and first.id in warning

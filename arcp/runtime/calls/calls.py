@@ -73,6 +73,8 @@ class Calls:
     def agent_returned(self) -> None:
         self.root.end()
         self.speech.end_all()
+        if (keepsakes := self.effects.keepsakes) and (warning := keepsakes.left_over()):
+            self.recorder.job.warn(warning)
 
     def dismantle(self) -> None:
         """Its parts refer to each other, and would otherwise wait for the cyclic collector."""

@@ -12,6 +12,7 @@ from arcp.runtime.rules.recording import CHILD, STEP, TOOL, VALUE, Recording
 from arcp.store.rows import JobRow
 
 _IN_A_STEP = 512
+_MOST_NAMED = 5
 _JOB_ID = re.compile(rb"job_[0-9A-Z]{26}")
 
 
@@ -97,8 +98,7 @@ class Keepsakes:
                 raise InvalidRequest(
                     f"keep_steps cannot tell whether {call} has happened: job "
                     f"{self._job.spec.rerun_of} made equal calls that differed only in a closure "
-                    "or an object, and this one is like none that is left. Give each such call "
-                    "its own key=, which later reruns go by"
+                    f"or an object, and this one is like none that is left. {kept.REMEDY}"
                 )
         if call.kept:
             self._claimed.add((scope, call.kept))
@@ -142,6 +142,16 @@ class Keepsakes:
         return (
             f"{call} runs, though job {self._job.spec.rerun_of} has left a value of that name "
             "unused; the two differ in their arguments, their key or a step around them"
+        )
+
+    def left_over(self) -> str | None:
+        """Call it when the agent returns. If it has skipped calls, others may have their values."""
+        if not (names := sorted(name for name, numbers in self._unused.items() if numbers)):
+            return None
+        listed = ", ".join(repr(name[:80]) for name in names[:_MOST_NAMED])
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        return (
+            f"values of {listed}{more} were kept from job {self._job.spec.rerun_of}, and not used"
         )
 
     def pointer(self, call: Call) -> tuple[str, bytes] | None:

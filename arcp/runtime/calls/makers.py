@@ -19,7 +19,7 @@ from arcp.runtime.calls.scope import Scope, current_scope
 from arcp.runtime.core import holdings
 from arcp.runtime.rules import captures, fingerprints, kept
 from arcp.runtime.rules.legacy import Legacy
-from arcp.runtime.rules.recording import ASK, CHILD, EFFECT, STEP, describe
+from arcp.runtime.rules.recording import ASK, CHILD, EFFECT, STEP, TOOL, describe
 
 _NEED_KEYS = (STEP, ASK, CHILD)
 _LONGEST_NAME = 200
@@ -136,7 +136,8 @@ class Makers:
         if recorder.durable and kind in kept.KINDS and (kind != EFFECT or name == "run"):
             if function is not None and key is None:
                 # An argument with no JSON form is null, as is the lack of a hint.
-                call.captures = captures.of(function, given if form.count(b"null") > 1 else ())
+                unseen = given if form.count(b"null") > 1 else ()
+                call.captures = captures.of(function, unseen, is_tool=kind == TOOL)
             self._prepare_for_reruns(scope, call, stem, form)
         return scope, call
 

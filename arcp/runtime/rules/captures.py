@@ -3,7 +3,7 @@
 Only a rerun goes by this. The work for one call is bounded.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -29,9 +29,10 @@ _DEEPEST = 3
 _LONGEST = 1024
 
 
-def of(function: Any, args: Iterable[Any] = ()) -> Captures:
+def of(function: Any, args: Iterable[Any] = (), *, is_tool: bool = False) -> Captures:
+    """Unlike a step's id, a tool's lacks what a `partial` has fixed."""
     found: Captures = {}
-    _add(found, "", function, 3)
+    _add(found, "tool" if is_tool else "", function, 3)
     if args:
         _add_arguments(found, "", enumerate(args))
     return found
@@ -49,7 +50,7 @@ def _add(found: Captures, name: str, value: Any, depth: int) -> None:
     elif kind is partial:
         _add(found, name, value.func, depth - 1)
         given = [*enumerate(value.args), *value.keywords.items()]
-        if name:  # The id has the arguments of the outermost one.
+        if name:  # A step's id has the arguments of the outermost one.
             found.update((f"{name}({key})", item) for key, item in given)
         else:
             _add_arguments(found, "partial", given)
@@ -147,6 +148,9 @@ def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate((list if issubclass(kind, list) else tuple).__iter__(value))
     elif kind in (set, frozenset):
         yield from enumerate(sorted(map(_shown, value)) if len(value) <= _MOST_PARTS else ())
+    elif issubclass(kind, Mapping | Sequence) and not hasattr(value, "__dict__"):
+        # A database's row is often such an object, and shows nothing as an attribute.
+        yield from value.items() if isinstance(value, Mapping) else enumerate(value)
     elif not kind.__module__.startswith("arcp.runtime."):  # A context changes all the time.
         with suppress(AttributeError):
             yield from object.__getattribute__(value, "__dict__").items()

@@ -16,6 +16,10 @@ from arcp.runtime.rules.recording import CHILD, EFFECT, SLEEP, STEP, TOOL, VALUE
 from arcp.runtime.rules.streams import Span
 from arcp.store import parts
 
+REMEDY = (
+    "For later jobs, give each item's step a key= that its retries share, or a tool an argument "
+    "that names the item. To finish this one, submit a new job for the items that are left"
+)
 KINDS = frozenset({STEP, TOOL, CHILD, EFFECT})
 
 PREFIX = "kept:"

@@ -170,7 +170,7 @@ class Survey:
         )
         return InvalidRequest(
             f"keep_steps cannot tell the equal calls of {call} in job {self._job_id} apart: {how}. "
-            "Give each such call its own key=, which the reruns of later jobs go by"
+            + kept.REMEDY
         )
 
 
