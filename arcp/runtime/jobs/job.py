@@ -34,20 +34,19 @@ from arcp.runtime.core.journal import Participant, Stage
 from arcp.runtime.core.logs import Log
 from arcp.runtime.core.pacing import COMMIT_SIZE
 from arcp.runtime.jobs.credentials import HeldCredentials
-from arcp.runtime.rules import approvers, costs, funds, lifecycle, quota
+from arcp.runtime.jobs.expenses import MODEL_CURRENCY, Expenses
+from arcp.runtime.rules import approvers, costs, funds, lifecycle
 from arcp.runtime.rules.lifecycle import AfterLoss
 from arcp.store import children, writes
 from arcp.store.batch import Batch
 from arcp.store.database import Unstorable
 from arcp.store.rows import AnswerSignal, JobRow, MessageSignal
-from arcp.store.spending import Cost
 from arcp.values import Credential, Status
 from arcp.wire import failures, records
 
 T = TypeVar("T")
 
 REMAINING = costs.REMAINING
-MODEL_CURRENCY = "USD"
 AGENT_UNAVAILABLE = "agent_unavailable"
 CONTEXT_ENDED = "context_ended"
 SHUT_DOWN = "the runtime shut down while the job ran"
@@ -116,9 +115,7 @@ class Job(Participant):
     # It is set while programs run, which must have ended before another node may start them.
     end_programs: Callable[[], Coroutine[Any, Any, None]] | None = None
     verdicts: Replayed | None = None
-    # These are by day and currency, and commit with their events.
-    _costs: dict[tuple[int, str], Decimal] | None = None
-    _has_uncounted = False
+    _expenses: Expenses | None = None
     _written = 0  # It has sent this many bytes to the store from this node.
     _weighed = 0  # The journal counts this many of them.
     _passed_over = False  # The last commit had no room for its records.
@@ -346,32 +343,14 @@ class Job(Participant):
         return self.draw(currency, amount) or is_counted
 
     def _count(self, currency: str, amount: Decimal) -> bool:
-        if (problem := self._why_uncountable(currency)) is not None:
-            if not self._has_uncounted:
-                self._has_uncounted = True
-                self.warn(f"a cost is left out of the job's spending, since {problem}")
-            return False
-        state, day = self.row.state, self._spending.today()
-        spent = state.spent or {}
-        state.spent = spent | {currency: leases.EXACT.add(spent.get(currency, 0), amount)}
-        unstored = self._costs = self._costs or {}
-        unstored[day, currency] = leases.EXACT.add(unstored.get((day, currency), 0), amount)
-        self._spending.count(self.row.principal, day, currency, amount)
-        self._changed()
-        return True
-
-    def _why_uncountable(self, currency: str) -> str | None:
-        """No crowd of other currencies can hide one that a quota caps, or that of models."""
-        row, spent = self.row, self.row.state.spent or {}
-        if currency == MODEL_CURRENCY or quota.has_currency(row.spec.quota, currency):
-            return None
-        if not costs.is_countable(currency) or self.redact(name := currency.encode()) != name:
-            return f"its unit is not a name of 1 to {costs.LONGEST_UNIT} printable characters"
-        if currency not in spent and len(spent) >= costs.MOST_IN_A_JOB:
-            return f"the job has used {costs.MOST_IN_A_JOB} other currencies"
-        if not self._spending.has_room_for(row.principal, currency):
-            return f"{row.principal} has used {costs.MOST_IN_A_DAY} other currencies today"
-        return None
+        expenses = self._expenses = self._expenses or Expenses(self.row, self._spending)
+        if (problem := expenses.why_uncountable(currency, self.redact)) is None:
+            expenses.add(currency, amount)
+            self._changed()
+        elif not expenses.has_warned:
+            expenses.has_warned = True
+            self.warn(f"a cost is left out of the job's spending, since {problem}")
+        return problem is None
 
     def draw(self, currency: str, amount: Decimal) -> bool:
         """Take `amount` from the budget, which alone is no spending. False if the job has none."""
@@ -663,7 +642,7 @@ class Job(Participant):
 
     def abandon(self) -> None:
         """Stop and write nothing: the job was never accepted, or is another node's now."""
-        self._tail, self._costs, self._row_changed = [], None, False
+        self._tail, self._expenses, self._row_changed = [], None, False
         if not self.over:
             self._stop()
         self._owner.remove(self, stays_live=False)
@@ -702,16 +681,15 @@ class Job(Participant):
             batch.append(self.row, tail, self.log.length + len(tail), size)
             self.log.begin_commit(tail, size, self._tail_needs_completing)
             self._tail, self._tail_size, self._tail_needs_completing = [], 0, False
-        if self._costs:
-            row, unstored, self._costs = self.row, self._costs, None
-            for (day, currency), amount in unstored.items():
-                batch.costs.append(Cost(row.id, row.principal, day, row.agent, currency, amount))
+        if self._expenses is not None:
+            self._expenses.write_to(batch)
         self._last_write_begun = self.over
 
     def _records_may_wait(self) -> bool:
         """Whether it is a heavy writer, and nothing else in this commit relies on its records."""
         relied_on = self.over or self.row.spec.recorded or self._tail_needs_completing
-        return self._tail_size > _LITTLE and not relied_on and not self._costs
+        has_costs = self._expenses is not None and self._expenses.unstored
+        return self._tail_size > _LITTLE and not relied_on and not has_costs
 
     def committed(self) -> None:
         if self.log.committing:

@@ -9,7 +9,7 @@ from arcp.errors import ARCPError, InvalidRequest, Unauthenticated
 from arcp.runtime.calls.calls import Calls
 from arcp.runtime.calls.model_calls import ModelCalls, NewCall
 from arcp.runtime.core.basics import Basics
-from arcp.runtime.jobs.job import MODEL_CURRENCY
+from arcp.runtime.jobs.expenses import MODEL_CURRENCY
 from arcp.runtime.jobs.operations import Operation
 from arcp.runtime.models import contents, prices, refusals, requests
 from arcp.runtime.models.bill import Bill

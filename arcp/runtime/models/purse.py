@@ -10,7 +10,8 @@ from decimal import Decimal
 
 from arcp.errors import BudgetExhausted
 from arcp.lease import EXACT
-from arcp.runtime.jobs.job import MODEL_CURRENCY, Job
+from arcp.runtime.jobs.expenses import MODEL_CURRENCY
+from arcp.runtime.jobs.job import Job
 from arcp.runtime.models.prices import Tariff
 
 _CROWDED = (
