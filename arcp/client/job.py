@@ -19,13 +19,19 @@ from arcp.errors import ARCPError, InternalError, InvalidRequest, Unavailable
 from arcp.events import Event
 from arcp.ids import new_id
 from arcp.piecewise import decoding
-from arcp.values import Credential, JobInfo
+from arcp.values import NO_REASON, Credential, JobInfo
 from arcp.wire import bodies, features, teams
 from arcp.wire import messages as m
 
 T = TypeVar("T")
 
 _SEND_AGAIN = 0.25
+
+
+async def erase(exchange: Exchange, job_id: str) -> None:
+    """It goes by the id, since nobody gets a handle on a job that is deleted or has expired."""
+    exchange.require(features.TEAMS, "deleting a job")
+    await exchange.call(teams.DeleteJob(), job_id)
 
 
 class Job:
@@ -129,10 +135,9 @@ class Job:
 
         Only its owner may. Its spending and its idempotency key stay.
         """
-        self._exchange.require(features.TEAMS, "deleting a job")
-        await self._exchange.call(teams.DeleteJob(), self.id)
+        await erase(self._exchange, self.id)
 
-    async def cancel(self, reason: str = "cancelled by the caller") -> None:
+    async def cancel(self, reason: str = NO_REASON) -> None:
         """End the job as cancelled. Raises `InvalidRequest` if it has ended in another way."""
         exchange, end = self._exchange, self._feed.outcome
         if isinstance(end, m.JobEnd) and not exchange.terms.positions:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable
 from datetime import date
+from functools import reduce
 from typing import Any
 
 from msgspec.structs import replace
@@ -34,6 +35,10 @@ async def rows(
     return [
         replace(row, spent=dict(sorted(row.spent.items()))) for _, row in sorted(groups.items())
     ]
+
+
+def total(rows: Iterable[Usage]) -> Usage:
+    return reduce(_sum, rows, Usage())
 
 
 async def quotas(exchange: Exchange) -> list[QuotaInfo]:

@@ -4,6 +4,7 @@ from arcp.cli import text
 from arcp.cli.calling.arguments import JOB
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.lookup import job_id, open_questions
+from arcp.cli.display import job_info
 from arcp.cli.exits import Failure
 from arcp.cli.parsing.declarations import Argument, Option
 from arcp.cli.reading import schemas
@@ -69,6 +70,6 @@ def _meant(asked: list[InputRequired], job: JobInfo, caller: str | None) -> list
     if named and caller != job.principal:
         return named
     if not (named or unnamed):
-        names = text.alternatives(sorted({one for some in job.approvers.values() for one in some}))
+        names = text.alternatives(job_info.approvers(job))
         raise PermissionDenied(f"{job.id} waits for an answer from {names}, not from {caller}")
     return named + unnamed

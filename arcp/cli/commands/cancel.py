@@ -4,13 +4,12 @@ from arcp.cli.calling.arguments import JOB
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.lookup import job_id
 from arcp.cli.parsing.declarations import Option
+from arcp.values import NO_REASON
 
 
 @client_command(
     JOB,
-    Option(
-        "--reason", metavar="TEXT", default="cancelled by the caller", help="For the job's record."
-    ),
+    Option("--reason", metavar="TEXT", default=NO_REASON, help="For the job's record."),
 )
 async def cancel(client: Client, job: str, reason: str) -> None:
     """Cancel a job and its children."""

@@ -11,10 +11,8 @@ from arcp.cli.display.output import Output
 from arcp.cli.exits import Failure
 from arcp.cli.parsing.declarations import Argument
 from arcp.cli.reading.lines import Lines
-from arcp.client.job import Job
-from arcp.client.session import Session
+from arcp.client.job import Job, erase
 from arcp.errors import ARCPError
-from arcp.wire import features, teams
 
 
 @client_command(
@@ -42,7 +40,7 @@ async def delete(client: Client, jobs: Sequence[str]) -> None:
         try:
             for id in found:
                 with _noting(refusals):
-                    await _erase(session, id)
+                    await erase(session._exchange, id)
                     deleted.append(id)
                     if not client.as_json:
                         client.output.note((f"Deleted {id}", ""))
@@ -53,13 +51,6 @@ async def delete(client: Client, jobs: Sequence[str]) -> None:
         for refusal in refusals[:-1]:
             exits.report(refusal, as_json=client.as_json)
         raise refusals[-1]
-
-
-async def _erase(session: Session, id: str) -> None:
-    """By its id, since nobody gets a handle on a job that is deleted or has expired."""
-    exchange = session._exchange
-    exchange.require(features.TEAMS, "deleting a job")
-    await exchange.call(teams.DeleteJob(), id)
 
 
 @contextmanager

@@ -109,7 +109,7 @@ def _awaited(job: JobInfo) -> str:
     if job_info.starts_later(job):
         return f"start at {amounts.time(job.start_at)}"
     awaited = text.one_line(job.waiting_for or "")
-    if names := sorted({name for some in job.approvers.values() for name in some}):
+    if names := job_info.approvers(job):
         more = f" +{len(names) - 3}" if len(names) > 3 else ""
         awaited += f" ({', '.join(map(text.literal, names[:3]))}{more})"
     return awaited.strip()

@@ -16,6 +16,7 @@ from arcp.cli.exits import Failure
 from arcp.cli.parsing.declarations import Option
 from arcp.cli.reading import days
 from arcp.cli.reading.quantities import from_flag
+from arcp.client.usage import total as total_of
 from arcp.lease import EXACT
 from arcp.values import QuotaInfo, Usage
 
@@ -47,7 +48,7 @@ async def usage(
     async with client.connect() as session:
         rows = await session.usage(since=first, until=end, by=groups, principal=principal)
         quotas = await session.quotas()
-    total, output = _total(rows), client.output
+    total, output = total_of(rows), client.output
     if client.as_json:
         output.json(
             {
@@ -76,14 +77,6 @@ def _groups(written: Sequence[str]) -> list[str]:
         if one not in _GROUPS:
             raise Failure(f"--by: unknown group {one!r}; {text.suggestion(one, _GROUPS)}")
     return groups or list(_GROUPS[:2])
-
-
-def _total(rows: Sequence[Usage]) -> Usage:
-    spent: dict[str, Decimal] = {}
-    for row in rows:
-        for currency, amount in row.spent.items():
-            spent[currency] = EXACT.add(spent.get(currency, 0), amount)
-    return Usage(jobs=sum(row.jobs for row in rows), spent=spent)
 
 
 def _fields(row: Usage, groups: Sequence[str]) -> dict[str, object]:

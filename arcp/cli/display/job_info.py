@@ -31,6 +31,11 @@ def labels(job: JobInfo) -> list[str]:
     return [text.literal(f"{key}={value}") for key, value in job.labels.items()]
 
 
+def approvers(job: JobInfo) -> list[str]:
+    """Those that any of its open questions names."""
+    return sorted({name for some in job.approvers.values() for name in some})
+
+
 def starts_later(job: JobInfo) -> bool:
     return job.status == "pending" and job.start_at is not None and job.start_at > datetime.now(UTC)
 

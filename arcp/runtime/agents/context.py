@@ -33,9 +33,8 @@ from arcp.runtime.calls.scope import current_scope
 from arcp.runtime.calls.waits import Wait
 from arcp.runtime.core import tracing
 from arcp.runtime.jobs import rotation
-from arcp.runtime.jobs.job import REMAINING
 from arcp.runtime.jobs.operations import Operation
-from arcp.runtime.rules import events, links, targets
+from arcp.runtime.rules import costs, events, links, targets
 from arcp.runtime.rules.approvers import Approvers, checked_approvers
 from arcp.runtime.rules.events import MAX_RECORD
 from arcp.runtime.rules.recording import ASK, RECEIVE, SLEEP
@@ -165,8 +164,7 @@ class Context:
     ) -> None:
         """Emit an `arcp.events.Metric`. One named `cost.*` is charged to the budget of `unit`."""
         name, unit = str(name), _text(unit)
-        is_cost = name.startswith("cost.") and name != REMAINING
-        cost = leases.cost(value) if is_cost else None
+        cost = leases.cost(value) if costs.is_cost(name) else None
         body = _present(name=name, value=_number(value, "a metric"), unit=unit)
         if dimensions:
             events.require_room_for(dimensions)

@@ -46,7 +46,6 @@ from arcp.wire import failures, records
 
 T = TypeVar("T")
 
-REMAINING = costs.REMAINING
 AGENT_UNAVAILABLE = "agent_unavailable"
 CONTEXT_ENDED = "context_ended"
 SHUT_DOWN = "the runtime shut down while the job ran"
@@ -360,7 +359,7 @@ class Job(Participant):
         if amount:
             budget[currency] = leases.EXACT.subtract(budget[currency], amount)
             self._changed()
-            body = {"name": REMAINING, "value": float(budget[currency]), "unit": currency}
+            body = {"name": costs.REMAINING, "value": float(budget[currency]), "unit": currency}
             self.emit(records.EVENT, b"metric", msgspec.json.encode(body))
         return True
 

@@ -86,6 +86,11 @@ def _no_such_job(id: str) -> JobNotFound:
     return JobNotFound(f"there is no job {id[:80]!r}")
 
 
+def watches(caller: Caller, owner: str) -> bool:
+    """Whether the caller sees that principal's spending and schedules."""
+    return owner == caller.principal.name or caller.permissions.may_watch(owner)
+
+
 def listed_principals(caller: Caller, everyone: Iterable[str]) -> set[str]:
     """Those of whom the caller's listings hold every job."""
     others = (name for name in everyone if sight_by_ties(caller, name) is not None)

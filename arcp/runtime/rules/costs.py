@@ -29,6 +29,10 @@ class _CostEvent(msgspec.Struct):
 _decode = msgspec.json.Decoder(_CostEvent).decode
 
 
+def is_cost(metric: str) -> bool:
+    return metric.startswith("cost.") and metric != REMAINING
+
+
 def is_countable(currency: str) -> bool:
     return 0 < len(currency) <= LONGEST_UNIT and currency.isprintable()
 
@@ -40,7 +44,7 @@ def bare(record: bytes) -> bytes | None:
             event = _decode(record[1:])
             cost = event.body
             cost.unit = cost.unit.strip()
-            if cost.name.startswith("cost.") and cost.name != REMAINING and is_countable(cost.unit):
+            if is_cost(cost.name) and is_countable(cost.unit):
                 cost.name = cost.name[:LONGEST_UNIT]
                 body = msgspec.json.encode(cost)
                 return records.event(records.EVENT, b"metric", event.ts.encode(), body)

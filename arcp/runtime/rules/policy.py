@@ -46,9 +46,9 @@ class Policy:
     quota: Mapping[str, leases.BudgetLike] | None = None
 
     def __post_init__(self) -> None:
-        Permissions(self, exposed=False)  # A mistake shows where the policy is written.
+        parsed = Permissions(self, exposed=False)  # A mistake shows where the policy is written.
         for field in ("watch", "inspect", "answer", "cancel"):
-            for pattern in _patterns(getattr(self, field), field):
+            for pattern in getattr(parsed, field):
                 _check_principals(pattern, field)
 
 

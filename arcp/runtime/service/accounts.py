@@ -15,7 +15,7 @@ from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.lease import EXACT, Budget
 from arcp.piecewise import pacing
 from arcp.runtime.core.basics import Basics
-from arcp.runtime.rules import quota
+from arcp.runtime.rules import access, quota
 from arcp.runtime.rules.caller import Caller
 from arcp.store import spending
 from arcp.store.spending import Place
@@ -89,11 +89,8 @@ class Accounts:
         name, reads = caller.principal.name, 0
         while True:
             lines = await spending.lines(self._database, only, after, until, _LINES_AT_ONCE)
-            visible = {
-                owner
-                for owner in {place.principal for place, _ in lines}
-                if owner == name or caller.permissions.may_watch(owner)
-            }
+            owners = {place.principal for place, _ in lines}
+            visible = {owner for owner in owners if access.watches(caller, owner)}
             for after, amount in lines:
                 if after.principal in visible:
                     page.add(after, amount)
@@ -118,7 +115,7 @@ def _only_principal(caller: Caller, asked: str | None) -> str | None:
     name, permissions = caller.principal.name, caller.permissions
     if asked is None:
         return None if permissions.reaches_others else name
-    if asked != name and not permissions.may_watch(asked):
+    if not access.watches(caller, asked):
         raise PermissionDenied(f"the policy does not let {name} watch {asked!r:.80}")
     return asked
 

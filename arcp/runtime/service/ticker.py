@@ -13,6 +13,7 @@ from arcp.runtime.agents.registry import Registry
 from arcp.runtime.core.alarm import Alarm
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.slots import Slots
+from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.cron import Cron
 from arcp.runtime.rules.schedules import Schedule, Schedules, tick_text
@@ -149,8 +150,7 @@ class Ticker:
             await stored.defined(self._store.database, self._clock.now()), 1
         ):
             info = json.decode(one.description, type=ScheduleInfo)
-            owner = info.principal
-            if owner == caller.principal.name or caller.permissions.may_watch(owner):
+            if access.watches(caller, info.principal):
                 listed.append(self._with_progress(info, one))
             if count % _LISTED_IN_A_TURN == 0:
                 await asyncio.sleep(0)

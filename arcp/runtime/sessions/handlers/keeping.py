@@ -1,6 +1,5 @@
 """Reading a job's input, and deleting a job."""
 
-from arcp.runtime.core.basics import Basics
 from arcp.runtime.service.service import Service
 from arcp.runtime.sessions.handlers.handling import Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.session import Session
@@ -8,7 +7,7 @@ from arcp.wire import features, teams
 from arcp.wire import messages as m
 
 
-def handlers(basics: Basics, service: Service) -> Handlers:
+def handlers(service: Service) -> Handlers:
     async def fetch_input(session: Session, frame: m.Frame, request: teams.FetchInput) -> None:
         session.caller.require(features.TEAMS, "reading a job's input")
         piece = await service.inputs.read(session.caller, frame.job_id, request.offset)

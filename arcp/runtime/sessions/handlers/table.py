@@ -37,7 +37,7 @@ def handlers(basics: Basics, service: Service, vault: Vault) -> Handlers:
         m.PutArtifact: Handling(artifacts.put, RequestQueue.TRANSFERS),
         m.FetchArtifact: Handling(artifacts.fetch, RequestQueue.TRANSFERS),
         m.ReleaseArtifact: Handling(artifacts.release, RequestQueue.TRANSFERS),
-        **keeping.handlers(basics, service),
-        **schedules.handlers(basics, service),
-        **usage.handlers(basics, service),
+        **keeping.handlers(service),
+        **schedules.handlers(service),
+        **usage.handlers(service),
     }

@@ -1,6 +1,5 @@
 """A session's questions about spending."""
 
-from arcp.runtime.core.basics import Basics
 from arcp.runtime.service.service import Service
 from arcp.runtime.sessions.handlers.handling import Handlers, Handling, RequestQueue
 from arcp.runtime.sessions.session import Session
@@ -11,7 +10,7 @@ _LARGEST_REPLY = 256 * 1024
 _ENVELOPE_SIZE = 8192  # It has room for the cursor, and for the row that fills the page.
 
 
-def handlers(basics: Basics, service: Service) -> Handlers:
+def handlers(service: Service) -> Handlers:
     async def usage(session: Session, frame: m.Frame, request: teams.ListUsage) -> None:
         session.caller.require(features.TEAMS, "a report of spending")
         room = min(session.max_frame_size, _LARGEST_REPLY) - _ENVELOPE_SIZE
