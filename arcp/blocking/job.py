@@ -10,7 +10,7 @@ from arcp.blocking.portal import Portal
 from arcp.client.job import Job as AsyncJob
 from arcp.events import Event
 from arcp.units import Duration, seconds
-from arcp.values import NO_REASON, Credential, JobInfo
+from arcp.values import Credential, JobInfo
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class Job:
         """`arcp.Job.delete`, blocking."""
         self._portal.call(self._job.delete)
 
-    def cancel(self, reason: str = NO_REASON) -> None:
+    def cancel(self, reason: str = "cancelled by the caller") -> None:
         """`arcp.Job.cancel`, blocking."""
         self._portal.call(self._job.cancel, reason)
 

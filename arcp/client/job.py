@@ -19,7 +19,7 @@ from arcp.errors import ARCPError, InternalError, InvalidRequest, Unavailable
 from arcp.events import Event
 from arcp.ids import new_id
 from arcp.piecewise import decoding
-from arcp.values import NO_REASON, Credential, JobInfo
+from arcp.values import Credential, JobInfo
 from arcp.wire import bodies, features, teams
 from arcp.wire import messages as m
 
@@ -137,7 +137,7 @@ class Job:
         """
         await erase(self._exchange, self.id)
 
-    async def cancel(self, reason: str = NO_REASON) -> None:
+    async def cancel(self, reason: str = "cancelled by the caller") -> None:
         """End the job as cancelled. Raises `InvalidRequest` if it has ended in another way."""
         exchange, end = self._exchange, self._feed.outcome
         if isinstance(end, m.JobEnd) and not exchange.terms.positions:
