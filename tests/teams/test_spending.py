@@ -154,6 +154,25 @@ async def test_a_report_shows_only_those_who_may_be_watched(
         await bob.usage(principal="alice")
 
 
+@pytest.mark.parametrize(
+    ("field", "sees_all"), [("inspect", True), ("answer", False), ("cancel", False)]
+)
+async def test_a_report_reads_others_lines_only_for_a_watcher(serve, monkeypatch, field, sees_all):
+    asked_for, lines = [], accounts.spending.lines
+
+    async def noting(sql, principal, *rest):
+        asked_for.append(principal)
+        return await lines(sql, principal, *rest)
+
+    monkeypatch.setattr(accounts.spending, "lines", noting)
+    served = await serve(pay, tokens=TOKENS, policy=arcp.Policy(**{field: "*"}))
+    alice, bob, *_ = [await served.connect(token=name) for name in TOKENS]
+    await paid(alice, ("USD", 1))
+    await paid(bob, ("USD", 2))
+    assert await total(bob) == ((2, {"USD": 3}) if sees_all else (1, {"USD": 2}))
+    assert asked_for == [None if sees_all else "bob"]
+
+
 async def test_a_long_report_comes_in_bounded_pages(serve):
     clock = ManualClock(NOON.timestamp())
     session = await (await serve(pay, clock=clock)).connect()

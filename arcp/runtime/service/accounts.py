@@ -114,7 +114,7 @@ def _checked(by: list[str] | None) -> list[str]:
 def _only_principal(caller: Caller, asked: str | None) -> str | None:
     name, permissions = caller.principal.name, caller.permissions
     if asked is None:
-        return None if permissions.reaches_others else name
+        return None if permissions.watch or permissions.inspect else name
     if not access.watches(caller, asked):
         raise PermissionDenied(f"the policy does not let {name} watch {asked!r:.80}")
     return asked
