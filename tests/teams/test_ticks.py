@@ -223,6 +223,27 @@ async def test_a_changed_schedule_makes_up_for_nothing(lasting, change):
     assert len(await one.ticks()) == 1
 
 
+def test_the_stored_fingerprint_has_each_part_of_a_definition():
+    def fingerprint(agent="report", **changes):
+        runtime = arcp.Runtime()
+        usual = {"cron": "0 * * * *", "principal": "ann", "budget": "USD:2"}
+        runtime.schedule("hourly", agent, {"a": 1}, **usual | changes)
+        (schedule,) = runtime._host.schedules
+        return schedule.fingerprint()
+
+    assert fingerprint() == "1518b6d092cea849"  # With another, an upgrade would lose missed ticks.
+    changes = {
+        "agent": "other",
+        "cron": "5 * * * *",
+        "timezone": "Europe/Berlin",
+        "principal": "bob",
+        "overlap": "allow",
+        "budget": "USD:3",
+    }
+    for name, value in changes.items():
+        assert fingerprint(**{name: value}) != fingerprint(), name
+
+
 # Faults
 
 

@@ -56,8 +56,8 @@ class Schedule:
 
     def fingerprint(self) -> str:
         """It differs once the schedule is changed. This is a stored format."""
-        parts = json.decode(json.encode([self.describe(), self.request]))
-        del parts[0]["last_job_status"]  # The format has no such field.
+        request = json.decode(json.encode(self.request))
+        parts = [self.cron.line, self.cron.timezone, self.principal.name, self.overlap, request]
         return fingerprints.digest(fingerprints.canonical(parts))
 
 
