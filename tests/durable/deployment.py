@@ -15,6 +15,15 @@ from tests.support.waiting import TIMEOUT, collect, soon, until
 DELEGATES = {"agent.delegate": ["*"]}
 
 
+async def declare_dead(url, node_id):
+    """It spares the wait for `node_timeout`."""
+    from arcp.store.store import open_store
+
+    store = await open_store(url)
+    await store.nodes.remove(node_id, seen_by=float("inf"), sessions_until=1e12)
+    await store.close()
+
+
 class Deployment:
     def __init__(self, store, stack):
         self.store = store
@@ -63,11 +72,7 @@ class Deployment:
         await self._leave()
 
     async def declare_dead(self, node_id):
-        from arcp.store.store import open_store
-
-        store = await open_store(self.store)
-        await store.nodes.remove(node_id, seen_by=float("inf"), sessions_until=1e12)
-        await store.close()
+        await declare_dead(self.store, node_id)
 
     async def _leave(self):
         serving, self._serving = self._serving, None

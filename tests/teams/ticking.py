@@ -6,8 +6,8 @@ from datetime import datetime
 import pytest
 
 import arcp
-from arcp.store.store import open_store
 from arcp.testing import ManualClock
+from tests.durable.deployment import declare_dead
 from tests.support.probe import probe
 from tests.support.waiting import collect, until
 
@@ -73,11 +73,8 @@ class Site:
         await member.stop()
 
     async def declare_dead(self, member):
-        """It spares the wait for `node_timeout`."""
         if self.store.startswith("postgres"):
-            store = await open_store(self.store)
-            await store.nodes.remove(member.node.id, seen_by=float("inf"), sessions_until=1e12)
-            await store.close()
+            await declare_dead(self.store, member.node.id)
 
 
 @pytest.fixture
