@@ -32,9 +32,11 @@ from arcp.runtime.registered import Registered
 from arcp.runtime.rules.identity import Principal
 from arcp.runtime.service.accounts import Accounts
 from arcp.runtime.service.admission import Admission
+from arcp.runtime.service.browsing import Browsing
 from arcp.runtime.service.control import Control
 from arcp.runtime.service.decisions import Decider
 from arcp.runtime.service.deleting import Deleting
+from arcp.runtime.service.descriptions import Descriptions
 from arcp.runtime.service.directory import Directory
 from arcp.runtime.service.following import Following
 from arcp.runtime.service.job_inputs import JobInputs
@@ -42,6 +44,7 @@ from arcp.runtime.service.keys import Keys
 from arcp.runtime.service.reruns import Reruns
 from arcp.runtime.service.service import Service
 from arcp.runtime.service.submitting import Submitting
+from arcp.runtime.service.summaries import Summaries
 from arcp.runtime.service.ticker import Ticker
 from arcp.runtime.service.transfers import Transfers
 from arcp.runtime.sessions.delivery import Sources
@@ -223,9 +226,13 @@ class Parts:
             admission=admission,
             reruns=Reruns(basics, directory=directory, registry=self.registry),
         )
+        inputs = JobInputs(basics, directory=directory, registry=self.registry)
         self.service = Service(
             submitting=submitting,
-            inputs=JobInputs(basics, directory=directory, registry=self.registry),
+            inputs=inputs,
+            summaries=Summaries(store.jobs, directory=directory, inputs=inputs),
+            browsing=Browsing(store, directory),
+            descriptions=Descriptions(self.registry),
             deleting=Deleting(basics, directory=directory, sweeper=self.sweeper, logs=self.logs),
             accounts=Accounts(basics),
             ticker=Ticker(

@@ -13,7 +13,7 @@ from arcp.store.debris import within_a_piece
 
 PAGE_SIZE = 128 * 1024
 _PAGE_ROWS = 256
-_ALL = 2**62
+ALL = 2**62
 _NO_PART = f"substr(name, 1, {len(parts.PREFIX)}) <> '{parts.PREFIX}'"
 
 
@@ -31,7 +31,7 @@ LEDGER = Series("arcp_ledger", "session_id", "number")
 
 
 async def page(
-    database: Database, series: Series, id: str, after: int, through: int = _ALL
+    database: Database, series: Series, id: str, after: int, through: int = ALL
 ) -> Sequence[Row]:
     """The number and data of some rows past `after`. It stops at one that reaches `through`."""
     table, owner, number = series
@@ -78,12 +78,12 @@ class Histories:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def read(self, id: str, after: int, wanted: int = _ALL) -> list[bytes]:
+    async def read(self, id: str, after: int, wanted: int = ALL) -> list[bytes]:
         """A page of the records after position `after`; empty at the log's end.
 
         It goes no further than the segment that holds the last of the `wanted` records.
         """
-        segments = await page(self._database, LOG, id, after, min(after + wanted, _ALL))
+        segments = await page(self._database, LOG, id, after, min(after + wanted, ALL))
         if not segments:
             return []
         count = segments[-1][0] - after

@@ -8,6 +8,9 @@ from arcp.store.database import Database
 from arcp.store.writes import SetApprover
 from arcp.values import LIVE
 
+AFTER_ALL_IDS = "job_~"
+
+_IDS_AT_ONCE = 16 * 1024
 _SIZE = "length(spec) + length(state)"
 _HAS_LABEL = "EXISTS (SELECT 1 FROM arcp_labels WHERE job_id = arcp_jobs.id AND label = ?)"
 _COMMON = 256  # A label is counted only this far.
@@ -124,6 +127,26 @@ class Listings:
             )
         found = await self._database.rows(select, *checks.values, *tests.values, query.limit)
         return [Place(*row) for row in found]
+
+    async def ending_with(self, ending: str, below: str) -> tuple[list[str], str | None]:
+        """The ids that end so among the next ones under `below`, newest first, and where to go on.
+
+        It reads the primary key alone. An index of endings would cost every job a write.
+        """
+        found = await self._database.rows(
+            "SELECT id FROM arcp_jobs WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?",
+            below,
+            _IDS_AT_ONCE,
+        )
+        lowest = found[0][0] if found else None
+        found = await self._database.rows(
+            "SELECT id FROM arcp_jobs WHERE id < ? AND id >= ? AND substr(id, 23) = ? "
+            "ORDER BY id DESC",
+            below,
+            lowest or "",
+            ending,
+        )
+        return [row[0] for row in found], lowest
 
     async def ties(self, name: str, ids: list[str]) -> dict[str, tuple[str, bool]]:
         """For each of these jobs that is stored, its owner and whether `name` is an approver."""

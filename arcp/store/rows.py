@@ -95,6 +95,8 @@ class JobState(Struct, omit_defaults=True, gc=False):
     spent: dict[str, Decimal] | None = None
     approvers: dict[str, list[str]] | None = None  # These are by the id of each open question.
     ever_approvers: list[str] | None = None  # Some question has named each of these.
+    wakes_at: float | None = None  # This was its first deadline when it last began `waiting`.
+    running_steps: list[str] | None = None  # See `calls/long_steps.py`.
 
 
 class JobRow(Struct, gc=False):

@@ -24,6 +24,11 @@ def schema_if_secret(kind: Any) -> Schema | None:
     return {_SECRET: True}
 
 
+def may_hold_secret(kind: Any) -> bool:
+    """By the types in it, or by a field that its schema marks."""
+    return schema_if_secret(kind) is not None or _has_secret(schemas.schema(kind))
+
+
 def masked(data: bytes, schema: Schema | None) -> bytes:
     """The JSON need not fit the schema."""
     if schema is None or not _has_secret(schema):

@@ -257,6 +257,12 @@ class JobSummary(Message):
     approvers: dict[str, list[str]] | None = None
     start_at: str | None = None
     rerun_of: str | None = None
+    wakes_at: str | None = None
+    answerable: list[str] | None = None
+    may: list[str] | None = None
+    said: bool = False
+    running_steps: list[str] | None = None
+    input_preview: str | None = None
 
 
 class Subscribed(Message):
@@ -288,12 +294,14 @@ class JobFilter(Message):
     labels: dict[str, str] | None = None
     principal: Name | None = None
     roots: bool = False
+    answerable: bool = False
 
 
 class ListJobs(Message):
     filter: JobFilter | None = None
     limit: Count | None = None
     cursor: Name | None = None
+    previews: bool = False  # TEAMS
 
 
 class Jobs(Message, omit_defaults=False):  # a strict client needs `next_cursor`, even as null

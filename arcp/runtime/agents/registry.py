@@ -16,7 +16,7 @@ from arcp.lease import LeaseLike
 from arcp.piecewise import decoding, pacing
 from arcp.piecewise.heap import Hold
 from arcp.piecewise.pacing import Work
-from arcp.runtime.agents import generators, signatures, threaded
+from arcp.runtime.agents import generators, input_hints, signatures, threaded
 from arcp.runtime.agents.context import Context
 from arcp.runtime.rules import grants, offers, rates
 from arcp.runtime.rules.offers import Catalogue, Offer
@@ -112,7 +112,13 @@ def define(
     agent = checked(offer, _runner(signature, form), signature.input.type)
     if signature.input.required:
         signatures.require_readable(agent.input_type, f"the input type of {name}")
-    return replace(agent, parameter=signature.input)
+    offer = structs.replace(
+        agent.offer,
+        input_name=signature.input.name,
+        input_optional=agent.offer.input_optional or not signature.input.required,
+        input_default=input_hints.default_of(signature.input),
+    )
+    return replace(agent, offer=offer, parameter=signature.input)
 
 
 def checked(offer: Offer, run: Run, input_type: Any) -> Agent:
@@ -123,7 +129,9 @@ def checked(offer: Offer, run: Run, input_type: Any) -> Agent:
         schema = typed.schema(input_type)
     except (NameError, TypeError, RuntimeError) as error:
         raise InvalidRequest(f"the input type of {offer.name} cannot be used: {error}") from error
-    return Agent(structs.replace(offer, input_schema=schema), run, input_type)
+    optional = input_hints.takes_none(input_type, schema)
+    offer = structs.replace(offer, input_schema=schema, input_optional=optional)
+    return Agent(offer, run, input_type)
 
 
 def _output_schema(function: Callable[..., Any]) -> dict[str, Any] | None:

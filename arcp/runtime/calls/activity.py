@@ -280,12 +280,12 @@ class Activity:
                 self._look_in(max(0, min(due) - self._loop.time()) + 2 * _FIRST_LOOK)
             return
         elif seen.relaying and not seen.working and self._blocked.issuperset(self.open):
-            self._job.note(waiting=[*self._waiting_for(), "child"], beside=True)
+            self._job.note(waiting=[*self._waiting_for(), "child"], beside=True, wakes_at=None)
         elif self._blocked.issuperset(self.open) and (
             len(self.open) > _MOST_SEEN or any(call.own for call in self._blocked)
         ):
             # The agent itself waits. A stop need not wait for a heartbeat beside it.
-            self._job.note(waiting=self._waiting_for(), beside=True)
+            self._job.note(waiting=self._waiting_for(), beside=True, wakes_at=None)
         else:
             self._forget_beside()
         self._look_in(max(self._least_delay, min(2 * self._look_delay, _SLOWEST_LOOK)))
@@ -358,7 +358,9 @@ class Activity:
     def _rest(self) -> None:
         self.waiting.came_to_rest(in_step=self._in_step())
         self.idle = True
-        self._job.note(waiting=self._waiting_for(), beside=False)
+        waiting = self._waiting_for()
+        wakes_at = self.waiting.wake_at() if waiting == ["timer"] else None
+        self._job.note(waiting=waiting, beside=False, wakes_at=wakes_at)
         self._job.note_progress()
         self._slots.give_back(self._job)
         if self._durable:

@@ -11,13 +11,14 @@ from arcp.runtime.calls.activity import Activity
 from arcp.runtime.calls.call import Call, runner
 from arcp.runtime.calls.echo import Echo
 from arcp.runtime.calls.keepsakes import Keepsakes
+from arcp.runtime.calls.long_steps import LongSteps
 from arcp.runtime.calls.makers import Makers
 from arcp.runtime.calls.recorder import Recorder
 from arcp.runtime.calls.running_steps import RunningSteps
 from arcp.runtime.calls.scope import Scope, current_scope
 from arcp.runtime.calls.speech import Speech
 from arcp.runtime.rules import kept, recorded_errors, streams
-from arcp.runtime.rules.recording import ERROR, VALUE, Entry, inner_scope
+from arcp.runtime.rules.recording import ERROR, STEP, VALUE, Entry, inner_scope
 from arcp.runtime.rules.streams import Span
 
 Body = Callable[[], Awaitable[bytes]]
@@ -55,6 +56,7 @@ class Effects:
         self._speech = speech
         self._echo = echo
         self.running = RunningSteps(activity)
+        self._long_steps = LongSteps(recorder.job)
 
     def is_kept(self, call: Call) -> bool:
         """Whether it takes a kept value, and so will not really happen."""
@@ -86,7 +88,7 @@ class Effects:
                     body = self._in_a_rerun(self.keepsakes, call, body)
                 await self._prepare(scope, call)
                 inner = scope.inner(call, runner())
-                data, error = await self._run(inner, body)
+                data, error = await self._run(call, inner, body)
                 in_pieces = await self._recorder.prepare(call, data)
             self._job.require_live()
             if not scope.id and scope.is_lone(call):
@@ -98,6 +100,7 @@ class Effects:
                 data,
                 outlasted_cancel=_cancels() > cancels,
                 in_pieces=in_pieces,
+                took=call.took,
                 **self._output_of(inner),
             )
             await scope.outcome(call)
@@ -153,10 +156,14 @@ class Effects:
             await self._recorder.flush()
         self._job.require_live()
 
-    async def _run(self, inner: Scope, body: Body) -> tuple[bytes, BaseException | None]:
+    async def _run(
+        self, call: Call, inner: Scope, body: Body
+    ) -> tuple[bytes, BaseException | None]:
         token = current_scope.set(inner)
         self._makers.step_began(inner)
         self.running.scopes.add(inner)
+        if call.kind == STEP:
+            self._long_steps.began(call)
         try:
             data = await (_without_exits(body) if self._recorder.durable else body())
             inner.end()
@@ -170,6 +177,8 @@ class Effects:
             inner.finished, inner.kinship = True, None
             self._makers.step_ended(inner)
             self.running.ended(inner)
+            if call.kind == STEP:
+                self._long_steps.ended(call)
             self._speech.end(inner.id)
             with suppress(ValueError):  # A task that is collected unfinished ends up anywhere.
                 current_scope.reset(token)

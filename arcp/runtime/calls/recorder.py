@@ -116,8 +116,10 @@ class Recorder:
             await self._journal.committed()
 
     def forget(self, call: str) -> None:
+        known = self.past.ends.get(call) or self.past.starts.get(call) or Entry("", call)
         self.past.forget(call)
-        self.write(Entry(recording.FORGET, call))
+        # A reader of the job's steps needs the scope and the name.
+        self.write(Entry(recording.FORGET, call, known.scope, known.name))
 
     def diverged(self, how: str) -> None:
         problem = f"the replay has diverged: {how}. {_REMEDIES}"

@@ -160,7 +160,7 @@ class Job(Participant):
     def begin(self, attempt: Running) -> None:
         """A job that is woken keeps its status and its count of attempts."""
         row, state = self.row, self.row.state
-        row.wake_at = row.stranded = None
+        row.wake_at = row.stranded = state.running_steps = None
         self.attempt = attempt
         if row.status != "pending":
             state.resuming = True
@@ -536,6 +536,7 @@ class Job(Participant):
         self._move_to(status)
         self._append(record)
         row.node = row.wake_at = row.state.questions = row.state.waiting = None
+        row.state.running_steps = None
         for write in approvers.dismiss(row) if row.state.ever_approvers else ():
             self._journal.write(write)
         row.finished_at = self._clock.now()
@@ -636,6 +637,7 @@ class Job(Participant):
         """Leave it in the queue or set aside, as it was before this node claimed it."""
         if not self.over:
             self.row.node, self.row.due_at = None, lifecycle.due_at(self.row)
+            self.row.state.running_steps = None
             self._changed()
             self._stop()
 

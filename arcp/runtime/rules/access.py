@@ -57,7 +57,7 @@ def may_see(caller: Caller, job: JobRow | Tombstone) -> bool:
 
 def require_sight(caller: Caller, job: JobRow) -> Sight:
     if (sight := sight_of(caller, job)) is None:
-        raise _no_such_job(job.id)
+        raise no_such_job(job.id)
     return sight
 
 
@@ -70,10 +70,10 @@ def visible_job(
     learns that a job has expired, and a stranger learns nothing (§6.6).
     """
     if job is None or not may_see(caller, job):
-        raise _no_such_job(id)
+        raise no_such_job(id)
     if isinstance(job, JobRow) and (followed or not lifecycle.has_expired(job, now)):
         return job
-    raise lifecycle.expired(job) if owns(caller, job) else _no_such_job(id)
+    raise lifecycle.expired(job) if owns(caller, job) else no_such_job(id)
 
 
 def require_subscription(caller: Caller, job: JobRow | Tombstone | None, now: float) -> None:
@@ -82,7 +82,7 @@ def require_subscription(caller: Caller, job: JobRow | Tombstone | None, now: fl
         raise PermissionDenied(f"job {job.id} belongs to another principal")
 
 
-def _no_such_job(id: str) -> JobNotFound:
+def no_such_job(id: str) -> JobNotFound:
     return JobNotFound(f"there is no job {id[:80]!r}")
 
 
@@ -111,10 +111,9 @@ def require_control(
     `submitted` says that the caller's session has taken the job over as its submitter.
     """
     if not may_see(caller, job):
-        raise _no_such_job(job.id)
+        raise no_such_job(job.id)
     if owns(caller, job):
-        same_session = caller.session_id is not None and job.session_id == caller.session_id
-        if not (same_session or submitted or features.CONTROL in caller.features):
+        if not (submitted or _controls_own(caller, job)):
             raise PermissionDenied(f"only the session that submitted job {job.id} may cancel it")
     elif isinstance(signal, CancelSignal):
         if not caller.permissions.may_cancel(job.principal):
@@ -126,9 +125,33 @@ def require_control(
         require_owner(caller, job, "send to")
 
 
+def _controls_own(caller: Caller, job: JobRow) -> bool:
+    same_session = caller.session_id is not None and job.session_id == caller.session_id
+    return same_session or features.CONTROL in caller.features
+
+
+def may_cancel(caller: Caller, job: JobRow) -> bool:
+    if owns(caller, job):
+        return _controls_own(caller, job)
+    return caller.permissions.may_cancel(job.principal)
+
+
+def answerable(caller: Caller, job: JobRow) -> list[str]:
+    """The ids of the open questions that the caller may answer."""
+    if job.status != "input_required":
+        return []
+    named, for_owner = job.state.approvers or {}, answers_for_owner(caller, job)
+    open = job.state.questions or ()
+    return [id for id in open if (caller.name in named[id] if id in named else for_owner)]
+
+
 def answers_for_owner(caller: Caller, job: JobRow) -> bool:
     """Whether the caller may answer the job's questions that name no approvers."""
-    return owns(caller, job) or caller.permissions.may_answer(job.principal)
+    return answers_for(caller, job.principal)
+
+
+def answers_for(caller: Caller, owner: str) -> bool:
+    return owner == caller.principal.name or caller.permissions.may_answer(owner)
 
 
 def _not_by_policy(caller: Caller, job: JobRow, field: str) -> PermissionDenied:
@@ -144,9 +167,18 @@ def require_owner(caller: Caller, job: JobRow | Tombstone, action: str) -> None:
         raise PermissionDenied(f"only its owner, {job.principal}, may {action} job {job.id}")
 
 
+def require_log(caller: Caller, job: JobRow) -> None:
+    if require_sight(caller, job) < Sight.LOG:
+        raise _not_by_policy(caller, job, "watch")
+
+
+def may_read_input(caller: Caller, job: JobRow) -> bool:
+    return sight_of(caller, job) is Sight.ALL or is_approver(caller, job)
+
+
 def require_input(caller: Caller, job: JobRow) -> None:
     """For a job that the caller may see."""
-    if not (sight_of(caller, job) is Sight.ALL or is_approver(caller, job)):
+    if not may_read_input(caller, job):
         raise _not_by_policy(caller, job, "inspect")
 
 

@@ -30,6 +30,9 @@ class Offer(Struct, frozen=True, omit_defaults=True, dict=True):
     concurrency: int | None = None
     rate: Rate | None = None
     needs: Lease = {}
+    input_name: str | None = None
+    input_optional: bool = False
+    input_default: str | None = None  # This is JSON.
 
     @cached_property
     def id(self) -> str:

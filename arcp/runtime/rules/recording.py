@@ -97,6 +97,7 @@ class Entry(Struct, omit_defaults=True, gc=False):
     likeness: str | None = None  # It is left out where it is the id's stem; see `kept.py`.
     kept: int = 0  # The call took the kept place with this number.
     ties: Ties | None = None
+    took: float | None = None  # The step's body ran for this many seconds.
     # These three are not in the entry's JSON.
     data: bytes = b""
     number: int = 0

@@ -77,7 +77,15 @@ def summary(job: JobRow, agreed: frozenset[str], last_event_seq: int) -> m.JobSu
         entry.approvers = state.approvers if job.status == "input_required" else None
         entry.start_at = None if job.spec.start_at is None else timestamp(job.spec.start_at)
         entry.rerun_of = job.spec.rerun_of
+        entry.wakes_at = _wakes_at(job)
     return entry
+
+
+def _wakes_at(job: JobRow) -> str | None:
+    if _waiting_for(job) != "timer":
+        return None
+    time = job.spec.start_at if lifecycle.is_delayed(job) else job.state.wakes_at
+    return timestamp(time) if time is not None and time < lifecycle.NEVER else None
 
 
 def _waiting_for(job: JobRow) -> str | None:

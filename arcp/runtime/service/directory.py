@@ -1,5 +1,6 @@
 """Finding and listing the jobs that a caller may see (§6.6)."""
 
+import asyncio
 import logging
 import math
 import re
@@ -8,6 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Container
 from contextlib import aclosing
 from itertools import accumulate
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -15,10 +17,10 @@ from arcp import labels
 from arcp.clock import Clock
 from arcp.errors import InvalidRequest, PermissionDenied
 from arcp.piecewise import pacing
-from arcp.runtime.rules import access
+from arcp.runtime.rules import access, lifecycle
 from arcp.runtime.rules.caller import Caller
 from arcp.store.jobs import Jobs
-from arcp.store.listings import Listing, Place, Source
+from arcp.store.listings import AFTER_ALL_IDS, Listing, Place, Source
 from arcp.store.rows import JobRow, Tombstone
 from arcp.units import parse_time
 from arcp.values import LIVE, TERMINAL
@@ -28,6 +30,7 @@ from arcp.wire import messages as m
 audit = logging.getLogger("arcp.audit")
 
 _JOB_ID = re.compile(r"job_[0-9A-Z]{26}")
+_SHORT_ID = re.compile(r"[0-9A-Za-z]{8}")
 _PAGE_BYTES = 1024 * 1024
 _SCANNED = 64  # One statement passes over this many rows, each of which may take a megabyte.
 # The work of a statement and of a row, as if they were bytes.
@@ -46,6 +49,7 @@ class Directory:
     def __init__(self, stored: Jobs, clock: Clock) -> None:
         self._stored = stored
         self._clock = clock
+        self._scans: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def find(self, caller: Caller, job_id: str | None, *, followed: bool = False) -> JobRow:
         """`followed` is for a caller that followed the job before it expired, and so keeps it."""
@@ -75,12 +79,29 @@ class Directory:
     async def _get(self, id: str) -> JobRow | Tombstone | None:
         return await self._stored.get(id) if _JOB_ID.fullmatch(id) else None
 
+    async def _find_by_ending(self, caller: Caller, ending: str) -> JobRow:
+        """The newest such job. Those that the caller may not see are passed over."""
+        async with self._scans.setdefault(caller.principal.name, asyncio.Lock()):
+            below: str | None = AFTER_ALL_IDS
+            while below is not None:
+                ids, below = await self._stored.listings.ending_with(ending.upper(), below)
+                for id in ids:
+                    job = await self._stored.get(id)
+                    if not isinstance(job, JobRow) or not access.may_see(caller, job):
+                        continue
+                    if not lifecycle.has_expired(job, self._clock.now()):
+                        return job
+                await take_turn(caller)
+        raise access.no_such_job(ending)
+
     async def search(
         self, caller: Caller, wanted: m.JobFilter, *, limit: int, cursor: str | None = None
     ) -> Page:
         """The newest jobs that match: at most `limit`, and fewer if their rows are large."""
         await take_turn(caller)
         if wanted.job_id is not None:
+            if features.TEAMS in caller.features and _SHORT_ID.fullmatch(wanted.job_id):
+                return Page([await self._find_by_ending(caller, wanted.job_id)], None)
             return Page([await self.find(caller, wanted.job_id)], None)
         query = Listing(now=self._clock.now(), limit=limit + 1, agent=wanted.agent)
         query.owner, query.roots = wanted.principal, wanted.roots
@@ -93,8 +114,12 @@ class Directory:
             query.created_after = parse_time(wanted.created_after, "created_after").timestamp()
         if cursor:
             query.before = _place(cursor)
+        if wanted.answerable:
+            if query.statuses is not None and "input_required" not in query.statuses:
+                return Page([], None)
+            query.statuses = ["input_required"]
         scan, newest = _Scan(self._stored, caller), list[Place]()
-        async for source in self._sources(caller, query):
+        async for source in self._sources(caller, query, answerable=wanted.answerable):
             theirs: list[Place] = []
             async with aclosing(scan.places(source, query)) as batches:
                 async for batch in batches:
@@ -107,9 +132,13 @@ class Directory:
         jobs = await self._stored.at(page) if page else []
         if query.statuses is not None:  # A job may have moved on since it was found.
             jobs = [job for job in jobs if job.status in query.statuses]
+        if wanted.answerable:
+            jobs = [job for job in jobs if access.answerable(caller, job)]
         return Page(jobs, cursor_after(page[-1]) if len(page) < len(newest) else None)
 
-    async def _sources(self, caller: Caller, query: Listing) -> AsyncIterator[Source]:
+    async def _sources(
+        self, caller: Caller, query: Listing, *, answerable: bool
+    ) -> AsyncIterator[Source]:
         """Together they have every job that the caller may see, and some have the same job."""
         listings = self._stored.listings
         if query.owner is not None:
@@ -117,6 +146,8 @@ class Directory:
         else:
             everyone = await listings.principals() if caller.permissions.reaches_others else ()
             owners = access.listed_principals(caller, everyone)
+        if answerable:
+            owners = {owner for owner in owners if access.answers_for(caller, owner)}
         for owner in owners:
             yield await listings.source_of_owner(owner, query)
         if access.takes_part_of_a_log(caller) and query.owner not in owners:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from datetime import datetime
 
 from arcp.errors import JobNotFound
 from arcp.runtime.core.logs import Logs
@@ -12,7 +13,7 @@ from arcp.runtime.service.directory import Directory
 from arcp.runtime.upkeep.remote_logs import RemoteLogs
 from arcp.store.jobs import Jobs
 from arcp.store.rows import JobRow
-from arcp.wire import records
+from arcp.wire import failures, records
 
 
 class _Reader:
@@ -77,6 +78,18 @@ class Following:
 def starting_cursor(job: JobRow, after: int) -> int:
     """Every follower gets the job's end, wherever it asks to start."""
     return min(after, job.log_length - 1 if job.ended else job.log_length)
+
+
+async def require_same_log(stored: Jobs, job: JobRow, after: int, ts: datetime | None) -> None:
+    """The caller has had an event at `after`. A store that was rolled back may lack it."""
+    same = starting_cursor(job, after) == after
+    if same and ts is not None:
+        found = await stored.read(job.id, after - 1)
+        if not found:
+            raise deleted_unread(job.id)
+        same = records.read_event(found[0]).ts == ts
+    if not same:
+        raise failures.events_lost(job.id)
 
 
 def deleted_unread(job_id: str) -> JobNotFound:

@@ -25,6 +25,8 @@ from arcp.typed import contents, masking
 from arcp.typed.schemas import Schema
 
 _ALL_SECRET: Schema = {"writeOnly": True}
+_MASK = msgspec.json.encode(contents.MASK)
+_MASKED_IN_A_TURN = 16
 _MASKED_KEPT = 4  # So many masked inputs wait for their readers to ask for the next piece,
 _MASKED_KEPT_FOR = 10.0  # for this many seconds.
 
@@ -66,6 +68,24 @@ class JobInputs:
             raise no_input(job)
         return piece
 
+    async def previews(self, caller: Caller, jobs: list[JobRow]) -> dict[str, str]:
+        """By id, what `read` would give of each input that stands in its job's row."""
+        found: dict[str, str] = {}
+        schemas: dict[str, Schema | None] = {}
+        masked = 0
+        for job in jobs:
+            if not (data := bytes(job.spec.input)) or not access.may_read_input(caller, job):
+                continue
+            if not access.owns(caller, job):
+                if job.agent not in schemas:
+                    schemas[job.agent] = self._schema_of_secrets(job)
+                if (schema := schemas[job.agent]) is not None:
+                    data = _MASK if schema == _ALL_SECRET else masking.masked(data, schema)
+                    if (masked := masked + 1) % _MASKED_IN_A_TURN == 0:
+                        await take_turn(caller)
+            found[job.id] = data.decode(errors="replace")
+        return found
+
     def _schema_of_secrets(self, job: JobRow) -> Schema | None:
         if (agent := self._registry.local.get(job.agent)) is not None:
             by_type = masking.schema_if_secret(agent.input_type)
@@ -90,7 +110,7 @@ class JobInputs:
         self, caller: Caller, job: JobRow, schema: Schema, offset: int
     ) -> InputPiece | None:
         if schema == _ALL_SECRET:
-            data = msgspec.json.encode(contents.MASK)
+            data = _MASK
         elif job.id in self._masked:
             data = self._masked[job.id]
         else:
@@ -119,6 +139,6 @@ async def _mask(data: bytes, schema: Schema, party: str) -> bytes:
         value = await threads.run(masking.masked_value, value, schema)
         return await pacing.run(Writer(msgspec.json.encode, hold).text_of(value), party)
     except RecursionError:
-        return msgspec.json.encode(contents.MASK)
+        return _MASK
     finally:
         hold.release()

@@ -13,7 +13,11 @@ _FIELDS: Mapping[type[m.Message], Mapping[str, tuple[str, ...]]] = {
     m.Resume: {features.POSITIONS: ("last_request_id",)},
     m.Close: {features.POSITIONS: ("final",)},
     m.Subscribe: {features.POSITIONS: ("after", "after_ts", "reattach", "submitter")},
-    m.JobFilter: {features.DETAILS: ("job_id",), features.TEAMS: ("labels", "principal", "roots")},
+    m.ListJobs: {features.TEAMS: ("previews",)},
+    m.JobFilter: {
+        features.DETAILS: ("job_id",),
+        features.TEAMS: ("labels", "principal", "roots", "answerable"),
+    },
     m.Submit: {
         features.TTL: ("ttl_sec",),
         features.PRIORITY: ("priority",),
@@ -30,7 +34,7 @@ def drop_unagreed(message: m.Message | None, agreed: frozenset[str]) -> None:
     A lease's `expires_in` is refused instead, since the lease would be wider without it.
     """
     if isinstance(message, m.ListJobs):
-        message = message.filter
+        drop_unagreed(message.filter, agreed)
     for name, default in _unagreed(agreed).get(type(message), ()):
         setattr(message, name, default)
 

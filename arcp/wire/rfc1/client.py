@@ -66,7 +66,7 @@ class ClientSide:
             frame.extensions = Extensions(fields)
         if isinstance(message, m.Submit):
             frame.idempotency_key = message.idempotency_key
-        elif isinstance(message, m.Answer | m.Send | teams.FetchInput | teams.DeleteJob):
+        elif isinstance(message, (m.Answer, m.Send, *teams.OF_A_JOB)):
             frame.job_id = job_id
         data = msgspec.json.encode(frame)
         if not isinstance(message, _NO_REPLY):

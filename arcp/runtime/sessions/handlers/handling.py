@@ -16,6 +16,7 @@ class RequestQueue(Enum):
 
     QUERIES = auto()
     TRANSFERS = auto()
+    PAGES = auto()  # These read a job's log or its steps.
 
 
 class Handling(NamedTuple):

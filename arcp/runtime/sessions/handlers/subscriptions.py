@@ -1,6 +1,5 @@
 """Attaching a session to a job that exists (§7.6)."""
 
-from datetime import datetime
 from functools import partial
 
 from arcp.runtime.core.basics import Basics
@@ -8,11 +7,11 @@ from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.rules import access, views, visibility
 from arcp.runtime.rules.visibility import Sight
 from arcp.runtime.service.directory import Directory
-from arcp.runtime.service.following import deleted_unread, starting_cursor
+from arcp.runtime.service.following import require_same_log, starting_cursor
 from arcp.runtime.sessions.session import Session
 from arcp.store.database import StoreError
 from arcp.store.rows import JobRow
-from arcp.wire import failures, features, records
+from arcp.wire import features
 from arcp.wire import messages as m
 from arcp.wire.codec import Route
 
@@ -32,7 +31,7 @@ class Subscriptions:
             await self._make_way_for_handle(session, job_id)
         job = await self._directory.find_to_follow(caller, job_id, followed=request.reattach)
         if request.after and (request.reattach or request.after_ts):
-            await self._require_same_log(job, request.after, request.after_ts)
+            await require_same_log(self._stored, job, request.after, request.after_ts)
         cursor = starting_cursor(job, await self._asked_position(request, job))
         submitter = request.submitter and access.owns(caller, job)
         reply = views.subscribed(job, caller.features)
@@ -68,17 +67,6 @@ class Subscriptions:
         if follow is not None and follow.pauses:  # The handle that it displaces cannot be told yet.
             await self._journal.committed()
             await session.peer.wait_listening()
-
-    async def _require_same_log(self, job: JobRow, after: int, ts: datetime | None) -> None:
-        """The caller has had an event at `after`. A store that was rolled back may lack it."""
-        same = starting_cursor(job, after) == after
-        if same and ts is not None:
-            found = await self._stored.read(job.id, after - 1)
-            if not found:
-                raise deleted_unread(job.id)
-            same = records.read_event(found[0]).ts == ts
-        if not same:
-            raise failures.events_lost(job.id)
 
     async def _asked_position(self, request: m.Subscribe, job: JobRow) -> int:
         if request.after is not None:

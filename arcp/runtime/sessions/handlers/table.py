@@ -3,7 +3,7 @@
 from arcp.runtime.core.basics import Basics
 from arcp.runtime.jobs.vault import Vault
 from arcp.runtime.service.service import Service
-from arcp.runtime.sessions.handlers import keeping, schedules, usage
+from arcp.runtime.sessions.handlers import browsing, keeping, schedules, usage
 from arcp.runtime.sessions.handlers.artifacts import ArtifactRequests
 from arcp.runtime.sessions.handlers.control import ControlRequests
 from arcp.runtime.sessions.handlers.handling import Handlers, Handling, RequestQueue
@@ -19,8 +19,7 @@ def handlers(basics: Basics, service: Service, vault: Vault) -> Handlers:
     subscriptions = Subscriptions(basics, service.directory, vault)
     observations = Observations(service.directory, basics.clock, basics.tasks)
     listings = Listings(
-        service.directory,
-        basics.store.jobs,
+        service.summaries,
         service.describe_nodes,
         guards_totals=basics.settings.guards_totals,
     )
@@ -37,6 +36,7 @@ def handlers(basics: Basics, service: Service, vault: Vault) -> Handlers:
         m.PutArtifact: Handling(artifacts.put, RequestQueue.TRANSFERS),
         m.FetchArtifact: Handling(artifacts.fetch, RequestQueue.TRANSFERS),
         m.ReleaseArtifact: Handling(artifacts.release, RequestQueue.TRANSFERS),
+        **browsing.handlers(service),
         **keeping.handlers(service),
         **schedules.handlers(service),
         **usage.handlers(service),
