@@ -93,6 +93,7 @@ class ArtifactRef(_Event, frozen=True):
     content_type: str
     byte_size: int | None = None
     sha256: str | None = None
+    name: str | None = None
 
 
 class Delegate(_Event, frozen=True):

@@ -170,6 +170,7 @@ class Session:
         *,
         content_type: str | None = None,
         ttl: Duration | None = None,
+        name: str | None = None,
         on_progress: OnProgress = None,
     ) -> ArtifactRef:
         """Store bytes, text, a `Path`'s content, an open file or an iterable of bytes."""
@@ -178,6 +179,7 @@ class Session:
             as_async(data),
             content_type=content_type,
             ttl=ttl,
+            name=name,
             on_progress=_progress(on_progress),
         )
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from arcp import pieces
+from arcp import file_names, pieces
 from arcp.client.exchange import Exchange
 from arcp.client.pending import Request
 from arcp.errors import Cancelled, InternalError, InvalidRequest
@@ -26,9 +26,14 @@ async def put(
     source: pieces.Source,
     content_type: str | None,
     ttl: float | None,
+    name: str | None,
     on_progress: OnProgress,
 ) -> ArtifactRef:
     exchange.require(features.ARTIFACTS, "artifacts")
+    if name is not None:
+        exchange.require(features.TEAMS, "an artifact's name")
+    if features.TEAMS in exchange.terms.features:
+        name = file_names.chosen(name, source)
     id, digest, offset = new_id("art"), hashlib.sha256(), 0
     whole = WHOLE_ARTIFACTS in exchange.terms.features
     size = exchange.terms.max_frame_size // 2
@@ -45,7 +50,7 @@ async def put(
                 timeout = exchange.request_timeout
                 if not more:
                     piece.content_type = content_type or pieces.guess_content_type(source)
-                    piece.sha256, piece.ttl_sec = digest.hexdigest(), ttl
+                    piece.sha256, piece.ttl_sec, piece.name = digest.hexdigest(), ttl, name
                     timeout += offset / _SLOWEST_HASHING
                 request = exchange.new_request(piece, timeout=timeout)
                 exchange.start(request)

@@ -44,6 +44,9 @@ _ANSWERS: dict[type[m.Message], tuple[type[m.Message], ...]] = {
     teams.UsageRows: (teams.ListUsage,),
     teams.Quotas: (teams.ListQuotas,),
     teams.Schedules: (teams.ListSchedules,),
+    teams.LogPage: (teams.ReadLog,),
+    teams.Steps: (teams.ListSteps,),
+    teams.AgentDescription: (teams.DescribeAgent,),
 }
 
 

@@ -234,15 +234,17 @@ class Session:
         *,
         content_type: str | None = None,
         ttl: Duration | None = None,
+        name: str | None = None,
         on_progress: OnProgress = None,
     ) -> ArtifactRef:
         """Store bytes, text, a `Path`'s content or an async iterable of bytes.
 
-        It is kept for `ttl`, and for as long as a live job's input refers to it. `on_progress`
-        gets the bytes moved so far and the total, if known.
+        It is kept for `ttl`, and for as long as a live job's input refers to it. `name` is a plain
+        file name for its readers, by default a `Path`'s own. `on_progress` gets the bytes moved so
+        far and the total, if known.
         """
         keep = None if ttl is None else seconds(ttl, "ttl")
-        return await artifacts.put(self._exchange, data, content_type, keep, on_progress)
+        return await artifacts.put(self._exchange, data, content_type, keep, name, on_progress)
 
     async def fetch_artifact(self, ref: object) -> bytes:
         """An artifact's bytes, checked against their hash. `ref` may also be a URI."""

@@ -13,7 +13,7 @@ _UNEXPIRED = (
     "JOIN arcp_jobs j ON j.id = h.job_id WHERE artifact_id = arcp_artifacts.id "
     "AND j.retain_until > ?))"
 )
-_COLUMNS = "id, principal, job_id, content_type, size, sha256, expires_at"
+_COLUMNS = "id, principal, job_id, content_type, size, sha256, expires_at, name"
 
 
 async def _lock_upload(sql: Sql, id: str, principal: str) -> int | None:
@@ -61,8 +61,8 @@ class Artifacts:
         async with self._database.transaction() as sql:
             if start == 0:
                 await sql.rows(
-                    "INSERT INTO arcp_artifacts VALUES (?, ?, NULL, NULL, 0, NULL, ?, 0, NULL) "
-                    "ON CONFLICT DO NOTHING",
+                    "INSERT INTO arcp_artifacts (id, principal, size, expires_at) "
+                    "VALUES (?, ?, 0, ?) ON CONFLICT DO NOTHING",
                     id,
                     principal,
                     abandon_at,
@@ -104,13 +104,14 @@ class Artifacts:
                 expires_at = job[0][0] if job else 0.0
             if await _lock_upload(sql, row.id, row.principal) is None:
                 return
-            size = len(row.content_type or "")
+            size = len(row.content_type or "") + len((row.name or "").encode())
             await sql.rows(
-                "UPDATE arcp_artifacts SET job_id = ?, content_type = ?, sha256 = ?, "
+                "UPDATE arcp_artifacts SET job_id = ?, content_type = ?, sha256 = ?, name = ?, "
                 "expires_at = ?, charged = charged + ? WHERE id = ?",
                 row.job_id,
                 row.content_type,
                 row.sha256,
+                row.name,
                 expires_at,
                 size,
                 row.id,

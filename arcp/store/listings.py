@@ -10,7 +10,7 @@ from arcp.values import LIVE
 
 AFTER_ALL_IDS = "job_~"
 
-_IDS_AT_ONCE = 16 * 1024
+_IDS_AT_ONCE = 8192
 _SIZE = "length(spec) + length(state)"
 _HAS_LABEL = "EXISTS (SELECT 1 FROM arcp_labels WHERE job_id = arcp_jobs.id AND label = ?)"
 _COMMON = 256  # A label is counted only this far.
@@ -128,25 +128,19 @@ class Listings:
         found = await self._database.rows(select, *checks.values, *tests.values, query.limit)
         return [Place(*row) for row in found]
 
-    async def ending_with(self, ending: str, below: str) -> tuple[list[str], str | None]:
-        """The ids that end so among the next ones under `below`, newest first, and where to go on.
+    async def ending_with(self, ending: str, below: str) -> tuple[str | None, str | None]:
+        """The newest id that ends so among the next ones under `below`, and the last of those.
 
-        It reads the primary key alone. An index of endings would cost every job a write.
+        `ending` has only letters and digits. An index of endings would cost every job a write.
         """
-        found = await self._database.rows(
-            "SELECT id FROM arcp_jobs WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?",
+        ((found, last),) = await self._database.rows(
+            "SELECT max(CASE WHEN id LIKE ? THEN id END), min(id) FROM "
+            "(SELECT id FROM arcp_jobs WHERE id < ? ORDER BY id DESC LIMIT ?) some_jobs",
+            f"%{ending}",
             below,
             _IDS_AT_ONCE,
         )
-        lowest = found[0][0] if found else None
-        found = await self._database.rows(
-            "SELECT id FROM arcp_jobs WHERE id < ? AND id >= ? AND substr(id, 23) = ? "
-            "ORDER BY id DESC",
-            below,
-            lowest or "",
-            ending,
-        )
-        return [row[0] for row in found], lowest
+        return found, last
 
     async def ties(self, name: str, ids: list[str]) -> dict[str, tuple[str, bool]]:
         """For each of these jobs that is stored, its owner and whether `name` is an approver."""

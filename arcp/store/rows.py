@@ -188,6 +188,7 @@ class ArtifactRow(Struct):
     size: int
     sha256: str | None
     expires_at: float | None
+    name: str | None = None
 
 
 encode = msgspec.json.encode

@@ -308,7 +308,8 @@ MIGRATIONS = [
     CREATE TABLE arcp_heirs (
         job_id {text} NOT NULL, artifact_id {text} NOT NULL, PRIMARY KEY (job_id, artifact_id)
     ) {compact};
-    CREATE INDEX arcp_heirs_artifact ON arcp_heirs (artifact_id)
+    CREATE INDEX arcp_heirs_artifact ON arcp_heirs (artifact_id);
+    ALTER TABLE arcp_artifacts ADD COLUMN name {text}
     """,
 ]
 

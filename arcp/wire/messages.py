@@ -341,6 +341,7 @@ class PutArtifact(Message):
     content_type: Name | None = None
     sha256: str | None = None
     ttl_sec: float | None = None
+    name: str | None = None  # TEAMS
 
 
 class ArtifactStored(Message):
@@ -363,6 +364,7 @@ class ArtifactData(Message):
     content_type: str
     sha256: str | None = None
     request_id: str | None = None
+    name: str | None = None  # TEAMS
 
 
 class ReleaseArtifact(Message):

@@ -8,6 +8,8 @@ import arcp
 from arcp.client.channel import Options
 from arcp.client.connect import open_session
 from arcp.transport import memory
+from arcp.wire import messages as m
+from arcp.wire import teams
 
 TOKEN = "secret"
 _PATIENCE = 0.03  # A spoiled frame may never get its answer.
@@ -31,6 +33,11 @@ def runtime():
     @made.agent
     async def listen(input, ctx):
         return await ctx.receive(timeout=1)
+
+    @made.agent(retries=1)
+    async def step(input, ctx):
+        await ctx.status("stepping")
+        await ctx.step("once", asyncio.sleep, 0)
 
     return made
 
@@ -72,12 +79,21 @@ async def list_and_cancel(session):
 
 
 async def move_an_artifact(session):
-    ref = await session.put_artifact(b"data", content_type="text/plain", ttl=1)
+    ref = await session.put_artifact(b"data", content_type="text/plain", ttl=1, name="a.txt")
     await session.fetch_artifact(ref)
     await session.release_artifact(ref)
 
 
-CONVERSATIONS = (submit, converse, send_and_watch, list_and_cancel, move_an_artifact)
+async def browse(session):
+    job, call = await session.submit("step"), session._exchange.call
+    await job
+    await call(teams.ReadLog(1, 9, kinds=["status.stepping"], chunks=False, limit=2), job.id)
+    await call(teams.ListSteps(1), job.id)
+    await call(teams.DescribeAgent("step@1"))
+    await call(m.ListJobs(m.JobFilter(job_id=job.id[-8:], answerable=True), previews=True))
+
+
+CONVERSATIONS = (submit, converse, send_and_watch, list_and_cancel, move_an_artifact, browse)
 
 
 def spoiled(frame, place, text):

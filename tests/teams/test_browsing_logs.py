@@ -3,12 +3,13 @@
 import json
 import random
 
+import msgspec
 import pytest
 
 import arcp
 from arcp.runtime.service import browsing
 from arcp.store import stretches
-from arcp.wire import features
+from arcp.wire import features, teams
 from tests.durable.deployment import answer, question
 from tests.support.waiting import soon
 from tests.teams.browsing import Browser, Refused
@@ -193,6 +194,20 @@ async def test_a_log_that_has_lost_rows_is_not_passed_off_as_whole(company):
     for before in (None, END):
         with pytest.raises(Refused, match=r"JOB_NOT_FOUND.*deleted"):
             await browser.log(job, before=before)
+
+
+async def test_the_older_dialect_carries_the_requests_too(small_company):
+    await small_company.start(mixed)
+    job, browser = await finished(small_company, mixed, 5), await Browser.open(small_company)
+    call = (await small_company.connect(dialect="rfc1"))._exchange.call
+    for request, expected in [
+        (teams.ReadLog(before=END, limit=2), await browser.log(job, before=END, limit=2)),
+        (teams.ListSteps(), await browser.steps(job)),
+        (teams.DescribeAgent("mixed"), await browser.agent("mixed")),
+    ]:
+        reply = await soon(call(request, job.id))
+        reply.request_id = None
+        assert json.loads(msgspec.json.encode(reply)) == expected
 
 
 async def test_bad_requests_are_refused_by_their_cause(small_company):

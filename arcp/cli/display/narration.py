@@ -73,7 +73,11 @@ def _describe(event: events.Event) -> tuple[str, str, str]:
             return "returned", "dim", _brief(event.result)
         case events.ArtifactRef():
             size = None if event.byte_size is None else amounts.size(event.byte_size)
-            return "artifact", "green", _joined(event.uri, event.content_type, size, by="  ")
+            return (
+                "artifact",
+                "green",
+                _joined(event.uri, event.content_type, size, event.name, by="  "),
+            )
         case events.Delegate():
             return "delegate", "green", _joined(event.agent, event.child_job_id)
         case events.ResultChunk():

@@ -22,7 +22,9 @@ class JobArtifacts:
         self._artifacts = artifacts
         self._journal = journal
 
-    async def put(self, data: pieces.Source, content_type: str, ttl: float | None) -> ArtifactRef:
+    async def put(
+        self, data: pieces.Source, content_type: str, ttl: float | None, name: str | None
+    ) -> ArtifactRef:
         job, owner = self._job, self._job.row.principal
         id, digest, size = new_id("art"), hashlib.sha256(), 0
         if not job.row.state.artifacts:
@@ -49,6 +51,7 @@ class JobArtifacts:
                 size=size,
                 sha256=sha256,
                 expires_at=None,
+                name=name,
             )
         )
         return ArtifactRef(ARTIFACT_SCHEME + id, sha256, size, content_type)

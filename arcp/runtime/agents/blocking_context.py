@@ -349,11 +349,16 @@ class Context:
     # Artifacts
 
     def put_artifact(
-        self, data: Source, *, content_type: str | None = None, ttl: Duration | None = None
+        self,
+        data: Source,
+        *,
+        content_type: str | None = None,
+        ttl: Duration | None = None,
+        name: str | None = None,
     ) -> ArtifactRef:
         """`arcp.Context.put_artifact`, blocking."""
         put = self._ctx.put_artifact
-        return self._call(put, as_async(data), content_type=content_type, ttl=ttl)
+        return self._call(put, as_async(data), content_type=content_type, ttl=ttl, name=name)
 
     def fetch_artifact(self, ref: object) -> bytes:
         """`arcp.Context.fetch_artifact`, blocking."""

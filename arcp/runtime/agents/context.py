@@ -11,8 +11,8 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from weakref import ref as weak
 
+from arcp import file_names, pieces, raised, typed
 from arcp import lease as leases
-from arcp import pieces, raised, typed
 from arcp.errors import InternalError, InvalidRequest
 from arcp.runtime.agents import files, signatures, steps
 from arcp.runtime.agents.artifacts import JobArtifacts
@@ -641,22 +641,30 @@ class Context:
 
     @needs_await
     async def put_artifact(
-        self, data: pieces.Source, *, content_type: str | None = None, ttl: Duration | None = None
+        self,
+        data: pieces.Source,
+        *,
+        content_type: str | None = None,
+        ttl: Duration | None = None,
+        name: str | None = None,
     ) -> ArtifactRef:
         """Store bytes, text, a `Path`'s content or an async iterable, for as long as the job is.
 
-        With `ttl` it lasts that long from the job's finish instead.
+        With `ttl` it lasts that long from the job's finish instead. `name` is a plain file
+        name for its readers, by default a `Path`'s own.
         A `Path` is the agent's own choice, and needs `fs.read` only on a `strict` runtime, or if
         it leads through a link out of the lease's `fs.write`, where a program could have made it.
         """
         await self._live()
         lifetime = None if ttl is None else seconds(ttl, "ttl")
         content_type = str(content_type or pieces.guess_content_type(data))[:256]
+        if (name := file_names.chosen(name, data)) is not None:
+            name = self._job.redact(name.encode()).decode()
         if isinstance(data, os.PathLike) and (real := self._checked_if_written("fs.read", data)):
             data = files.blocks_of(self._job, real)
-        ref = await self._artifacts.put(data, content_type, lifetime)
+        ref = await self._artifacts.put(data, content_type, lifetime, name)
         body = {"uri": ref.uri, "content_type": content_type, "byte_size": ref.size}
-        self._emit(records.EVENT, b"artifact_ref", body | {"sha256": ref.sha256})
+        self._emit(records.EVENT, b"artifact_ref", body | _present(sha256=ref.sha256, name=name))
         return ref
 
     @needs_await

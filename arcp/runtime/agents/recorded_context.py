@@ -176,10 +176,15 @@ class DurableContext(RecordedContext):
 
     @needs_await
     async def put_artifact(
-        self, data: pieces.Source, *, content_type: str | None = None, ttl: Duration | None = None
+        self,
+        data: pieces.Source,
+        *,
+        content_type: str | None = None,
+        ttl: Duration | None = None,
+        name: str | None = None,
     ) -> ArtifactRef:
         await self._live()
-        put = partial(super().put_artifact, data, content_type=content_type, ttl=ttl)
+        put = partial(super().put_artifact, data, content_type=content_type, ttl=ttl, name=name)
         calls = self._attempt.calls
         if isinstance(data, str | bytes | PurePath):
             hint = await values.digest(self._job, calls.makers.scope, data)

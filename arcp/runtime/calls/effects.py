@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Any, Protocol
 
 from arcp import raised
@@ -56,7 +57,7 @@ class Effects:
         self._speech = speech
         self._echo = echo
         self.running = RunningSteps(activity)
-        self._long_steps = LongSteps(recorder.job)
+        self._long_steps = LongSteps(recorder.job, self.running.scopes)
 
     def is_kept(self, call: Call) -> bool:
         """Whether it takes a kept value, and so will not really happen."""
@@ -100,7 +101,6 @@ class Effects:
                 data,
                 outlasted_cancel=_cancels() > cancels,
                 in_pieces=in_pieces,
-                took=call.took,
                 **self._output_of(inner),
             )
             await scope.outcome(call)
@@ -161,9 +161,9 @@ class Effects:
     ) -> tuple[bytes, BaseException | None]:
         token = current_scope.set(inner)
         self._makers.step_began(inner)
-        self.running.scopes.add(inner)
-        if call.kind == STEP:
-            self._long_steps.began(call)
+        self.running.scopes[inner] = call
+        if self._long_steps.timer is None and call.kind == STEP:
+            self._long_steps.watch()
         try:
             data = await (_without_exits(body) if self._recorder.durable else body())
             inner.end()
@@ -177,8 +177,11 @@ class Effects:
             inner.finished, inner.kinship = True, None
             self._makers.step_ended(inner)
             self.running.ended(inner)
-            if call.kind == STEP:
-                self._long_steps.ended(call)
+            if inner in self._long_steps.noted:
+                self._long_steps.note()
+            if self._recorder.enabled and call.kind == STEP:
+                # Whole milliseconds keep its entry short.
+                call.took = int((monotonic() - inner.began_at) * 1000) / 1000
             self._speech.end(inner.id)
             with suppress(ValueError):  # A task that is collected unfinished ends up anywhere.
                 current_scope.reset(token)

@@ -1,12 +1,14 @@
 """Noting in a job's row which steps have been running for a while. A short one costs no write."""
 
 import asyncio
+from collections.abc import Mapping
 from contextvars import Context
-from itertools import islice
 from time import monotonic
 
 from arcp.runtime.calls.call import Call
+from arcp.runtime.calls.scope import Scope
 from arcp.runtime.jobs.job import Job
+from arcp.runtime.rules.recording import STEP
 from arcp.runtime.rules.step_views import LONGEST_NAME
 
 _LONG = 1.0
@@ -16,55 +18,47 @@ _REDACTED = 16 * 1024  # A secret that begins in the part of a name that shows e
 
 
 class LongSteps:
-    """One timer serves all of an attempt's steps, and a step's end leaves it running."""
+    """One timer serves all of an attempt's steps, so a short one only reads two attributes."""
 
-    _timer: asyncio.TimerHandle | None = None
-    _has_begun = False
-    _has_noted = False
-
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, running: Mapping[Scope, Call]) -> None:
+        """`running` has the oldest first."""
+        self.timer: asyncio.TimerHandle | None = None  # Without one, a new step must `watch`.
+        self.noted: tuple[Scope, ...] = ()  # The end of one of these must `note` again.
         self._job = job
-        self._began: dict[Call, float] = {}  # The oldest comes first.
+        self._running = running
+        self._has_watched = False
 
-    def began(self, step: Call) -> None:
-        self._began[step] = monotonic()
-        if self._timer is None:
-            self._look_in(_LONG)
-
-    def ended(self, step: Call) -> None:
-        took = monotonic() - self._began.pop(step)
-        step.took = took * 1000 // 1 / 1000  # Whole milliseconds keep its entry short.
-        if self._has_noted and took >= _LONG:
-            self._note()
-
-    def _look_in(self, delay: float) -> None:
-        if self._job.over:
-            return
-        # With the job's context, the timer would be taken for one that its agent waits for.
-        self._timer = asyncio.get_running_loop().call_later(delay, self._look, context=Context())
-        if not self._has_begun:
-            self._has_begun = True
+    def watch(self) -> None:
+        self._look_in(_LONG)
+        if not self._has_watched:
+            self._has_watched = True
             self._job.on_stop(self._stop)
 
-    def _look(self) -> None:
-        self._timer = None
-        self._note()
+    def _look_in(self, delay: float) -> None:
+        if self.timer is None and not self._job.over:
+            # With the job's context, the timer would be taken for one that its agent waits for.
+            self.timer = asyncio.get_running_loop().call_later(delay, self._look, context=Context())
 
-    def _note(self) -> None:
-        if self._job.over:
-            return
-        now, names = monotonic(), list[str]()
-        for step, began in islice(self._began.items(), _MOST_NAMES):
-            if now - began < _LONG:
-                if self._timer is None:
-                    self._look_in(max(began + _LONG - now, _LONG * _SLACK))
+    def _look(self) -> None:
+        self.timer = None
+        self.note()
+
+    def note(self) -> None:
+        now, names = monotonic(), dict[Scope, str]()
+        for scope, call in self._running.items():
+            if len(names) == _MOST_NAMES:
                 break
-            name = self._job.redact(step.name[:_REDACTED].encode()).decode()
-            names.append(name[:LONGEST_NAME])
-        self._has_noted = bool(names)
-        self._job.note(running_steps=names or None)
+            if (left := scope.began_at + _LONG - now) > 0:
+                self._look_in(max(left, _LONG * _SLACK))
+                break
+            if call.kind == STEP:
+                name = self._job.redact(call.name[:_REDACTED].encode()).decode()
+                names[scope] = name[:LONGEST_NAME]
+        self.noted = tuple(names)
+        self._job.note(running_steps=list(names.values()) or None)
 
     def _stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        self.noted = ()
+        if self.timer is not None:
+            self.timer.cancel()
+            self.timer = None

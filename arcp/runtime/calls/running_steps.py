@@ -4,6 +4,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from arcp.runtime.calls.activity import Activity
+from arcp.runtime.calls.call import Call
 from arcp.runtime.calls.scope import Scope
 
 _REST = 10  # A look at the agent's tasks holds for this many times as long as it took.
@@ -15,12 +16,12 @@ class RunningSteps:
     on_end: Callable[[], object] | None = None
 
     def __init__(self, activity: Activity) -> None:
-        self.scopes: set[Scope] = set()
+        self.scopes: dict[Scope, Call] = {}
         self._activity = activity
         self._only_steps_work_until = self._others_work_until = 0.0
 
     def ended(self, scope: Scope) -> None:
-        self.scopes.discard(scope)
+        del self.scopes[scope]
         if self.on_end is not None:
             self.on_end()
 

@@ -87,7 +87,7 @@ class Scope:
         self._quiet = True  # No call has been made since the loop last went round a few times.
         self._crowded = False
         self._turns = self._holds = self._pauses = self._queued = 0
-        self._moved_at = self._yielded_at = monotonic()
+        self.began_at = self._moved_at = self._yielded_at = monotonic()
 
     @property
     def replaying(self) -> bool:
@@ -211,7 +211,7 @@ class Scope:
         entry = self._entry(
             what, call, gap=call.gap, data=data, budget=budget and dict(budget), **fields
         )
-        call.outcome = entry
+        call.outcome, entry.took = entry, call.took
         self._settled.append(call)
         self.pace.unblocked(call)
         self._recorder.write(entry, self.proceed)

@@ -6,7 +6,7 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Container
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import accumulate
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -15,9 +15,9 @@ import msgspec
 
 from arcp import labels
 from arcp.clock import Clock
-from arcp.errors import InvalidRequest, PermissionDenied
+from arcp.errors import InvalidRequest, JobNotFound, PermissionDenied
 from arcp.piecewise import pacing
-from arcp.runtime.rules import access, lifecycle
+from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
 from arcp.store.jobs import Jobs
 from arcp.store.listings import AFTER_ALL_IDS, Listing, Place, Source
@@ -84,13 +84,11 @@ class Directory:
         async with self._scans.setdefault(caller.principal.name, asyncio.Lock()):
             below: str | None = AFTER_ALL_IDS
             while below is not None:
-                ids, below = await self._stored.listings.ending_with(ending.upper(), below)
-                for id in ids:
-                    job = await self._stored.get(id)
-                    if not isinstance(job, JobRow) or not access.may_see(caller, job):
-                        continue
-                    if not lifecycle.has_expired(job, self._clock.now()):
-                        return job
+                id, last = await self._stored.listings.ending_with(ending.upper(), below)
+                job = None if id is None else await self._stored.get(id)
+                with suppress(JobNotFound):
+                    return access.visible_job(caller, ending, job, self._clock.now())
+                below = id or last
                 await take_turn(caller)
         raise access.no_such_job(ending)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncGenerator
 from functools import partial
 
+from arcp import file_names
 from arcp.clock import Clock
 from arcp.errors import ArtifactNotFound, InvalidRequest
 from arcp.ids import new_id
@@ -37,6 +38,7 @@ class Transfers:
         if not _ARTIFACT_ID.fullmatch(id):
             raise InvalidRequest("an artifact's id is art_ and a ULID")
         ttl = self._default_ttl if piece.ttl_sec is None else seconds(piece.ttl_sec, "ttl")
+        name = None if piece.name is None else file_names.checked(piece.name)
         await self._artifacts.add(id, owner, piece.offset, piece.data)
         size, content_type = piece.offset + len(piece.data), piece.content_type or BINARY
         if piece.more:
@@ -53,6 +55,7 @@ class Transfers:
                 size=size,
                 sha256=sha256,
                 expires_at=self._clock.now() + ttl,
+                name=name,
             )
         )
         return ArtifactRef(ARTIFACT_SCHEME + id, sha256, size, content_type)

@@ -13,6 +13,7 @@ _FIELDS: Mapping[type[m.Message], Mapping[str, tuple[str, ...]]] = {
     m.Resume: {features.POSITIONS: ("last_request_id",)},
     m.Close: {features.POSITIONS: ("final",)},
     m.Subscribe: {features.POSITIONS: ("after", "after_ts", "reattach", "submitter")},
+    m.PutArtifact: {features.TEAMS: ("name",)},
     m.ListJobs: {features.TEAMS: ("previews",)},
     m.JobFilter: {
         features.DETAILS: ("job_id",),

@@ -36,7 +36,10 @@ class ArtifactRequests:
         else:
             data = b"".join([piece async for piece in self._transfers.pieces(found)])
         content_type = found.content_type or BINARY
-        session.peer.send(m.ArtifactData(data, found.size, content_type, found.sha256, frame.id))
+        reply = m.ArtifactData(data, found.size, content_type, found.sha256, frame.id)
+        if features.TEAMS in session.caller.features:
+            reply.name = found.name
+        session.peer.send(reply)
 
     async def release(self, session: Session, frame: m.Frame, request: m.ReleaseArtifact) -> None:
         session.caller.require(features.ARTIFACTS, "an artifact")
