@@ -1,8 +1,9 @@
 """The web console: an ARCP client in static files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import resources
+from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
 _CONTENT_TYPES = {
@@ -33,9 +34,14 @@ class File(NamedTuple):
 @cache
 def files() -> Mapping[str, File]:
     """By URL path. A request is only ever a key here, and never reaches the file system."""
-    found = {}
-    for entry in resources.files(__name__).iterdir():
-        if content_type := _CONTENT_TYPES.get(entry.name.rpartition(".")[2]):
-            path = "/" if entry.name == "index.html" else f"/console/{entry.name}"
-            found[path] = File(entry.read_bytes(), content_type)
+    found = dict(_files_in(resources.files(__name__), "/console"))
+    found["/"] = found.pop("/console/index.html")
     return found
+
+
+def _files_in(folder: Traversable, path: str) -> Iterator[tuple[str, File]]:
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            yield from _files_in(entry, f"{path}/{entry.name}")
+        elif content_type := _CONTENT_TYPES.get(entry.name.rpartition(".")[2]):
+            yield f"{path}/{entry.name}", File(entry.read_bytes(), content_type)

@@ -1,13 +1,15 @@
 // Signing in, and starting over when the token stops working.
 
-import { Client } from "./client.js";
-import { h } from "./dom.js";
+import { Client } from "./protocol/client.js";
 import { shell } from "./shell.js";
-import { labelled } from "./widgets.js";
+import { h } from "./ui/dom.js";
+import { forgetDrafts } from "./ui/drafts.js";
+import { labelled } from "./ui/widgets.js";
 
 // For this tab only, and apart from other runtimes under the same origin.
 const TOKEN = `arcp-token:${location.pathname}`;
-const UNENCRYPTED = "This page is not on https://, so the token will cross the network unencrypted.";
+const UNENCRYPTED =
+  "This page is not on https://, so the token will cross the network unencrypted.";
 
 function splash(...content) {
   const logo = h("img", { src: "console/icon.svg", alt: "", width: 44, height: 44 });
@@ -35,21 +37,26 @@ function askForToken(problem) {
 /** Returns the runtime's refusal, or nothing after a sign-out. */
 async function visit(token) {
   const life = new AbortController();
-  const client = new Client(token, life.signal);
-  let showLink;
-  splash(h("p.muted", {}, "Connecting…"));
-  const refusal = await client.run((failure) => {
-    if (!failure && !showLink) {
-      if (token) sessionStorage.setItem(TOKEN, token);
-      showLink = shell(client, life.signal, token && (() => life.abort()));
+  const url = new URL("arcp", document.baseURI);
+  url.protocol = url.protocol.replace("http", "ws");
+  const client = new Client({ url, token, signal: life.signal });
+  const signOut = () => {
+    forgetDrafts();
+    life.abort();
+  };
+  const onlink = () => {
+    if (client.failure) {
+      const advice = "Behind a proxy, check that it passes WebSockets and the Host header on.";
+      const problem = h("p.problem", { role: "alert" }, client.failure.message);
+      return splash(problem, h("p.muted", {}, `Trying again. ${advice}`));
     }
-    if (showLink) return showLink(failure);
-    const advice = "Behind a proxy, check that it passes WebSockets and the Host header on.";
-    splash(
-      h("p.problem", { role: "alert" }, failure.message),
-      h("p.muted", {}, `Trying again. ${advice}`),
-    );
-  });
+    client.removeEventListener("link", onlink);
+    if (token) sessionStorage.setItem(TOKEN, token);
+    shell(client, life.signal, token && signOut);
+  };
+  client.addEventListener("link", onlink);
+  splash(h("p.muted", {}, "Connecting…"));
+  const refusal = await client.run();
   life.abort();
   return refusal;
 }

@@ -1,98 +1,99 @@
 // The frame around the views, and which of them the URL asks for.
 
-import { agentsView } from "./agents.js";
-import { h, setAttribute, update } from "./dom.js";
-import { jobView } from "./job.js";
-import { listView } from "./list.js";
-import { nodesView } from "./nodes.js";
-import * as route from "./route.js";
-import { submitView } from "./submit.js";
-import { icon } from "./widgets.js";
+import { barView } from "./bar.js";
+import { jobView } from "./job/page.js";
+import { Waiting } from "./questions/waiting.js";
+import { h, update } from "./ui/dom.js";
+import { useDraftsOf } from "./ui/drafts.js";
+import * as format from "./ui/format.js";
+import { noteLinkIsBack, tray } from "./ui/problems.js";
+import * as route from "./ui/route.js";
+import { dead } from "./ui/widgets.js";
+import { agentsView } from "./views/agents.js";
+import { inboxView } from "./views/inbox.js";
+import { listView } from "./views/list.js";
+import { nodesView } from "./views/nodes.js";
+import { schedulesView } from "./views/schedules.js";
+import { spendingView } from "./views/spending.js";
+import { submitView } from "./views/submit.js";
 
-const THEME = "arcp-theme";
-const root = document.documentElement;
+const VIEWS = new Map([
+  ["inbox", inboxView],
+  ["jobs", (place) => (place.name ? jobView(place) : agentsView(place))],
+  ["agents", agentsView],
+  ["new", submitView],
+  ["spending", spendingView],
+  ["schedules", schedulesView],
+  ["nodes", nodesView],
+]);
 
-setAttribute(root, "data-theme", localStorage.getItem(THEME));
+const noSuchView = ({ view }) =>
+  dead("There is no such page", `The console has no view named “${view}”.`);
 
-function switchTheme() {
-  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  const theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
-  setAttribute(root, "data-theme", theme !== system && theme);
-  if (theme === system) localStorage.removeItem(THEME);
-  else localStorage.setItem(THEME, theme);
-}
-
-function finder() {
-  const label = "Open a job by its id";
-  const input = h("input", {
-    type: "search",
-    required: true,
-    placeholder: label,
-    "aria-label": label,
-  });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    route.go("jobs", input.value.trim());
-    input.value = "";
+function bannerView(client, signal) {
+  let since = null;
+  const element = h("div.banner", { role: "status" });
+  const paint = () => {
+    const { failure } = client;
+    since = failure && (since ?? format.moment(client.now()));
+    document.body.toggleAttribute("data-stale", Boolean(failure));
+    update(
+      element,
+      failure && `Reconnecting: ${failure.message}. What you see is from before ${since}.`,
+    );
+    if (!failure) noteLinkIsBack();
   };
-  return h("form.finder", { onsubmit }, input);
+  client.addEventListener("link", paint, { signal });
+  paint();
+  return element;
 }
 
-function viewFor(client, { view, name }, signal) {
-  if (view === "nodes") return nodesView(client, signal);
-  if (view === "new") return submitView(client, name);
-  return view === "jobs" && name ? jobView(client, name, signal) : agentsView(client);
-}
-
-/** Take over the page. Returns a function to call with the link's failure, or null once it is up. */
+/** Take over the page, until `signal` aborts. */
 export function shell(client, signal, signOut) {
-  const tabs = {
-    jobs: h("a", route.to("jobs"), "Jobs"),
-    agents: h("a", route.to("agents"), "Agents"),
-    nodes: h("a", route.to("nodes"), "Nodes"),
-  };
-  const link = h("span.link-state", { role: "status", "aria-label": "Connection" });
-  const banner = h("div.banner");
+  useDraftsOf(client.principal);
+  tray.replaceChildren();
+  const waiting = new Waiting(client, signal);
+  const bar = barView({ client, waiting, signal, signOut });
   const main = h("main", { tabindex: -1 });
-  const panes = h("div.panes", {}, listView(client, signal), main);
-  const theme = { onclick: switchTheme, "aria-label": "Switch theme", title: "Switch theme" };
-  const bar = h(
-    "header.bar",
-    {},
-    h("h1.brand", {}, h("img", { src: "console/icon.svg", alt: "" }), "ARCP"),
-    h("nav", {}, Object.values(tabs)),
-    finder(),
-    link,
-    h("button.quiet.square", theme, icon("theme")),
-    signOut && h("button.quiet", { onclick: signOut }, "Sign out"),
-    h("a.button.primary", route.to("new"), icon("plus"), "New job"),
-  );
-  document.body.replaceChildren(bar, banner, panes);
+  const panes = h("div.panes", {}, main);
+  const toContent = () =>
+    (main.querySelector(".question[data-status=input_required]") ?? main).focus();
+  const skip = h("button.skip", { onclick: toContent }, "Skip to the question or the content");
+  document.body.replaceChildren(skip, bar.element, bannerView(client, signal), tray, panes);
 
-  let shown, life;
+  let shown, life, list;
+  const lifeWithin = (own) => AbortSignal.any([signal, own.signal]);
+
+  function showList(isWanted) {
+    if (isWanted === Boolean(list)) return;
+    list?.life.abort();
+    list?.element.remove();
+    list = isWanted ? { life: new AbortController() } : null;
+    if (list) panes.prepend((list.element = listView(client, lifeWithin(list.life))));
+  }
+
   function navigate() {
     const place = route.current();
+    // Someone who may run nothing is here to answer.
+    if (!place.view)
+      return route.replace(
+        route.link(client.agents.length ? "jobs" : "inbox", null, {}, place.options),
+      );
     if (shown === `${place.view}/${place.name}`) return;
     shown = `${place.view}/${place.name}`;
     life?.abort();
     life = new AbortController();
-    for (const [name, tab] of Object.entries(tabs)) {
-      setAttribute(tab, "aria-current", name === place.view && "page");
-    }
+    bar.navigate(place.view);
+    showList(place.view === "jobs");
     panes.dataset.front = shown === "jobs/null" ? "list" : "main";
-    const focused = main.contains(document.activeElement);
-    main.replaceChildren(viewFor(client, place, life.signal));
+    const view = VIEWS.get(place.view) ?? noSuchView;
+    main.replaceChildren(view({ ...place, client, waiting, signal: lifeWithin(life) }));
     main.scrollTop = 0;
-    (main.querySelector("[data-focus]") ?? (focused ? main : null))?.focus();
+    const first =
+      panes.dataset.front === "list" ? list.element : (main.querySelector("[data-focus]") ?? main);
+    first.focus({ preventScroll: true });
   }
-  addEventListener("hashchange", navigate, { signal });
-  signal.addEventListener("abort", () => life.abort());
-  navigate();
 
-  return (failure) => {
-    link.dataset.up = !failure;
-    link.title = `arcp ${client.version}`;
-    update(link, failure ? "Reconnecting" : "Live");
-    update(banner, failure && `Reconnecting: ${failure.message}. What you see may be out of date.`);
-  };
+  addEventListener("hashchange", navigate, { signal });
+  navigate();
 }

@@ -1,0 +1,218 @@
+// The fields for a JSON Schema. What has no natural control is typed as JSON.
+
+import { isObject } from "../protocol/json.js";
+import { h } from "../ui/dom.js";
+import { icon } from "../ui/icons.js";
+import { options } from "../ui/widgets.js";
+import * as controls from "./controls.js";
+import { Field, Unshowable } from "./field.js";
+import { choicesOf, isArtifact, isBytes, isPlainText, labelFor, resolve } from "./schema.js";
+import { asArtifact, asBase64, files } from "./uploads.js";
+
+const DEEPEST = 5;
+
+const touch = (element) => element.dispatchEvent(new Event("input", { bubbles: true }));
+
+function record(schema, context) {
+  const [fields, tags] = [new Map(), {}];
+  for (const [name, written] of Object.entries(schema.properties)) {
+    const inner = resolve(written, context.root);
+    const choices = choicesOf(inner);
+    if (choices?.length === 1 && !inner.nullable) tags[name] = choices[0];
+    else {
+      const present = schema.required?.includes(name) ?? false;
+      fields.set(name, fieldFor(inner, context, { label: labelFor(name, inner), present }));
+    }
+  }
+  const each = (get) => Object.fromEntries(Array.from(fields, ([name, one]) => [name, get(one)]));
+  const own = (values, name) => (values && Object.hasOwn(values, name) ? values[name] : undefined);
+  return {
+    hasFields: true,
+    element: h(
+      "div.stack",
+      {},
+      Array.from(fields.values(), (one) => one.element),
+    ),
+    child: (name) => fields.get(name),
+    read: (reading) => ({ ...tags, ...each((one) => one.read(reading)) }),
+    write(values = {}) {
+      if (!isObject(values)) throw new Unshowable("this value, which is no object");
+      const stray = Object.keys(values).find(
+        (key) => !fields.has(key) && tags[key] !== values[key],
+      );
+      if (stray !== undefined) throw new Unshowable(`the field ${stray}`);
+      for (const [name, one] of fields) one.write(own(values, name));
+    },
+    get state() {
+      return each((one) => one.state);
+    },
+    set state(saved) {
+      for (const [name, one] of fields) one.state = own(saved, name);
+    },
+  };
+}
+
+/** A menu of records, of which the chosen one shows its fields. They are made when first chosen. */
+function oneOfRecords(members, context) {
+  const made = new Map();
+  const names = members.map((one, index) => [index, one.className ?? one.title ?? "Fill in"]);
+  const input = h("select", { oninput: paint }, options([["", ""], ...names]));
+  const body = h("div.nested");
+  const at = (index) =>
+    made.get(index) ?? made.set(index, record(members[index], context)).get(index);
+  const chosen = () => (input.value ? at(Number(input.value)) : undefined);
+  function paint() {
+    body.replaceChildren(...(input.value ? [chosen().element] : []));
+  }
+  const fits = (value) => (_member, index) => {
+    try {
+      at(index).write(value);
+      return true;
+    } catch (error) {
+      if (error instanceof Unshowable) return false;
+      throw error;
+    }
+  };
+  return {
+    hasFields: true,
+    element: h("div.field", {}, input, body),
+    input,
+    child: (name) => chosen()?.child(name),
+    read: (reading) => chosen()?.read(reading),
+    write(value) {
+      const index = value === undefined ? "" : members.findIndex(fits(value));
+      if (index < 0) throw new Unshowable("a value that fits none of its choices");
+      input.value = index;
+      paint();
+    },
+    get state() {
+      return { index: input.value, fields: chosen()?.state };
+    },
+    set state(saved) {
+      input.value = saved?.index ?? "";
+      if (input.value) chosen().state = saved.fields;
+      paint();
+    },
+  };
+}
+
+function rows(item, context) {
+  let fields = [];
+  const list = h("div.stack.tight");
+  const add = () => {
+    const field = fieldFor(item, context, { label: "Item", present: true });
+    const onclick = () => {
+      fields = fields.filter((other) => other !== field);
+      row.remove();
+      more.focus();
+      touch(list);
+    };
+    const remove = h(
+      "button.quiet.square",
+      { type: "button", onclick, "aria-label": "Remove" },
+      icon("close"),
+    );
+    const row = h("div.item", {}, field.element, remove);
+    fields.push(field);
+    list.append(row);
+    return field;
+  };
+  const onclick = () => {
+    add().element.querySelector("input, select, textarea")?.focus();
+    touch(list);
+  };
+  const more = h("button", { type: "button", onclick }, icon("plus"), "Add");
+  const refill = (values, fill) => {
+    fields = [];
+    list.replaceChildren();
+    for (const value of values) fill(add(), value);
+  };
+  return {
+    hasFields: true,
+    element: h("div.field", {}, list, h("div", {}, more)),
+    child: (index) => fields[Number(index)],
+    read: (reading) => (fields.length ? fields.map((one) => one.read(reading)) : undefined),
+    write(values) {
+      // With no rows it would send its default, which is not this empty list.
+      if (values !== undefined && !(Array.isArray(values) && values.length))
+        throw new Unshowable("this list");
+      refill(values ?? [], (field, value) => field.write(value));
+    },
+    get state() {
+      return fields.map((one) => one.state);
+    },
+    set state(saved) {
+      refill(Array.isArray(saved) ? saved : [], (field, state) => (field.state = state));
+    },
+  };
+}
+
+function listControl(schema, context) {
+  const item = resolve(schema.items, context.root);
+  if (isArtifact(item)) return files(asArtifact(context), { ...context, multiple: true });
+  if (item.enum) return controls.severalChoices(item.enum);
+  if (isPlainText(item) && !item.nullable) return controls.lines(schema);
+  return item.type || item.members ? rows(item, context) : controls.json(schema);
+}
+
+function textControl(schema) {
+  const byFormat = {
+    date: controls.date,
+    "date-time": () => controls.dateAndTime({ zoned: true }),
+    "date-time-local": () => controls.dateAndTime({ zoned: false }),
+    time: controls.timeOfDay,
+    "time-local": controls.timeOfDay,
+    duration: controls.isoDuration,
+    decimal: controls.number,
+    password: controls.password,
+  };
+  return (Object.hasOwn(byFormat, schema.format) ? byFormat[schema.format] : controls.text)(schema);
+}
+
+function controlFor(schema, context, required) {
+  const choices = choicesOf(schema);
+  if (choices) return controls.choice(choices, schema);
+  if (isArtifact(schema)) return files(asArtifact(context), context);
+  if (isBytes(schema)) return files(asBase64, context);
+  if (["integer", "number"].includes(schema.type)) return controls.number(schema);
+  if (schema.type === "string") return textControl(schema);
+  if (context.depth >= DEEPEST) return controls.json(schema);
+  const inner = { ...context, depth: context.depth + 1 };
+  if (schema.properties) return required ? record(schema, inner) : oneOfRecords([schema], inner);
+  if (schema.members?.every((one) => one.properties && !isArtifact(one)))
+    return oneOfRecords(schema.members, inner);
+  return schema.type === "array" && schema.items
+    ? listControl(schema, inner)
+    : controls.json(schema);
+}
+
+/** `schema` is resolved. A field that must be `present` gives some value though it is empty. */
+export function fieldFor(schema, context, { label, present }) {
+  const isList = schema.type === "array" && !schema.minItems;
+  const empty = !present
+    ? undefined
+    : schema.nullable || schema.type === "null"
+      ? null
+      : isList
+        ? []
+        : undefined;
+  const required = present && empty === undefined;
+  const control = controlFor(schema, context, required);
+  const isWholeForm = context.depth === 0 && required && schema.properties && control.hasFields;
+  const showsDefault =
+    schema.default != null &&
+    ["date", "date-time", "time"].some((one) => schema.format?.startsWith(one));
+  const hints = [
+    !isArtifact(schema) && schema.description,
+    showsDefault && `The default is ${schema.default}.`,
+  ];
+  const field = new Field(control, {
+    label: isWholeForm ? null : label,
+    hint: hints.filter(Boolean).join(" "),
+    required,
+    optional: !required,
+    empty,
+    implied: present ? empty : schema.default,
+  });
+  return Object.assign(field, { isJson: control.isJson });
+}

@@ -1,0 +1,132 @@
+// The box from which a job's owner sends it messages.
+
+import { box, textArea } from "../forms/controls.js";
+import { Editor } from "../forms/editor.js";
+import { carefulForm, keepDraft, keyFor, sendForm } from "../forms/form.js";
+import { isPlainText } from "../forms/schema.js";
+import { h, reconcile, update } from "../ui/dom.js";
+import { Draft } from "../ui/drafts.js";
+import { action, problemLine } from "../ui/problems.js";
+import { valueView } from "../ui/values.js";
+import { bubble } from "./transcript.js";
+
+/** As in any chat, Enter sends. A phone has no Shift, so there it starts a line. */
+function chatBox() {
+  const onkeydown = (event) => {
+    const isPlain =
+      event.key === "Enter" &&
+      !event.shiftKey &&
+      !event.ctrlKey &&
+      !event.metaKey &&
+      !event.isComposing;
+    if (!isPlain || matchMedia("(pointer: coarse)").matches) return;
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  };
+  const attributes = {
+    onkeydown,
+    "aria-label": "Message",
+    placeholder: "Send a message",
+    spellcheck: "true",
+  };
+  return box(textArea(attributes), (typed) => typed);
+}
+
+export class Composer {
+  element = h("div");
+  /** It has the messages that the agent has not taken yet. */
+  unread = h("div.entries");
+
+  #client;
+  #onSent;
+  #sent = new Map();
+  #isWanted = false;
+  #form; // with the `signature` of the type that it is for
+  #ended = h("p.problem", { role: "status" });
+
+  constructor(client, onSent) {
+    [this.#client, this.#onSent] = [client, onSent];
+  }
+
+  paint(job, { conversation }) {
+    const isOver = Boolean(job.finished_at);
+    const takesMessages = job.message_schema || job.waiting_for === "message";
+    const hasText = Boolean(this.#form?.draft.load());
+    this.element.hidden = job.principal !== this.#client.principal || (isOver && !hasText);
+    update(this.#ended, isOver && "The job has ended, so this was not sent.");
+    this.#paintUnread(conversation, isOver);
+    if (isOver) return;
+    const schema = job.message_schema ?? { type: "string" };
+    const signature = isPlainText(schema) ? "text" : JSON.stringify(schema);
+    const draft = new Draft("message", job.job_id, signature);
+    if (!takesMessages && !this.#isWanted && !draft.load()) {
+      const onclick = () => {
+        this.#isWanted = true;
+        this.paint(job, { conversation });
+        this.element.querySelector("textarea").focus();
+      };
+      update(this.element, "offer", () => h("button.quiet", { onclick }, "Send a message…"));
+    } else if (this.#form?.signature !== signature) {
+      const hadFocus = this.element.contains(document.activeElement);
+      this.#form = { signature, draft };
+      this.#isWanted = true;
+      update(this.element, signature, () => [
+        this.#build(job, signature === "text" ? null : schema, draft),
+        this.#ended,
+      ]);
+      if (hadFocus) this.element.querySelector("form").focus();
+    }
+  }
+
+  #build({ job_id: id }, schema, draft) {
+    const [problem, attempt] = [problemLine(), new Draft("message-id", id)];
+    const editor = schema ? new Editor(this.#client, schema, { label: "Message" }) : chatBox();
+    const send = async (value) => {
+      const [messageId, typed] = [keyFor(attempt, "msg", value), JSON.stringify(editor.state)];
+      await this.#client.send(id, messageId, value);
+      attempt.clear();
+      // The log masks secrets, and this copy would not.
+      this.#sent.set(messageId, schema ? "Your message" : value);
+      if (JSON.stringify(editor.state) === typed) {
+        editor.state = undefined;
+        draft.clear();
+      } else if (!schema && editor.state.startsWith(value)) {
+        editor.state = editor.state.slice(value.length); // The person has typed on meanwhile.
+        draft.save({ editor: editor.state });
+      }
+      this.#onSent();
+    };
+    const onsubmit = action("Your message", problem, async () => {
+      if (schema) await sendForm(form, editor, (reading) => editor.read(reading), send);
+      else if (editor.read() !== undefined) await send(editor.read());
+    });
+    const buttons = h("div.buttons", {}, h("button.primary", {}, "Send"), editor.toggle);
+    const attributes = { onsubmit, "aria-label": "Send a message", tabindex: -1 };
+    const form = carefulForm(
+      schema ? ".stack" : ".composer",
+      attributes,
+      editor.element,
+      buttons,
+      problem,
+    );
+    keepDraft(form, draft, { editor });
+    return form;
+  }
+
+  #paintUnread(conversation, isOver) {
+    for (const id of this.#sent.keys()) if (conversation.messageIds.has(id)) this.#sent.delete(id);
+    const create = (id) =>
+      bubble(
+        this.#client.principal,
+        null,
+        valueView(this.#client, this.#sent.get(id)),
+        h("p.hint"),
+      );
+    for (const element of reconcile(this.unread, [...this.#sent.keys()], create)) {
+      update(
+        element.lastChild,
+        isOver ? "The job ended before it took this." : "Sent. The agent has not taken it yet.",
+      );
+    }
+  }
+}

@@ -1,0 +1,76 @@
+// A long log is shown from its end, with the newest text wherever that is, while the whole of it is
+// read behind.
+
+import { Feed, TEXT } from "./feed.js";
+
+const LONG = 2000; // records
+const RECENT = 300;
+const RECENT_TEXT = 1000;
+
+async function newestText(client, job, before) {
+  const kinds = [TEXT, "status.rewind"];
+  while (before > 1) {
+    const { events, after } = await client.readLog(job.job_id, {
+      before,
+      kinds,
+      limit: RECENT_TEXT,
+    });
+    if (events.length) return events;
+    before = after + 1;
+  }
+  return [];
+}
+
+async function readEnd(client, job) {
+  const stretch = { before: job.log_length + 1, limit: RECENT, chunks: false };
+  const page = await client.readLog(job.job_id, stretch);
+  const earlier = job.said ? await newestText(client, job, page.after + 1) : [];
+  return { ...page, events: [...earlier, ...page.events] };
+}
+
+export class History {
+  /** The feed to show. */
+  feed = new Feed();
+
+  #client;
+  #signal;
+  #onChange;
+  #feeds = [];
+  #reading;
+
+  /** `onChange` gets the event, if a live one came. */
+  constructor(client, signal, onChange) {
+    [this.#client, this.#signal, this.#onChange] = [client, signal, onChange];
+  }
+
+  /** Call it with each listing of the job. */
+  async refresh(job) {
+    if (this.feed.failure?.code === "RESUME_WINDOW_EXPIRED") this.#reading.abort();
+    else if (this.#reading) return this.#feeds.forEach((feed) => feed.keepUpWith(job.log_length));
+    // The store may have been restored, and then its log is read anew.
+    const end = job.log_length > LONG && (await readEnd(this.#client, job));
+    this.#reading = new AbortController();
+    this.#read(job, end, AbortSignal.any([this.#signal, this.#reading.signal]));
+  }
+
+  #read(job, end, signal) {
+    const stopRecent = new AbortController();
+    const recent =
+      end && new Feed((event) => this.feed === recent && this.#onChange(event), { partial: true });
+    const whole = new Feed((event) => {
+      if (this.feed === recent && (whole.position >= recent.position || whole.failure)) {
+        stopRecent.abort();
+        [this.feed, this.#feeds] = [whole, [whole]];
+      }
+      if (this.feed === whole) this.#onChange(event);
+    });
+    [this.feed, this.#feeds] = recent ? [recent, [recent, whole]] : [whole, [whole]];
+    for (const feed of this.#feeds) feed.keepUpWith(job.log_length);
+    if (recent) {
+      recent.takePage(end);
+      recent.follow(this.#client, job.job_id, AbortSignal.any([signal, stopRecent.signal]));
+    }
+    whole.follow(this.#client, job.job_id, signal);
+    this.#onChange();
+  }
+}

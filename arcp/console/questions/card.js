@@ -1,0 +1,166 @@
+// One question, with the form for its answer. The form serves that question and no other.
+
+import { Editor } from "../forms/editor.js";
+import { carefulForm, keepDraft, sendForm } from "../forms/form.js";
+import { h, setAttribute, update } from "../ui/dom.js";
+import { Draft } from "../ui/drafts.js";
+import * as format from "../ui/format.js";
+import { action, problemLine, show } from "../ui/problems.js";
+import { attachments } from "../ui/values.js";
+import { STATUSES } from "../ui/widgets.js";
+import { ANSWERED, ASKED } from "./log.js";
+import { outcomeView } from "./outcome.js";
+
+const SETTLING = 700; // ms after it appears or moves, in which a click was meant for something else
+
+/** A question that is asked again in other words or with another type is another question. */
+export const wordingOf = ({ body }) => JSON.stringify([body.request_id, body.message, body.schema]);
+
+export class QuestionCard {
+  /** Whether the person has begun on it, and so must be told what became of it. */
+  touched = false;
+  /** Whether the runtime has taken this form's answer. */
+  taken = false;
+  isOpen = true;
+
+  #client;
+  #draft;
+  #buttons;
+  #timer;
+  #title = h("h3");
+  #controls = h("fieldset.answer");
+  #outcome = h("div.outcome", { role: "status" });
+  #problem = problemLine();
+  #dismiss;
+
+  /** `about` is shown between the question and its form. */
+  constructor(client, job, event, { about, onAnswered, onDismissed }) {
+    const { request_id: id, message, schema } = event.body;
+    Object.assign(this, { id, wording: wordingOf(event), askedAt: event.ts });
+    [this.#client, this.#draft] = [client, new Draft("answer", job.job_id, id)];
+    const noFiles =
+      job.principal !== client.principal && `the job can read only ${job.principal}'s files`;
+    const editor =
+      schema?.type === "boolean" ? null : new Editor(client, schema, { label: "Answer", noFiles });
+    const send = (value) => client.answer(job.job_id, id, value);
+    const answer = action(
+      `Your answer to “${format.shortened(message, 80)}”`,
+      this.#problem,
+      async ({ submitter }) => {
+        this.touched = true;
+        try {
+          if (editor) await sendForm(this.element, editor, (reading) => editor.read(reading), send);
+          else await send(submitter.value === "yes");
+          this.#took(
+            editor ? "Your answer is taken." : `Your answer, ${submitter.textContent}, is taken.`,
+          );
+        } finally {
+          onAnswered();
+        }
+      },
+    );
+    const onsubmit = (submit) =>
+      this.#timer || this.taken ? submit.preventDefault() : answer(submit);
+    this.#buttons = editor
+      ? [h("button.primary", {}, "Send answer")]
+      : [h("button.primary", { value: "yes" }, "Yes"), h("button", { value: "no" }, "No")];
+    this.#controls.append(
+      editor?.element ?? "",
+      h("div.buttons", {}, this.#buttons, editor?.toggle),
+    );
+    this.#dismiss = h("button", { type: "button", onclick: onDismissed }, "Dismiss");
+    this.element = carefulForm(
+      ".callout.question",
+      { onsubmit, oninput: () => (this.touched = true), "aria-label": "Question", tabindex: -1 },
+      h("div", {}, this.#title, h("p.prompt", {}, message)),
+      attachments(client, message),
+      about,
+      this.#controls,
+      this.#problem,
+      h("div.split", {}, this.#outcome, this.#dismiss),
+    );
+    if (editor) keepDraft(this.element, this.#draft, { editor });
+    this.settle();
+  }
+
+  /** The element whose place on the page matters. */
+  get target() {
+    return this.#buttons[0];
+  }
+
+  /** Take no answer for a moment. */
+  settle() {
+    const mark = (busy) =>
+      this.#buttons.forEach((one) => setAttribute(one, "aria-disabled", busy && "true"));
+    clearTimeout(this.#timer);
+    mark(true);
+    this.#timer = setTimeout(() => mark((this.#timer = null)), SETTLING);
+  }
+
+  #took(words) {
+    this.taken = true;
+    this.#draft.clear();
+    this.#close("success", "Answered", words, () => h("p", {}, words));
+  }
+
+  /** `latest` is the question's newest event, if the log has one. */
+  paint(job, latest) {
+    const isReworded = latest?.body.phase === ASKED && wordingOf(latest) !== this.wording;
+    if (latest && latest.body.phase !== ASKED) {
+      const isAnswered = latest.body.phase === ANSWERED;
+      const isMine = isAnswered && latest.body.by === this.#client.principal;
+      // The runtime's reply was lost, but the log has the answer.
+      if (isMine && this.#problem.hasAttribute("data-unconfirmed")) show(this.#problem, null);
+      const title = isAnswered ? "Answered" : "Withdrawn";
+      this.#close(isMine ? "success" : "cancelled", title, latest.ts, () =>
+        outcomeView(this.#client, latest),
+      );
+    } else if (this.taken) {
+      // The listing is older than the answer.
+    } else if (!isReworded && job.questions?.includes(this.id)) this.#open(job);
+    else {
+      const why = isReworded ? "The agent now asks this differently." : whyClosed(job);
+      this.#close("cancelled", "No longer open", why, () => h("p", {}, why));
+    }
+  }
+
+  #open(job) {
+    const [isMine, approvers] = [job.answerable?.includes(this.id), job.approvers?.[this.id]];
+    const others = approvers?.filter((name) => name !== this.#client.principal) ?? [];
+    const names = isMine
+      ? ["your answer", ...others.map((name) => `${name}'s`)]
+      : (approvers ?? [job.principal]);
+    if (!this.isOpen) this.settle();
+    this.isOpen = true;
+    update(this.#title, `Waiting for ${format.shortened(format.anyOf(names), 200)}`);
+    update(this.#outcome, "");
+    this.element.dataset.status = "input_required";
+    this.#controls.hidden = !isMine;
+    this.#controls.disabled = false;
+    this.#dismiss.hidden = true;
+  }
+
+  #close(status, title, state, render) {
+    const { element } = this;
+    if (this.isOpen) {
+      // It keeps its height, so that no other question moves to where the pointer is.
+      element.style.minHeight = `${element.offsetHeight}px`;
+      if (this.#controls.contains(document.activeElement)) element.focus({ preventScroll: true });
+    }
+    this.isOpen = false;
+    update(this.#title, title);
+    update(this.#outcome, state, render);
+    element.dataset.status = status;
+    // What was typed and not taken stays in sight.
+    this.#controls.hidden = this.taken || !this.touched || this.#buttons.length > 1;
+    this.#controls.disabled = true;
+    this.#dismiss.hidden = false;
+  }
+}
+
+function whyClosed({ status, finished_at: ended }) {
+  if (!status) return "The job is gone.";
+  return ended
+    ? `The job has ended: ${STATUSES[status].toLowerCase()}.`
+    : "The job does not wait for this now.";
+}

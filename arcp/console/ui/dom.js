@@ -1,0 +1,64 @@
+// Building elements. Strings only ever become text nodes and attribute values, never markup.
+
+/** `h("a.button", { href, onclick }, ...children)`. Absent attributes and children are skipped. */
+export function h(selector, attributes, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  if (classes.length) element.className = classes.join(" ");
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else setAttribute(element, name, value);
+  }
+  element.append(...present(children));
+  return element;
+}
+
+export function setAttribute(element, name, value) {
+  if (value === false || value == null) element.removeAttribute(name);
+  else element.setAttribute(name, value === true ? "" : value);
+}
+
+function present(children) {
+  return children
+    .flat(Infinity)
+    .filter((child) => child != null && child !== false && child !== "");
+}
+
+const shown = new WeakMap();
+
+/** Fill `element` from `render`, unless it shows `state` already: focus and selection survive. */
+export function update(element, state, render = () => state) {
+  const signature = JSON.stringify([state]);
+  if (shown.get(element) === signature) return;
+  shown.set(element, signature);
+  element.replaceChildren(...present([render()]));
+}
+
+/** Give `parent` one child for each key, in order, reusing those that it has. Returns them. */
+export function reconcile(parent, keys, create) {
+  const known = new Map(Array.from(parent.children, (child) => [child.dataset.key, child]));
+  const children = keys.map((key) => {
+    const child = known.get(String(key)) ?? create(key);
+    child.dataset.key = key;
+    known.delete(String(key));
+    return child;
+  });
+  for (const child of known.values()) child.remove();
+  let next = parent.firstElementChild;
+  for (const child of children) {
+    if (child === next) next = next.nextElementSibling;
+    else parent.insertBefore(child, next);
+  }
+  return children;
+}
+
+/** Give `parent` these elements. Those that it has stay if they are equal, and so does a selection. */
+export function patch(parent, ...elements) {
+  const wanted = present(elements);
+  wanted.forEach((element, index) => {
+    const old = parent.children[index];
+    if (!old) parent.append(element);
+    else if (!old.isEqualNode(element)) old.replaceWith(element);
+  });
+  while (parent.children.length > wanted.length) parent.lastElementChild.remove();
+}
