@@ -6,6 +6,7 @@ import itertools
 import sys
 import typing
 from contextlib import suppress
+from datetime import datetime, time
 from typing import Any, Literal
 
 import msgspec
@@ -54,13 +55,15 @@ def _renamed(schema: Any, names: dict[str, str]) -> Any:
 
 
 def _suits_msgspec(kind: Any) -> bool:
-    """It lists only the single flags, and takes two classes of one name for one."""
+    """It lists only the single flags, takes two classes of one name for one, and gives most times
+    no format.
+    """
     if routes.msgspec_decoder(kind) is None:
         return False
     named: dict[str, Any] = {}
     for part in routes.parts(kind):
         cls = kinds.class_of(part.kind)
-        if kinds.is_a(cls, enum.Flag):
+        if kinds.is_a(cls, enum.Flag) or cls in (datetime, time):
             return False
         if (fields := routes.fields_of(part.kind)) is not None or kinds.is_a(cls, enum.Enum):
             if named.setdefault(f"{cls.__module__}.{cls.__qualname__}", cls) is not cls:
@@ -87,6 +90,8 @@ class _Describer:
             # The model may name a class that is defined after the agent.
             found = self.by_pydantic(bare, adapter, "PydanticUserError")
             return constraints.described(self._adopt(found), notes)
+        if bare in (datetime, time):
+            return constraints.described(_time_schema(bare, notes), notes)
         if kinds.is_alias(kind):
             return self._defined(kind, lambda: constraints.described(self.describe(bare), notes))
         if bare is not kind:
@@ -160,6 +165,13 @@ class _Describer:
             return about | _positional(list(properties.values()), len(required), record.is_closed)
         closed = {"additionalProperties": False} if record.is_closed else {}
         return about | {"type": "object", "properties": properties, "required": required} | closed
+
+
+def _time_schema(kind: type, notes: tuple[Any, ...]) -> Schema:
+    """Where a zone is optional, a moment is better with one and a time of day without."""
+    asked = (note.tz for note in notes if isinstance(note, msgspec.Meta) and note.tz is not None)
+    name = "date-time" if kind is datetime else "time"
+    return {"type": "string", "format": name if next(asked, kind is datetime) else f"{name}-local"}
 
 
 def _positional(items: list[Schema], fewest: int, is_closed: bool) -> Schema:

@@ -261,6 +261,7 @@ class JobSummary(Message):
     answerable: list[str] | None = None
     may: list[str] | None = None
     said: bool = False
+    streamed: bool = False
     running_steps: list[str] | None = None
     input_preview: str | None = None
 

@@ -10,6 +10,9 @@ from websockets.asyncio.client import connect
 from tests.support.daemon import Daemon, find
 from tests.support.waiting import soon
 
+DESKTOP = {"viewport": {"width": 1280, "height": 800}}
+PHONE = {"viewport": {"width": 375, "height": 667}, "is_mobile": True, "has_touch": True}
+
 
 def page_url(runtime_url):
     return runtime_url.replace("ws", "http", 1).removesuffix("arcp")

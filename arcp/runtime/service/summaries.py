@@ -65,7 +65,7 @@ def _add_for_caller(entry: m.JobSummary, caller: Caller, job: JobRow, sight: Sig
     entry.may = []
     if sight >= Sight.LOG:
         entry.may.append("log")
-        entry.said = job.state.said
+        entry.said, entry.streamed = job.state.said, job.state.streamed
         # The row of a dead node's job has its names until some node has taken it.
         entry.running_steps = job.state.running_steps if job.node else None
     if access.may_read_input(caller, job):
