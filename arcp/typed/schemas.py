@@ -155,6 +155,8 @@ class _Describer:
             properties[field.key] = self.describe(field.kind)
             if field.required:
                 required.append(field.key)
+            elif field.factory in (list, dict):
+                properties[field.key] |= {"default": field.factory()}
             elif field.default is not NODEFAULT:
                 with suppress(InvalidRequest):
                     properties[field.key] |= {"default": _plain(field.default)}

@@ -1,7 +1,8 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.console.chromium import Chromium, page_url
+from tests.console.chromium import DESKTOP, Chromium, page_url
+from tests.console.using import connection
 from tests.support.daemon import require
 from tests.support.waiting import TIMEOUT
 
@@ -16,9 +17,15 @@ def chromium():
 
 
 @pytest.fixture
-async def page(chromium, stack):
+def screen():
+    """Options of the browser's context, which a test may parametrize."""
+    return DESKTOP
+
+
+@pytest.fixture
+async def page(chromium, stack, screen):
     """A tab. A script error, a breach of the page's policy or a foreign request fails the test."""
-    options = {"viewport": {"width": 1280, "height": 800}, "reduced_motion": "reduce"}
+    options = {"reduced_motion": "reduce", "timezone_id": "Europe/Berlin", **screen}
     page = await stack.enter_async_context(chromium.page(**options))
     page.set_default_timeout(TIMEOUT * 1000)
     faults = []
@@ -47,6 +54,6 @@ def visit(page):
         if token is not None:
             await page.get_by_label("Token").fill(token)
             await page.keyboard.press("Enter")
-        await expect(page.get_by_role("status", name="Connection")).to_have_text("Live")
+        await expect(connection(page)).to_have_text("Live")
 
     return open

@@ -1,4 +1,4 @@
-"""One job's page, and the forms."""
+"""One job's page: its boxes, its downloads and its buttons."""
 
 import asyncio
 import json
@@ -6,26 +6,17 @@ import random
 from typing import Literal
 
 import pytest
-from msgspec import Struct
 from playwright.async_api import expect
 
 import arcp
-from tests.support.waiting import collect, soon
-
-HUGE = 2**63 - 1  # not a float
-
-
-async def download(page, button):
-    async with page.expect_download() as started:
-        await button.click()
-    file = await started.value
-    return file.suggested_filename, (await file.path()).read_bytes()
+from tests.console.using import HUGE, MARKUP, Relay, button, download, status
+from tests.support.waiting import collect, first, soon
 
 
 async def test_a_job_shows_its_progress_budget_lease_and_family(serve, page, visit):
     async def parent(input, ctx):
         await ctx.spend("1.5")
-        await ctx.progress(3, 4, units="files", message="nearly")
+        await ctx.progress(29, 50, units="files", message="nearly")
         await ctx.log("careful", "warn")
         await (await ctx.delegate("delegator", {}, lease={"agent.delegate": ["echo"]}))
         await asyncio.Event().wait()
@@ -33,13 +24,14 @@ async def test_a_job_shows_its_progress_budget_lease_and_family(serve, page, vis
     served = await serve(parent)
     lease = {"agent.delegate": ["delegator", "echo"], "fs.read": ["/data/**"]}
     session = await served.connect()
-    job = await session.submit("parent", lease=lease, budget="USD:6", expires_in=7200)
+    job = await session.submit("parent", lease=lease, budget="usd:6", expires_in=7200)
     await visit(served.url, f"jobs/{job.id}")
-    await expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "75")
-    await expect(page.get_by_role("region", name="Progress")).to_contain_text("3 of 4 files")
-    await expect(page.get_by_role("region", name="Budget")).to_contain_text("4.5 USD left")
+    await expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "58")
+    await expect(page.get_by_role("region", name="Progress")).to_contain_text("29 of 50 files58%")
+    await expect(page.get_by_role("region", name="Budget")).to_contain_text("4.5 USD leftof 6")
     await expect(page.get_by_role("meter")).to_have_attribute("aria-valuenow", "75")
     await expect(page.get_by_label("Lease")).to_contain_text("fs.read/data/**Expiryin 1 h 59 min")
+    await page.get_by_role("link", name="Events").click()
     await page.get_by_label("Kind of event").select_option("problem")
     await expect(page.locator(".event .text")).to_have_text(["careful"])
 
@@ -49,7 +41,8 @@ async def test_a_job_shows_its_progress_budget_lease_and_family(serve, page, vis
     await expect(page.get_by_role("heading", level=2)).to_have_text("echo@1")
     await expect(family).to_have_text(["parent@1", "delegator@1", "echo@1"])
 
-    await page.go_back()
+    await page.locator(".member").first.click()
+    await expect(page.get_by_role("heading", level=2)).to_have_text("parent@1")
     await page.get_by_role("button", name="Cancel…").click()
     await page.get_by_label("Reason").fill("not today")
     await page.get_by_role("button", name="Cancel job").click()
@@ -59,196 +52,155 @@ async def test_a_job_shows_its_progress_budget_lease_and_family(serve, page, vis
     await expect(page.get_by_role("button", name="Cancel…")).to_be_hidden()
 
 
-async def test_results_and_artifacts_download_whole(serve, page, visit):
-    data, text = random.Random(1).randbytes(1_500_000), "é0123456789\n" * 50_000
+async def test_results_and_artifacts_download_as_what_they_are(serve, page, visit):
+    data, text = random.Random(1).randbytes(1_500_000), "é0123456789\n" * 80_000
 
     async def maker(input, ctx):
-        await ctx.put_artifact(data, content_type="application/zip")
+        await ctx.put_artifact(data, name="März report.zip")
+        for kind in ("image/svg+xml", "audio/wav", "application/x-yaml", "text/x-python"):
+            await ctx.put_artifact(b"", content_type=kind)
         for start in range(0, len(text), 150_000):
             await ctx.write(text[start : start + 150_000])
-            await ctx.log(f"wrote from {start}")
 
-    served = await serve(maker)
+    async def filer(input, ctx):
+        return await ctx.put_artifact("a,b\n", name="table.csv")
+
+    served = await serve(maker, filer)
     session = await served.connect()
-    made, binary, inline = [
-        await session.submit(*request)
-        for request in [("maker",), ("blob", {"bytes": 700_000}), ("echo", {"id": HUGE})]
-    ]
     result = page.get_by_label("Result")
-    button = result.get_by_role("button")
 
-    await visit(served.url, f"jobs/{made.id}")
-    await expect(result).to_contain_text("Only the start is shown.")
-    assert await download(page, button) == (f"{made.id}.txt", text.encode())
-    await expect(page.get_by_label("Timeline")).to_contain_text("5 events")
-    name, saved = await download(page, page.get_by_label("Artifacts").get_by_role("button"))
-    assert (name.rpartition(".")[2], saved) == ("zip", data)
+    async def result_of(*request, shows):
+        job = await session.submit(*request)
+        await visit(served.url, f"jobs/{job.id}")
+        await expect(page.locator("main")).to_contain_text(job.id)
+        await expect(result).to_contain_text(shows)
+        name, saved = await download(page, button(result, "Download"))
+        return name.replace(job.id, "ID"), saved
 
-    await visit(served.url, f"jobs/{binary.id}")
-    await expect(result).to_contain_text("Binary data is not shown.")
-    assert (await download(page, button))[1] == await binary.result()
+    assert await result_of("maker", shows="Only the end is shown.") == ("ID.txt", text.encode())
+    named, *unnamed = await page.get_by_label("Files").get_by_role("button").all()
+    assert await download(page, named) == ("März report.zip", data)
+    endings = [(await download(page, one))[0].rpartition(".")[2] for one in unnamed]
+    assert endings == ["svg", "wav", "yaml", "txt"]
 
-    await visit(served.url, f"jobs/{inline.id}")
-    await expect(result).to_contain_text(f'"id": {HUGE}')
-    assert json.loads((await download(page, button))[1]) == {"id": HUGE}
-
-
-class Window(Struct):
-    hours: float
-
-
-class Plan(Struct):
-    name: str
-    count: int
-    window: Window
-    owner: str | None
-    tags: list[str]
-    size: Literal["small", "large"] = "small"
-    urgent: bool = False
-    retries: int = 3
-    extra: dict[str, int] | None = None
+    assert await result_of("filer", shows="table.csv") == ("table.csv", b"a,b\n")
+    assert await result_of("echo", 'a "b"\n', shows='a "b"') == ("ID.txt", b'a "b"\n')
+    _, saved = await result_of("blob", {"bytes": 700_000}, shows="Binary data is not shown.")
+    assert saved == await session.invoke("blob", {"bytes": 700_000})
+    name, saved = await result_of("echo", {"id": HUGE}, shows=f'"id": {HUGE}')
+    assert (name, json.loads(saved)) == ("ID.json", {"id": HUGE})
 
 
-async def test_each_question_gets_a_form_that_fits_its_schema(serve, page, visit):
-    async def interview(input, ctx):
-        return [await ctx.ask(f"Question {n}", kind) for n, kind in enumerate([bool, bool, Plan])]
+async def test_children_are_told_apart_and_a_childs_cancel_warns(serve, page, visit):
+    async def crawl(site, ctx):
+        await asyncio.Event().wait()
 
-    served = await serve(interview)
-    job = await (await served.connect()).submit("interview")
+    async def spider(input, ctx):
+        children = [await ctx.delegate("crawl", {"site": f"site-{n}"}) for n in range(20)]
+        await children[3]
+
+    served = await serve(crawl, spider)
+    job = await (await served.connect()).submit("spider", lease={"agent.delegate": "crawl"})
     await visit(served.url, f"jobs/{job.id}")
-    form = page.get_by_role("form", name="Question")
-    for number, answer in enumerate(["Yes", "No"]):
-        await expect(form).to_contain_text(f"Question {number}")
-        await form.get_by_role("button", name=answer).click()
-
-    typed = {"name": "é", "count": str(HUGE), "hours": "1.5", "tags": "a\nb\n", "extra": "{"}
-    for label, text in typed.items():
-        await form.get_by_label(label).fill(text)
-    await form.get_by_label("size").select_option(label="large")
-    await form.get_by_label("urgent").select_option(label="Yes")
-    for extra, refusal in [("{", "extra is not JSON"), ('{"a": "b"}', "$.extra")]:
-        await form.get_by_label("extra").fill(extra)
-        await form.get_by_role("button", name="Send answer").click()
-        await expect(form.get_by_role("alert")).to_contain_text(refusal)
-    await form.get_by_label("extra").fill('{"a": 1}')
-    await form.get_by_role("button", name="Send answer").click()
-
-    plan = Plan("é", HUGE, Window(1.5), None, ["a", "b"], "large", True, 3, {"a": 1})
-    assert await soon(job.result(tuple[bool, bool, Plan])) == (True, False, plan)
-    await expect(form).to_be_hidden()
+    sites = [f"site: site-{n}" for n in range(20)]
+    await expect(page.get_by_label("Delegation").locator(".gist")).to_contain_text(sites)
+    await expect(page.locator(".row .gist")).to_contain_text(sites[::-1])
+    await page.locator(".member", has_text="site-3").click()
+    await expect(page.get_by_role("heading", level=2)).to_have_text("crawl@1")
+    await button(page, "Cancel…").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("may end too")
+    await button(page, "Cancel job").click()
+    with pytest.raises(arcp.Cancelled):
+        await soon(job.result())
 
 
-async def test_submit_sends_the_input_and_lease_once(serve, page, visit):
-    served = await serve()
-    session, proxy = await served.connect(), await served.proxy()
-    await visit(proxy.url, "agents")
-    await page.get_by_role("link", name="ticker").click()
-    form = page.get_by_role("form", name="New job")
-    submit = form.get_by_role("button", name="Submit")
-    await form.get_by_label("n optional").fill("2")
-    await form.get_by_role("button", name="Edit as JSON").click()
-    assert json.loads(await form.get_by_label("Input").input_value()) == {"n": 2}
-    await form.get_by_label("Input").fill('{"n": 4}')
-    await form.get_by_label("Grants").fill("fs.read")
-    await submit.click()
-    await expect(form.get_by_role("alert")).to_contain_text("a grant looks like")
-    await form.get_by_label("Grants").fill("fs.read = /a b/**\nfs.read=/c")
-    await form.get_by_label("Budget").fill("USD:5")
+async def test_run_again_starts_one_job_and_delete_erases_it(serve, page, visit):
+    async def ship(order, ctx):
+        await ctx.step("pay", paid.append, order)
+        return order
 
-    def lose_the_acceptance(socket):
-        runtime = socket.connect_to_server()
+    paid, runtime = [], arcp.Runtime()
+    runtime.agent(durable=True)(ship)
+    served, relay = await serve(runtime), await Relay().attach(page)
+    session = await served.connect()
+    job = await session.submit("ship", "A-17")
+    await visit(served.url, f"jobs/{job.id}")
+    dialog = page.get_by_role("dialog")
 
-        def relay(frame):
-            if "job.accepted" in frame and not lost:
-                lost.append(frame)
-                proxy.cut()
-            else:
-                socket.send(frame)
+    relay.lose = "job.accepted"
+    await button(page, "Run again…").click()
+    await button(dialog, "Run again").click()
+    await expect(dialog.get_by_role("alert")).to_contain_text("Not confirmed")
+    await button(dialog, "Run again").dblclick()
+    await expect(page.get_by_label("Details")).to_contain_text(f"Repeats{job.id[-8:]}")
+    await button(page, "Run again…").click()
+    await dialog.get_by_label("Keep the steps").check()
+    await button(dialog, "Run again").click()
+    await expect(page.get_by_label("Conversation")).to_contain_text("takes its value from")
+    assert paid == ["A-17"] * 2
 
-        runtime.on_message(relay)
+    await button(page, "Delete…").click()
+    await expect(button(dialog, "Keep it")).to_be_focused()
+    await button(dialog, "Delete job").click()
+    await expect(page.locator(".row")).to_have_count(2)
+    assert page.url.endswith("#/jobs")
+    assert len(await collect(session.jobs())) == 2
 
-    lost = []
-    await page.route_web_socket("**/arcp", lose_the_acceptance)
-    await submit.click()
-    await expect(form.get_by_role("alert")).to_contain_text("cannot be reached")
-    await submit.click()
-    await expect(page.get_by_label("Result")).to_contain_text('"n": 4')
-    (info,) = await collect(session.jobs())
-    assert info.lease == {"fs.read": ["/a b/**", "/c"], "cost.budget": ["USD:5"]}
+    await visit(served.url, f"jobs/{job.id}")
+    await expect(status(page)).to_have_text("Succeeded")
+    await job.delete()
+    await expect(page.get_by_role("alert")).to_contain_text("This job cannot be shown")
 
 
-async def test_the_form_fills_in_what_the_chosen_version_needs(serve, page, visit):
-    async def clerk(input, ctx):
-        return ctx.lease
+async def test_a_refused_delete_stays_in_its_dialog(serve, page, visit):
+    async def parent(input, ctx):
+        await (await ctx.delegate("echo"))
+        await asyncio.Event().wait()
 
-    markup = '<b class="made">bold</b>'
-    runtime = arcp.Runtime()
-    runtime.agent(needs={"tool.call": [markup], "cost.budget": ["USD:5", "credits:9"]})(clerk)
-    runtime.agent(version="2", needs={"model.use": ["gpt-*"], "cost.budget": "USD:2"})(clerk)
-    runtime.agent(version="3")(clerk)
-    served = await serve(runtime)
-    await visit(served.url, "new/clerk@2")
-    agent = page.get_by_role("form", name="New job").get_by_role("combobox")
-    needs = page.get_by_role("group", name="What the agent needs")
-    grants, budget = page.get_by_label("Grants"), page.get_by_label("Budget")
-    await expect(needs).to_contain_text("model.usegpt-*cost.budgetUSD:2")
-    await expect(grants).to_have_value("")
-    await grants.fill("tool.call=mine")
-    await needs.get_by_role("button", name="Grant these").dblclick()
-    await expect(grants).to_have_value("tool.call=mine\nmodel.use=gpt-*")
-    await expect(budget).to_have_value("USD:2")
-
-    await agent.select_option("clerk@3")
-    await expect(needs).to_be_hidden()
-    await expect(grants).to_have_value("tool.call=mine")
-    await expect(budget).to_have_value("")
-
-    await agent.select_option("clerk")
-    await expect(needs).to_contain_text(markup)
-    await expect(page.locator(".made")).to_have_count(0)
-    await budget.fill("usd:1")
-    await needs.get_by_role("button", name="Grant these").click()
-    await page.get_by_role("button", name="Submit").click()
-    await expect(page.get_by_label("Result")).to_contain_text("credits")
-    (info,) = await collect((await served.connect()).jobs())
-    assert info.lease == {"tool.call": ["mine", markup], "cost.budget": ["usd:1", "credits:9"]}
+    served = await serve(parent)
+    job = await (await served.connect()).submit("parent", lease={"agent.delegate": "echo"})
+    await visit(served.url, f"jobs/{(await first(job, arcp.events.Delegate)).child_job_id}")
+    await button(page, "Delete…").click()
+    await button(page, "Delete job").click()
+    await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("parent")
 
 
 async def test_a_jobs_text_stays_text(serve, page, visit):
-    markup = '<b class="made">bold</b>'
-
     async def talker(input, ctx):
-        await ctx.log(markup, markup)
-        await ctx.thought(markup)
-        await ctx.status(markup, markup)
-        await ctx.progress(1, 2, units=markup, message=markup)
-        await ctx.metric(markup, 1, markup)
-        await ctx.emit(f"x-vendor.{markup}", {"phase": 7})
-        await ctx.put_artifact(markup, content_type=markup)
-        await ctx.write(markup, content_type="text/html")
-        await ctx.ask(markup, Literal[markup])
-        raise arcp.InvalidRequest(markup, details={markup: markup})
+        await ctx.log(MARKUP, MARKUP)
+        await ctx.thought(MARKUP)
+        await ctx.status(MARKUP, MARKUP)
+        await ctx.progress(1, 2, units=MARKUP, message=MARKUP)
+        await ctx.metric(MARKUP, 1, MARKUP)
+        await ctx.emit(f"x-vendor.{MARKUP}", {"phase": 7})
+        await ctx.put_artifact(MARKUP, content_type=MARKUP)
+        await ctx.write(MARKUP, content_type="text/html")
+        await ctx.ask(MARKUP, Literal[MARKUP])
+        raise arcp.InvalidRequest(MARKUP, details={MARKUP: MARKUP})
 
-    talker.__doc__ = markup
-    served = await serve(talker, tokens={"a": markup})
-    job = await (await served.connect(token="a")).submit("talker", lease={"tool.call": [markup]})
-    await visit(served.url, "agents", token="a")
+    talker.__doc__ = MARKUP
+    served = await serve(talker, tokens={"a": MARKUP})
+    job = await (await served.connect(token="a")).submit("talker", lease={"tool.call": [MARKUP]})
+    await visit(served.url, "jobs", token="a")
     for place in (page.locator(".tiles"), page.locator(".row")):
-        await expect(place).to_contain_text(markup)
+        await expect(place).to_contain_text(MARKUP)
     await expect(page.locator(".made")).to_have_count(0)
     await visit(served.url, f"jobs/{job.id}")
-    await page.get_by_role("form", name="Question").get_by_label("Answer").select_option(markup)
+    await page.get_by_role("form", name="Question").get_by_label("Answer", exact=True).select_option(MARKUP)
     await expect(page.locator(".made")).to_have_count(0)
     await page.get_by_role("button", name="Send answer").click()
-    for name in ("Error", "Timeline", "Progress", "Lease", "Artifacts", "Result"):
-        await expect(page.get_by_role("region", name=name)).to_contain_text(markup)
+    for name in ("Error", "Conversation", "Progress", "Lease", "Files", "Result", "Details"):
+        await expect(page.get_by_role("region", name=name)).to_contain_text(MARKUP)
+    await expect(page.locator(".made")).to_have_count(0)
+    await page.get_by_role("link", name="Events").click()
+    await expect(page.get_by_label("Timeline")).to_contain_text(MARKUP)
     await expect(page.locator(".made")).to_have_count(0)
     await page.get_by_label("Kind of event").select_option("Vendor events")
     await expect(page.locator(".event .kind")).to_have_text(["vendor"])
-    await expect(page.locator(".event .text")).to_have_text([f'x-vendor.{markup} {{"phase":7}}'])
+    await expect(page.locator(".event .text")).to_have_text([f'x-vendor.{MARKUP} {{"phase":7}}'])
 
     # Even a later slip in the console's own code could not make markup.
     other = await page.context.new_page()
     await other.goto(page.url)
     with pytest.raises(Exception, match="TrustedHTML"):
-        await other.evaluate("(text) => { document.body.innerHTML = text }", markup)
+        await other.evaluate("(text) => { document.body.innerHTML = text }", MARKUP)

@@ -23,7 +23,7 @@ async def test_a_model_call_is_one_line_and_tiny_costs_add_up(serve, stack, page
     served = await serve(runtime)
     lease = {"model.use": "small", "tool.call": "refund", "cost.budget": ["usd:0.1", "USD:0.2"]}
     job = await (await served.connect()).submit("agent", lease=lease)
-    await visit(served.url, f"jobs/{job.id}")
+    await visit(served.url, f"jobs/{job.id}?tab=events")
     lines = page.locator(".event .text")
     await expect(lines).to_have_text(["small · no answer so far"])
     upstream.release()
@@ -39,6 +39,8 @@ async def test_a_model_call_is_one_line_and_tiny_costs_add_up(serve, stack, page
     await expect(page.get_by_label("Selected event")).to_contain_text("chat/completions")
     await page.get_by_label("Kind of event").select_option("Metrics")
     await expect(lines).to_have_count(6)
-    assert await page.locator(".prompt").inner_text() == 'Allow refund(order=7, note="a  <b>")?'
+    await page.get_by_role("link", name="Conversation").click()
+    await expect(page.locator(".line .text")).to_contain_text(["58 in, 8 out · 0.0000135 USD"] * 3)
+    assert await page.locator(".question .prompt").inner_text() == 'Allow refund(order=7, note="a  <b>")?'
     await page.get_by_role("button", name="Yes").click()
     await expect(page.get_by_label("Result")).to_contain_text("refunded 7")
