@@ -102,7 +102,7 @@ async def test_it_shows_the_input_the_steps_and_each_call_with_its_cost(serve, p
         return "a private value"
 
     async def research(input, ctx):
-        await ctx.step("fetch", flaky, retry=arcp.Retry(attempts=2, backoff=0))
+        await ctx.step("fetch", flaky, retry=arcp.Retry(attempts=2, delay=0))
         await ctx.call_tool("search", {"query": "foxes"})
         await ctx.step(MARKUP, written.wait)
         await ctx.sleep(7200)
