@@ -26,7 +26,7 @@ export function barView({ client, waiting, signal, signOut }) {
       "a",
       { href: `#/${name}` },
       icon(name),
-      h("span", {}, format.sentence(name)),
+      h("span", {}, format.capitalized(name)),
       name === "inbox" && badge,
     );
   const tabs = new Map(TABS.map((name) => [name, tab(name)]));

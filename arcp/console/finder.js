@@ -23,7 +23,8 @@ async function targetOf(client, text) {
 export function finder(client, signal) {
   const attributes = {
     "aria-label": "Find a job",
-    placeholder: "Id, label=value or owner",
+    placeholder: "Find a job",
+    title: "By its id, a label as key=value, its agent or its owner",
     autocapitalize: "off",
   };
   const input = h("input", {

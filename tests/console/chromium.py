@@ -53,13 +53,18 @@ class Chromium(Daemon):
                 await context.close()
 
     @asynccontextmanager
-    async def tab(self, url):
-        """For heavy traffic: Playwright has every WebSocket frame of a page copied to itself."""
+    async def tab(self, url, script=""):
+        """For heavy traffic: Playwright has every WebSocket frame of a page copied to itself.
+
+        `script` runs before the page's own.
+        """
         async with connect(self.url, proxy=None) as socket:
             tab = Tab(socket)
             context = await tab.send("Target.createBrowserContext", disposeOnDetach=True)
             target = await tab.send("Target.createTarget", url="about:blank", **context)
             tab.session = await tab.send("Target.attachToTarget", flatten=True, **target)
+            await tab.send("Page.enable")
+            await tab.send("Page.addScriptToEvaluateOnNewDocument", source=script)
             await tab.send("Page.navigate", url=url)
             yield tab
 

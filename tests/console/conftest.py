@@ -31,7 +31,8 @@ async def page(chromium, stack, screen):
     faults = []
 
     def logged(message):
-        if message.type == "error" and not message.text.startswith("WebSocket"):
+        is_of_an_outage = message.text.startswith("WebSocket") or "ERR_CONNECTION" in message.text
+        if message.type == "error" and not is_of_an_outage:
             faults.append(message.text)
 
     def requested(request):

@@ -78,8 +78,8 @@ async def test_what_streams_stays_in_sight_and_keeps_a_selection(serve, page, vi
         await page.wait_for_function(f"({below})(document.querySelector('.transcript')) < 2")
 
         await text.evaluate(
-            "(one, end = one.lastChild.firstChild) =>"
-            "getSelection().setBaseAndExtent(end, end.length - 6, end, end.length)"
+            "(one) => { const end = one.lastChild.firstChild;"
+            "getSelection().setBaseAndExtent(end, end.length - 6, end, end.length) }"
         )
         pieces.put_nowait(" and\n" * 100 + "third")
         await expect(text).to_contain_text("third")
@@ -133,7 +133,7 @@ async def test_a_long_conversation_shows_its_end_and_the_rest_on_request(serve, 
     async def lengthy(input, ctx):
         for number in range(50):
             await ctx.say(f"Turn {number}.")
-            await ctx.call_tool("add", {"a": 1, "b": 2})
+            ctx.authorize("tool.call", "add")
         for number in range(20):
             await ctx.log(f"line {number}", "warn" if number == 0 else "info")
 

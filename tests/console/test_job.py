@@ -110,7 +110,7 @@ async def test_children_are_told_apart_and_a_childs_cancel_warns(serve, page, vi
     await button(page, "Cancel…").click()
     await expect(page.get_by_role("dialog")).to_contain_text("may end too")
     await button(page, "Cancel job").click()
-    with pytest.raises(arcp.Cancelled):
+    with pytest.raises(arcp.InternalError, match="cancelled in the console"):
         await soon(job.result())
 
 
@@ -162,7 +162,7 @@ async def test_a_refused_delete_stays_in_its_dialog(serve, page, visit):
     await visit(served.url, f"jobs/{(await first(job, arcp.events.Delegate)).child_job_id}")
     await button(page, "Delete…").click()
     await button(page, "Delete job").click()
-    await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("parent")
+    await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("is a child of")
 
 
 async def test_a_jobs_text_stays_text(serve, page, visit):
@@ -186,7 +186,11 @@ async def test_a_jobs_text_stays_text(serve, page, visit):
         await expect(place).to_contain_text(MARKUP)
     await expect(page.locator(".made")).to_have_count(0)
     await visit(served.url, f"jobs/{job.id}")
-    await page.get_by_role("form", name="Question").get_by_label("Answer", exact=True).select_option(MARKUP)
+    await (
+        page.get_by_role("form", name="Question")
+        .get_by_label("Answer", exact=True)
+        .select_option(MARKUP)
+    )
     await expect(page.locator(".made")).to_have_count(0)
     await page.get_by_role("button", name="Send answer").click()
     for name in ("Error", "Conversation", "Progress", "Lease", "Files", "Result", "Details"):

@@ -40,7 +40,10 @@ async def test_a_model_call_is_one_line_and_tiny_costs_add_up(serve, stack, page
     await page.get_by_label("Kind of event").select_option("Metrics")
     await expect(lines).to_have_count(6)
     await page.get_by_role("link", name="Conversation").click()
-    await expect(page.locator(".line .text")).to_contain_text(["58 in, 8 out · 0.0000135 USD"] * 3)
-    assert await page.locator(".question .prompt").inner_text() == 'Allow refund(order=7, note="a  <b>")?'
+    await expect(page.locator(".line")).to_contain_text(["58 in, 8 out0.0000135 USD"] * 3)
+    assert (
+        await page.locator(".question .prompt").inner_text()
+        == 'Allow refund(order=7, note="a  <b>")?'
+    )
     await page.get_by_role("button", name="Yes").click()
     await expect(page.get_by_label("Result")).to_contain_text("refunded 7")

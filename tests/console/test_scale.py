@@ -1,19 +1,32 @@
-"""The page stays small however much the runtime holds. `measure.py` times the same steps."""
+"""The page stays small however much the runtime holds. `scripts/benchmark console` times it."""
+
+import asyncio
+from functools import partial
 
 from playwright.async_api import expect
 
 import arcp
 from tests.console.chromium import page_url
-from tests.console.measure import fill, use
 from tests.console.using import status
 from tests.support.waiting import first, soon, until
 
 
 async def test_ten_thousand_jobs_and_a_hundred_thousand_events(serve, chromium):
     served = await serve()
-    job = await soon(fill(await served.connect()), 60)
-    async with chromium.tab(page_url(served.url)) as tab:
-        assert (await use(tab, job.id, count=4))["elements"] < 2500
+    session = await served.connect()
+    for _ in range(20):
+        await soon(asyncio.gather(*(session.invoke("echo") for _ in range(500))), 60)
+    job = await session.submit("ticker", {"n": 100_000})
+    await soon(job.result(), 60)
+    async with chromium.tab(f"{page_url(served.url)}#/jobs/{job.id}") as tab:
+        for view, text in {"": "99,992 earlier events", "?tab=events": "100,000 events"}.items():
+            await until(lambda: tab.evaluate("Boolean(document.querySelector('.row'))"))
+            await tab.evaluate(f"location.hash += '{view}'")
+            shows = (
+                f"['{text}', 'tick 99999'].every((one) => document.body.innerText.includes(one))"
+            )
+            await until(partial(tab.evaluate, shows), 60)
+            assert await tab.evaluate("document.querySelectorAll('*').length") < 2500
 
 
 async def test_a_long_log_is_read_whole_behind_its_newest_events(serve, page, visit):

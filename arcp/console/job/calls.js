@@ -19,7 +19,7 @@ export const isCost = ({ kind, body }) =>
 
 /**
  * It gives each `tool_call` its `outcome`, and the `costs` that came while it alone was open.
- * The event that stands for a model call is marked `model`, and those that it covers `folded`.
+ * The event that stands for a model call has its words as `model`. Those that it covers are `folded`.
  */
 export class Calls {
   count = 0;
@@ -38,7 +38,7 @@ export class Calls {
     else if (kind === "metric" && next && body.name === next) {
       [event.folded, this.#covered] = [true, later];
     } else if (kind === "metric" && body.name === COST && body.dimensions?.basis) {
-      describe(event, body.dimensions.model, this.#charge(body.value, body.dimensions.basis));
+      describe(event, [body.dimensions.model], [this.#charge(body.value, body.dimensions.basis)]);
       this.#covered = [REMAINING];
     } else if (isCost(event) && this.#open.size === 1) {
       const [call] = this.#open.values();
@@ -52,7 +52,7 @@ export class Calls {
     const args = event.body.args ?? {};
     // `ctx.authorize` logs only a target, and so does a call that the lease refuses.
     if (event.body.tool === MODEL && Object.keys(args).some((name) => name !== "target")) {
-      describe(event, args.target, "no answer so far");
+      describe(event, [args.target], ["no answer so far"]);
     }
     this.#open.set(event.body.call_id, event);
   }
@@ -66,12 +66,12 @@ export class Calls {
     [call.folded, event.args] = [true, call.body.args];
     this.folds++;
     const model = event.args?.target ?? result.model;
-    if (error) return describe(event, model, error.message);
+    if (error) return describe(event, [model, error.message], []);
     this.count++;
     for (const name of Object.keys(this.usage)) this.usage[name] += countOf(result[name]);
     const cost = result.cost != null && this.#charge(result.cost, result.basis);
     const took = format.duration(Date.parse(event.ts) - Date.parse(call.ts));
-    describe(event, model, tokens(result), cost, took);
+    describe(event, [model, tokens(result)], [cost, took]);
     if (cost) this.#covered = [COST, REMAINING];
   }
 
@@ -81,6 +81,7 @@ export class Calls {
   }
 }
 
-function describe(event, ...parts) {
-  [event.model, event.text] = [true, parts.filter(Boolean).map(plain).join(" · ")];
+function describe(event, ...halves) {
+  const [text, note] = halves.map((parts) => format.phrases(...parts.filter(Boolean).map(plain)));
+  [event.model, event.text] = [{ text, note }, format.phrases(text, note)];
 }

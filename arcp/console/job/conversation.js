@@ -67,6 +67,14 @@ export class Conversation {
     const last = this.entries.at(-1);
     const group =
       last?.type === "work" ? last : this.#add("work", event, { events: [], problems: 0 });
+    // The child's own line says all that the check of the lease before it does.
+    const check = group.events.at(-1);
+    if (
+      event.kind === "delegate" &&
+      check?.body.tool === "agent.delegate" &&
+      !check.outcome?.body.error
+    )
+      group.events.pop();
     group.events.push(event);
     if (isProblem(event)) group.problems++;
     if (breaksText(event)) this.#speaking = null;

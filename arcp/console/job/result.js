@@ -96,7 +96,7 @@ export function errorView() {
     const hasDetails = may?.includes("log") && Object.keys(error.details ?? {}).length > 0;
     update(element, error, () => [
       h("h3", {}, error.code, error.retryable && h("span.tag", {}, "retryable")),
-      h("p", {}, format.sentence(error.message)),
+      h("p", {}, error.message),
       hasDetails && h("pre", { tabindex: 0 }, pretty(error.details)),
     ]);
   };

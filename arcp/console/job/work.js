@@ -26,8 +26,8 @@ function callLine(call, isOver) {
     pretty({ arguments: body.args, result: outcome?.body.result, error: outcome?.body.error });
   const unanswered = isOver ? "no result" : "running…";
   const tone = outcome?.body.error ? "error" : call.model ? "model" : "tool_call";
-  if (call.model || outcome?.model)
-    return { label: "model", tone, text: textOf(outcome ?? call), detail };
+  const model = outcome?.model ?? call.model;
+  if (model) return { label: "model", tone, ...model, detail };
   const took = outcome ? format.duration(Date.parse(outcome.ts) - Date.parse(call.ts)) : unanswered;
   const text = format.phrases(
     `${body.tool} ${format.shortened(argumentsOf(body), LINE)}`,

@@ -113,7 +113,8 @@ export class Session {
     } else if (type === "session.ping") {
       this.#send("session.pong", { ping_nonce: payload.nonce, received_at: new Date() });
     } else {
-      this.#settle(this.#pending.has("hello") ? "hello" : payload.request_id, type, payload);
+      const { request_id: id, ...reply } = payload;
+      this.#settle(this.#pending.has("hello") ? "hello" : id, type, reply);
     }
   }
 

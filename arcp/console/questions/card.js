@@ -54,6 +54,9 @@ export class QuestionCard {
           this.#took(
             editor ? "Your answer is taken." : `Your answer, ${submitter.textContent}, is taken.`,
           );
+        } catch (failure) {
+          const isRefusal = failure.code && !failure.retryable;
+          throw isRefusal ? new Error(`Your answer was not taken: ${failure.message}`) : failure;
         } finally {
           onAnswered();
         }

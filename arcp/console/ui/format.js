@@ -75,7 +75,12 @@ export function percent(fraction) {
 
 export const phrases = (...parts) => parts.filter(Boolean).join(" · ");
 
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** A runtime's message. One that may begin with a name keeps its case. */
+export function sentence(text) {
+  return /^(an?|it|job|no|only|the|there|this) /.test(text) ? capitalized(text) : text;
+}
 
 export const shortened = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 

@@ -85,7 +85,7 @@ export function filtersView(client) {
   });
   const words = h("input", {
     "aria-label": "Filter by label or owner",
-    placeholder: "label=value, or owner",
+    placeholder: "key=value or owner",
     autocapitalize: "off",
   });
   const onsubmit = (event) => {

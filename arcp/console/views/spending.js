@@ -80,6 +80,7 @@ function chartOf(rows, { days, split, unit }) {
 
 function tableOf(rows, field, unit) {
   const all = groups(rows, field, unit);
+  const whole = Number(total(rows, unit));
   const target = (name) =>
     field === "agent"
       ? route.link("jobs", null, { agent: name })
@@ -89,11 +90,13 @@ function tableOf(rows, field, unit) {
       "tr",
       {},
       h("th", { scope: "row" }, h("a.link", { href: target(name) }, name)),
-      h("td", {}, gauge("meter", `Share of ${name}`, sum / (Number(all[0].sum) || 1))),
+      h("td", {}, gauge("meter", `Share of ${name}`, sum / (whole || 1))),
       h("td", {}, money.shown(total(own, JOBS))),
       unit !== JOBS && h("td", {}, money.shown(sum)),
     );
-  const titles = [format.sentence(field), "Share", "Jobs", unit !== JOBS && unit].filter(Boolean);
+  const titles = [format.capitalized(field), "Share", "Jobs", unit !== JOBS && unit].filter(
+    Boolean,
+  );
   return [
     all.length > 0 &&
       h(
@@ -193,7 +196,7 @@ export function spendingView({ client, signal }) {
     const only = options.get("principal") ?? "";
     if (!only) names = [...new Set(rows.principal.map((row) => row.principal))].sort();
     offer(currency, [...units.map((one) => [one, one]), [JOBS, "Number of jobs"]], unit);
-    offer(principal, [["", "All that you may see"], ...names.map((name) => [name, name])], only);
+    offer(principal, [["", "All principals"], ...names.map((name) => [name, name])], only);
     const sums = money.listed(Object.fromEntries(units.map((one) => [one, total(daily, one)])));
     update(
       lead,
