@@ -63,6 +63,8 @@ class Chromium(Daemon):
             context = await tab.send("Target.createBrowserContext", disposeOnDetach=True)
             target = await tab.send("Target.createTarget", url="about:blank", **context)
             tab.session = await tab.send("Target.attachToTarget", flatten=True, **target)
+            screen = {**DESKTOP["viewport"], "deviceScaleFactor": 1, "mobile": False}
+            await tab.send("Emulation.setDeviceMetricsOverride", **screen)
             await tab.send("Page.enable")
             await tab.send("Page.addScriptToEvaluateOnNewDocument", source=script)
             await tab.send("Page.navigate", url=url)

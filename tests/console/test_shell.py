@@ -20,8 +20,8 @@ VIEWS = ("Inbox", "Agents", "Spending", "Schedules", "Nodes")
 async def reviewer(report: arcp.ArtifactRef, ctx):
     await ctx.say("A word that is long: " + "long" * 60)
     await ctx.spend("0.5")
-    if await ctx.ask("File it?", bool):
-        return await ctx.put_artifact((await ctx.fetch_artifact(report)).upper(), name="filed.txt")
+    assert await ctx.ask("File it?", bool)
+    return await ctx.put_artifact((await ctx.fetch_artifact(report)).upper(), name="filed.txt")
 
 
 def office():

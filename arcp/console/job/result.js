@@ -55,12 +55,11 @@ export function resultView(client, signal, repaint) {
   async function read() {
     const isLast = Boolean(job.finished_at);
     try {
-      await stream.refresh(client, job.job_id);
+      await stream.refresh(client, job.job_id, repaint);
     } catch (failure) {
       if (failure.retryable) return;
     }
     if (isLast || stream.isBinary) stopReading.abort();
-    repaint();
   }
 
   function paint(latest, feed) {

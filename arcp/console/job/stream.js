@@ -18,33 +18,32 @@ export class StreamEnd {
     return this.#lacksStart || this.text.start > 0;
   }
 
-  async refresh(client, id) {
-    if (this.isBinary) return;
+  /** `onText` is called whenever `text` has changed. */
+  async refresh(client, id, onText) {
+    const [after, next] = [this.#position, this.#next];
     let [chunks, size, before, through] = [[], 0, Number.MAX_SAFE_INTEGER];
     for (let pages = 0; pages < MOST_PAGES || !chunks.length; pages++) {
-      const page = await client.readLog(id, {
-        after: this.#position,
-        before,
-        kinds: ["result_chunk"],
-      });
+      const page = await client.readLog(id, { after, before, kinds: ["result_chunk"] });
       const found = page.events.map(([, event]) => event.body);
       through ??= page.through;
       [chunks, before] = [[...found, ...chunks], page.after + 1];
       size += found.reduce((sum, chunk) => sum + chunk.data.length, 0);
-      if (
-        page.after <= this.#position ||
-        chunks[0]?.chunk_seq === this.#next ||
-        size > LONGEST_TEXT
-      )
-        break;
+      if (page.after <= after || chunks[0]?.chunk_seq === next || size > LONGEST_TEXT) break;
+      // The newest words need not wait for those before them.
+      if (!this.#decoder) this.#takeAll(chunks, onText);
     }
     this.#position = through;
+    this.#takeAll(chunks, onText);
+  }
+
+  #takeAll(chunks, onText) {
     try {
       for (const chunk of chunks) this.#take(chunk);
     } catch {
       this.isBinary = true;
       this.text.replace("");
     }
+    if (chunks.length) onText();
   }
 
   #take(chunk) {
