@@ -23,6 +23,7 @@ class Chromium(Daemon):
 
     def command(self):
         return [
+            *("env", "LC_ALL=C.UTF-8"),  # Or a download whose name is not ASCII loses that name.
             find("chromium"),
             *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run"),
             *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
