@@ -32,6 +32,7 @@ class Call:
     waiter: asyncio.Future[Entry | None] | None = None
     started = False  # This attempt has recorded its start.
     handed = False
+    began_at = 0.0  # Its body began then, by the monotonic clock.
     took: float | None = None  # A step's body has run for this many seconds.
 
     def __init__(self, id: str, kind: str, name: str, *, own: bool, thread: Thread | None) -> None:

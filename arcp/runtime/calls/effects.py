@@ -161,7 +161,7 @@ class Effects:
     ) -> tuple[bytes, BaseException | None]:
         token = current_scope.set(inner)
         self._makers.step_began(inner)
-        self.running.scopes[inner] = call
+        self.running.scopes[inner], call.began_at = call, monotonic()
         if self._long_steps.timer is None and call.kind == STEP:
             self._long_steps.watch()
         try:
@@ -181,7 +181,7 @@ class Effects:
                 self._long_steps.note()
             if self._recorder.enabled and call.kind == STEP:
                 # Whole milliseconds keep its entry short.
-                call.took = int((monotonic() - inner.began_at) * 1000) / 1000
+                call.took = int((monotonic() - call.began_at) * 1000) / 1000
             self._speech.end(inner.id)
             with suppress(ValueError):  # A task that is collected unfinished ends up anywhere.
                 current_scope.reset(token)

@@ -48,7 +48,7 @@ class LongSteps:
         for scope, call in self._running.items():
             if len(names) == _MOST_NAMES:
                 break
-            if (left := scope.began_at + _LONG - now) > 0:
+            if (left := call.began_at + _LONG - now) > 0:
                 self._look_in(max(left, _LONG * _SLACK))
                 break
             if call.kind == STEP:

@@ -87,7 +87,7 @@ class Scope:
         self._quiet = True  # No call has been made since the loop last went round a few times.
         self._crowded = False
         self._turns = self._holds = self._pauses = self._queued = 0
-        self.began_at = self._moved_at = self._yielded_at = monotonic()
+        self._moved_at = self._yielded_at = monotonic()
 
     @property
     def replaying(self) -> bool:
