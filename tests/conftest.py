@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.heap import freeze_the_living, importing
+
 pytest_plugins = ["tests.client.script", "tests.support.serving", "tests.support.stores"]
 
 settings.register_profile(
@@ -17,6 +19,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+LARGE_HEAP = 200_000
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +47,17 @@ def pytest_collection_modifyitems(items):
             item.fixturenames.insert(0, "no_leaked_tasks")  # first in, so last out
 
 
-def pytest_collection_finish():
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with importing():
+        return (yield)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_heap():
+    """A runtime thaws the heap after a large value, and some tests import large libraries."""
+    if len(gc.get_objects()) > LARGE_HEAP:
+        freeze_the_living()
 
 
 @pytest.fixture(scope="session")

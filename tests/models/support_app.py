@@ -10,19 +10,21 @@ from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
-import agents
-import pydantic_ai
-from anthropic import Anthropic, AsyncAnthropic, beta_async_tool, beta_tool
-from langchain.agents import create_agent
-from langchain_anthropic import ChatAnthropic
-from langchain_openai import ChatOpenAI
-from openai import AsyncOpenAI, OpenAI
-from pydantic_ai.models.anthropic import AnthropicModel
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.anthropic import AnthropicProvider
-from pydantic_ai.providers.openai import OpenAIProvider
-
 import arcp
+from tests.support.heap import importing
+
+with importing():
+    import agents
+    import pydantic_ai
+    from anthropic import Anthropic, AsyncAnthropic, beta_async_tool, beta_tool
+    from langchain.agents import create_agent
+    from langchain_anthropic import ChatAnthropic
+    from langchain_openai import ChatOpenAI
+    from openai import AsyncOpenAI, OpenAI
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+    from pydantic_ai.providers.openai import OpenAIProvider
 
 
 def example(name):

@@ -13,6 +13,7 @@ _THROWAWAY = {
     "autovacuum": "off",
     "shared_buffers": "32MB",
 }
+_SCHEMAS_AT_ONCE = 32  # Starting psql takes longer than making them all.
 
 
 class Postgres(Daemon):
@@ -64,9 +65,11 @@ class Postgres(Daemon):
 
     def new_store(self):
         """The URL of an empty schema, which is far cheaper than a database."""
-        schema = f"store_{next(self._numbers)}"
-        self.sql(f"CREATE SCHEMA {schema}")
-        return f"{self.url}?options=-csearch_path%3D{schema}"
+        number = next(self._numbers)
+        if number % _SCHEMAS_AT_ONCE == 1:
+            batch = range(number, number + _SCHEMAS_AT_ONCE)
+            self.sql(";".join(f"CREATE SCHEMA store_{one}" for one in batch))
+        return f"{self.url}?options=-csearch_path%3Dstore_{number}"
 
 
 class Pooler(Daemon):

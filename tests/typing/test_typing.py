@@ -14,8 +14,9 @@ EXAMPLES = ["approval", "chat", "coder", "fastapi_app", "git_log", "llm", "noteb
 def test_a_users_program_and_the_examples_pass_strict_mypy(tmp_path):
     files = [Path(__file__).with_name("program.py")]
     files += [ROOT / "examples" / f"{name}.py" for name in EXAMPLES]
-    options = ["--strict", "--config-file=", "--follow-imports=silent"]
-    cache = f"--cache-dir={ROOT / '.mypy_cache' / 'users'}"
+    # With the project's own strictness, it finds all of `arcp` in the cache of a plain `mypy`.
+    options = ["--strict", "--config-file="]
+    cache = f"--cache-dir={ROOT / '.mypy_cache'}"
     done = subprocess.run(
         [sys.executable, "-m", "mypy", *options, cache, *files],
         cwd=tmp_path,
