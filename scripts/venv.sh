@@ -3,6 +3,7 @@
 set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 PYTHON=$ROOT/.venv/bin/python
+. "$ROOT/scripts/install.sh"
 
 prepare_venv() {
   local base=${ARCP_PYTHON:-python3} level=core stamp wanted
@@ -15,14 +16,14 @@ prepare_venv() {
       echo "arcp needs Python 3.11 or later; name one in ARCP_PYTHON" >&2
       exit 2
     }
-    "$base" -m venv "$ROOT/.venv"
+    new_venv "$ROOT/.venv"
   fi
   echo "Installing into .venv ..." >&2
-  local install=("$PYTHON" -m pip install --quiet --disable-pip-version-check)
   if [ "$level" = dev ]; then
-    "${install[@]}" --no-compile -r "$ROOT/requirements.lock" -e "$ROOT" -e "$ROOT/conformance" >&2
+    install_into "$ROOT/.venv" --no-compile -r "$ROOT/requirements.lock" \
+      -e "$ROOT" -e "$ROOT/conformance"
   else
-    "${install[@]}" -c "$ROOT/requirements.lock" -e "$ROOT" >&2
+    install_into "$ROOT/.venv" -c "$ROOT/requirements.lock" -e "$ROOT"
   fi
   echo "$wanted" >"$stamp"
 }
