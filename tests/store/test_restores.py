@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 import arcp
-from arcp.runtime.sessions.handlers.subscriptions import Subscriptions
+from arcp.runtime.sessions.handlers import subscriptions
 from arcp.store.store import open_store
 from arcp.testing import Proxy
 from arcp.wire import features
@@ -201,7 +201,7 @@ async def test_a_client_sees_the_loss_where_an_older_runtime_does_not(site, monk
     async def accept_any(*_):
         pass
 
-    monkeypatch.setattr(Subscriptions, "_require_same_log", accept_any)
+    monkeypatch.setattr(subscriptions, "require_same_log", accept_any)
     _, job = await read_past_a_backup(site, "once")
     site.let_in()
     assert len(await messages_until_lost(job)) == 21
