@@ -72,6 +72,11 @@ export function shell(client, signal, signOut) {
     if (list) panes.prepend((list.element = listView(client, lifeWithin(list.life))));
   }
 
+  function reopen() {
+    shown = null;
+    navigate();
+  }
+
   function navigate() {
     const place = route.current();
     // Someone who may run nothing is here to answer.
@@ -87,7 +92,7 @@ export function shell(client, signal, signOut) {
     showList(place.view === "jobs");
     panes.dataset.front = shown === "jobs/null" ? "list" : "main";
     const view = VIEWS.get(place.view) ?? noSuchView;
-    main.replaceChildren(view({ ...place, client, waiting, signal: lifeWithin(life) }));
+    main.replaceChildren(view({ ...place, client, waiting, reopen, signal: lifeWithin(life) }));
     main.scrollTop = 0;
     const first =
       panes.dataset.front === "list" ? list.element : (main.querySelector("[data-focus]") ?? main);

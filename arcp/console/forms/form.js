@@ -28,6 +28,7 @@ export function keepDraft(form, draft, parts) {
   const saved = draft.load();
   for (const [name, part] of Object.entries(parts)) if (saved) part.state = saved[name];
   form.addEventListener("input", () => {
+    if (!form.isConnected) return; // An upload has outlasted its form.
     const states = Object.entries(parts).map(([name, part]) => [name, part.state]);
     draft.save(Object.fromEntries(states));
   });

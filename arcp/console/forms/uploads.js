@@ -84,6 +84,7 @@ export function files({ store, describe }, { multiple, uploads }) {
     ]);
     input.value = "";
     if (added.length) keep([...(multiple ? chosen : []), ...added.map(([, one]) => one)]);
+    changed();
     for (const [file, one] of added) {
       const progress = (done) => one.showNote(`Uploading… ${format.percent(done / file.size)}%`);
       try {

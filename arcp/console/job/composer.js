@@ -51,7 +51,8 @@ export class Composer {
   paint(job, { conversation }) {
     const isOver = Boolean(job.finished_at);
     const takesMessages = job.message_schema || job.waiting_for === "message";
-    const hasText = Boolean(this.#form?.draft.load());
+    const typed = this.#form?.draft.load();
+    const hasText = typed && typed.editor !== "";
     this.element.hidden = job.principal !== this.#client.principal || (isOver && !hasText);
     update(this.#ended, isOver && "The job has ended, so this was not sent.");
     this.#paintUnread(conversation, isOver);
@@ -101,7 +102,13 @@ export class Composer {
       else if (editor.read() !== undefined) await send(editor.read());
     });
     const buttons = h("div.buttons", {}, h("button.primary", {}, "Send"), editor.toggle);
-    const attributes = { onsubmit, "aria-label": "Send a message", tabindex: -1 };
+    // What is typed anew is another message, even if it has the same words.
+    const attributes = {
+      onsubmit,
+      oninput: () => attempt.clear(),
+      "aria-label": "Send a message",
+      tabindex: -1,
+    };
     const form = carefulForm(
       schema ? ".stack" : ".composer",
       attributes,

@@ -36,7 +36,6 @@ export class History {
   #signal;
   #onChange;
   #feeds = [];
-  #reading;
 
   /** `onChange` gets the event, if a live one came. */
   constructor(client, signal, onChange) {
@@ -45,15 +44,13 @@ export class History {
 
   /** Call it with each listing of the job. */
   async refresh(job) {
-    if (this.feed.failure?.code === "RESUME_WINDOW_EXPIRED") this.#reading.abort();
-    else if (this.#reading) return this.#feeds.forEach((feed) => feed.keepUpWith(job.log_length));
-    // The store may have been restored, and then its log is read anew.
-    const end = job.log_length > LONG && (await readEnd(this.#client, job));
-    this.#reading = new AbortController();
-    this.#read(job, end, AbortSignal.any([this.#signal, this.#reading.signal]));
+    if (!this.#feeds.length)
+      this.#read(job, job.log_length > LONG && (await readEnd(this.#client, job)));
+    else for (const feed of this.#feeds) feed.keepUpWith(job.log_length);
   }
 
-  #read(job, end, signal) {
+  #read(job, end) {
+    const signal = this.#signal;
     const stopRecent = new AbortController();
     const recent =
       end && new Feed((event) => this.feed === recent && this.#onChange(event), { partial: true });

@@ -2,7 +2,7 @@
 
 import { h, patch, setAttribute, update } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { eachFrame, poll } from "../ui/polling.js";
+import { allOf, eachFrame, poll } from "../ui/polling.js";
 import { problemLine, showPolled } from "../ui/problems.js";
 import * as route from "../ui/route.js";
 import { agentName, dead, statusPill } from "../ui/widgets.js";
@@ -34,7 +34,7 @@ function waitOf(job, now) {
   return what ? `Waits for ${what}` : "";
 }
 
-export function jobView({ client, waiting, signal, name: id }) {
+export function jobView({ client, waiting, signal, reopen, name: id }) {
   let job;
   const repaint = eachFrame(paint);
   const changed = () => [hurry(), waiting.hurry()];
@@ -127,10 +127,15 @@ export function jobView({ client, waiting, signal, name: id }) {
       if (signal.aborted) return;
       if (found.job_id !== id)
         return route.replace(route.link("jobs", found.job_id, {}, route.current().options));
+      // The store was restored from a backup, so what the page has read may never have happened.
+      const isRestored =
+        history.feed.failure?.code === "RESUME_WINDOW_EXPIRED" ||
+        found.log_length < job?.log_length;
+      if (isRestored) return reopen();
       job = found;
       paint();
-      await Promise.all([showQuestions(), history.refresh(job), transcript.readInput(job)]);
-      await Promise.all([steps.refresh(job), family.settled || family.refresh(job)]);
+      await allOf([showQuestions(), history.refresh(job), transcript.readInput(job)]);
+      await allOf([steps.refresh(job), family.settled || family.refresh(job)]);
       showPolled(client, problem, history.feed.failure);
     } catch (failure) {
       const isGone =

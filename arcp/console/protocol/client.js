@@ -9,6 +9,7 @@ export class Client extends EventTarget {
   agents = [];
   principal = "";
   version = "";
+  connections = 0;
   /** Why the link is down, or null while it is up. */
   failure = unavailable();
 
@@ -42,6 +43,7 @@ export class Client extends EventTarget {
   #adopt(session) {
     const { capabilities, runtime, principal, accepted_at: time } = session.welcome;
     this.#session = session;
+    this.connections++;
     this.#clockOffset = Date.parse(time) - Date.now();
     this.agents = capabilities.agents ?? [];
     this.principal = principal;

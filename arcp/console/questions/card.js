@@ -74,7 +74,13 @@ export class QuestionCard {
     this.#dismiss = h("button", { type: "button", onclick: onDismissed }, "Dismiss");
     this.element = carefulForm(
       ".callout.question",
-      { onsubmit, oninput: () => (this.touched = true), "aria-label": "Question", tabindex: -1 },
+      {
+        onsubmit,
+        oninput: () => (this.touched = true),
+        "aria-label": "Question",
+        "aria-description": format.shortened(message, 500),
+        tabindex: -1,
+      },
       h("div", {}, this.#title, h("p.prompt", {}, message)),
       attachments(client, message),
       about,

@@ -6,6 +6,7 @@ const KINDS = [ASKED, ANSWERED, WITHDRAWN].map((phase) => `status.${phase}`);
 
 export class QuestionLog {
   #client;
+  #connections;
   #latest = new Map(); // the newest event of each question that was looked for, or null
   #read = 0; // They are known up to this position.
 
@@ -20,7 +21,9 @@ export class QuestionLog {
 
   /** Bring the questions with these `ids` up to the job's listing, and forget the others. */
   async refresh(job, ids) {
-    const known = job.log_length < this.#read ? new Map() : this.#latest; // A store was restored.
+    // While the link was down, the store may have been restored from a backup.
+    const { connections } = this.#client;
+    const known = connections === this.#connections ? this.#latest : new Map();
     const [found, wanted] = [new Map(ids.map((id) => [id, known.get(id) ?? null])), new Set(ids)];
     for (let through = job.log_length; through > 0;) {
       if (through <= this.#read) for (const id of known.keys()) wanted.delete(id);
@@ -38,6 +41,6 @@ export class QuestionLog {
       }
       through = page.after;
     }
-    [this.#latest, this.#read] = [found, job.log_length];
+    [this.#latest, this.#read, this.#connections] = [found, job.log_length, connections];
   }
 }

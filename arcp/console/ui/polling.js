@@ -24,6 +24,12 @@ export function poll(client, ms, signal, work) {
   return hurry;
 }
 
+/** As `Promise.all`, but a failure waits for the rest, so that two runs of a poll never overlap. */
+export async function allOf(promises) {
+  await Promise.allSettled(promises);
+  return Promise.all(promises);
+}
+
 /** A function that schedules one `paint` for the next frame, however often it is called. */
 export function eachFrame(paint) {
   let scheduled = false;

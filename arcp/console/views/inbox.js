@@ -5,7 +5,7 @@ import { Deck } from "../questions/deck.js";
 import { ASKED, QuestionLog } from "../questions/log.js";
 import { h, update } from "../ui/dom.js";
 import * as format from "../ui/format.js";
-import { poll } from "../ui/polling.js";
+import { allOf, poll } from "../ui/polling.js";
 import { problemLine, showPolled } from "../ui/problems.js";
 import * as route from "../ui/route.js";
 import { inputView } from "../ui/values.js";
@@ -114,7 +114,7 @@ export function inboxView({ client, waiting, signal }) {
       if (wanted.length || asker.isUnsettled) looks.push(look(asker, listed.get(id), wanted));
       else if (!asker.cards.size) askers.delete(id);
     }
-    const found = (await Promise.all(looks)).flat();
+    const found = (await allOf(looks)).flat();
     found
       .sort(([, first], [, second]) => Date.parse(first.ts) - Date.parse(second.ts))
       .forEach(add);
