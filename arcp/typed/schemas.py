@@ -141,7 +141,9 @@ class _Describer:
 
     def _array(self, kind: Any) -> Schema:
         if (fixed := routes.item_kinds(kind)) is None:
-            return {"type": "array", "items": self.describe((*typing.get_args(kind), Any)[0])}
+            found = {"type": "array", "items": self.describe((*typing.get_args(kind), Any)[0])}
+            is_set = kinds.class_of(kind) in (set, frozenset)
+            return found | ({"uniqueItems": True} if is_set else {})
         return _positional([self.describe(one) for one in fixed], len(fixed), is_closed=True)
 
     def _record(self, record: records.Record) -> Schema:
@@ -155,8 +157,8 @@ class _Describer:
             properties[field.key] = self.describe(field.kind)
             if field.required:
                 required.append(field.key)
-            elif field.factory in (list, dict):
-                properties[field.key] |= {"default": field.factory()}
+            elif field.factory in (list, set, dict):
+                properties[field.key] |= {"default": _plain(field.factory())}
             elif field.default is not NODEFAULT:
                 with suppress(InvalidRequest):
                     properties[field.key] |= {"default": _plain(field.default)}

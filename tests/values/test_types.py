@@ -6,7 +6,7 @@ import enum
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from ipaddress import IPv4Address
 from typing import (
@@ -412,6 +412,24 @@ def test_a_schema_has_the_constraints_and_the_fields_of_a_nested_model():
     assert not validator.is_valid([{"item": {"name": 1}}, {"cents": 100}])
     assert not validator.is_valid([{"item": {"name": "a"}}, {"cents": 101}])
     assert not validator.is_valid([{"item": {"name": "a"}}, {"cents": 1, "note": "b"}])
+
+
+def test_a_schema_says_which_times_have_a_zone():
+    class Shift(msgspec.Struct):
+        start: datetime
+        on_the_wall: Annotated[datetime, msgspec.Meta(tz=False)]
+        alarm: time
+        abroad: Annotated[time, msgspec.Meta(tz=True, description="There.")]
+        breaks: set[datetime] = set()
+
+    moment = {"type": "string", "format": "date-time"}
+    assert typed.schema(Shift)["properties"] == {
+        "start": moment,
+        "on_the_wall": {"type": "string", "format": "date-time-local"},
+        "alarm": {"type": "string", "format": "time-local"},
+        "abroad": {"type": "string", "format": "time", "description": "There."},
+        "breaks": {"type": "array", "items": moment, "uniqueItems": True, "default": []},
+    }
 
 
 def test_a_model_that_pydantic_cannot_describe_yet_is_still_read():
