@@ -74,7 +74,7 @@ def test_every_page_is_in_the_readme_and_every_limit_in_its_page():
 
 def test_the_architecture_page_names_real_files_and_the_checked_layers():
     page = (ROOT / "docs/architecture.md").read_text()
-    roots = [ROOT, ROOT / "arcp", ROOT / "arcp/runtime", ROOT / "arcp/cli"]
+    roots = [ROOT, ROOT / "arcp", ROOT / "arcp/runtime", ROOT / "arcp/cli", ROOT / "arcp/console"]
     paths = re.findall(r"`([\w/]+(?:/|\.py))`", page)
     assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
