@@ -1,12 +1,14 @@
 """The JSON Schema of a type. Each library describes the parts that it reads."""
 
 import enum
+import importlib
 import inspect
 import itertools
 import sys
 import typing
 from contextlib import suppress
 from datetime import datetime, time
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
@@ -111,7 +113,7 @@ class _Describer:
 
     def by_pydantic(self, kind: Any, adapter: Any, tolerated: str) -> Schema:
         try:
-            return dict(adapter.json_schema(mode=self._mode))
+            return dict(adapter.json_schema(mode=self._mode, schema_generator=_generator()))
         except getattr(sys.modules["pydantic"], tolerated):
             return scalars.schema(kind)
 
@@ -169,6 +171,19 @@ class _Describer:
             return about | _positional(list(properties.values()), len(required), record.is_closed)
         closed = {"additionalProperties": False} if record.is_closed else {}
         return about | {"type": "object", "properties": properties, "required": required} | closed
+
+
+@cache
+def _generator() -> type:
+    """Pydantic gives a `NaiveDatetime` the format of a time with a zone, which it then refuses."""
+    base: Any = importlib.import_module("pydantic.json_schema").GenerateJsonSchema
+
+    def datetime_schema(self: Any, core: Schema) -> Schema:
+        found: Schema = base.datetime_schema(self, core)
+        is_naive = core.get("tz_constraint") == "naive"
+        return found | {"format": "date-time-local"} if is_naive else found
+
+    return type("Generator", (base,), {"datetime_schema": datetime_schema})
 
 
 def _time_schema(kind: type, notes: tuple[Any, ...]) -> Schema:

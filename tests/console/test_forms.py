@@ -67,6 +67,33 @@ class Claim(Struct):
     stamp: bytes = b""
 
 
+class Options(pydantic.BaseModel):
+    depth: int = 1
+    dry: bool = False
+
+
+class Settings(pydantic.BaseModel):
+    options: Options = Options(depth=5, dry=True)
+    colours: list[Literal["red", "green"]] = ["red"]
+    retries: int | None = 3
+    suffix: str | None = ""
+    wall_time: pydantic.NaiveDatetime | None = None
+    keys: dict[str, pydantic.SecretStr] = {}
+
+
+class Refund(pydantic.BaseModel):
+    reason: str
+
+
+class Reject(pydantic.BaseModel):
+    reason: str
+
+
+class Escalate(pydantic.BaseModel):
+    reason: str
+    level: int = 2
+
+
 def taking(kind, got):
     async def agent(input: kind):
         got.append(input)
@@ -141,6 +168,47 @@ async def test_what_is_sent_is_what_the_form_shows_after_an_edit_as_json(serve, 
     await expect(page.get_by_label("Confirmed")).to_have_value("false")
     await submit(page)
     assert got == [Payment(False)]
+
+
+async def test_a_default_is_in_sight_and_can_be_changed_in_part_or_emptied(serve, page, visit):
+    served = await serve(taking(Settings, got := []))
+    field = page.get_by_label
+    await visit(served.url, "new/agent")
+    await expect(field("red")).to_be_checked()
+    await submit(page)
+    await visit(served.url, "new/agent")
+    await field("red").uncheck()
+    typed = {"Depth": "6", "Retries": "", "Wall time": "2030-01-01T08:00", "Keys": '{"a": "pw7"}'}
+    for label, text in typed.items():
+        await field(label).fill(text)
+    await button(page, "Edit as JSON").click()
+    assert "pw7" not in await page.evaluate("JSON.stringify(sessionStorage)")
+    await page.reload()
+    await field("Keys").fill("{}")
+    await submit(page)
+    edited = {"colours": [], "retries": None, "wall_time": datetime(2030, 1, 1, 8)}
+    assert got == [Settings(), Settings(options=Options(depth=6, dry=True), **edited)]
+
+
+async def test_a_choice_that_would_arrive_as_another_is_not_sent(serve, page, visit):
+    served = await serve(taking(Refund | Reject | Escalate, got := []))
+    await visit(served.url, "new/agent")
+    for choice in ("Reject", "Escalate"):
+        await page.get_by_label("Input").select_option(choice)
+        await page.get_by_label("Reason").fill("fraud")
+        await button(page, "Submit").click()
+        if choice == "Reject":
+            await expect_error(page.get_by_label("Input"), "could take this for Refund")
+    await expect(status(page)).to_have_text("Succeeded")
+    assert got == [Escalate(reason="fraud")]
+
+
+async def test_json_keeps_every_digit(serve, page, visit):
+    served = await serve(taking(tuple[Decimal, int], got := []))
+    await visit(served.url, "new/agent")
+    await page.get_by_label("Input").fill(f"[12345678901234567.89, {HUGE}]")
+    await submit(page)
+    assert got == [(Decimal("12345678901234567.89"), HUGE)]
 
 
 async def test_dates_and_times_have_pickers_and_keep_their_zone(serve, page, visit):
@@ -268,8 +336,13 @@ async def test_submit_sends_the_lease_as_people_type_it_and_only_once(serve, pag
     for label in ("Grants", "Budget", "Labels"):
         await expect_error(field(label), f"not “{wrong[label]}”")
     await expect_error(field("Longest run"), "a duration")
-    typed = {"Grants": "fs.read = /a b/**\nfs.read=/c", "Budget": "usd: 5, 9 credits"}
-    for label, text in (typed | {"Labels": "order = " + "x" * 600, "Longest run": "2h"}).items():
+    unclear = {"Grants": "tool.call=a, b", "Budget": "5 dollars", "Labels": "a=1, b=2"}
+    for label, text in unclear.items():
+        await field(label).fill(text)
+        await send.click()
+        await expect_error(field(label), f"not “{text}”")
+    typed = {"Grants": "fs.read = /a b/**\nfs.read=/c", "Budget": "5 usd, credits: 9"}
+    for label, text in (typed | {"Labels": "order = " + "x" * 600, "Longest run": "1h30m"}).items():
         await field(label).fill(text)
     await send.click()
     await expect_error(field("Labels"), "512")

@@ -180,7 +180,7 @@ async def test_the_inbox_has_what_waits_for_me_with_what_is_to_be_decided(serve,
     await expect(page.get_by_text("Nothing waits for your answer.")).to_be_visible()
 
     await visit(served.url, f"jobs/{job.id}")
-    await expect(page.get_by_label("Conversation")).to_contain_text("only this job's questions")
+    await expect(page.get_by_label("Conversation")).to_contain_text("any question for you")
     await expect(page.locator("main .page-header").get_by_role("button")).to_have_count(0)
     await expect(page.get_by_label("Error")).to_be_hidden()
 

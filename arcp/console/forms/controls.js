@@ -23,7 +23,8 @@ const SECONDS = new Map([
   ["h", 3600],
   ["d", 86400],
 ]);
-const DURATION = /^(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)?$/i;
+const DURATION =
+  /(\d+(?:\.\d+)?)\s*(?:(seconds?|secs?|s|minutes?|mins?|m|hours?|h|days?|d)(?![a-z])\s*)/giy;
 
 /** A control of one element, whose text `fromText` reads. */
 export function box(element, fromText, toText = plain) {
@@ -119,20 +120,21 @@ export function text(schema) {
   return box(schema.format ? h("input", { placeholder }) : textArea({ placeholder }), read);
 }
 
-export function password() {
-  const element = h("input", { type: "password", autocomplete: "off" });
-  const { read, write } = box(element, (typed) => typed);
+/** The same control, whose text stays out of the browser's storage. */
+export function secretly(control) {
   return {
-    element,
-    read,
-    write,
+    ...control,
     get state() {
-      return new Secret(element.value);
+      return new Secret(control.state);
     },
     set state(secret) {
-      write(secret?.value);
+      control.state = secret.value;
     },
   };
+}
+
+export function password() {
+  return secretly(box(h("input", { type: "password", autocomplete: "off" }), (typed) => typed));
 }
 
 export function date() {
@@ -165,7 +167,8 @@ export function dateAndTime({ zoned }) {
     {
       hint: `In your time zone, ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`,
       isSame: (shown, given) =>
-        /(Z|[-+]\d\d:\d\d)$/.test(given) && Date.parse(shown) === Date.parse(given),
+        /:\d\d(\.\d{1,3}0*)?(Z|[-+]\d\d:\d\d)$/.test(given) &&
+        Date.parse(shown) === Date.parse(given),
     },
   );
 }
@@ -175,9 +178,15 @@ export function timeOfDay() {
 }
 
 function secondsIn(typed) {
-  const [, amount, unit = "s"] = DURATION.exec(typed.trim()) ?? [];
-  if (!amount) throw new Error("Enter a duration like 90 s, 30 min, 2 h or 7 d.");
-  return Number((amount * SECONDS.get(unit[0].toLowerCase())).toFixed(6));
+  const text = typed.trim().replace(/^[\d.]+$/, "$&s");
+  const parts = [...text.matchAll(DURATION)];
+  if (parts.map(([whole]) => whole).join("") !== text)
+    throw new Error("Enter a duration like 90 s, 30 min, 2 h or 7 d.");
+  const sum = parts.reduce(
+    (all, [, amount, unit]) => all + amount * SECONDS.get(unit[0].toLowerCase()),
+    0,
+  );
+  return Number(sum.toFixed(6));
 }
 
 export function seconds() {
@@ -191,18 +200,12 @@ export function isoDuration(schema) {
 
 export const linesOf = (typed) => typed.split("\n").filter((line) => line.trim());
 
-export function lines(schema) {
-  const placeholder = schema.default?.length ? schema.default.join("\n") : null;
-  const control = box(
-    textArea({ rows: 2, placeholder }),
-    linesOf,
-    (list) => list.join?.("\n") ?? "",
-  );
+export function lines() {
+  const control = box(textArea({ rows: 2 }), linesOf, (list) => list?.join?.("\n") ?? "");
   return Object.assign(control, { hint: "One on each line." });
 }
 
-export function json(schema = {}) {
-  const placeholder = schema.default == null ? "JSON" : JSON.stringify(schema.default);
+export function json() {
   const read = (typed) => {
     try {
       return parse(typed.trim());
@@ -211,7 +214,10 @@ export function json(schema = {}) {
       throw new Error(`This is not JSON: ${error.message}. ${advice}`);
     }
   };
-  return Object.assign(box(textArea({ class: "code", rows: 3, placeholder }), read, pretty), {
-    isJson: true,
-  });
+  return Object.assign(
+    box(textArea({ class: "code", rows: 3, placeholder: "JSON" }), read, pretty),
+    {
+      isJson: true,
+    },
+  );
 }

@@ -2,7 +2,7 @@
 
 import { pretty } from "../protocol/json.js";
 import { h } from "../ui/dom.js";
-import { Secret } from "../ui/drafts.js";
+
 import { sentence } from "../ui/format.js";
 import * as controls from "./controls.js";
 import { Field, Unshowable } from "./field.js";
@@ -42,7 +42,6 @@ export class Editor {
   #fields;
   #json;
   #shown;
-  #isSecret;
   #uploads = new Set();
 
   /** Unless it is `present`, an empty one gives undefined. `noFiles` says why it takes none. */
@@ -54,8 +53,11 @@ export class Editor {
       label,
       present,
     });
-    this.#json = new Field(controls.json(), { label: `${label} as JSON`, required: present });
-    this.#isSecret = hasSecrets(root);
+    this.#json = new Field(
+      hasSecrets(root) ? controls.secretly(controls.json()) : controls.json(),
+      { label: `${label} as JSON`, required: present },
+    );
+
     this.toggle.hidden = Boolean(this.#fields.isJson);
     this.#show(this.#fields);
   }
@@ -105,13 +107,16 @@ export class Editor {
   }
 
   get state() {
-    if (this.#shown === this.#fields) return { fields: this.#fields.state };
-    return { json: this.#isSecret ? new Secret(this.#json.state) : { value: this.#json.state } };
+    return {
+      fields: this.#fields.state,
+      json: this.#shown === this.#json ? this.#json.state : null,
+    };
   }
 
   set state(saved) {
     this.#fields.state = saved?.fields;
-    this.#json.state = saved?.json?.value;
-    this.#show(saved?.json ? this.#json : this.#fields);
+    this.#json.state = saved?.json;
+    // JSON that may hold a secret does not outlast a reload, but the fields that it came from do.
+    this.#show(saved?.json != null ? this.#json : this.#fields);
   }
 }

@@ -10,7 +10,7 @@ export class AtFields extends Error {
   isAtFields = true;
 
   constructor() {
-    super("Nothing was sent. Correct what is marked above.");
+    super("Correct what is marked above, and send it again.");
   }
 }
 
@@ -29,6 +29,7 @@ export function isSame(first, second) {
 /**
  * A control that `hasFields` reads and writes those itself, and finds one with `child(key)`.
  * Left empty, a field gives `empty`, unless it is `required`. `implied` is what that comes to.
+ * It begins with the value `initial`, if it has one.
  */
 export class Field {
   #control;
@@ -63,6 +64,7 @@ export class Field {
     } else this.element = h("div.field", {}, control.element, notes);
     this.#input.setAttribute("aria-describedby", notes.id);
     this.element.addEventListener("input", () => this.show(""));
+    if (options.initial !== undefined) this.write(options.initial);
   }
 
   show(message) {
@@ -88,7 +90,7 @@ export class Field {
   }
 
   /** Show just this value, or throw `Unshowable`. */
-  write(value) {
+  write(value = this.#options.initial) {
     const { label, empty, implied = empty } = this.#options;
     const control = this.#control;
     const isEmpty =
@@ -99,10 +101,11 @@ export class Field {
     if (isEmpty || control.hasFields) return;
     const reading = { problems: 0, lenient: true };
     const shown = this.read(reading);
-    // The form may hold a wrong value, since it then shows the error and sends nothing.
-    if (!reading.problems && !(control.isSame ?? isSame)(shown, value)) {
-      throw new Unshowable(`the value of ${label}`);
-    }
+    // A box may hold wrong text or a wrong number, since it then shows the error and sends nothing.
+    const isShown = reading.problems
+      ? ["string", "number"].includes(typeof value)
+      : (control.isSame ?? isSame)(shown, value);
+    if (!isShown) throw new Unshowable(`the value of ${label}`);
   }
 
   /** Show `message` at the deepest field along `path`. Returns whether any has a place for it. */
@@ -120,6 +123,7 @@ export class Field {
   }
 
   set state(saved) {
-    this.#control.state = saved;
+    if (saved == null) this.write();
+    else this.#control.state = saved;
   }
 }

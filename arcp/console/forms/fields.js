@@ -6,7 +6,16 @@ import { icon } from "../ui/icons.js";
 import { options } from "../ui/widgets.js";
 import * as controls from "./controls.js";
 import { Field, Unshowable } from "./field.js";
-import { choicesOf, isArtifact, isBytes, isPlainText, labelFor, resolve } from "./schema.js";
+import {
+  choicesOf,
+  couldBe,
+  hasSecrets,
+  isArtifact,
+  isBytes,
+  isPlainText,
+  labelFor,
+  resolve,
+} from "./schema.js";
 import { asArtifact, asBase64, files } from "./uploads.js";
 
 const DEEPEST = 5;
@@ -78,7 +87,20 @@ function oneOfRecords(members, context) {
     element: h("div.field", {}, input, body),
     input,
     child: (name) => chosen()?.child(name),
-    read: (reading) => chosen()?.read(reading),
+    read(reading) {
+      const value = chosen()?.read(reading);
+      if (value === undefined || members.length === 1 || reading.problems) return value;
+      // JSON names no class, so the runtime goes by the fields, and of equal fits may take the first.
+      const index = Number(input.value);
+      for (const [name, { default: usual }] of Object.entries(members[index].properties)) {
+        if (value[name] === undefined) value[name] = usual;
+      }
+      const rival = members.findIndex((member) => couldBe(value, member, context.root));
+      if (rival < 0 || rival >= index) return value;
+      throw new Error(
+        `The agent could take this for ${names[rival][1]}, which has the same fields. Its types each need a Literal field.`,
+      );
+    },
     write(value) {
       const index = value === undefined ? "" : members.findIndex(fits(value));
       if (index < 0) throw new Unshowable("a value that fits none of its choices");
@@ -147,12 +169,16 @@ function rows(item, context) {
   };
 }
 
+function jsonControl({ root }) {
+  return hasSecrets(root) ? controls.secretly(controls.json()) : controls.json();
+}
+
 function listControl(schema, context) {
   const item = resolve(schema.items, context.root);
   if (isArtifact(item)) return files(asArtifact(context), { ...context, multiple: true });
   if (item.enum) return controls.severalChoices(item.enum);
-  if (isPlainText(item) && !item.nullable) return controls.lines(schema);
-  return item.type || item.members ? rows(item, context) : controls.json(schema);
+  if (isPlainText(item) && !item.nullable) return controls.lines();
+  return item.type || item.members ? rows(item, context) : jsonControl(context);
 }
 
 function textControl(schema) {
@@ -176,43 +202,60 @@ function controlFor(schema, context, required) {
   if (isBytes(schema)) return files(asBase64, context);
   if (["integer", "number"].includes(schema.type)) return controls.number(schema);
   if (schema.type === "string") return textControl(schema);
-  if (context.depth >= DEEPEST) return controls.json(schema);
+  if (context.depth >= DEEPEST) return jsonControl(context);
   const inner = { ...context, depth: context.depth + 1 };
   if (schema.properties) return required ? record(schema, inner) : oneOfRecords([schema], inner);
   if (schema.members?.every((one) => one.properties && !isArtifact(one)))
     return oneOfRecords(schema.members, inner);
   return schema.type === "array" && schema.items
     ? listControl(schema, inner)
-    : controls.json(schema);
+    : jsonControl(context);
 }
 
-/** `schema` is resolved. A field that must be `present` gives some value though it is empty. */
-export function fieldFor(schema, context, { label, present }) {
+function buildField(schema, context, { label, present, initial, asJson }) {
   const isList = schema.type === "array" && !schema.minItems;
-  const empty = !present
-    ? undefined
-    : schema.nullable || schema.type === "null"
-      ? null
-      : isList
-        ? []
-        : undefined;
+  const isNullable = schema.nullable || schema.type === "null";
+  const empty = !present ? undefined : isNullable ? null : isList ? [] : undefined;
   const required = present && empty === undefined;
-  const control = controlFor(schema, context, required);
+  const control = asJson ? jsonControl(context) : controlFor(schema, context, required);
   const isWholeForm = context.depth === 0 && required && schema.properties && control.hasFields;
-  const showsDefault =
-    schema.default != null &&
-    ["date", "date-time", "time"].some((one) => schema.format?.startsWith(one));
+  const isPicked = control.element.matches("[type^=date], [type=time]");
   const hints = [
     !isArtifact(schema) && schema.description,
-    showsDefault && `The default is ${schema.default}.`,
+    !present && isPicked && schema.default != null && `The default is ${schema.default}.`,
+    !present &&
+      context.depth > 0 &&
+      !("default" in schema) &&
+      "Left empty, it takes the agent's default.",
   ];
   const field = new Field(control, {
     label: isWholeForm ? null : label,
     hint: hints.filter(Boolean).join(" "),
     required,
-    optional: !required,
+    optional: !present || isNullable || (isList && initial !== undefined),
     empty,
     implied: present ? empty : schema.default,
+    initial,
   });
   return Object.assign(field, { isJson: control.isJson });
+}
+
+/**
+ * `schema` is resolved. A field that must be `present` gives some value though it is empty.
+ * An empty box can stand only for a plain default. Any other is filled in, so that it is in sight
+ * and can be taken away.
+ */
+export function fieldFor(schema, context, { label, present }) {
+  const { default: initial, ...bare } = schema;
+  const isPlain =
+    !schema.nullable &&
+    (choicesOf(schema) || ["string", "integer", "number"].includes(schema.type));
+  if (initial == null || isPlain) return buildField(schema, context, { label, present });
+  const filled = { label, present: true, initial };
+  try {
+    return buildField(bare, context, filled);
+  } catch (error) {
+    if (!(error instanceof Unshowable)) throw error;
+    return buildField(bare, context, { ...filled, asJson: true });
+  }
 }

@@ -62,3 +62,19 @@ export function labelFor(name, { title }) {
       .replace(/^./, (first) => first.toUpperCase()) || "Value"
   );
 }
+
+/** Whether the fields of `value` suit that record, as far as their names, sorts and choices tell. */
+export function couldBe(value, { properties, required = [] }, root) {
+  const suits = ([name, one]) => {
+    if (one === undefined) return true;
+    if (!Object.hasOwn(properties, name)) return false;
+    const schema = resolve(properties[name], root);
+    if (one === null) return schema.nullable || !schema.type;
+    const sort = Array.isArray(one) ? "array" : typeof one;
+    return (
+      choicesOf(schema)?.includes(one) ??
+      (!schema.type || schema.type.replace("integer", "number") === sort)
+    );
+  };
+  return required.every((name) => value[name] !== undefined) && Object.entries(value).every(suits);
+}

@@ -8,10 +8,15 @@ import * as controls from "./controls.js";
 import { Field } from "./field.js";
 
 const BUDGET = "cost.budget";
-const [NAME, AMOUNT] = ["[A-Za-z][\\w-]*", "\\d+(?:\\.\\d+)?|\\.\\d+"];
+// Only a colon makes any word a currency, or "5 dollars" would leave USD without a cap.
+const [NAME, CODE, AMOUNT] = [
+  "[A-Za-z][\\w-]*(?=\\s*:)",
+  "[A-Za-z]{3}\\b",
+  "\\d+(?:\\.\\d+)?|\\.\\d+",
+];
 const ONE_AMOUNT = new RegExp(
-  `(?:(?<name>${NAME})\\s*[:=\\s]\\s*(?<amount>${AMOUNT})` +
-    `|(?<amount2>${AMOUNT})\\s*(?<name2>${NAME})(?!\\s*:)` +
+  `(?:(?<name>${NAME}|${CODE})\\s*[:=\\s]\\s*(?<amount>${AMOUNT})` +
+    `|(?<amount2>${AMOUNT})\\s*(?<name2>${CODE})(?!\\s*:)` +
     `|\\$?\\s*(?<dollars>${AMOUNT}))(?:\\s*[,;](?!\\d)\\s*|\\s+|$)`,
   "gy",
 );
@@ -38,16 +43,23 @@ function readPairs(typed, what) {
   });
 }
 
-function readGrants(typed) {
+function readGrants(typed, needs) {
   const what = "A grant looks like fs.read=/data/**";
   const pairs = readPairs(typed, what);
   const wrong = pairs.find(([namespace, pattern]) => !pattern || /\s/.test(namespace));
   if (wrong) throw new Error(`${what}, not “${wrong.join("=")}”.`);
+  const isList = ([namespace, pattern]) =>
+    (/^(fs|net)\./.test(namespace) ? /,\s/ : /,/).test(pattern) &&
+    !needs[namespace]?.includes?.(pattern);
+  const list = pairs.find(isList);
+  if (list) throw new Error(`Put each grant on a line of its own, not “${list.join("=")}”.`);
   return pairs;
 }
 
 function readLabels(typed) {
   const pairs = readPairs(typed, "A label looks like order=A-17");
+  const list = pairs.find(([, value]) => /[,;]\s*[\w.-]+\s*=/.test(value));
+  if (list) throw new Error(`Put each label on a line of its own, not “${list.join("=")}”.`);
   const labels = Object.fromEntries(pairs);
   if (Object.keys(labels).length < pairs.length) throw new Error("Give each label once.");
   return labels;
@@ -57,16 +69,22 @@ const codeBox = (placeholder, read) =>
   controls.box(controls.textArea({ class: "code", rows: 2, placeholder }), read);
 
 export class Terms {
-  #grants = new Field(codeBox("fs.read=/data/**", readGrants), {
-    label: "Grants",
-    hint: "A namespace and a pattern on each line.",
-  });
+  #grants = new Field(
+    codeBox("fs.read=/data/**", (typed) => readGrants(typed, this.#needs)),
+    {
+      label: "Grants",
+      hint: "A namespace and a pattern on each line.",
+    },
+  );
   #budget = new Field(controls.box(h("input", { placeholder: "USD:5" }), readBudget), {
     label: "Budget",
   });
   #expiry = new Field(controls.seconds(), { label: "Lease expires in" });
   #runtime = new Field(controls.seconds(), { label: "Longest run" });
-  #labels = new Field(codeBox("order=A-17", readLabels), { label: "Labels" });
+  #labels = new Field(codeBox("order=A-17", readLabels), {
+    label: "Labels",
+    hint: "One on each line.",
+  });
   #start = new Field(controls.dateAndTime({ zoned: true }), { label: "Start at" });
   #fields = [this.#grants, this.#budget, this.#expiry, this.#runtime, this.#labels, this.#start];
   #grant = h("button", { type: "button", onclick: () => this.#grantNeeds() }, "Grant these");

@@ -122,7 +122,8 @@ export function detailsPanel(client) {
       Submitted: format.moment(job.created_at),
       Duration: format.elapsed(job, client.now()),
       Attempt: job.attempt > 1 && String(job.attempt),
-      Spent: money.listed(job.spent),
+      Spent:
+        job.spent && `${money.listed(job.spent)}${job.children ? ", without its children" : ""}`,
       Labels: labelLinks(job),
       Parent: jobLink(job.parent_job_id),
       Repeats: jobLink(job.rerun_of),

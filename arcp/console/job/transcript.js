@@ -134,7 +134,7 @@ export class Transcript {
     for (const { paint } of this.#views.values()) paint?.(job);
     this.#earlier.hidden = shown.length === entries.length;
     const limited =
-      !job.may?.includes("log") && "You see only this job's questions, and how it ends.";
+      !job.may?.includes("log") && "You may see only how this job ends, and any question for you.";
     const lacking =
       dropped > 0 && this.#earlier.hidden && "The start of the conversation is not shown.";
     update(this.#note, partial ? "Loading earlier events…" : limited || lacking);

@@ -25,7 +25,7 @@ export class Secret {
   }
 
   toJSON() {
-    return {};
+    return null;
   }
 }
 

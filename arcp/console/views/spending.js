@@ -192,7 +192,9 @@ export function spendingView({ client, signal }) {
 
   function paint(options, { days, split: by, daily, rows, quotas }) {
     const units = [...new Set(daily.flatMap((row) => Object.keys(row.spent ?? {})))].sort();
-    const unit = options.get("currency") || (units.includes("USD") ? "USD" : (units[0] ?? "USD"));
+    const unit =
+      money.currencyOf(options.get("currency") ?? "") ||
+      (units.includes("USD") ? "USD" : (units[0] ?? "USD"));
     const only = options.get("principal") ?? "";
     if (!only) names = [...new Set(rows.principal.map((row) => row.principal))].sort();
     offer(currency, [...units.map((one) => [one, one]), [JOBS, "Number of jobs"]], unit);

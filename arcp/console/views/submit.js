@@ -2,7 +2,7 @@
 
 import { Editor } from "../forms/editor.js";
 import { carefulForm, keepDraft, keyFor, sendForm } from "../forms/form.js";
-import { labelFor, resolve } from "../forms/schema.js";
+import { labelFor } from "../forms/schema.js";
 import { Terms } from "../forms/terms.js";
 import { h, update } from "../ui/dom.js";
 import { Draft } from "../ui/drafts.js";
@@ -31,13 +31,7 @@ function jobForm(client, name, agent, signal) {
     settled: () => editor.settled(),
     showRefusal: (failure) => editor.showRefusal(failure) || terms.showRefusal(failure),
   };
-  // Given no input, an agent whose type allows `None` gets that, and not the default in sight.
-  const schema = agent.input_schema;
-  const usual = !schema || resolve(schema, schema).nullable ? agent.input_default : undefined;
-  const read = (reading) => {
-    const input = editor.read(reading);
-    return { agent: name, input: input === undefined ? usual : input, ...terms.read(reading) };
-  };
+  const read = (reading) => ({ agent: name, input: editor.read(reading), ...terms.read(reading) });
   const send = (request) =>
     client.submit({ ...request, idempotency_key: keyFor(attempt, "key", request) });
   const onsubmit = action(`The new job of ${name}`, problem, async () => {
