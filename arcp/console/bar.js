@@ -68,8 +68,9 @@ export function barView({ client, waiting, signal, signOut }) {
     const count = isKnown ? `${waiting.count}${waiting.hasMore ? "+" : ""}` : "";
     update(badge, count);
     document.title = `${count && `(${count}) `}ARCP console`;
-    link.dataset.up = !client.failure;
-    update(link, !client.failure, () => h("span", {}, client.failure ? "Reconnecting" : "Live"));
+    const state = client.failure ? "Reconnecting" : client.isSilent ? "Waiting" : "Live";
+    link.dataset.up = state === "Live";
+    update(link, state, () => h("span", {}, state));
     update(version, `arcp ${client.version}`);
     start.hidden = !client.agents.length;
   }

@@ -6,8 +6,9 @@ import { Waiting } from "./questions/waiting.js";
 import { h, update } from "./ui/dom.js";
 import { useDraftsOf } from "./ui/drafts.js";
 import * as format from "./ui/format.js";
-import { noteLinkIsBack, tray } from "./ui/problems.js";
+import { noteLinkIsBack } from "./ui/problems.js";
 import * as route from "./ui/route.js";
+import { paintTray, restoreTray, tray } from "./ui/tray.js";
 import { dead } from "./ui/widgets.js";
 import { agentsView } from "./views/agents.js";
 import { inboxView } from "./views/inbox.js";
@@ -31,18 +32,20 @@ const noSuchView = ({ view }) =>
   dead("There is no such page", `The console has no view named “${view}”.`);
 
 function bannerView(client, signal) {
-  let since = null;
   const element = h("div.banner", { role: "status" });
   const paint = () => {
-    const { failure } = client;
-    since = failure && (since ?? format.moment(client.now()));
-    document.body.toggleAttribute("data-stale", Boolean(failure));
+    const { failure, isSilent, heardAt } = client;
+    const trouble = failure
+      ? `Reconnecting: ${failure.message}.`
+      : isSilent && "The runtime is slow to answer.";
+    document.body.toggleAttribute("data-stale", Boolean(trouble));
     update(
       element,
-      failure && `Reconnecting: ${failure.message}. What you see is from before ${since}.`,
+      trouble && `${trouble} What you see is from before ${format.moment(heardAt + 999)}.`,
     );
-    if (!failure) noteLinkIsBack();
+    if (!trouble) noteLinkIsBack();
   };
+
   client.addEventListener("link", paint, { signal });
   paint();
   return element;
@@ -51,7 +54,7 @@ function bannerView(client, signal) {
 /** Take over the page, until `signal` aborts. */
 export function shell(client, signal, signOut) {
   useDraftsOf(client.principal);
-  tray.replaceChildren();
+  restoreTray();
   const waiting = new Waiting(client, signal);
   const bar = barView({ client, waiting, signal, signOut });
   const main = h("main", { tabindex: -1 });
@@ -94,6 +97,7 @@ export function shell(client, signal, signOut) {
     const view = VIEWS.get(place.view) ?? noSuchView;
     main.replaceChildren(view({ ...place, client, waiting, reopen, signal: lifeWithin(life) }));
     main.scrollTop = 0;
+    paintTray();
     const first =
       panes.dataset.front === "list" ? list.element : (main.querySelector("[data-focus]") ?? main);
     first.focus({ preventScroll: true });

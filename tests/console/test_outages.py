@@ -42,6 +42,8 @@ async def test_a_silent_link_is_noticed(serve, page, visit):
     await page.clock.install()
     await visit(proxy.url)
     proxy.stall()
+    await expect(connection(page)).to_have_text("Waiting")
+    await expect(page.locator(".banner")).to_contain_text("slow to answer")
     for _ in range(3):
         await page.clock.fast_forward(15_000)
     await expect(page.locator(".banner")).to_contain_text("Reconnecting")

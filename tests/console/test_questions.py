@@ -3,10 +3,12 @@
 import asyncio
 import json
 
+import pytest
 from msgspec import Struct
 from playwright.async_api import expect
 
 import arcp
+from tests.console.chromium import PHONE
 from tests.console.using import MARKUP, Relay, button, download, middle_of, questions, status
 from tests.support.waiting import first, soon, until
 
@@ -84,6 +86,7 @@ async def test_a_question_that_has_just_come_or_moved_takes_no_click(serve, page
     await expect(questions(page)).to_contain_text(["Answered", "Pay 5?", "Pay 5,000?"])
     assert await middle_of(button(questions(page).nth(1), "Yes")) >= before
 
+    await expect(button(page, "Dismiss")).to_be_enabled()
     await button(page, "Dismiss").evaluate(
         "(one) => [one.click(), clickSoon(document.querySelector('[value=yes]'))]"
     )
@@ -92,6 +95,65 @@ async def test_a_question_that_has_just_come_or_moved_takes_no_click(serve, page
     assert await soon(older.result()) == [False, False]
     assert relay.count("arcp.answer") == 1
     assert (await newer.info()).questions == [question]
+
+
+@pytest.mark.parametrize("screen", [PHONE], ids=["phone"])
+async def test_a_burst_of_taps_answers_one_question(serve, page, visit):
+    served, relay = await serve(twice), await Relay().attach(page)
+    job = await (await served.connect()).submit("twice")
+    await visit(served.url, f"jobs/{job.id}")
+    await button(page, "Yes").tap()
+    await expect(questions(page)).to_contain_text(["Pay 5,000?"])
+    await expect(questions(page)).to_have_count(1)
+    # The page's clock moves only between the taps, so a busy machine cannot stretch their gaps.
+    await page.clock.install()
+    await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 60"))
+    await page.evaluate("document.dispatchEvent(new Event('jump'))")
+    for _ in range(8):
+        await page.clock.run_for(400)
+        await button(page, "Yes").tap(force=True)
+    await page.clock.resume()
+    await button(page, "No").tap()
+    assert await soon(job.result()) == [True, False]
+    assert relay.count("arcp.answer") == 2
+
+
+async def test_a_colleagues_answer_leaves_its_card_among_a_jobs_others(serve, page, visit):
+    async def batch(input, ctx):
+        return await asyncio.gather(*(ctx.ask(f"Pay {number}?", bool) for number in range(3)))
+
+    served = await serve(batch)
+    job, question = await asked(await served.connect(), "batch")
+    await visit(served.url, f"jobs/{job.id}")
+    await expect(questions(page)).to_have_count(3)
+    await job.answer(question, True)
+    await expect(button(page, "Dismiss")).to_be_enabled()
+    await expect(questions(page)).to_contain_text(["Answered by", "Pay 1?", "Pay 2?"])
+
+
+@pytest.mark.parametrize("screen", [PHONE], ids=["phone"])
+async def test_a_late_refusal_scrolls_nothing_and_outlasts_a_reload(serve, page, visit):
+    served = await serve(refund, tokens=TEAM, policy=policy)
+    alice, relay = await served.connect(token="alice"), await Relay().attach(page)
+    jobs = [await asked(alice, "refund", {"order": f"\u202e{n}0"}) for n in range(6)]
+    relay.hold = "arcp.answer"
+    await visit(served.url, "inbox", token="carol")
+    await expect(page.locator(".prompt").last).to_have_text("Refund \\u202e50?")
+    await expect(page.get_by_role("button", name="No", disabled=False)).to_have_count(6)
+    await button(questions(page).last, "No").tap()
+    await expect(questions(page).last).to_contain_text("Your answer, No, is being sent")
+    await page.locator("main").evaluate("(one) => { one.scrollTop = 0 }")
+    await jobs[-1][0].cancel()
+    relay.release()
+    notice = page.locator(".tray").get_by_role("alert")
+    await expect(notice).to_contain_text("no longer open")
+    assert await page.locator("main").evaluate("(one) => one.scrollTop") == 0
+    await expect(button(page, "Clear closed")).to_be_disabled()
+    await page.reload()
+    await button(notice, "Dismiss").tap()
+    await page.reload()
+    await expect(questions(page)).to_have_count(5)
+    await expect(notice).to_have_count(0)
 
 
 async def test_a_refusal_stays_beside_who_answered_first(serve, page, visit):
@@ -109,8 +171,11 @@ async def test_a_refusal_stays_beside_who_answered_first(serve, page, visit):
     await until(lambda: relay.count(f'"job_id":"{job.id}"}}') > looks + 1)
     await expect(questions(page)).to_contain_text("Answered by dave")
     await expect(questions(page).get_by_role("alert")).to_be_visible()
+    await expect(page.locator(".tray .callout")).to_have_count(0)
+    await page.get_by_role("link", name="Inbox").click()
+    await expect(page.get_by_role("alert")).to_contain_text("“Refund A?” failed")
     await button(page, "Dismiss").click()
-    await expect(questions(page)).to_have_count(0)
+    await page.go_back()
     await expect(page.get_by_label("Conversation")).to_contain_text("Refund A?Answered by dave")
     await page.get_by_role("link", name="Events").click()
     await expect(page.locator(".event .text")).to_have_text(["Refund A?", "answered by dave"])

@@ -10,7 +10,7 @@ export class AtFields extends Error {
   isAtFields = true;
 
   constructor() {
-    super("Correct what is marked above, and send it again.");
+    super("This was not taken, because of what is marked above.");
   }
 }
 

@@ -1,7 +1,7 @@
 // What all forms do: they keep what was typed, and are sent only on purpose.
 
 import { newId } from "../protocol/session.js";
-import { h } from "../ui/dom.js";
+import { h, isInSight, moveFocusTo } from "../ui/dom.js";
 import { AtFields } from "./field.js";
 
 /** Enter never sends it from a field. Its button does, and so does Ctrl or ⌘ with Enter. */
@@ -36,7 +36,8 @@ export function keepDraft(form, draft, parts) {
 
 function atFields(form) {
   const wrong = form.querySelector("[aria-invalid]");
-  (wrong?.labels ? wrong : wrong?.querySelector("input, select, textarea, button"))?.focus();
+  if (isInSight(form))
+    moveFocusTo(wrong?.labels ? wrong : wrong?.querySelector("input, select, textarea, button"));
   return new AtFields();
 }
 

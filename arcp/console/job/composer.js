@@ -4,9 +4,9 @@ import { box, textArea } from "../forms/controls.js";
 import { Editor } from "../forms/editor.js";
 import { carefulForm, keepDraft, keyFor, sendForm } from "../forms/form.js";
 import { isPlainText } from "../forms/schema.js";
-import { h, reconcile, update } from "../ui/dom.js";
+import { h, isTouchScreen, reconcile, update } from "../ui/dom.js";
 import { Draft } from "../ui/drafts.js";
-import { action, problemLine } from "../ui/problems.js";
+import { action, problemLine, show } from "../ui/problems.js";
 import { valueView } from "../ui/values.js";
 import { bubble } from "./transcript.js";
 
@@ -19,7 +19,7 @@ function chatBox() {
       !event.ctrlKey &&
       !event.metaKey &&
       !event.isComposing;
-    if (!isPlain || matchMedia("(pointer: coarse)").matches) return;
+    if (!isPlain || isTouchScreen()) return;
     event.preventDefault();
     event.target.form.requestSubmit();
   };
@@ -40,12 +40,19 @@ export class Composer {
   #client;
   #onSent;
   #sent = new Map();
+  #unconfirmed; // a message whose reply was lost, though the log may yet show it
   #isWanted = false;
   #form; // with the `signature` of the type that it is for
   #ended = h("p.problem", { role: "status" });
 
   constructor(client, onSent) {
     [this.#client, this.#onSent] = [client, onSent];
+  }
+
+  /** The box for text, if it is empty and using it opens no keyboard on the screen. */
+  get idleBox() {
+    const box = this.element.querySelector(".composer textarea");
+    return box?.checkVisibility() && !box.value && !isTouchScreen() ? box : null;
   }
 
   paint(job, { conversation }) {
@@ -56,7 +63,12 @@ export class Composer {
     this.element.hidden = job.principal !== this.#client.principal || (isOver && !hasText);
     update(this.#ended, isOver && "The job has ended, so this was not sent.");
     this.#paintUnread(conversation, isOver);
+    if (conversation.messageIds.has(this.#unconfirmed?.id)) this.#unconfirmed.confirm();
     if (isOver) return;
+    const note = job.answerable ? " (not an answer)" : "";
+    this.element
+      .querySelector(".composer textarea")
+      ?.setAttribute("placeholder", `Send a message${note}`);
     const schema = job.message_schema ?? { type: "string" };
     const signature = isPlainText(schema) ? "text" : JSON.stringify(schema);
     const draft = new Draft("message", job.job_id, signature);
@@ -84,7 +96,20 @@ export class Composer {
     const editor = schema ? new Editor(this.#client, schema, { label: "Message" }) : chatBox();
     const send = async (value) => {
       const [messageId, typed] = [keyFor(attempt, "msg", value), JSON.stringify(editor.state)];
-      await this.#client.send(id, messageId, value);
+      const confirm = () => {
+        show(problem, null);
+        noteSent(messageId, value, typed);
+      };
+      try {
+        await this.#client.send(id, messageId, value);
+      } catch (failure) {
+        this.#unconfirmed = { id: messageId, confirm };
+        throw failure;
+      }
+      noteSent(messageId, value, typed);
+    };
+    const noteSent = (messageId, value, typed) => {
+      this.#unconfirmed = null;
       attempt.clear();
       // The log masks secrets, and this copy would not.
       this.#sent.set(messageId, schema ? "Your message" : value);

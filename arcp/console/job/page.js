@@ -1,6 +1,6 @@
 // One job's page: its listing, polled while it lives, and its log, followed.
 
-import { h, patch, setAttribute, update } from "../ui/dom.js";
+import { h, patch, reveal, setAttribute, update } from "../ui/dom.js";
 import * as format from "../ui/format.js";
 import { allOf, eachFrame, poll } from "../ui/polling.js";
 import { problemLine, showPolled } from "../ui/problems.js";
@@ -44,10 +44,11 @@ export function jobView({ client, waiting, signal, reopen, name: id }) {
     if (isNews || history.feed.failure) hurry();
     repaint();
   });
-  const [questions, composer] = [
-    new Questions(client, signal, changed),
-    new Composer(client, changed),
-  ];
+  const composer = new Composer(client, () => [changed(), transcript.toEnd()]);
+  const questions = new Questions(client, signal, {
+    onAnswered: changed,
+    home: () => composer.idleBox ?? page,
+  });
   const [result, error] = [resultView(client, signal, repaint), errorView()];
   const actions = actionsView(client, signal, changed);
   const transcript = new Transcript(
@@ -118,7 +119,11 @@ export function jobView({ client, waiting, signal, reopen, name: id }) {
   async function showQuestions() {
     const card = await questions.refresh(job);
     // It gets the focus only from someone who is at nothing else, and never on a button.
-    if (document.activeElement.matches("body, main, [data-home]")) card?.element.focus();
+    const active = document.activeElement;
+    if (!card || !(active.matches("body, main, [data-home]") || active === composer.idleBox))
+      return;
+    card.entrance.focus({ preventScroll: true });
+    reveal(card.element);
   }
 
   async function refresh() {

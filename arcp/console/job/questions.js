@@ -1,22 +1,32 @@
-// The open questions of one job. A closed one goes, unless the person has yet to learn why.
+// The open questions of one job. A closed one goes once the person has had time to see why.
 
-import { QuestionCard, wordingOf } from "../questions/card.js";
+import { QuestionCard, SETTLING, wordingOf } from "../questions/card.js";
 import { Deck } from "../questions/deck.js";
 import { ASKED, QuestionLog } from "../questions/log.js";
 import { h, update } from "../ui/dom.js";
 import * as format from "../ui/format.js";
 
 const MOST_OPEN = 20;
+const NOTICING = 3000; // ms in which someone may still be aiming at a question that has been closed
+
+/** The next question may stand where this one stood, and so takes no answer for this long. */
+function pauseAfter(card) {
+  return card.isOpen
+    ? 0
+    : card.closedAt + (card.taken ? 2 * SETTLING : NOTICING) - performance.now();
+}
 
 export class Questions {
+  #home;
   #client;
   #log;
   #deck;
   #onAnswered;
   #more = h("p.muted");
 
-  constructor(client, signal, onAnswered) {
-    [this.#client, this.#onAnswered] = [client, onAnswered];
+  /** `home` gives the element that takes the focus after the last question. */
+  constructor(client, signal, { onAnswered, home }) {
+    [this.#client, this.#onAnswered, this.#home] = [client, onAnswered, home];
     [this.#log, this.#deck] = [new QuestionLog(client), new Deck(signal)];
     this.element = h("div.questions", {}, this.#deck.element, this.#more);
   }
@@ -26,29 +36,37 @@ export class Questions {
     const [deck, open] = [this.#deck, job.questions ?? []];
     const ids = [...new Set([...(job.answerable ?? []), ...open])].slice(0, MOST_OPEN);
     await this.#log.refresh(job, [...new Set([...ids, ...deck.cards.map((card) => card.id)])]);
-    for (const card of deck.cards) {
-      const latest = this.#log.latest(card.id);
-      card.paint(job, latest);
-      const isInConversation = latest?.body.phase !== ASKED;
-      if (card.taken ? isInConversation : !card.isOpen && !card.touched) deck.remove(card);
-    }
+    for (const card of deck.cards) card.paint(job, this.#log.latest(card.id));
+    const pause = Math.max(...deck.cards.map(pauseAfter), SETTLING);
+    for (const card of deck.cards.filter((one) => this.#mayGo(one)))
+      deck.remove(card, this.#home());
     const shown = new Set(deck.cards.map((card) => card.wording));
     const fresh = ids
       .map((id) => this.#log.latest(id))
       .filter((event) => event?.body.phase === ASKED && !shown.has(wordingOf(event)));
     const more = open.length - ids.length;
     update(this.#more, more > 0 && `${format.count(more, "more question")} will follow.`);
-    return fresh.map((event) => this.#add(job, event))[0];
+    return fresh.map((event) => this.#add(job, event, pause))[0];
   }
 
-  #add(job, event) {
-    const onDismissed = () => this.#deck.remove(card);
+  /** Among several open ones it stays, since they would move into its place. */
+  #mayGo(card) {
+    const open = this.#deck.cards.filter((one) => one.isOpen).length;
+    if (card.isOpen || card.needsAttention || open > 1) return false;
+    const isNoticed = performance.now() - card.closedAt > NOTICING;
+    if (!card.taken) return isNoticed && !card.touched;
+    return isNoticed || (!open && this.#log.latest(card.id)?.body.phase !== ASKED);
+  }
+
+  #add(job, event, pause) {
+    const onDismissed = () => this.#deck.remove(card, this.#home());
     const card = new QuestionCard(this.#client, job, event, {
       onAnswered: this.#onAnswered,
       onDismissed,
     });
     this.#deck.add(card);
     card.paint(job, event);
+    card.settle(pause);
     return card;
   }
 }

@@ -81,7 +81,7 @@ export class Transcript {
   #note = h("p.muted.centered");
   #earlier = h("button.quiet.earlier", { onclick: () => this.#showEarlier() }, "Show earlier");
   #entries = h("div.entries");
-  #newest = h("button.newest", { onclick: () => this.#toEnd(), hidden: true }, "Newest ↓");
+  #newest = h("button.newest", { onclick: () => this.toEnd(), hidden: true }, "Newest ↓");
   #scroller = h("div.transcript", { role: "region", "aria-label": "Conversation", tabindex: 0 });
 
   /** The elements of `after` follow the entries. */
@@ -167,10 +167,10 @@ export class Transcript {
     if (!this.#following) return;
     if (!selection.isCollapsed && this.#scroller.contains(selection.anchorNode)) {
       this.#setFollowing(scrollHeight - scrollTop - clientHeight < NEAR);
-    } else this.#toEnd();
+    } else this.toEnd();
   }
 
-  #toEnd() {
+  toEnd() {
     if (document.activeElement === this.#newest) this.#scroller.focus({ preventScroll: true });
     this.#setFollowing(true);
     this.#scroller.scrollTop = this.#scroller.scrollHeight;

@@ -4,7 +4,9 @@
 import { Session, VENDOR, unavailable } from "./session.js";
 import { backOff } from "./timing.js";
 
-/** It has a `link` event whenever `failure` changes. */
+const SILENCE = 4000; // ms without a reply, after which the link is in doubt
+
+/** It has a `link` event whenever `failure` or `isSilent` changes. */
 export class Client extends EventTarget {
   agents = [];
   principal = "";
@@ -12,6 +14,10 @@ export class Client extends EventTarget {
   connections = 0;
   /** Why the link is down, or null while it is up. */
   failure = unavailable();
+  /** Whether requests wait, and none has been answered for some seconds. */
+  isSilent = false;
+  /** When the runtime last answered, by its clock. */
+  heardAt = Date.now();
 
   #options;
   #session;
@@ -50,8 +56,8 @@ export class Client extends EventTarget {
     this.version = runtime.version;
   }
 
-  #report(failure) {
-    this.failure = failure;
+  #report(failure, isSilent = false) {
+    [this.failure, this.isSilent] = [failure, isSilent];
     this.dispatchEvent(new Event("link"));
   }
 
@@ -72,7 +78,18 @@ export class Client extends EventTarget {
 
   async #request(type, payload, jobId) {
     if (!this.#session) throw unavailable();
-    return this.#session.request(type, payload, jobId);
+    const before = this.heardAt;
+    const doubt = setTimeout(() => {
+      if (this.heardAt === before && !this.isSilent) this.#report(null, true);
+    }, SILENCE);
+    try {
+      const reply = await this.#session.request(type, payload, jobId);
+      this.heardAt = this.now();
+      if (this.isSilent) this.#report(null);
+      return reply;
+    } finally {
+      clearTimeout(doubt);
+    }
   }
 
   #extension(name, payload, jobId) {

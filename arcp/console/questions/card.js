@@ -2,7 +2,7 @@
 
 import { Editor } from "../forms/editor.js";
 import { carefulForm, keepDraft, sendForm } from "../forms/form.js";
-import { h, setAttribute, update } from "../ui/dom.js";
+import { h, isTouchScreen, setAttribute, update } from "../ui/dom.js";
 import { Draft } from "../ui/drafts.js";
 import * as format from "../ui/format.js";
 import { action, problemLine, show } from "../ui/problems.js";
@@ -11,7 +11,9 @@ import { STATUSES } from "../ui/widgets.js";
 import { ANSWERED, ASKED } from "./log.js";
 import { outcomeView } from "./outcome.js";
 
-const SETTLING = 700; // ms after it appears or moves, in which a click was meant for something else
+export const SETTLING = 700; // ms after it appears or moves, in which a click was meant for something else
+
+const TOO_LATE = /has ended as|has no open question/;
 
 /** A question that is asked again in other words or with another type is another question. */
 export const wordingOf = ({ body }) => JSON.stringify([body.request_id, body.message, body.schema]);
@@ -21,16 +23,19 @@ export class QuestionCard {
   touched = false;
   /** Whether the runtime has taken this form's answer. */
   taken = false;
-  isOpen = true;
+  /** When it was closed, by `performance.now`, or null while it is open. */
+  closedAt = null;
 
   #client;
   #draft;
   #buttons;
   #timer;
+  #settledAt = 0;
   #title = h("h3");
   #controls = h("fieldset.answer");
   #outcome = h("div.outcome", { role: "status" });
   #problem = problemLine();
+  #sending = h("span.muted", { role: "status" });
   #dismiss;
 
   /** `about` is shown between the question and its form. */
@@ -42,25 +47,26 @@ export class QuestionCard {
       job.principal !== client.principal && `the job can read only ${job.principal}'s files`;
     const editor =
       schema?.type === "boolean" ? null : new Editor(client, schema, { label: "Answer", noFiles });
-    const send = (value) => client.answer(job.job_id, id, value);
     const answer = action(
       `Your answer to “${format.shortened(message, 80)}”`,
       this.#problem,
       async ({ submitter }) => {
+        const words = editor ? "Your answer" : `Your answer, ${submitter.textContent},`;
+        const send = (value) => client.answer(job.job_id, id, value);
         this.touched = true;
+        update(this.#sending, `${words} is being sent…`);
         try {
           if (editor) await sendForm(this.element, editor, (reading) => editor.read(reading), send);
           else await send(submitter.value === "yes");
-          this.#took(
-            editor ? "Your answer is taken." : `Your answer, ${submitter.textContent}, is taken.`,
-          );
+          this.#took(`${words} is taken.`);
         } catch (failure) {
-          const isRefusal = failure.code && !failure.retryable;
-          throw isRefusal ? new Error(`Your answer was not taken: ${failure.message}`) : failure;
+          throw failure.code && !failure.retryable ? refusal(words, failure) : failure;
         } finally {
+          update(this.#sending, "");
           onAnswered();
         }
       },
+      { lasting: true },
     );
     const onsubmit = (submit) =>
       this.#timer || this.taken ? submit.preventDefault() : answer(submit);
@@ -69,41 +75,68 @@ export class QuestionCard {
       : [h("button.primary", { value: "yes" }, "Yes"), h("button", { value: "no" }, "No")];
     this.#controls.append(
       editor?.element ?? "",
-      h("div.buttons", {}, this.#buttons, editor?.toggle),
+      h("div.buttons", {}, this.#buttons, editor?.toggle, this.#sending),
     );
-    this.#dismiss = h("button", { type: "button", onclick: onDismissed }, "Dismiss");
+    const dismiss = () => {
+      if (this.#timer) return;
+      show(this.#problem, null);
+      onDismissed();
+    };
+    this.#dismiss = h("button", { type: "button", onclick: dismiss }, "Dismiss");
+    // A burst of taps is one gesture, however long it lasts.
+    const onpointerdown = ({ target }) =>
+      this.#timer && target.closest("button[aria-disabled]") && this.settle();
     this.element = carefulForm(
       ".callout.question",
       {
         onsubmit,
+        onpointerdown,
         oninput: () => (this.touched = true),
         "aria-label": "Question",
         "aria-description": format.shortened(message, 500),
         tabindex: -1,
       },
-      h("div", {}, this.#title, h("p.prompt", {}, message)),
+      h("div", {}, h("div.split", {}, this.#title, this.#dismiss), h("p.prompt", {}, message)),
       attachments(client, message),
       about,
       this.#controls,
       this.#problem,
-      h("div.split", {}, this.#outcome, this.#dismiss),
+      this.#outcome,
     );
     if (editor) keepDraft(this.element, this.#draft, { editor });
     this.settle();
   }
 
-  /** The element whose place on the page matters. */
-  get target() {
-    return this.#buttons[0];
+  get isOpen() {
+    return this.closedAt === null;
   }
 
-  /** Take no answer for a moment. */
-  settle() {
+  /** Whether an answer is on its way, or has failed and the person has yet to dismiss that. */
+  get needsAttention() {
+    return Boolean(this.#problem.textContent || this.#sending.textContent);
+  }
+
+  /** The element whose place on the page matters. */
+  get target() {
+    return this.isOpen ? this.#buttons[0] : this.#dismiss;
+  }
+
+  /** No key that is pressed there can send an answer by accident. */
+  get entrance() {
+    const first = this.#controls.querySelector("input, select, textarea");
+    const isTyped = first?.matches("textarea") && first.checkVisibility();
+    return isTyped && !isTouchScreen() ? first : this.element;
+  }
+
+  /** Take no press for a moment. */
+  settle(ms = SETTLING) {
+    const buttons = [...this.#buttons, this.#dismiss];
     const mark = (busy) =>
-      this.#buttons.forEach((one) => setAttribute(one, "aria-disabled", busy && "true"));
+      buttons.forEach((one) => setAttribute(one, "aria-disabled", busy && "true"));
+    this.#settledAt = Math.max(this.#settledAt, performance.now() + ms);
     clearTimeout(this.#timer);
     mark(true);
-    this.#timer = setTimeout(() => mark((this.#timer = null)), SETTLING);
+    this.#timer = setTimeout(() => mark((this.#timer = null)), this.#settledAt - performance.now());
   }
 
   #took(words) {
@@ -140,7 +173,7 @@ export class QuestionCard {
       ? ["your answer", ...others.map((name) => `${name}'s`)]
       : (approvers ?? [job.principal]);
     if (!this.isOpen) this.settle();
-    this.isOpen = true;
+    this.closedAt = null;
     update(this.#title, `Waiting for ${format.shortened(format.anyOf(names), 200)}`);
     update(this.#outcome, "");
     this.element.dataset.status = "input_required";
@@ -155,8 +188,9 @@ export class QuestionCard {
       // It keeps its height, so that no other question moves to where the pointer is.
       element.style.minHeight = `${element.offsetHeight}px`;
       if (this.#controls.contains(document.activeElement)) element.focus({ preventScroll: true });
+      this.closedAt = performance.now();
+      this.settle();
     }
-    this.isOpen = false;
     update(this.#title, title);
     update(this.#outcome, state, render);
     element.dataset.status = status;
@@ -165,6 +199,11 @@ export class QuestionCard {
     this.#controls.disabled = true;
     this.#dismiss.hidden = false;
   }
+}
+
+function refusal(words, { message }) {
+  const reason = TOO_LATE.test(message) ? "the question was no longer open" : message;
+  return Object.assign(new Error(`${words} was not taken: ${reason}.`), { reason });
 }
 
 function whyClosed({ status, finished_at: ended }) {

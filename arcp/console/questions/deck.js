@@ -17,6 +17,11 @@ export class Deck {
 
   constructor(signal) {
     this.#observer.observe(this.element);
+    // A banner above the view moves it whole.
+    this.#observer.observe(document.querySelector("main"));
+    document.addEventListener("jump", () => this.cards.forEach((card) => card.settle()), {
+      signal,
+    });
     signal.addEventListener("abort", () => this.#observer.disconnect());
   }
 
@@ -31,19 +36,19 @@ export class Deck {
     this.#observer.observe(card.element);
   }
 
-  remove(card) {
+  /** The focus goes to its neighbour, or else to `home`. */
+  remove(card, home = this.element.closest("[data-home]")) {
     const hadFocus = card.element.contains(document.activeElement);
     const next = card.element.nextElementSibling ?? card.element.previousElementSibling;
     this.#places.delete(card);
     this.#observer.unobserve(card.element);
     card.element.remove();
-    if (hadFocus) (next ?? this.element.closest("[data-home]"))?.focus({ preventScroll: true });
+    if (hadFocus) (next ?? home)?.focus({ preventScroll: true });
     this.#measure();
   }
 
   #measure() {
     for (const [card, before] of this.#places) {
-      if (!card.isOpen) continue;
       const place = placeOf(card.target);
       if (before !== null && Math.abs(place - before) > 2) card.settle();
       this.#places.set(card, place);

@@ -6,7 +6,8 @@ import { valueView } from "../ui/values.js";
 import { ANSWERED } from "./log.js";
 
 export function outcomeView(client, { body, ts }) {
-  if (body.phase !== ANSWERED) return h("p", {}, `${format.sentence(body.message)}.`);
+  // What follows a semicolon is advice for the agent's author.
+  if (body.phase !== ANSWERED) return h("p", {}, `${format.sentence(body.message.split(";")[0])}.`);
   const who = body.by === client.principal ? `you (${body.by})` : body.by;
   return [
     h(

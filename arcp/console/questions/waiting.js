@@ -2,7 +2,7 @@
 
 import { poll } from "../ui/polling.js";
 
-const MOST = 100;
+const MOST = 500;
 
 /** It has a `change` event after each look. */
 export class Waiting extends EventTarget {

@@ -18,10 +18,38 @@ export function setAttribute(element, name, value) {
   else element.setAttribute(name, value === true ? "" : value);
 }
 
+// These would let a text show its digits in another order than they have.
+const DIRECTION_MARKS = /[\u202a-\u202e\u2066-\u2069]/g;
+
+const spelledOut = (mark) => `\\u${mark.charCodeAt(0).toString(16)}`;
+
 function present(children) {
   return children
     .flat(Infinity)
-    .filter((child) => child != null && child !== false && child !== "");
+    .filter((child) => child != null && child !== false && child !== "")
+    .map((child) =>
+      typeof child === "string" ? child.replace(DIRECTION_MARKS, spelledOut) : child,
+    );
+}
+
+export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
+export function isInSight(element) {
+  const { top, bottom, height } = element.getBoundingClientRect();
+  const view = (element.closest("dialog, main") ?? document.body).getBoundingClientRect();
+  return height > 0 && bottom > view.top && top < view.bottom;
+}
+
+/** Scroll it into sight. The document gets a `jump` event if that has moved anything. */
+export function reveal(element) {
+  const before = element.getBoundingClientRect().top;
+  element.scrollIntoView({ block: "nearest" });
+  if (element.getBoundingClientRect().top !== before) document.dispatchEvent(new Event("jump"));
+}
+
+export function moveFocusTo(element) {
+  element?.focus({ preventScroll: true });
+  if (element) reveal(element);
 }
 
 const shown = new WeakMap();

@@ -1,18 +1,19 @@
 // Where failures show. That of something a person did stays until they have dealt with it.
 
-import { h, update } from "./dom.js";
+import { h, isInSight, reveal, update } from "./dom.js";
 import { sentence } from "./format.js";
+import { forget, remember } from "./tray.js";
 
 const UNCONFIRMED = ["UNAVAILABLE", "REQUEST_TIMEOUT"];
 
-/** It has the failures of views that were left before the runtime answered. */
-export const tray = h("div.tray");
+const remembered = new WeakMap(); // the words that the tray has for each line
 
 export function problemLine() {
   return h("p.problem", { role: "alert" });
 }
 
 export function show(problem, failure) {
+  forget(remembered.get(problem));
   const unconfirmed = UNCONFIRMED.includes(failure?.code);
   const text = failure ? sentence(failure.message) : "";
   problem.toggleAttribute("data-unconfirmed", unconfirmed);
@@ -33,15 +34,11 @@ export function noteLinkIsBack() {
   }
 }
 
-function putInTray(what, failure) {
-  const dismiss = h("button", { onclick: () => notice.remove() }, "Dismiss");
-  const text = h("p", {}, h("strong", {}, `${what}: `), failure.message);
-  const notice = h("div.callout.split", { role: "alert", "data-status": "error" }, text, dismiss);
-  tray.append(notice);
-}
-
-/** A handler that runs `work` once at a time, and shows in `problem` why `what` failed. */
-export function action(what, problem, work) {
+/**
+ * A handler that runs `work` once at a time, and shows in `problem` why `what` failed.
+ * A `lasting` failure also follows a person who leaves the view without dealing with it.
+ */
+export function action(what, problem, work, { lasting = false } = {}) {
   let busy = false;
   return async (event) => {
     event.preventDefault();
@@ -52,9 +49,13 @@ export function action(what, problem, work) {
     try {
       await work(event);
     } catch (failure) {
+      // The page never jumps to a failure that the person has scrolled away from.
+      const isSeen = isInSight(event.submitter?.checkVisibility() ? event.submitter : control);
       show(problem, failure);
-      if (!problem.checkVisibility()) putInTray(`${what} failed`, failure);
-      else if (!failure.isAtFields) problem.scrollIntoView({ block: "nearest" });
+      if (failure.isAtFields) return;
+      if (isSeen) reveal(problem);
+      remembered.set(problem, `${what} failed: ${failure.reason ?? failure.message}`);
+      if (lasting || !isSeen) remember(remembered.get(problem), isSeen ? problem : null);
     } finally {
       control.ariaBusy = busy = false;
     }

@@ -37,7 +37,13 @@ export function valueView(client, whole) {
       return h("dl", {}, some(Object.entries(value), row));
     }
     const text =
-      typeof value === "boolean" ? (value ? "Yes" : "No") : value === "" ? '""' : plain(value);
+      typeof value === "boolean"
+        ? value
+          ? "Yes"
+          : "No"
+        : value === ""
+          ? "(empty)"
+          : plain(value ?? "(none)");
     const more = text.length - LONGEST_TEXT;
     return h("span.text", {}, text.slice(0, LONGEST_TEXT), more > 0 && leftOut(more, "character"));
   }

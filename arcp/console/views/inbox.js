@@ -13,6 +13,8 @@ import { agentName, labelLinks, pageHeader } from "../ui/widgets.js";
 
 const MOST_OPEN = 50;
 
+const isDealtWith = (card) => !card.isOpen && !card.needsAttention;
+
 /** One job's part of the inbox. */
 class Asker {
   cards = new Set();
@@ -68,7 +70,7 @@ export function inboxView({ client, waiting, signal }) {
   function clearClosed() {
     page.focus();
     for (const asker of askers.values()) {
-      for (const card of asker.cards) if (!card.isOpen) remove(asker, card);
+      for (const card of asker.cards) if (isDealtWith(card)) remove(asker, card);
     }
   }
 
@@ -122,15 +124,15 @@ export function inboxView({ client, waiting, signal }) {
 
   function paint() {
     const open = deck.cards.filter((card) => card.isOpen).length;
-    const total = `${format.count(waiting.count, "question")}${waiting.hasMore ? " and more" : ""}`;
-    const part = open === MOST_OPEN && waiting.count > open ? `${open} of ` : "";
+    const total = `${waiting.hasMore ? "over " : ""}${format.count(waiting.count, "question")}`;
+    const part = open === MOST_OPEN && waiting.count > open ? `Showing ${open} of ` : "";
     const known = waiting.jobs && !waiting.failure;
     update(lead, known ? `${part}${total} for ${client.principal}` : "Waiting for the runtime…");
     update(
       empty,
       known && !waiting.count && !deck.cards.length && "Nothing waits for your answer.",
     );
-    clear.disabled = open === deck.cards.length;
+    clear.disabled = !deck.cards.some(isDealtWith);
   }
 
   const hurry = poll(client, 10_000, signal, async () => {
