@@ -90,7 +90,7 @@ function oneOfRecords(members, context) {
     read(reading) {
       const value = chosen()?.read(reading);
       if (value === undefined || members.length === 1 || reading.problems) return value;
-      // JSON names no class, so the runtime goes by the fields, and of equal fits may take the first.
+      // JSON names no class, so the runtime goes by the fields, and may take the first that fits.
       const index = Number(input.value);
       for (const [name, { default: usual }] of Object.entries(members[index].properties)) {
         if (value[name] === undefined) value[name] = usual;

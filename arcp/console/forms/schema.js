@@ -63,7 +63,7 @@ export function labelFor(name, { title }) {
   );
 }
 
-/** Whether the fields of `value` suit that record, as far as their names, sorts and choices tell. */
+/** Whether the fields of `value` suit that record, by their names, sorts and choices. */
 export function couldBe(value, { properties, required = [] }, root) {
   const suits = ([name, one]) => {
     if (one === undefined) return true;

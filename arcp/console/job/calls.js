@@ -19,7 +19,7 @@ export const isCost = ({ kind, body }) =>
 
 /**
  * It gives each `tool_call` its `outcome`, and the `costs` that came while it alone was open.
- * The event that stands for a model call has its words as `model`. Those that it covers are `folded`.
+ * The event that stands for a model call has its words as `model`, and makes others `folded`.
  */
 export class Calls {
   count = 0;

@@ -26,7 +26,7 @@ function chatBox() {
   const attributes = {
     onkeydown,
     "aria-label": "Message",
-    placeholder: "Send a message",
+
     spellcheck: "true",
   };
   return box(textArea(attributes), (typed) => typed);
@@ -65,10 +65,7 @@ export class Composer {
     this.#paintUnread(conversation, isOver);
     if (conversation.messageIds.has(this.#unconfirmed?.id)) this.#unconfirmed.confirm();
     if (isOver) return;
-    const note = job.answerable ? " (not an answer)" : "";
-    this.element
-      .querySelector(".composer textarea")
-      ?.setAttribute("placeholder", `Send a message${note}`);
+
     const schema = job.message_schema ?? { type: "string" };
     const signature = isPlainText(schema) ? "text" : JSON.stringify(schema);
     const draft = new Draft("message", job.job_id, signature);
@@ -89,6 +86,8 @@ export class Composer {
       ]);
       if (hadFocus) this.element.querySelector("form").focus();
     }
+    const words = job.answerable ? "Send a message (not an answer)" : "Send a message";
+    this.element.querySelector(".composer textarea")?.setAttribute("placeholder", words);
   }
 
   #build({ job_id: id }, schema, draft) {
@@ -97,30 +96,24 @@ export class Composer {
     const send = async (value) => {
       const [messageId, typed] = [keyFor(attempt, "msg", value), JSON.stringify(editor.state)];
       const confirm = () => {
+        this.#unconfirmed = null;
         show(problem, null);
-        noteSent(messageId, value, typed);
+        attempt.clear();
+        // The log masks secrets, and this copy would not.
+        this.#sent.set(messageId, schema ? "Your message" : value);
+        if (JSON.stringify(editor.state) === typed) {
+          editor.state = undefined;
+          draft.clear();
+        } else if (!schema && editor.state.startsWith(value)) {
+          editor.state = editor.state.slice(value.length); // The person has typed on meanwhile.
+          draft.save({ editor: editor.state });
+        }
+        this.#onSent();
       };
-      try {
-        await this.#client.send(id, messageId, value);
-      } catch (failure) {
+      await this.#client.send(id, messageId, value).then(confirm, (failure) => {
         this.#unconfirmed = { id: messageId, confirm };
         throw failure;
-      }
-      noteSent(messageId, value, typed);
-    };
-    const noteSent = (messageId, value, typed) => {
-      this.#unconfirmed = null;
-      attempt.clear();
-      // The log masks secrets, and this copy would not.
-      this.#sent.set(messageId, schema ? "Your message" : value);
-      if (JSON.stringify(editor.state) === typed) {
-        editor.state = undefined;
-        draft.clear();
-      } else if (!schema && editor.state.startsWith(value)) {
-        editor.state = editor.state.slice(value.length); // The person has typed on meanwhile.
-        draft.save({ editor: editor.state });
-      }
-      this.#onSent();
+      });
     };
     const onsubmit = action("Your message", problem, async () => {
       if (schema) await sendForm(form, editor, (reading) => editor.read(reading), send);

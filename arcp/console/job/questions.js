@@ -1,6 +1,6 @@
 // The open questions of one job. A closed one goes once the person has had time to see why.
 
-import { QuestionCard, SETTLING, wordingOf } from "../questions/card.js";
+import { QuestionCard, SETTLING, unshown } from "../questions/card.js";
 import { Deck } from "../questions/deck.js";
 import { ASKED, QuestionLog } from "../questions/log.js";
 import { h, update } from "../ui/dom.js";
@@ -40,13 +40,9 @@ export class Questions {
     const pause = Math.max(...deck.cards.map(pauseAfter), SETTLING);
     for (const card of deck.cards.filter((one) => this.#mayGo(one)))
       deck.remove(card, this.#home());
-    const shown = new Set(deck.cards.map((card) => card.wording));
-    const fresh = ids
-      .map((id) => this.#log.latest(id))
-      .filter((event) => event?.body.phase === ASKED && !shown.has(wordingOf(event)));
     const more = open.length - ids.length;
     update(this.#more, more > 0 && `${format.count(more, "more question")} will follow.`);
-    return fresh.map((event) => this.#add(job, event, pause))[0];
+    return unshown(this.#log, ids, deck.cards).map((event) => this.#add(job, event, pause))[0];
   }
 
   /** Among several open ones it stays, since they would move into its place. */

@@ -1,4 +1,4 @@
-// The end of a streamed result. It is read backward, so its size and its pace cost the page nothing.
+// The end of a streamed result. It is read backward, so its size and its pace matter little.
 
 import { chunkBytes } from "../protocol/transfers.js";
 import { GrowingText, LONGEST_TEXT } from "../ui/text.js";

@@ -11,12 +11,21 @@ import { STATUSES } from "../ui/widgets.js";
 import { ANSWERED, ASKED } from "./log.js";
 import { outcomeView } from "./outcome.js";
 
-export const SETTLING = 700; // ms after it appears or moves, in which a click was meant for something else
+/** For this many ms after a question appears or moves, a click was meant for something else. */
+export const SETTLING = 700;
 
 const TOO_LATE = /has ended as|has no open question/;
 
 /** A question that is asked again in other words or with another type is another question. */
-export const wordingOf = ({ body }) => JSON.stringify([body.request_id, body.message, body.schema]);
+const wordingOf = ({ body }) => JSON.stringify([body.request_id, body.message, body.schema]);
+
+/** The events that ask those of the questions `ids` which none of `cards` shows. */
+export function unshown(log, ids, cards) {
+  const shown = new Set(Array.from(cards, (card) => card.wording));
+  return ids
+    .map((id) => log.latest(id))
+    .filter((event) => event?.body.phase === ASKED && !shown.has(wordingOf(event)));
+}
 
 export class QuestionCard {
   /** Whether the person has begun on it, and so must be told what became of it. */
@@ -41,7 +50,7 @@ export class QuestionCard {
   /** `about` is shown between the question and its form. */
   constructor(client, job, event, { about, onAnswered, onDismissed }) {
     const { request_id: id, message, schema } = event.body;
-    Object.assign(this, { id, wording: wordingOf(event), askedAt: event.ts });
+    Object.assign(this, { id, wording: wordingOf(event) });
     [this.#client, this.#draft] = [client, new Draft("answer", job.job_id, id)];
     const noFiles =
       job.principal !== client.principal && `the job can read only ${job.principal}'s files`;

@@ -1,4 +1,4 @@
-// What a job's log says of its questions. It is searched from its end, so its length matters little.
+// What a job's log says of its questions. The search begins at its end.
 
 export const [ASKED, ANSWERED, WITHDRAWN] = ["input_required", "input_answered", "input_withdrawn"];
 

@@ -80,7 +80,7 @@ export function reconcile(parent, keys, create) {
   return children;
 }
 
-/** Give `parent` these elements. Those that it has stay if they are equal, and so does a selection. */
+/** Give `parent` these elements. Equal ones that it has stay, and so does a selection. */
 export function patch(parent, ...elements) {
   const wanted = present(elements);
   wanted.forEach((element, index) => {

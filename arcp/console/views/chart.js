@@ -12,9 +12,9 @@ const shortDay = new Intl.DateTimeFormat(undefined, {
   timeZone: "UTC",
 });
 
-export const dayName = (day) => shortDay.format(new Date(day));
+const dayName = (day) => shortDay.format(new Date(day));
 
-export function swatch(index) {
+function swatch(index) {
   return h("span.swatch", { "data-series": index });
 }
 

@@ -1,4 +1,4 @@
-// The list's filters, which live in the link. One that makes no sense is an error, and never ignored.
+// The list's filters, which live in the link. One that makes no sense is an error.
 
 import { h, setAttribute, update } from "../ui/dom.js";
 import * as format from "../ui/format.js";
@@ -23,7 +23,7 @@ const PERIODS = [
 ];
 const OF_A_JOB = ["tab", "find", "kind"];
 
-export function setFilter(name, value) {
+function setFilter(name, value) {
   route.go(route.changed({ [name]: value, page: "", cursor: "" }));
 }
 

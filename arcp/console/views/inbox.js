@@ -1,6 +1,6 @@
 // The questions that wait for this person. One that is closed stays, and says what became of it.
 
-import { QuestionCard, wordingOf } from "../questions/card.js";
+import { QuestionCard, unshown } from "../questions/card.js";
 import { Deck } from "../questions/deck.js";
 import { ASKED, QuestionLog } from "../questions/log.js";
 import { h, update } from "../ui/dom.js";
@@ -27,12 +27,6 @@ class Asker {
   get isUnsettled() {
     const isUnexplained = ({ id }) => (this.log.latest(id)?.body.phase ?? ASKED) === ASKED;
     return this.job.status && !this.job.finished_at && [...this.cards].some(isUnexplained);
-  }
-
-  newQuestions(ids) {
-    const shown = new Set(Array.from(this.cards, (card) => card.wording));
-    const events = ids.map((id) => this.log.latest(id));
-    return events.filter((event) => event?.body.phase === ASKED && !shown.has(wordingOf(event)));
   }
 }
 
@@ -99,7 +93,7 @@ export function inboxView({ client, waiting, signal }) {
       asker.job = { job_id: id };
     }
     for (const card of asker.cards) card.paint(asker.job, asker.log.latest(card.id));
-    const events = asker.job.status ? asker.newQuestions(fresh) : [];
+    const events = asker.job.status ? unshown(asker.log, fresh, asker.cards) : [];
     return Promise.all(
       events.map(async (event) => [asker, event, await aboutJob(client, asker.job, event)]),
     );
