@@ -62,7 +62,8 @@ export function shell(client, signal, signOut) {
   const toContent = () =>
     (main.querySelector(".question[data-status=input_required]") ?? main).focus();
   const skip = h("button.skip", { onclick: toContent }, "Skip to the question or the content");
-  document.body.replaceChildren(skip, bar.element, bannerView(client, signal), tray, panes);
+  // Notices are at the foot, where their coming moves no question of the inbox.
+  document.body.replaceChildren(skip, bar.element, panes, tray, bannerView(client, signal));
 
   let shown, life, list;
   const lifeWithin = (own) => AbortSignal.any([signal, own.signal]);

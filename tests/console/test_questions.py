@@ -2,14 +2,24 @@
 
 import asyncio
 import json
+from typing import Annotated
 
 import pytest
-from msgspec import Struct
+from msgspec import Meta, Struct
 from playwright.async_api import expect
 
 import arcp
 from tests.console.chromium import PHONE
-from tests.console.using import MARKUP, Relay, button, download, middle_of, questions, status
+from tests.console.using import (
+    MARKUP,
+    Relay,
+    button,
+    download,
+    expect_error,
+    middle_of,
+    questions,
+    status,
+)
 from tests.support.waiting import first, soon, until
 
 TEAM = {name: name for name in ("alice", "carol", "dave", "olga")}
@@ -143,16 +153,55 @@ async def test_a_late_refusal_scrolls_nothing_and_outlasts_a_reload(serve, page,
     await button(questions(page).last, "No").tap()
     await expect(questions(page).last).to_contain_text("Your answer, No, is being sent")
     await page.locator("main").evaluate("(one) => { one.scrollTop = 0 }")
+    place = await questions(page).first.bounding_box()
     await jobs[-1][0].cancel()
     relay.release()
     notice = page.locator(".tray").get_by_role("alert")
     await expect(notice).to_contain_text("no longer open")
-    assert await page.locator("main").evaluate("(one) => one.scrollTop") == 0
+    assert await questions(page).first.bounding_box() == place
     await expect(button(page, "Clear closed")).to_be_disabled()
     await page.reload()
     await button(notice, "Dismiss").tap()
     await page.reload()
     await expect(questions(page)).to_have_count(5)
+    await expect(notice).to_have_count(0)
+    await questions(page).last.get_by_role("link", name="Open job").tap()
+    await expect(status(page)).to_have_text("Needs input")
+    await page.go_back()
+    await expect(questions(page).nth(4)).to_be_in_viewport()
+
+
+async def test_an_answer_whose_reply_is_lost_is_not_said_to_have_failed(serve, page, visit):
+    served, relay = await serve(twice), await Relay().attach(page)
+    job = await (await served.connect()).submit("twice")
+    relay.hold, relay.lose = "arcp.answer", "arcp.done"
+    await visit(served.url, f"jobs/{job.id}")
+    await button(page, "Yes").click()
+    await visit(served.url, "nodes")
+    await expect(page.get_by_role("heading", name="Nodes")).to_be_visible()
+    relay.release()
+    await expect(page.get_by_role("alert")).to_contain_text("not confirmed, and may have been")
+    await page.get_by_role("link", name="Open the job").click()
+    await expect(page.get_by_label("Conversation")).to_contain_text("Pay 5?Answered by you")
+
+
+async def test_a_refused_value_is_remembered_until_a_better_one_is_taken(serve, page, visit):
+    async def pay(input, ctx):
+        return await ctx.ask("To which account?", Annotated[str, Meta(pattern="^DE")])
+
+    served = await serve(pay)
+    job = await (await served.connect()).submit("pay")
+    await visit(served.url, "inbox")
+    answer, notice = page.get_by_label("Answer", exact=True), page.locator(".tray .callout")
+    await answer.fill("FR1")
+    await button(page, "Send answer").click()
+    await expect_error(answer, "must match the pattern")
+    await page.reload()
+    await expect(notice).to_contain_text("“To which account?” failed: This must match")
+    await expect(answer).to_have_value("FR1")
+    await answer.fill("DE1")
+    await button(page, "Send answer").click()
+    assert await soon(job.result()) == "DE1"
     await expect(notice).to_have_count(0)
 
 

@@ -3,6 +3,7 @@
 import { newId } from "../protocol/session.js";
 import { h, isInSight, moveFocusTo } from "../ui/dom.js";
 import { AtFields } from "./field.js";
+import { inPlainWords } from "./refusals.js";
 
 /** Enter never sends it from a field. Its button does, and so does Ctrl or ⌘ with Enter. */
 export function carefulForm(selector, attributes, ...children) {
@@ -34,11 +35,11 @@ export function keepDraft(form, draft, parts) {
   });
 }
 
-function atFields(form) {
+function atFields(form, reason) {
   const wrong = form.querySelector("[aria-invalid]");
   if (isInSight(form))
     moveFocusTo(wrong?.labels ? wrong : wrong?.querySelector("input, select, textarea, button"));
-  return new AtFields();
+  return Object.assign(new AtFields(), { reason });
 }
 
 /** Call `send` with what `read` gives, unless a field is wrong. A refusal goes to its fields. */
@@ -50,7 +51,7 @@ export async function sendForm(form, editor, read, send) {
   try {
     return await send(value);
   } catch (failure) {
-    throw form.isConnected && editor.showRefusal(failure) ? atFields(form) : failure;
+    throw editor.showRefusal(failure) ? atFields(form, inPlainWords(failure)) : failure;
   }
 }
 

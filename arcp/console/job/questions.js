@@ -1,19 +1,18 @@
 // The open questions of one job. A closed one goes once the person has had time to see why.
 
-import { QuestionCard, SETTLING, unshown } from "../questions/card.js";
+import { AFTER_A_PRESS, NOTICING, QuestionCard, SETTLING, unshown } from "../questions/card.js";
 import { Deck } from "../questions/deck.js";
 import { ASKED, QuestionLog } from "../questions/log.js";
 import { h, update } from "../ui/dom.js";
 import * as format from "../ui/format.js";
 
 const MOST_OPEN = 20;
-const NOTICING = 3000; // ms in which someone may still be aiming at a question that has been closed
 
 /** The next question may stand where this one stood, and so takes no answer for this long. */
 function pauseAfter(card) {
   return card.isOpen
     ? 0
-    : card.closedAt + (card.taken ? 2 * SETTLING : NOTICING) - performance.now();
+    : card.closedAt + (card.taken ? AFTER_A_PRESS : NOTICING) - performance.now();
 }
 
 export class Questions {
@@ -45,13 +44,13 @@ export class Questions {
     return unshown(this.#log, ids, deck.cards).map((event) => this.#add(job, event, pause))[0];
   }
 
-  /** Among several open ones it stays, since they would move into its place. */
+  /** Beside an open one it stays, since that would move into its place. */
   #mayGo(card) {
-    const open = this.#deck.cards.filter((one) => one.isOpen).length;
-    if (card.isOpen || card.needsAttention || open > 1) return false;
+    if (card.needsAttention || this.#deck.cards.some((one) => one.isOpen)) return false;
     const isNoticed = performance.now() - card.closedAt > NOTICING;
-    if (!card.taken) return isNoticed && !card.touched;
-    return isNoticed || (!open && this.#log.latest(card.id)?.body.phase !== ASKED);
+    return card.taken
+      ? isNoticed || this.#log.latest(card.id)?.body.phase !== ASKED
+      : isNoticed && !card.touched;
   }
 
   #add(job, event, pause) {

@@ -138,6 +138,7 @@ export class Transcript {
     const lacking =
       dropped > 0 && this.#earlier.hidden && "The start of the conversation is not shown.";
     update(this.#note, partial ? "Loading earlier events…" : limited || lacking);
+    this.#follow();
   }
 
   #showEarlier() {
@@ -151,8 +152,9 @@ export class Transcript {
 
   #scrolled() {
     const { scrollTop, scrollHeight, clientHeight } = this.#scroller;
-    if (scrollTop === this.#placedAt || !clientHeight) return;
-    this.#placedAt = null;
+    // The browser scrolls down by itself when something above grows.
+    if (!clientHeight || (this.#following && scrollTop >= this.#placedAt)) return;
+    this.#placedAt = scrollTop;
     this.#setFollowing(scrollHeight - scrollTop - clientHeight < NEAR);
   }
 

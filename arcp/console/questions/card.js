@@ -6,6 +6,7 @@ import { h, isTouchScreen, setAttribute, update } from "../ui/dom.js";
 import { Draft } from "../ui/drafts.js";
 import * as format from "../ui/format.js";
 import { action, problemLine, show } from "../ui/problems.js";
+import * as route from "../ui/route.js";
 import { attachments } from "../ui/values.js";
 import { STATUSES } from "../ui/widgets.js";
 import { ANSWERED, ASKED } from "./log.js";
@@ -13,6 +14,9 @@ import { outcomeView } from "./outcome.js";
 
 /** For this many ms after a question appears or moves, a click was meant for something else. */
 export const SETTLING = 700;
+export const AFTER_A_PRESS = 1400;
+/** For this long someone may still aim at a question whose place another has taken. */
+export const NOTICING = 3000;
 
 const TOO_LATE = /has ended as|has no open question/;
 
@@ -43,7 +47,7 @@ export class QuestionCard {
   #title = h("h3");
   #controls = h("fieldset.answer");
   #outcome = h("div.outcome", { role: "status" });
-  #problem = problemLine();
+  #problem;
   #sending = h("span.muted", { role: "status" });
   #dismiss;
 
@@ -52,6 +56,7 @@ export class QuestionCard {
     const { request_id: id, message, schema } = event.body;
     Object.assign(this, { id, wording: wordingOf(event) });
     [this.#client, this.#draft] = [client, new Draft("answer", job.job_id, id)];
+    this.#problem = problemLine(`${job.job_id}/${id}`);
     const noFiles =
       job.principal !== client.principal && `the job can read only ${job.principal}'s files`;
     const editor =
@@ -75,7 +80,7 @@ export class QuestionCard {
           onAnswered();
         }
       },
-      { lasting: true },
+      { link: route.link("jobs", job.job_id) },
     );
     const onsubmit = (submit) =>
       this.#timer || this.taken ? submit.preventDefault() : answer(submit);
@@ -94,7 +99,7 @@ export class QuestionCard {
     this.#dismiss = h("button", { type: "button", onclick: dismiss }, "Dismiss");
     // A burst of taps is one gesture, however long it lasts.
     const onpointerdown = ({ target }) =>
-      this.#timer && target.closest("button[aria-disabled]") && this.settle();
+      this.#timer && target.closest("button[aria-disabled]") && this.settle(AFTER_A_PRESS);
     this.element = carefulForm(
       ".callout.question",
       {
@@ -160,8 +165,9 @@ export class QuestionCard {
     if (latest && latest.body.phase !== ASKED) {
       const isAnswered = latest.body.phase === ANSWERED;
       const isMine = isAnswered && latest.body.by === this.#client.principal;
-      // The runtime's reply was lost, but the log has the answer.
-      if (isMine && this.#problem.hasAttribute("data-unconfirmed")) show(this.#problem, null);
+      // The runtime's reply was lost, but the log tells what became of the answer.
+      if (this.#problem.hasAttribute("data-unconfirmed"))
+        show(this.#problem, isMine ? null : new Error("Your answer was not taken."));
       const title = isAnswered ? "Answered" : "Withdrawn";
       this.#close(isMine ? "success" : "cancelled", title, latest.ts, () =>
         outcomeView(this.#client, latest),

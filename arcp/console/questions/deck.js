@@ -1,6 +1,9 @@
 // A column of questions. One that moves takes no answer until the eye has had time to follow.
 
 import { h } from "../ui/dom.js";
+import { NOTICING, SETTLING } from "./card.js";
+
+const FAR = 20; // Pixels: a button that moves so far may be where another was.
 
 /** It does not change when the person scrolls. */
 function placeOf(element) {
@@ -12,12 +15,12 @@ function placeOf(element) {
 export class Deck {
   element = h("div.deck", { tabindex: -1 });
 
-  #places = new Map(); // of each card's buttons
-  #observer = new ResizeObserver(() => this.#measure());
+  #places = new Map(); // of each card's top and its buttons
+  #observer = new ResizeObserver(() => this.#measure(NOTICING));
 
   constructor(signal) {
     this.#observer.observe(this.element);
-    // A banner above the view moves it whole.
+    // A notice at the foot of the page may move it whole.
     this.#observer.observe(document.querySelector("main"));
     document.addEventListener("jump", () => this.cards.forEach((card) => card.settle()), {
       signal,
@@ -44,13 +47,16 @@ export class Deck {
     this.#observer.unobserve(card.element);
     card.element.remove();
     if (hadFocus) (next ?? home)?.focus({ preventScroll: true });
-    this.#measure();
+    this.#measure(SETTLING);
   }
 
-  #measure() {
+  /** A card that others have pushed far takes no answer for `pause`. */
+  #measure(pause) {
     for (const [card, before] of this.#places) {
-      const place = placeOf(card.target);
-      if (before !== null && Math.abs(place - before) > 2) card.settle();
+      const place = [card.element, card.target].map(placeOf);
+      const [top, buttons] = place.map((now, index) => Math.abs(now - (before?.[index] ?? now)));
+      const isPushed = top > FAR && buttons > FAR && this.#places.size > 1;
+      if (buttons > 2) card.settle(isPushed ? pause : SETTLING);
       this.#places.set(card, place);
     }
   }

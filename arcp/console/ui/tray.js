@@ -6,39 +6,35 @@ import { Draft } from "./drafts.js";
 
 export const tray = h("div.tray");
 
-const notices = new Map(); // by text; each has the element that shows it too, while one does
+// Each has a `text` and perhaps a `link`. One that has `shownIn` waits until that leaves the page.
+const notices = new Map();
+
+function noticeView(key) {
+  const { text, link } = notices.get(key);
+  const words = h("p", {}, text, link && [" ", h("a.link", { href: link }, "Open the job")]);
+  const dismiss = h("button", { onclick: () => forget(key) }, "Dismiss");
+  return h("div.callout.split", { role: "alert", "data-status": "error" }, words, dismiss);
+}
 
 export function paintTray() {
-  const create = (text) => {
-    const dismiss = h("button", { onclick: () => forget(text) }, "Dismiss");
-    return h(
-      "div.callout.split",
-      { role: "alert", "data-status": "error" },
-      h("p", {}, text),
-      dismiss,
-    );
-  };
-  reconcile(
-    tray,
-    [...notices.keys()].filter((text) => !notices.get(text)?.isConnected),
-    create,
-  );
-  new Draft("tray").save([...notices.keys()]);
+  const due = [...notices.keys()].filter((key) => !notices.get(key).shownIn?.isConnected);
+  reconcile(tray, due, noticeView);
+  new Draft("tray").save(Array.from(notices, ([key, { text, link }]) => [key, { text, link }]));
 }
 
 /** Call it once the drafts are those of whoever has signed in. */
 export function restoreTray() {
   notices.clear();
-  for (const text of new Draft("tray").load() ?? []) notices.set(text, null);
+  for (const [key, notice] of new Draft("tray").load() ?? []) notices.set(key, notice);
   paintTray();
 }
 
-/** With `shownIn`, it comes to the tray only once that element has left the page. */
-export function remember(text, shownIn = null) {
-  notices.set(text, shownIn);
+export function remember(key, notice) {
+  forget(key);
+  notices.set(key, notice);
   paintTray();
 }
 
-export function forget(text) {
-  if (notices.delete(text)) paintTray();
+export function forget(key) {
+  if (notices.delete(key)) paintTray();
 }

@@ -3,7 +3,8 @@
 import { QuestionCard, unshown } from "../questions/card.js";
 import { Deck } from "../questions/deck.js";
 import { ASKED, QuestionLog } from "../questions/log.js";
-import { h, update } from "../ui/dom.js";
+import { h, moveFocusTo, update } from "../ui/dom.js";
+import { Draft } from "../ui/drafts.js";
 import * as format from "../ui/format.js";
 import { allOf, poll } from "../ui/polling.js";
 import { problemLine, showPolled } from "../ui/problems.js";
@@ -13,6 +14,7 @@ import { agentName, labelLinks, pageHeader } from "../ui/widgets.js";
 
 const MOST_OPEN = 50;
 
+const lastOpened = () => new Draft("inbox-place");
 const isDealtWith = (card) => !card.isOpen && !card.needsAttention;
 
 /** One job's part of the inbox. */
@@ -38,7 +40,7 @@ async function aboutJob(client, job, event) {
   const input = job.may?.includes("input") && (await inputView(client, job.job_id).catch(lacking));
   const link = h(
     "a.link",
-    { href: route.link("jobs", job.job_id) },
+    { href: route.link("jobs", job.job_id), onclick: () => lastOpened().save(job.job_id) },
     `Open job ${format.shortId(job.job_id)}`,
   );
   const words = h(
@@ -78,6 +80,9 @@ export function inboxView({ client, waiting, signal }) {
     asker.cards.add(card);
     deck.add(card);
     card.paint(asker.job, event);
+    if (lastOpened().load() !== asker.job.job_id) return;
+    lastOpened().clear(); // The person is back from that job's page.
+    if (document.activeElement.matches("main")) queueMicrotask(() => moveFocusTo(card.element));
   }
 
   /** Resolves with what `add` takes, for each of its questions that has no card. */
