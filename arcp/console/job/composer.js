@@ -86,7 +86,7 @@ export class Composer {
       ]);
       if (hadFocus) this.element.querySelector("form").focus();
     }
-    const words = job.answerable ? "Send a message (not an answer)" : "Send a message";
+    const words = job.answerable ? "Message (not an answer)" : "Send a message";
     this.element.querySelector(".composer textarea")?.setAttribute("placeholder", words);
   }
 

@@ -3,7 +3,8 @@
 import { h } from "../ui/dom.js";
 import { NOTICING, SETTLING } from "./card.js";
 
-const FAR = 20; // Pixels: a button that moves so far may be where another was.
+const NEAR = 10; // Pixels: a button that moves no further is still under the pointer.
+const FAR = 20; // One that moves this far may be where another was.
 
 /** It does not change when the person scrolls. */
 function placeOf(element) {
@@ -56,7 +57,8 @@ export class Deck {
       const place = [card.element, card.target].map(placeOf);
       const [top, buttons] = place.map((now, index) => Math.abs(now - (before?.[index] ?? now)));
       const isPushed = top > FAR && buttons > FAR && this.#places.size > 1;
-      if (buttons > 2) card.settle(isPushed ? pause : SETTLING);
+      if (before && buttons <= NEAR) continue;
+      if (before) card.settle(isPushed ? pause : SETTLING);
       this.#places.set(card, place);
     }
   }
