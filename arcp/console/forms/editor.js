@@ -1,14 +1,12 @@
 // One value, edited in fields or as JSON. What is sent is always what is in sight.
 
 import { pretty } from "../protocol/json.js";
-import { h } from "../ui/dom.js";
-
+import { h, noteInput } from "../ui/dom.js";
 import { sentence } from "../ui/format.js";
-import * as controls from "./controls.js";
 import { Field, Unshowable } from "./field.js";
-import { fieldFor } from "./fields.js";
+import { fieldFor, jsonControl } from "./fields.js";
 import { problemsIn } from "./refusals.js";
-import { hasSecrets, resolve } from "./schema.js";
+import { resolve } from "./schema.js";
 
 export class Editor {
   element = h("div");
@@ -24,15 +22,8 @@ export class Editor {
   constructor(client, written, { label, present = true, noFiles }) {
     const root = written ?? {};
     const context = { client, root, noFiles, uploads: this.#uploads, depth: 0 };
-    const schema = resolve(root, root);
-    this.#fields = fieldFor({ ...schema, className: schema.className ?? schema.title }, context, {
-      label,
-      present,
-    });
-    this.#json = new Field(
-      hasSecrets(root) ? controls.secretly(controls.json()) : controls.json(),
-      { label: `${label} as JSON`, required: present },
-    );
+    this.#fields = fieldFor(resolve(root, root), context, { label, present });
+    this.#json = new Field(jsonControl(context), { label: `${label} as JSON`, required: present });
 
     this.toggle.hidden = Boolean(this.#fields.isJson);
     this.#show(this.#fields);
@@ -62,7 +53,7 @@ export class Editor {
         );
       }
     }
-    this.element.dispatchEvent(new Event("input", { bubbles: true }));
+    noteInput(this.element);
   }
 
   /** Resolves once every chosen file is stored. */

@@ -1,7 +1,7 @@
 // The fields for a JSON Schema. What has no natural control is typed as JSON.
 
 import { isObject } from "../protocol/json.js";
-import { h } from "../ui/dom.js";
+import { h, noteInput } from "../ui/dom.js";
 import { icon } from "../ui/icons.js";
 import { options } from "../ui/widgets.js";
 import * as controls from "./controls.js";
@@ -19,8 +19,6 @@ import {
 import { asArtifact, asBase64, files } from "./uploads.js";
 
 const DEEPEST = 5;
-
-const touch = (element) => element.dispatchEvent(new Event("input", { bubbles: true }));
 
 function record(schema, context) {
   const [fields, tags] = [new Map(), {}];
@@ -127,7 +125,7 @@ function rows(item, context) {
       fields = fields.filter((other) => other !== field);
       row.remove();
       more.focus();
-      touch(list);
+      noteInput(list);
     };
     const remove = h(
       "button.quiet.square",
@@ -141,7 +139,7 @@ function rows(item, context) {
   };
   const onclick = () => {
     add().element.querySelector("input, select, textarea")?.focus();
-    touch(list);
+    noteInput(list);
   };
   const more = h("button", { type: "button", onclick }, icon("plus"), "Add");
   const refill = (values, fill) => {
@@ -169,7 +167,7 @@ function rows(item, context) {
   };
 }
 
-function jsonControl({ root }) {
+export function jsonControl({ root }) {
   return hasSecrets(root) ? controls.secretly(controls.json()) : controls.json();
 }
 

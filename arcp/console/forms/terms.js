@@ -1,6 +1,6 @@
 // The fields of a new job besides its input: its lease, its limits, its labels and its start.
 
-import { h, update } from "../ui/dom.js";
+import { h, noteInput, update } from "../ui/dom.js";
 import { sentence } from "../ui/format.js";
 import { currencyOf } from "../ui/money.js";
 import { grantRow } from "../ui/widgets.js";
@@ -151,7 +151,7 @@ export class Terms {
     const { grants, amounts } = this.#lacking();
     this.#grants.state = [...controls.linesOf(this.#grants.state), ...grants].join("\n");
     this.#budget.state = [this.#budget.state.trim(), ...amounts].filter(Boolean).join(", ");
-    this.element.dispatchEvent(new Event("input", { bubbles: true }));
+    noteInput(this.element);
   }
 
   #paint() {

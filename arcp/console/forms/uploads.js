@@ -1,7 +1,7 @@
 // The control for files. A file is stored as soon as it is chosen, so a draft can keep it.
 
 import { isArtifactRef, putArtifact, toBase64 } from "../protocol/transfers.js";
-import { h, update } from "../ui/dom.js";
+import { h, noteInput, update } from "../ui/dom.js";
 import * as format from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 
@@ -42,7 +42,7 @@ export function files({ store, describe }, { multiple, uploads }) {
 
   function changed() {
     paint();
-    element.dispatchEvent(new Event("input", { bubbles: true }));
+    noteInput(element);
   }
 
   function row(one) {

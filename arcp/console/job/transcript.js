@@ -106,10 +106,7 @@ export class Transcript {
 
   async readInput(job) {
     if (this.#hasInput || !job.may?.includes("input")) return;
-    const view = await inputView(this.#client, job.job_id).catch((failure) => {
-      if (failure.retryable) throw failure;
-      return h("p.muted", {}, format.sentence(failure.message));
-    });
+    const view = await inputView(this.#client, job.job_id);
     this.#hasInput = true;
     if (view) this.#input.append(bubble(job.principal, job.created_at, view));
   }

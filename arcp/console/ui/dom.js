@@ -32,6 +32,11 @@ function present(children) {
     );
 }
 
+/** Tell its form of a change that was not typed, so that the draft has it too. */
+export function noteInput(element) {
+  element.dispatchEvent(new Event("input", { bubbles: true }));
+}
+
 export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
 
 export function isInSight(element) {

@@ -63,8 +63,15 @@ export function attachments(client, text) {
   );
 }
 
-/** Resolves with an element, or with null for a job that was given nothing. */
-export async function inputView(client, id) {
+/** Resolves with an element, which may show a refusal, or with null for an empty input. */
+export function inputView(client, id) {
+  return readInput(client, id).catch((failure) => {
+    if (failure.retryable) throw failure;
+    return h("p.muted", {}, format.sentence(failure.message));
+  });
+}
+
+async function readInput(client, id) {
   const { data = "", size } = await client.inputPiece(id, 0);
   const bytes = fromBase64(data);
   const text = new TextDecoder().decode(bytes);

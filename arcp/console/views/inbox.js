@@ -33,11 +33,7 @@ class Asker {
 }
 
 async function aboutJob(client, job, event) {
-  const lacking = (failure) => {
-    if (failure.retryable) throw failure;
-    return h("p.muted", {}, format.sentence(failure.message));
-  };
-  const input = job.may?.includes("input") && (await inputView(client, job.job_id).catch(lacking));
+  const input = job.may?.includes("input") && (await inputView(client, job.job_id));
   const link = h(
     "a.link",
     { href: route.link("jobs", job.job_id), onclick: () => lastOpened().save(job.job_id) },
