@@ -10,6 +10,7 @@ from contextlib import nullcontext
 
 import arcp
 from benchmarks.console_app import NEWEST, PROMPT
+from benchmarks.waiting import cap_memory
 from tests.cluster.processes import run_script
 from tests.console.chromium import Chromium, page_url
 from tests.support.postgres import Postgres
@@ -139,4 +140,5 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     programs = ["chromium", *(["initdb"] if "postgres" in arguments.stores else [])]
+    cap_memory()
     run_script(lambda: main(arguments), *programs)

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import resource
 import statistics
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from decimal import Decimal
 
 import arcp
 from arcp.testing import ManualClock
-from benchmarks.waiting import MEMORY_CAP, STORES, print_table
+from benchmarks.waiting import STORES, cap_memory, print_table
 from tests.cluster.processes import run_script
 from tests.support.postgres import Postgres
 from tests.support.waiting import soon, until
@@ -200,7 +199,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.jobs <= FEW or arguments.jobs % DAYS:
         parser.error(f"--jobs must be over {FEW}, and a multiple of {DAYS}")
-    _, most = resource.getrlimit(resource.RLIMIT_DATA)
-    cap = MEMORY_CAP if most == resource.RLIM_INFINITY else min(most, MEMORY_CAP)
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, most))
+    cap_memory()
     run_script(lambda: main(arguments), *(["initdb"] if "postgres" in arguments.stores else []))

@@ -281,6 +281,12 @@ async def steps(bench: Bench) -> None:
 PARTS = {part.__name__: part for part in (crowd, history, steps)}
 
 
+def cap_memory() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_DATA)
+    cap = MEMORY_CAP if most == resource.RLIM_INFINITY else min(most, MEMORY_CAP)
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, most))
+
+
 def print_table(table: dict[str, dict[str, str]], stores: list[str]) -> None:
     print(f"| | {' | '.join(STORES[name] for name in stores)} |")
     print("|---|" + "--:|" * len(stores))
@@ -313,7 +319,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if min(arguments.jobs, arguments.records, arguments.steps) < WINDOW:
         parser.error(f"--jobs, --records and --steps must be {WINDOW} or more")
-    _, most = resource.getrlimit(resource.RLIMIT_DATA)
-    cap = MEMORY_CAP if most == resource.RLIM_INFINITY else min(most, MEMORY_CAP)
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, most))
+    cap_memory()
     run_script(lambda: main(arguments), *(["initdb"] if "postgres" in arguments.stores else []))
