@@ -29,6 +29,7 @@ HEADERS = {
 class File(NamedTuple):
     body: bytes
     content_type: str
+    headers: Mapping[str, str] = HEADERS
 
 
 @cache

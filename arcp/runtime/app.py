@@ -28,7 +28,10 @@ from arcp.runtime.core.authentication import Auth
 from arcp.runtime.core.hooks import Occasion
 from arcp.runtime.core.provisioning import Provisioner
 from arcp.runtime.core.settings import Settings
+from arcp.runtime.doors import choice
 from arcp.runtime.doors.asgi import Application
+from arcp.runtime.doors.choice import DoorName
+from arcp.runtime.doors.gate import Gate
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
 from arcp.runtime.models import extra
@@ -373,15 +376,29 @@ class Runtime:
 
     @asynccontextmanager
     async def serve(
-        self, host: str = "127.0.0.1", port: int = 7777, ssl: SSLContext | None = None
+        self,
+        host: str = "127.0.0.1",
+        port: int = 7777,
+        ssl: SSLContext | None = None,
+        *,
+        doors: Sequence[DoorName] = (),
     ) -> AsyncIterator[Server]:
-        """Listen for WebSockets at /arcp. Port 0 takes a free one; see the server's `url`."""
+        """Listen for WebSockets at /arcp. Port 0 takes a free one; see the server's `url`.
+
+        `doors` opens `"http"` at /api, `"mcp"` at /mcp and `"a2a"` at /a2a on the same port. Each
+        needs the extra of its name.
+        """
         settings, exposed = self._host.settings, not is_loopback(host)
         if exposed and not settings.authenticator.required:
             raise InvalidRequest(f"serving on {host or 'every address'} needs tokens or auth")
         site, frame_size = RuntimeSite(self._host), settings.limits.frame_size
-        listener = Listener(site, site.new_lobby(), exposed=exposed, max_frame_size=frame_size)
-        async with self._host.entered():
+        gate = Gate(self._host, site, lobby := site.new_lobby(), choice.load(doors, served=True))
+        listener = Listener(site, lobby, exposed=exposed, max_frame_size=frame_size)
+        if doors:
+            from arcp.transport.carrier import Carrier  # It needs uvicorn.
+
+            listener.carrier = Carrier(gate, lobby.timeout)
+        async with self._host.entered(), gate.running():
             try:
                 port = await listener.start(host, port, ssl)
             except (OSError, OverflowError) as error:
@@ -404,16 +421,18 @@ class Runtime:
                 self._host.accept(link)
                 await link.wait_closed()
 
-    def asgi(self, *, grace: Duration = 0) -> Application:
+    def asgi(self, *, grace: Duration = 0, doors: Sequence[DoorName] = ()) -> Application:
         """The runtime as an ASGI application. For FastAPI or Starlette, prefer `mount`.
 
-        At shutdown it waits up to `grace` for running jobs.
+        At shutdown it waits up to `grace` for running jobs. `doors` is as for `serve`.
         """
-        return Application(self._host, seconds(grace, "grace", zero=True))
+        return Application(self._host, seconds(grace, "grace", zero=True), choice.load(doors))
 
-    def mount(self, app: Any, path: str = "/arcp", *, grace: Duration = 0) -> None:
+    def mount(
+        self, app: Any, path: str = "/arcp", *, grace: Duration = 0, doors: Sequence[DoorName] = ()
+    ) -> None:
         """Serve at `path` of a FastAPI or Starlette `app`, and start and stop with it."""
-        self.asgi(grace=grace).mount(app, path)
+        self.asgi(grace=grace, doors=doors).mount(app, path)
 
     def connect(
         self, principal: str | Principal = "local", *, dialect: Dialect = "v1"

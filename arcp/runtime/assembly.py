@@ -48,6 +48,7 @@ from arcp.runtime.service.summaries import Summaries
 from arcp.runtime.service.ticker import Ticker
 from arcp.runtime.service.transfers import Transfers
 from arcp.runtime.sessions.delivery import Sources
+from arcp.runtime.sessions.parties import Parties
 from arcp.runtime.sessions.peer import Origin
 from arcp.runtime.sessions.roster import Roster
 from arcp.runtime.sessions.server import SessionServer
@@ -99,6 +100,7 @@ class Parts:
         self._registered = registered
         self.models = ModelService(basics, registered.routes)
         self.roster = Roster(basics.settings.limits.sessions)
+        self.parties = Parties(basics.settings.limits.buffered_bytes)
         self._build_core()
         self._build_jobs()
         self._build_agents(registered.tools)
@@ -248,7 +250,6 @@ class Parts:
                 logs=self.logs,
                 remote=self.remote_logs,
                 stored=store.jobs,
-                tasks=basics.tasks,
             ),
             control=Control(
                 basics,
@@ -274,4 +275,5 @@ class Parts:
             catalogue=self.registry,
             sources=Sources(logs=self.logs, remote_logs=self.remote_logs, vault=self.vault),
             hints=self.hints,
+            parties=self.parties,
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from ssl import SSLContext
 from typing import Protocol
@@ -32,6 +33,23 @@ class Site(Protocol):
     def link_opened(self, link: Link, request: HttpRequest) -> None: ...
 
 
+class Carrier(Protocol):
+    """It serves some plain requests, whose bodies and answers may be streams."""
+
+    def takes(self, request: HttpRequest) -> bool: ...
+
+    def carry(
+        self,
+        transport: asyncio.Transport,
+        request: HttpRequest,
+        received: bytes,
+        give_back: Callable[[asyncio.Transport, bytes], None],
+    ) -> None:
+        """Serve the one request that `received` begins, and return the connection or close it."""
+
+    async def close(self) -> None: ...
+
+
 class Listener:
     def __init__(self, site: Site, lobby: Lobby, *, exposed: bool, max_frame_size: int) -> None:
         self.site = site
@@ -39,37 +57,60 @@ class Listener:
         self.exposed = exposed
         self.max_frame_size = max_frame_size
         self.links: set[Link] = set()
+        self.carrier: Carrier | None = None
         self._acceptor: Acceptor
+        self._closed = False
 
     async def start(self, host: str, port: int, ssl: SSLContext | None) -> int:
         """Listen, and return the port."""
         if ssl is not None and not isinstance(ssl, SSLContext):
             raise TypeError("ssl must be an SSLContext or None")
-        self._acceptor = Acceptor(self.lobby, lambda accepted: _ServerLink(self, accepted, ssl))
+        self._acceptor = Acceptor(
+            self.lobby, lambda accepted: _ServerLink(self).open(accepted, ssl)
+        )
         return await self._acceptor.start(host, port)
 
+    def take_back(self, transport: asyncio.Transport, unread: bytes) -> None:
+        """The next request on a kept connection is a stranger's again, as a proxy's may be."""
+        if self._closed:
+            transport.close()
+        else:
+            _ServerLink(self).adopt(transport, unread)
+
     async def close(self, code: int = GOING_AWAY) -> None:
+        self._closed = True
         self._acceptor.close()
-        while self.links:
-            links = list(self.links)
-            for link in links:
-                link.close(code, "the runtime is shutting down")
-            for link in links:
-                await link.wait_closed()
+        for link in list(self.links):
+            link.close(code, "the runtime is shutting down")
+        if self.carrier is not None:
+            await self.carrier.close()
+        for link in list(self.links):
+            await link.wait_closed()
 
 
 class _ServerLink(WebSocketLink):
     _protocol: ServerProtocol
     _request: HttpRequest  # It is kept only during the upgrade.
-    _answering: asyncio.Task[None] | None = None
+    _answering: asyncio.Task[None] | asyncio.Handle | None = None
+    _opening: asyncio.Task[None] | None = None
+    _bare: socket.socket | None = None  # It has no transport yet.
 
-    def __init__(self, listener: Listener, accepted: socket.socket, ssl: SSLContext | None) -> None:
+    def __init__(self, listener: Listener) -> None:
         protocol = ServerProtocol(logger=protocol_logger)
         super().__init__(protocol, listener.max_frame_size, listener.lobby)
         self._listener = listener
         listener.links.add(self)
-        self._bare: socket.socket | None = accepted  # It has no transport yet.
-        self._opening: asyncio.Task[None] | None = asyncio.create_task(self._open(accepted, ssl))
+
+    def open(self, accepted: socket.socket, ssl: SSLContext | None) -> None:
+        self._bare = accepted
+        self._opening = asyncio.create_task(self._open(accepted, ssl))
+
+    def adopt(self, transport: asyncio.Transport, unread: bytes) -> None:
+        transport.set_protocol(self)
+        self.connection_made(transport)
+        transport.resume_reading()
+        if unread:
+            self._consume(memoryview(unread))
 
     async def _open(self, accepted: socket.socket, ssl: SSLContext | None) -> None:
         try:
@@ -122,7 +163,13 @@ class _ServerLink(WebSocketLink):
         elif not request.wants_websocket:
             self.set_reading(False)
             self._transport.pause_reading()  # A client may end its half, and still be answered.
-            self._answering = asyncio.create_task(self._answer(request))
+            carrier = self._listener.carrier
+            if carrier is not None and carrier.takes(request):
+                self._answering = asyncio.get_running_loop().call_soon(
+                    self._hand_over, carrier, request, head
+                )
+            else:
+                self._answering = asyncio.create_task(self._answer(request))
         elif (refusal := self._listener.site.refuse_upgrade(request)) is not None:
             self._reply(refusal)
         else:
@@ -142,6 +189,13 @@ class _ServerLink(WebSocketLink):
             message.headers.clear()  # The library keeps the request for as long as the link.
             self._listener.lobby.advanced(self, Step.UPGRADE)
             self._listener.site.link_opened(self, self._request)
+
+    def _hand_over(self, carrier: Carrier, request: HttpRequest, head: bytes) -> None:
+        if self.closure is None and not self._transport.is_closing():
+            received = head + self._uncut
+            self.connection_lost(None)  # The connection lives on, but no longer as this link.
+            tls.set_frugal(self._transport, False)
+            carrier.carry(self._transport, request, received, self._listener.take_back)
 
     async def _answer(self, request: HttpRequest) -> None:
         page = await self._listener.site.respond(request)

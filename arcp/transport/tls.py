@@ -43,3 +43,17 @@ def set_frugal(transport: Any, frugal: bool) -> None:
     if isinstance(tls := getattr(transport, "_ssl_protocol", None), _FrugalTls):
         tls.max_size = _RECORD_SIZE if frugal else SSLProtocol.max_size
         transport.set_read_buffer_limits(tls.max_size)
+
+
+def beneath(transport: asyncio.Transport) -> asyncio.Transport:
+    """The socket's own transport. Ask early, since TLS forgets it at its close."""
+    tls = getattr(transport, "_ssl_protocol", None)
+    return getattr(tls, "_transport", None) or transport
+
+
+def unsent(transport: asyncio.Transport, beneath: asyncio.Transport) -> int:
+    """A TLS transport does not count what it has passed on to the one beneath it."""
+    size = beneath.get_write_buffer_size()
+    if beneath is not transport and not transport.is_closing():
+        size += transport.get_write_buffer_size()
+    return size

@@ -18,6 +18,7 @@ from websockets.frames import Frame, Opcode
 from websockets.http11 import Request, Response
 from websockets.protocol import Protocol, State
 
+from arcp.transport import tls
 from arcp.transport.link import (
     CLOSE_TIMEOUT,
     DROPPED,
@@ -105,10 +106,7 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
 
     @property
     def unsent(self) -> int:
-        size = self._socket.get_write_buffer_size()
-        if self._socket is not self._transport and not self._transport.is_closing():
-            size += self._transport.get_write_buffer_size()
-        return size
+        return tls.unsent(self._transport, self._socket)
 
     def send(self, frames: Sequence[bytes]) -> None:
         if self.closure is not None or self._transport.is_closing():
@@ -174,9 +172,7 @@ class WebSocketLink(Link, asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_HIGH_WATER)
-        # A TLS transport does not count what it has passed on to the one beneath it.
-        tls = getattr(transport, "_ssl_protocol", None)
-        self._socket: asyncio.Transport = getattr(tls, "_transport", None) or self._transport
+        self._socket = tls.beneath(self._transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._cancel_deadline()

@@ -7,7 +7,7 @@ a field that is added to a message needs nothing more.
 
 import re
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -82,11 +82,15 @@ class Bounds:
 
     def split(self, data: bytes, value_names: Mapping[str, str]) -> Parts:
         """`value_names` says where each type has its value. Raises msgspec's errors too."""
+        return self.cut(data, lambda fields: _value_in(fields, value_names))
+
+    def cut(self, data: bytes, value_in: Callable[[bytes], bytes | None]) -> Parts:
+        """Like `split`, for any JSON. `value_in` gives the text at the value's place, if any."""
         try:
             for start, end in islice(_candidates(data, self._fields_size), _PLACES_TRIED):
                 if len(data) - (end - start) <= self._fields_size:
                     fields = data[:start] + _STAND_IN + data[end:]
-                    if _value_in(fields, value_names) == _STAND_IN:
+                    if value_in(fields) == _STAND_IN:
                         return Parts(fields, Raw(memoryview(data)[start:end]), self._check(fields))
         except RecursionError:
             raise InvalidRequest(

@@ -166,6 +166,7 @@ class Submit(Message):
     delay_sec: float | None = None
     rerun_of: Name | None = None  # The request is that job's, with this one's key.
     keep_steps: bool = False
+    for_needs: bool = False  # With no lease, it asks for those needs that a policy grants.
 
 
 class Accepted(Message):

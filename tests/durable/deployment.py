@@ -30,6 +30,7 @@ class Deployment:
         self.clock = ManualClock()
         self.runtime = self.session = None
         self.routes = []  # Each has the arguments of `runtime.models`.
+        self.doors = []
         self._stack = stack
         self._serving = self._proxy = None
         self._agents, self._tools, self._settings = [], [], {}
@@ -51,7 +52,9 @@ class Deployment:
         for route in self.routes:
             self.runtime.models(**route)
         self._serving = AsyncExitStack()
-        server = await self._serving.enter_async_context(self.runtime.serve("127.0.0.1", 0))
+        server = await self._serving.enter_async_context(
+            self.runtime.serve("127.0.0.1", 0, doors=self.doors)
+        )
         if self._proxy is None:
             self._proxy = await self._stack.enter_async_context(Proxy(server.url))
             self.session = await self.connect()
@@ -86,6 +89,11 @@ class Deployment:
     async def deploy(self, *agents, **options):
         await self.stop()
         await self.start(*agents, **options)
+
+    @property
+    def root(self):
+        """The HTTP address, with its slash. It stays the same across restarts."""
+        return self._proxy.url.replace("ws", "http", 1).removesuffix("arcp")
 
     @property
     def node(self):

@@ -37,6 +37,12 @@ async def submit(node, agent, input=None, **fields):
     return (await soon(node.service.submitting.submit(ALICE, request))).job
 
 
+async def follow(node, caller, job_id, after=0):
+    async with node.desk(caller).follow(job_id, after=after) as feed:
+        async for entry in feed:
+            yield entry
+
+
 class Waiting:
     """An agent that logs once and waits for its cancellation."""
 
@@ -53,7 +59,7 @@ class Waiting:
 
 async def submit_follow_and_cancel(node, agent):
     job = await submit(node, "waiting", "it")
-    async with aclosing(node.service.following.follow(ALICE, job.id)) as log:
+    async with aclosing(follow(node, ALICE, job.id)) as log:
         position, record = await soon(anext(log))
         assert (position, records.read_body(record)["message"]) == (1, "working on it")
         await soon(node.service.control.signal(ALICE, job.id, CancelSignal("enough")))
@@ -84,7 +90,7 @@ async def test_a_queued_job_is_cancelled_without_running(start, store):
     await submit(node, "sleep", {"seconds": 60})
     queued = await submit(node, "echo")
     await soon(node.service.control.signal(ALICE, queued.id, CancelSignal()))
-    ((_, record),) = await collect(node.service.following.follow(ALICE, queued.id))
+    ((_, record),) = await collect(follow(node, ALICE, queued.id))
     assert records.read_end(record).final_status == "cancelled"
     assert (await node.service.directory.find(ALICE, queued.id)).state.attempt == 0
 
@@ -92,7 +98,7 @@ async def test_a_queued_job_is_cancelled_without_running(start, store):
 async def test_a_question_is_answered(start):
     node = await start()
     job = await submit(node, "ask", "Well?")
-    async with aclosing(node.service.following.follow(ALICE, job.id)) as log:
+    async with aclosing(follow(node, ALICE, job.id)) as log:
         question = records.read_body((await soon(anext(log)))[1])["request_id"]
         await soon(node.service.control.signal(ALICE, job.id, AnswerSignal(question, b'"yes"')))
         *_, (_, record) = await collect(log)
@@ -103,8 +109,8 @@ async def test_a_question_is_answered(start):
 async def test_a_follow_starts_after_a_position_and_always_gets_the_end(start, after, positions):
     node = await start()
     job = await submit(node, "ticker", {"n": 3})
-    await collect(node.service.following.follow(ALICE, job.id))
-    seen = await collect(node.service.following.follow(ALICE, job.id, after=after))
+    await collect(follow(node, ALICE, job.id))
+    seen = await collect(follow(node, ALICE, job.id, after=after))
     assert [position for position, _ in seen] == positions
 
 
@@ -124,7 +130,7 @@ async def test_every_part_checks_its_caller(start):
     for refused, error in (
         (service.submitting.submit(limited, Submit("sleep")), arcp.PermissionDenied),
         (service.directory.find(BOB, job.id), arcp.JobNotFound),
-        (anext(service.following.follow(BOB, job.id)), arcp.PermissionDenied),
+        (anext(follow(node, BOB, job.id)), arcp.PermissionDenied),
         (service.control.signal(BOB, job.id, CancelSignal()), arcp.JobNotFound),
     ):
         with pytest.raises(error):
@@ -151,7 +157,7 @@ async def test_a_reader_hears_that_its_job_was_swept(start):
     node = await start(long, clock=ManualClock(), ttl=1)
     job = await submit(node, "long")
     await until(lambda: not node.jobs)
-    async with aclosing(node.service.following.follow(ALICE, job.id)) as log:
+    async with aclosing(follow(node, ALICE, job.id)) as log:
         await soon(anext(log))
         node.clock.advance(2)
         await node.sweep()
@@ -163,15 +169,15 @@ async def test_no_call_outlasts_its_node(start):
     agent = Waiting()
     node = await start(agent)
     job = await submit(node, "waiting")
-    log = node.service.following.follow(ALICE, job.id)
+    log = follow(node, ALICE, job.id)
     await soon(anext(log))
     reading = asyncio.create_task(collect(log))
-    await until(lambda: node.background_tasks)
+    await until(lambda: node.all_have_heard)
     await node.crash()
     for call in (
         reading,
         submit(node, "echo"),
         node.service.control.signal(ALICE, job.id, CancelSignal()),
     ):
-        with pytest.raises(arcp.InternalError, match="stopped"):
+        with pytest.raises(arcp.InternalError, match="stopped|shutting down"):
             await soon(call)

@@ -1,6 +1,9 @@
 """All that the tests know of a running node's insides, so that only this file follows a change."""
 
+import asyncio
+
 from arcp.runtime.core.agenda import Chore
+from arcp.runtime.doors.desk import Desk
 
 
 def probe(runtime):
@@ -21,7 +24,20 @@ class NodeProbe:
         self.stats = node.parts.stats
         self.service = node.parts.service
 
+    def desk(self, caller):
+        roster, share = self._parts.roster, self._parts.parties.share_of(caller.principal.name)
+        return Desk(caller, self.service, roster=roster, share=share, reads=asyncio.Semaphore())
+
     # What it holds
+
+    @property
+    def all_have_heard(self):
+        return self._parts.roster.caught_up
+
+    @property
+    def open_requests(self):
+        """How many known callers' requests its doors are serving."""
+        return self._parts.roster._requests.total()
 
     @property
     def jobs(self):

@@ -22,6 +22,7 @@ class Served:
     def __init__(self, runtime, url, stack):
         self.runtime = runtime
         self.url = url
+        self.root = url.replace("ws", "http", 1).removesuffix("arcp")
         self._stack = stack
 
     @property
@@ -52,14 +53,14 @@ async def stack():
 def serve(stack):
     """`await serve(runtime)`, or `await serve(*agents, **settings)` for those and the samples."""
 
-    async def start(*agents, **settings):
+    async def start(*agents, doors=(), **settings):
         if agents and isinstance(agents[0], arcp.Runtime):
             (runtime,) = agents
         else:
             runtime = sample_runtime(**settings)
             for agent in agents:
                 runtime.agent(agent)
-        server = await stack.enter_async_context(runtime.serve("127.0.0.1", 0))
+        server = await stack.enter_async_context(runtime.serve("127.0.0.1", 0, doors=doors))
         return Served(runtime, server.url, stack)
 
     return start

@@ -54,6 +54,13 @@ _process = partial(Option, section="Process")
         multiple=True,
         help="Admit web pages from there. Repeatable.",
     ),
+    _listening(
+        "--door",
+        "doors",
+        metavar="NAME",
+        multiple=True,
+        help="Also serve http, mcp or a2a on that port. Repeatable.",
+    ),
     _listening("--stdio", help="Serve one session on stdin and stdout."),
     _listening("--listen/--no-listen", default=None, help="A worker of a cluster needs no port."),
     _duration("--ttl", help="How long a job is kept from its finish."),
@@ -86,6 +93,7 @@ def serve(
     reload: bool,
     tokens: Sequence[str],
     origins: Sequence[str],
+    doors: Sequence[str],
     **flags: Any,
 ) -> int:
     """Host an app's agents.
@@ -94,6 +102,7 @@ def serve(
     """
     flags["tokens"] = list(tokens) or None
     flags["origins"] = list(origins) or None
+    flags["doors"] = list(doors) or None
     if reload and stdio:
         raise Failure("--reload cannot go with --stdio, whose one session would end at a restart")
     # The rest is imported only now, so that `--help` and completion stay quick.

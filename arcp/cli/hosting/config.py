@@ -136,6 +136,7 @@ def _schema(base: Path) -> Schema:
         "secret_key": secret,
         "tokens": lambda value: readers.tokens(base, value, settings=schema),
         "origins": readers.names,
+        "doors": readers.names,
         "trace_principal": switch,
         "secrets_need_tls": switch,
         "strict": switch,

@@ -52,7 +52,9 @@ class Launch:
         if self.port is None:
             return serving.as_worker(self.runtime)
         host = self.settings.get("host", "127.0.0.1")
-        return serving.on_socket(self.runtime, host, self.port, self.tls, on_port)
+        return serving.on_socket(
+            self.runtime, host, self.port, self.tls, self.settings.get("doors", ()), on_port
+        )
 
     async def check_schedules(self) -> None:
         """The start would do it too. With a shared store only that can, for the others' agents."""

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
@@ -16,6 +16,7 @@ from arcp.cli.hosting.own_loop import own_loop
 from arcp.cli.hosting.shutdown import Shutdown
 from arcp.runtime.app import Runtime
 from arcp.runtime.core.tasks import ProtectedTask
+from arcp.runtime.doors.choice import DoorName
 
 # A door is open while the runtime is served. It may give a task, whose end is the end of serving.
 Door = AbstractAsyncContextManager[asyncio.Task[None] | None]
@@ -27,9 +28,10 @@ async def on_socket(
     host: str,
     port: int,
     tls: ssl.SSLContext | None,
+    doors: Sequence[DoorName],
     on_port: Callable[[int], object],
 ) -> AsyncIterator[None]:
-    async with runtime.serve(host, port, tls) as server:
+    async with runtime.serve(host, port, tls, doors=doors) as server:
         on_port(server.port)
         print(f"Listening on {server.url}", flush=True)
         if sys.stderr.isatty():

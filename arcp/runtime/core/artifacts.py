@@ -49,13 +49,16 @@ class Artifacts:
             await self._quotas.take(principal, size=len(data))
         except InvalidRequest:
             if offset:  # The owner has no reference with which to release the earlier pieces.
-                await self._stored.abandon(id, principal)
+                await self.abandon(id, principal)
             raise
         for start in range(0, len(data) or 1, PIECE):
             piece, until = data[start : start + PIECE], self._clock.now() + _ABANDON_AFTER
             await self._stored.add_piece(id, principal, offset + start, piece, until)
             if start + PIECE < len(data):
                 await asyncio.sleep(0)  # SQLite's writes need not suspend.
+
+    async def abandon(self, id: str, principal: str) -> None:
+        await self._stored.abandon(id, principal)
 
     async def complete(self, artifact: ArtifactRow) -> None:
         await self._stored.complete(artifact)

@@ -1,11 +1,13 @@
 """Who a token belongs to, and what the policy lets them do. Both may call the operator's code."""
 
+import asyncio
 import hashlib
 import hmac
 import inspect
 import logging
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
 
 from arcp.errors import ARCPError, InternalError, InvalidRequest, PermissionDenied, Unauthenticated
 from arcp.runtime.rules.identity import LOCAL, Principal
@@ -15,6 +17,7 @@ from arcp.throttle import Throttle, Turnstile
 
 logger = logging.getLogger("arcp.runtime")
 
+T = TypeVar("T")
 
 _BY_CALLABLE = "auth"
 _FAILURES_LOGGED = 10  # Any stranger can cause one, so a minute has only this many.
@@ -119,6 +122,14 @@ class Authenticator:
                 logger.error("the auth callable failed\n%s", trace)
             raise InternalError("the runtime could not check the token") from None
         return principal
+
+
+async def promptly(operators_code: Awaitable[T], timeout: float) -> T:
+    try:
+        async with asyncio.timeout(timeout):
+            return await operators_code
+    except TimeoutError:
+        raise InternalError("checking the caller took too long") from None
 
 
 async def permissions_of(source: PolicySource, principal: Principal, exposed: bool) -> Permissions:

@@ -1,1 +1,1 @@
-"""The ways in over HTTP: the WebSocket's upgrade, the console, the probes and the metrics."""
+"""The ways in over HTTP: the WebSocket's upgrade, the doors, the console, probes and metrics."""

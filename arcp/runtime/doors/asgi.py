@@ -9,13 +9,15 @@ from urllib.parse import quote, unquote
 
 from arcp import forks
 from arcp.errors import ARCPError, InvalidRequest
-from arcp.hosts import is_loopback
+from arcp.runtime.doors import scopes
 from arcp.runtime.doors.asgi_lifespan import SignalLifespan
+from arcp.runtime.doors.choice import Doors
+from arcp.runtime.doors.gate import Gate
 from arcp.runtime.doors.server_signals import Delay
 from arcp.runtime.doors.site import RuntimeSite
 from arcp.runtime.host import Host
 from arcp.transport.asgi import AsgiLink, Receive, Scope, Send
-from arcp.transport.http import HttpRequest, HttpResponse, by_name
+from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import RESTART
 from arcp.transport.lobby import Lobby
 
@@ -23,18 +25,20 @@ logger = logging.getLogger("arcp.runtime")
 
 
 class Application:
-    """Serves the console, the probes and the WebSocket below wherever it is mounted.
+    """Serves the console, the probes, the WebSocket and its doors below wherever it is mounted.
 
     It runs the runtime for the server's lifespan if it is told of that, and otherwise from the
     first request until the server is signalled to stop.
     """
 
-    def __init__(self, host: Host, grace: float) -> None:
+    def __init__(self, host: Host, grace: float, doors: Doors) -> None:
         self._host = host
+        self._doors = doors
         self._grace = grace
         self._site = RuntimeSite(host)
         self._links: set[AsgiLink] = set()
         self._lobby: Lobby  # Each run has its own, since it may be on another event loop.
+        self._gate: Gate
         self._lifespans = 0
         self._delays: list[Delay] = []  # Each lifespan with a grace has one.
         self._own_lifespan: SignalLifespan | None = None
@@ -83,16 +87,16 @@ class Application:
         async def running() -> AsyncIterator[None]:
             async with self._running():
                 yield
-                if self._grace:
-                    await self._drain(delay)
+                await self._drain(delay)
 
         return SignalLifespan(running(), delay)
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
         self._lobby = self._site.new_lobby()
+        self._gate = Gate(self._host, self._site, self._lobby, self._doors)
         with forks.in_each_child(forks.default_signals):  # The server's handlers end no child.
-            async with self._host.entered():
+            async with self._host.entered(), self._gate.running():
                 try:
                     yield
                 finally:
@@ -102,13 +106,17 @@ class Application:
         links = list(self._links)
         for link in links:
             link.close(RESTART, "the runtime is shutting down")
+        await self._gate.close()
         for link in links:
             await link.wait_closed()
 
     @asynccontextmanager
     async def _draining_in_time(self) -> AsyncIterator[None]:
-        """Drain at a signal, while callers can still hear, or else at the lifespan's end."""
-        if not self._grace:
+        """Drain at a signal, while callers can still hear, or else at the lifespan's end.
+
+        A server ends the lifespan only after its requests, so the doors' streams must end first.
+        """
+        if not (self._grace or self._doors):
             yield
             return
         delay, drained = Delay(), False
@@ -116,10 +124,13 @@ class Application:
         async def drain_early() -> None:
             nonlocal drained
             await delay.asked.wait()
-            if self._links:  # With no caller to lose, the app's own requests finish first.
+            if (
+                self._links or self._gate.is_busy
+            ):  # With no caller to lose, the app's own requests finish first.
                 await self._drain(delay)
                 drained = True
                 await self._close_links()  # Some servers would drop them, or wait for them.
+            await self._gate.close()
             delay.end()
 
         early = asyncio.create_task(drain_early())
@@ -134,7 +145,8 @@ class Application:
             await self._drain(delay)
 
     async def _drain(self, delay: Delay) -> None:
-        await self._host.drain(self._grace, delay.hurried.is_set)
+        if self._grace:
+            await self._host.drain(self._grace, delay.hurried.is_set)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -150,7 +162,12 @@ class Application:
         if scope["type"] == "websocket":
             await self._websocket(scope, receive, send)
         elif scope["type"] == "http":
-            await _respond(send, "http.response", await self._page(scope), scope["method"])
+            request = scopes.request_of(scope)
+            if self._gate.takes(request):
+                await self._gate.serve(request, scope, receive, send)
+            else:
+                page = await self._page(request, scope)
+                await scopes.respond(send, "http.response", page, request.method)
 
     async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
         phase = "startup"
@@ -165,21 +182,20 @@ class Application:
         else:
             await send({"type": "lifespan.shutdown.complete"})
 
-    async def _page(self, scope: Scope) -> HttpResponse:
-        request = _request(scope)
+    async def _page(self, request: HttpRequest, scope: Scope) -> HttpResponse:
         if not request.path:
             # The redirect is relative, since a proxy may have changed the scheme and the prefix.
-            last = quote(unquote(_raw_path(scope)).rpartition("/")[2])
+            last = quote(unquote(scopes.raw_path(scope)).rpartition("/")[2])
             return HttpResponse(307, b"", headers={"Location": f"./{last}/"})
         return await self._site.respond(request)
 
     async def _websocket(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (await receive())["type"] != "websocket.connect":
             return
-        request = _request(scope)
+        request = scopes.request_of(scope)
         if (refusal := self._site.refuse_upgrade(request)) is not None:
             if "websocket.http.response" in (scope.get("extensions") or ()):
-                await _respond(send, "websocket.http.response", refusal)
+                await scopes.respond(send, "websocket.http.response", refusal)
             else:
                 await send({"type": "websocket.close"})
             return
@@ -201,37 +217,3 @@ class _Bare:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._application({**scope, "root_path": scope["path"]}, receive, send)
-
-
-def _raw_path(scope: Scope) -> str:
-    raw: bytes = scope.get("raw_path") or quote(scope["path"]).encode()
-    return raw.decode("latin-1").partition("?")[0]
-
-
-def _below(root: str, path: str) -> str:
-    """A proxy or an older server may have taken the start of `root`, or all of it, off `path`."""
-    while root and not f"{path}/".startswith(f"{root}/"):
-        root = "".join(root[1:].partition("/")[1:])
-    return path.removeprefix(root)
-
-
-def _request(scope: Scope) -> HttpRequest:
-    path = _below(scope.get("root_path", "").rstrip("/"), scope["path"])
-    if not _raw_path(scope).endswith("/"):  # Litestar adds a slash to every path below a mount.
-        path = path.removesuffix("/")
-    headers = by_name((key.decode("latin-1"), it.decode("latin-1")) for key, it in scope["headers"])
-    client, server = ends = (scope.get("client"), scope.get("server"))
-    exposed = not all(end and is_loopback(end[0]) for end in ends)
-    secure = scope.get("scheme") in ("https", "wss")
-    is_unix = not server[1] if server else not client  # It has no port, or no addresses at all.
-    # Either end will do, since a server may put the caller's address in place of a proxy's.
-    nearby = is_unix or any(end and is_loopback(end[0]) for end in ends)
-    return HttpRequest(scope.get("method", "GET"), path, headers, exposed, secure, nearby)
-
-
-async def _respond(send: Send, kind: str, page: HttpResponse, method: str = "GET") -> None:
-    headers = {"content-type": page.content_type, "content-length": str(len(page.body))}
-    encoded = [(name.lower().encode(), value.encode()) for name, value in page.headers.items()]
-    encoded += [(name.encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": f"{kind}.start", "status": page.status, "headers": encoded})
-    await send({"type": f"{kind}.body", "body": b"" if method == "HEAD" else page.body})

@@ -1,6 +1,5 @@
 """What a runtime answers over HTTP, and which WebSockets it lets in."""
 
-import asyncio
 import logging
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,10 +8,12 @@ from urllib.parse import urlsplit
 from arcp import console
 from arcp.errors import ARCPError, PermissionDenied, Unauthenticated
 from arcp.hosts import is_loopback
-from arcp.runtime.core.authentication import permissions_of
+from arcp.runtime.core.authentication import permissions_of, promptly
 from arcp.runtime.doors import encryption
 from arcp.runtime.host import Host
 from arcp.runtime.rules import access, identity
+from arcp.runtime.rules.caller import Caller
+from arcp.runtime.rules.identity import Principal
 from arcp.throttle import Turnstile
 from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import Link
@@ -21,7 +22,7 @@ from arcp.transport.lobby import Lobby
 logger = logging.getLogger("arcp.runtime")
 
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
-_LOOPBACK_ONLY = HttpResponse(403, b"a runtime without tokens serves loopback only\n")
+_LOOPBACK_ONLY = "a runtime without tokens serves loopback only"
 _CONSOLE_NEEDS_TLS = HttpResponse(
     403,
     b"the console would send its token unencrypted, and secrets_need_tls is set; use https://, "
@@ -73,7 +74,7 @@ class RuntimeSite:
         if request.path == "/readyz":
             return HttpResponse(200, b"ready\n") if self._host.ready else _NOT_READY
         if self._is_stranger(request):
-            return _LOOPBACK_ONLY
+            return _forbidden(_LOOPBACK_ONLY)
         if request.path == "/metrics":
             return await self._metrics(request)
         if request.path in _TO_CONSOLE:
@@ -81,7 +82,7 @@ class RuntimeSite:
         if (file := console.files().get(request.path)) is not None:
             if self._withholds_secrets(request):
                 return _CONSOLE_NEEDS_TLS
-            return HttpResponse(200, file.body, file.content_type, console.HEADERS)
+            return HttpResponse(200, file.body, file.content_type, file.headers)
         return HttpResponse(404, b"not found\n")
 
     async def _metrics(self, request: HttpRequest) -> HttpResponse:
@@ -89,13 +90,13 @@ class RuntimeSite:
             return _NOT_READY
         try:
             if not _is_local(request):
-                await self._authenticate(request, node.parts.basics.clock.now())
+                await self._admit_scraper(request, node.parts.basics.clock.now())
         except Unauthenticated as error:
             challenge = {"WWW-Authenticate": "Bearer"}
             return HttpResponse(401, f"{error.message}\n".encode(), headers=challenge)
         except PermissionDenied as error:
-            return HttpResponse(403, f"{error.message}\n".encode())
-        except (ARCPError, TimeoutError):
+            return _forbidden(error.message)
+        except ARCPError:
             return HttpResponse(503, b"the runtime could not check the token\n")
         try:
             from arcp.runtime.doors import metrics
@@ -112,48 +113,73 @@ class RuntimeSite:
                 self._pages[content_type] = self._scrapes, page
         return HttpResponse(200, page, content_type)
 
-    async def _authenticate(self, request: HttpRequest, now: float) -> None:
+    async def _admit_scraper(self, request: HttpRequest, now: float) -> None:
+        if self._host.settings.guards_totals:
+            access.require_overview((await self.caller_of(request, now)).permissions)
+        else:
+            await self._identify(request, now)
+
+    async def caller_of(self, request: HttpRequest, now: float) -> Caller:
+        settings = self._host.settings
+        principal, timeout = await self._identify(request, now), settings.limits.handshake_timeout
+        asking = permissions_of(settings.policy, principal, _exposed(request))
+        return Caller(principal=principal, permissions=await promptly(asking, timeout))
+
+    async def _identify(self, request: HttpRequest, now: float) -> Principal:
         settings = self._host.settings
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        async with asyncio.timeout(settings.limits.handshake_timeout):
-            bearer = token.strip() if scheme.lower() == "bearer" else None
-            principal = await settings.authenticator.identify(bearer)
-            identity.require_current(principal, now)
-            if settings.guards_totals:
-                access.require_overview(await permissions_of(settings.policy, principal, True))
+        asking = settings.authenticator.identify(
+            token.strip() if scheme.lower() == "bearer" else None
+        )
+        principal = await promptly(asking, settings.limits.handshake_timeout)
+        identity.require_current(principal, now)
+        return principal
 
     def _is_stranger(self, request: HttpRequest) -> bool:
         return not self._host.settings.authenticator.required and not _is_local(request)
 
-    def refuse_upgrade(self, request: HttpRequest) -> HttpResponse | None:
+    def keeps_out(self, request: HttpRequest) -> str | None:
+        """Why this request may not even show a token."""
         origins, headers = self._host.settings.origins, request.headers
-        if request.path.rstrip("/") not in ("", "/arcp"):
-            return HttpResponse(404, b"the runtime is at /arcp\n")
         if self._is_stranger(request):
             return _LOOPBACK_ONLY
-        node = self._host.node
-        if node is None or node.cut_off:  # A proxy then tries the next node.
-            return HttpResponse(503, b"this node cannot reach its database\n")
         origin = headers.get("origin")
         if origin is None or _split(origin).with_port == headers.get("host", "").lower():
             return None
         if {"*", origin.lower()}.isdisjoint(one.lower().rstrip("/") for one in origins):
-            return HttpResponse(403, b"this origin is not in the runtime's origins\n")
+            return "this origin is not in the runtime's origins"
+        return None
+
+    def refuse_upgrade(self, request: HttpRequest) -> HttpResponse | None:
+        if request.path.rstrip("/") not in ("", "/arcp"):
+            return HttpResponse(404, b"the runtime is at /arcp\n")
+        if (reason := self.keeps_out(request)) is not None:
+            return _forbidden(reason)
+        node = self._host.node
+        if node is None or node.cut_off:  # A proxy then tries the next node.
+            return HttpResponse(503, b"this node cannot reach its database\n")
         return None
 
     def link_opened(self, link: Link, request: HttpRequest) -> None:
-        exposed, withheld = _exposed(request), self._withholds_secrets(request)
-        claimed = encryption.is_claimed(request)
-        doubtful = exposed if claimed is None else not claimed
+        self.note_encryption(request)
+        withheld = self._withholds_secrets(request)
+        self._host.accept(link, exposed=_exposed(request), no_secrets=withheld)
+
+    def note_encryption(self, request: HttpRequest) -> None:
+        withheld, claimed = self._withholds_secrets(request), encryption.is_claimed(request)
+        doubtful = _exposed(request) if claimed is None else not claimed
         if (withheld or doubtful) and not self._warned_of_clear_text:
             self._warned_of_clear_text = True
             logger.warning(_WITHHELD if withheld else _IN_THE_CLEAR)
-        self._host.accept(link, exposed=exposed, no_secrets=withheld)
 
     def _withholds_secrets(self, request: HttpRequest) -> bool:
         return self._host.settings.secrets_need_tls and not encryption.is_private(
             request, direct=_is_direct(request)
         )
+
+
+def _forbidden(reason: str) -> HttpResponse:
+    return HttpResponse(403, f"{reason}\n".encode())
 
 
 def _is_local(request: HttpRequest) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 
 from arcp.errors import InvalidRequest
+from arcp.wire.bounds import Bounds
 
 _MIB, _GIB = 1024**2, 1024**3
 
@@ -57,3 +58,13 @@ class Limits:
                 raise InvalidRequest(f"the limit {field.name} must be a number, not {value!r}")
             if not value > 0:
                 raise InvalidRequest(f"the limit {field.name} must be positive, not {value!r}")
+
+
+def bounds_of(limits: Limits) -> Bounds:
+    return Bounds(
+        id_size=limits.id_size,
+        field_length=limits.field_length,
+        field_items=limits.field_items,
+        fields_size=limits.fields_size,
+        depth=limits.depth,
+    )

@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec import structs
+
 from arcp import labels, traces
 from arcp import lease as leases
 from arcp.errors import ARCPError, InvalidRequest
@@ -56,6 +58,8 @@ class Planner:
             caller.require(features.AGENT_VERSIONS, "a pinned version")
         offer = self._catalogue.resolve(submit.agent)
         access.require_run(caller, offer)
+        if submit.for_needs and not submit.lease_request:
+            submit = structs.replace(submit, lease_request=caller.permissions.ask_for(offer.needs))
         spec = JobSpec(new_trace_id(), self._default_ttl)
         spec.rerun_of = submit.rerun_of
         if submit.keep_steps:

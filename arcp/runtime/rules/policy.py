@@ -130,6 +130,12 @@ class Permissions:
                 granted[namespace] = patterns
         return granted
 
+    def ask_for(self, needs: Lease) -> Lease:
+        """What a caller that cannot send a lease asks for. Only a policy can consent for it."""
+        if self._lease is not None:
+            return needs
+        return {BUDGET: needs[BUDGET]} if self._budget and BUDGET in needs else {}
+
     def cap_budget(self, lease: Lease) -> Lease:
         if not self._budget:
             return lease

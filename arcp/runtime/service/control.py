@@ -1,6 +1,9 @@
 """Cancelling a job (§7.4), answering its questions and sending it messages, wherever it runs."""
 
 import asyncio
+import io
+
+from msgspec import Raw
 
 from arcp.errors import InvalidRequest
 from arcp.runtime.core.basics import Basics
@@ -13,7 +16,11 @@ from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory
 from arcp.store.parts import PART_SIZE
 from arcp.store.rows import AnswerSignal, CancelSignal, JobRow, MessageSignal, Signal
+from arcp.values import NO_REASON
+from arcp.wire.messages import NULL
 
+_LONGEST_REASON = 1024
+_LONGEST_ID = 256  # It becomes part of a key in the store.
 _SHORT_ANSWER = 1024  # It is taken even past `stored_bytes`, so that its job can still end.
 
 
@@ -108,6 +115,27 @@ class Control:
     async def forward(self, job_id: str, signal: Signal) -> None:
         """Have the job's node act on a signal that `apply_here` has allowed."""
         await self._mailbox.send(job_id, signal)
+
+
+def reason_of(given: str | None) -> str:
+    return (given or NO_REASON)[:_LONGEST_REASON]
+
+
+def check_message_id(id: str) -> None:
+    if len(id) > _LONGEST_ID:
+        raise InvalidRequest(f"a message_id takes at most {_LONGEST_ID} characters")
+
+
+async def copied(value: Raw) -> bytes:
+    """Take the value out of its frame. Filling a large one's new memory takes several turns."""
+    view = memoryview(value or NULL)
+    if len(view) <= PART_SIZE:
+        return bytes(view)
+    copy = io.BytesIO()
+    for start in range(0, len(view), PART_SIZE):
+        copy.write(view[start : start + PART_SIZE])
+        await asyncio.sleep(0)
+    return copy.getvalue()
 
 
 def _sign(caller: Caller, job: JobRow, signal: Signal) -> None:

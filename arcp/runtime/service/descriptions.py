@@ -1,10 +1,11 @@
-"""What a caller needs to know of one agent in order to submit to it."""
+"""What a caller needs to know of the agents in order to submit to them."""
 
 import msgspec
 
 from arcp.runtime.rules import access
 from arcp.runtime.rules.caller import Caller
-from arcp.runtime.rules.offers import Catalogue
+from arcp.runtime.rules.offers import Catalogue, Offer
+from arcp.values import AgentInfo
 from arcp.wire import teams
 
 
@@ -12,10 +13,17 @@ class Descriptions:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
 
-    def of_agent(self, caller: Caller, agent: str) -> teams.AgentDescription:
+    def listed(self, caller: Caller) -> list[AgentInfo]:
+        return self._catalogue.describe(caller.permissions.may_run, schemas=True)
+
+    def offer(self, caller: Caller, agent: str) -> Offer:
         """It refuses as a submit would."""
         offer = self._catalogue.resolve(agent)
         access.require_run(caller, offer)
+        return offer
+
+    def of_agent(self, caller: Caller, agent: str) -> teams.AgentDescription:
+        offer = self.offer(caller, agent)
         description = teams.AgentDescription(
             name=offer.name,
             version=offer.version,

@@ -1,12 +1,13 @@
 """Reading a job's log as it grows, for a caller that has no session."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from datetime import datetime
 
 from arcp.errors import JobNotFound
-from arcp.runtime.core.logs import Logs
-from arcp.runtime.core.tasks import Tasks
+from arcp.futures import resolve
+from arcp.runtime.core.logs import Log, Logs
 from arcp.runtime.rules import access, visibility
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory
@@ -16,63 +17,68 @@ from arcp.store.rows import JobRow
 from arcp.wire import failures, records
 
 
-class _Reader:
-    """A follower that always reads from the store."""
+class Tail:
+    """A follower that always reads from the store. The job may run on any node."""
 
-    def __init__(self, cursor: int) -> None:
-        self.cursor = cursor
-        self.behind = asyncio.Event()
+    def __init__(self, job: JobRow, log: Log, stored: Jobs, caller: Caller, after: int) -> None:
+        self.job = job
+        self.cursor = starting_cursor(job, after)
+        self._log = log
+        self._stored = stored
+        self._sight = access.require_sight(caller, job)
+        self._name = caller.principal.name
+        self._waiter: asyncio.Future[None] | None = None
 
     def offer(self, *, first: bool) -> bool:
         return True  # It waits for the records to be committed.
 
     def fall_behind(self) -> None:
-        self.behind.set()
+        if self._waiter is not None:
+            resolve(self._waiter)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.cursor < self._log.length or self._log.deleted
+
+    def change(self) -> asyncio.Future[None]:
+        """Done at the next `fall_behind`."""
+        self._waiter = asyncio.get_running_loop().create_future()
+        self._log.wait(self)
+        return self._waiter
+
+    async def read(self) -> Sequence[bytes]:
+        """Once it `is_behind`: the next records, as far as the caller may see them."""
+        page = await self._stored.read(self.job.id, self.cursor)
+        if self._log.deleted or not page:
+            raise deleted_unread(self.job.id)
+        self.cursor += len(page)
+        return visibility.shown(page, self._sight, self._name)
 
 
 class Following:
     """Unlike a session, such a reader does not keep a job past its ttl."""
 
     def __init__(
-        self, *, directory: Directory, logs: Logs, remote: RemoteLogs, stored: Jobs, tasks: Tasks
+        self, *, directory: Directory, logs: Logs, remote: RemoteLogs, stored: Jobs
     ) -> None:
         self._directory = directory
         self._logs = logs
         self._remote = remote
         self._stored = stored
-        self._tasks = tasks
 
-    async def follow(
-        self, caller: Caller, job_id: str, *, after: int = 0
-    ) -> AsyncGenerator[tuple[int, bytes], None]:
-        """Each record after position `after` with its position, through the job's end.
-
-        The job may run on any node. Close the generator to stop early.
-        """
+    @asynccontextmanager
+    async def tail(self, caller: Caller, job_id: str, *, after: int = 0) -> AsyncIterator[Tail]:
+        """The log after position `after`."""
         job = await self._directory.find_to_follow(caller, job_id)
-        sight = access.require_sight(caller, job)
-        reader = _Reader(starting_cursor(job, after))
         log = self._logs.open(job.id, job.log_length)
-        log.add(reader)
+        tail = Tail(job, log, self._stored, caller, after)
+        log.add(tail)
         log.note_stored()
         self._remote.refresh(log)
         try:
-            while True:
-                while reader.cursor >= log.length and not log.deleted:
-                    reader.behind.clear()
-                    log.wait(reader)
-                    await self._tasks.for_caller(reader.behind.wait())
-                page = await self._stored.read(job.id, reader.cursor)
-                if log.deleted or not page:
-                    raise deleted_unread(job.id)
-                for record in visibility.shown(page, sight, caller.principal.name):
-                    reader.cursor += 1
-                    yield reader.cursor, record
-                if page[-1][0] in records.TERMINAL:
-                    return
-                await asyncio.sleep(0)  # SQLite's reads do not suspend.
+            yield tail
         finally:
-            self._logs.unfollow(log, reader)
+            self._logs.unfollow(log, tail)
 
 
 def starting_cursor(job: JobRow, after: int) -> int:

@@ -1,13 +1,17 @@
 """A caller's uploads and downloads of artifacts."""
 
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import suppress
 from functools import partial
+
+from msgspec import structs
 
 from arcp import file_names
 from arcp.clock import Clock
-from arcp.errors import ArtifactNotFound, InvalidRequest
+from arcp.errors import ARCPError, ArtifactNotFound, InvalidRequest
 from arcp.ids import new_id
+from arcp.pieces import PIECE
 from arcp.runtime.core.artifacts import Artifacts
 from arcp.runtime.rules import access, identity
 from arcp.runtime.rules.caller import Caller
@@ -59,6 +63,27 @@ class Transfers:
             )
         )
         return ArtifactRef(ARTIFACT_SCHEME + id, sha256, size, content_type)
+
+    async def put_all(
+        self, caller: Caller, data: AsyncIterable[bytes], whole: m.PutArtifact
+    ) -> ArtifactRef:
+        """Store a stream under the terms of `whole`. Nothing is left of one that fails."""
+        id, offset, buffer = new_id("art"), 0, bytearray()
+        piece = partial(structs.replace, whole, artifact_id=id)
+        try:
+            async for some in data:
+                buffer += some
+                while len(buffer) > PIECE:
+                    await self.put(
+                        caller, piece(data=bytes(buffer[:PIECE]), offset=offset, more=True)
+                    )
+                    del buffer[:PIECE]
+                    offset += PIECE
+            return await self.put(caller, piece(data=bytes(buffer), offset=offset))
+        except BaseException:
+            with suppress(ARCPError):  # It would go within an hour anyway.
+                await self._artifacts.abandon(id, caller.principal.name)
+            raise
 
     async def find(self, caller: Caller, id: str) -> ArtifactRow:
         try:

@@ -43,6 +43,7 @@ class Handshake:
         catalogue: Catalogue,
         sources: Sources,
         hints: Hints,
+        parties: Parties,
     ) -> None:
         self._basics = basics
         self._journal = basics.journal
@@ -53,7 +54,7 @@ class Handshake:
         self._sources = sources
         self._hints = hints
         self._pacers = Pacers(basics)
-        self._parties = Parties(basics.settings.limits.buffered_bytes)
+        self._parties = parties
 
     async def perform(
         self, peer: Peer, frame: m.Frame, greeting: m.Hello | m.Resume

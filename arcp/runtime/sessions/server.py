@@ -11,6 +11,7 @@ from arcp.runtime.sessions.connection import Connection
 from arcp.runtime.sessions.delivery import Sources
 from arcp.runtime.sessions.handlers.table import handlers
 from arcp.runtime.sessions.handshake import Handshake
+from arcp.runtime.sessions.parties import Parties
 from arcp.runtime.sessions.peer import Origin
 from arcp.runtime.sessions.requests import Requests
 from arcp.runtime.sessions.roster import Roster
@@ -29,12 +30,18 @@ class SessionServer:
         catalogue: Catalogue,
         sources: Sources,
         hints: Hints,
+        parties: Parties,
     ) -> None:
         self._basics = basics
         self._context = copy_context()
         self._roster = roster
         self._handshake = Handshake(
-            basics, roster=roster, catalogue=catalogue, sources=sources, hints=hints
+            basics,
+            roster=roster,
+            catalogue=catalogue,
+            sources=sources,
+            hints=hints,
+            parties=parties,
         )
         self._serve = partial(
             Requests,

@@ -1,6 +1,5 @@
 """Who a client is, what it may do, and which features both sides have (§6.1, §6.2)."""
 
-import asyncio
 import math
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -11,16 +10,16 @@ from msgspec import Struct, field
 
 from arcp import typed
 from arcp.clock import Clock
-from arcp.errors import InternalError, InvalidRequest
-from arcp.runtime.core.authentication import permissions_of
+from arcp.errors import InvalidRequest
+from arcp.runtime.core.authentication import permissions_of, promptly
 from arcp.runtime.core.settings import Settings
 from arcp.runtime.rules import identity
 from arcp.runtime.rules.identity import Principal
+from arcp.runtime.rules.limits import bounds_of
 from arcp.runtime.rules.policy import Permissions
 from arcp.runtime.sessions.peer import Peer
 from arcp.wire import features, profiles
 from arcp.wire import messages as m
-from arcp.wire.bounds import Bounds
 
 T = TypeVar("T")
 
@@ -60,14 +59,7 @@ class Negotiator:
         ]
         self._settings = settings
         self._clock = clock
-        limits = settings.limits
-        self._bounds = Bounds(
-            id_size=limits.id_size,
-            field_length=limits.field_length,
-            field_items=limits.field_items,
-            fields_size=limits.fields_size,
-            depth=limits.depth,
-        )
+        self._bounds = bounds_of(settings.limits)
 
     async def agree(
         self, peer: Peer, frame: m.Frame, hello: m.Hello, resume_token: str
@@ -127,9 +119,5 @@ class Negotiator:
         peer.codec.converses = features.CONVERSATION in terms.features
         return Agreement(terms, principal, permissions)
 
-    async def _promptly(self, operators_code: Awaitable[T]) -> T:
-        try:
-            async with asyncio.timeout(self._settings.limits.handshake_timeout):
-                return await operators_code
-        except TimeoutError:
-            raise InternalError("checking the caller took too long") from None
+    def _promptly(self, operators_code: Awaitable[T]) -> Awaitable[T]:
+        return promptly(operators_code, self._settings.limits.handshake_timeout)

@@ -24,7 +24,7 @@ _FIELDS: Mapping[type[m.Message], Mapping[str, tuple[str, ...]]] = {
         features.PRIORITY: ("priority",),
         features.DURABLE_KEYS: ("minted", "resent"),
         features.DETAILS: ("parent_span_id", "sampled", "tracestate"),
-        features.TEAMS: ("labels", "start_at", "delay_sec", "rerun_of", "keep_steps"),
+        features.TEAMS: ("labels", "start_at", "delay_sec", "rerun_of", "keep_steps", "for_needs"),
     },
 }
 

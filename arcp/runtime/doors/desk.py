@@ -1,0 +1,107 @@
+"""The service as one known caller sees it from a door."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from msgspec import Raw
+
+from arcp.runtime.doors.feed import Feed
+from arcp.runtime.rules.caller import Caller
+from arcp.runtime.rules.offers import Offer
+from arcp.runtime.service import control
+from arcp.runtime.service.service import Service
+from arcp.runtime.sessions.roster import Roster
+from arcp.store.rows import AnswerSignal, CancelSignal, JobRow, MessageSignal
+from arcp.transport.share import Share
+from arcp.wire import messages as m
+
+
+class Desk:
+    """It adds what a session would: the principal's share of the loop and its room in memory.
+
+    It may outlast the request that it came with, but not its node: then each call raises a
+    retryable error. For the rest, call `service` with `caller`.
+    """
+
+    def __init__(
+        self,
+        caller: Caller,
+        service: Service,
+        *,
+        roster: Roster,
+        share: Share,
+        reads: asyncio.Semaphore,
+    ) -> None:
+        self.caller = caller
+        self.service = service
+        self.share = share
+        self._roster = roster
+        self._reads = reads
+
+    def offers(self) -> dict[str, Offer]:
+        """Each agent that the caller may run, under the name that a submit would give."""
+        descriptions, caller = self.service.descriptions, self.caller
+        names = [
+            one.name if one.default else f"{one.name}@{one.versions[0]}"
+            for one in descriptions.listed(caller)
+        ]
+        return {name: descriptions.offer(caller, name) for name in names}
+
+    async def submit(self, request: m.Submit, trace: str | None = None) -> JobRow:
+        """Returns once the job is stored. A door is given none of the job's credentials."""
+        with self._holding(len(request.input)):
+            return (await self.service.submitting.submit(self.caller, request, trace)).job
+
+    async def describe(self, job_id: str) -> m.JobSummary:
+        request = m.ListJobs(m.JobFilter(job_id=job_id))
+        page = await self.service.summaries.page(self.caller, request)
+        assert page.jobs
+        return page.jobs[0]
+
+    @asynccontextmanager
+    async def follow(self, job_id: str, *, after: int = 0) -> AsyncIterator[Feed]:
+        """The job's log after that position. Leaving it does nothing to the job."""
+        async with self.service.following.tail(self.caller, job_id, after=after) as tail:
+            feed = Feed(tail, self.share, self._reads)
+            try:
+                with self._roster.listening(feed):
+                    yield feed
+            finally:
+                feed.release()
+
+    async def cancel(self, job_id: str, reason: str | None = None) -> None:
+        signal = CancelSignal(control.reason_of(reason))
+        await self.service.control.signal(self.caller, job_id, signal)
+
+    async def answer(self, job_id: str, question_id: str, value: Raw) -> None:
+        with self._holding(len(value)):
+            signal = AnswerSignal(question_id, await control.copied(value))
+            await self.service.control.signal(self.caller, job_id, signal)
+
+    async def send(self, job_id: str, message_id: str, value: Raw) -> None:
+        """The job takes each `message_id` once."""
+        control.check_message_id(message_id)
+        with self._holding(len(value)):
+            signal = MessageSignal(message_id, await control.copied(value))
+            await self.service.control.signal(self.caller, job_id, signal)
+
+    @contextmanager
+    def _holding(self, size: int) -> Iterator[None]:
+        room, held = self.share.room, _Unanswered()
+        assert room is not None
+        room.charge(held, size)
+        try:
+            yield
+        finally:
+            room.charge(held, 0)
+
+
+class _Unanswered:
+    """A request that waits for the runtime, and so is never dropped as stalled."""
+
+    def progress(self) -> None:
+        return None
+
+    def turn_away(self, reason: str) -> None:
+        pass

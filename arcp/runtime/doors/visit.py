@@ -1,0 +1,160 @@
+"""One HTTP request of a known caller, whose bytes count as a WebSocket's frames do."""
+
+import asyncio
+import io
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from arcp.errors import InvalidRequest
+from arcp.futures import resolve
+from arcp.runtime.doors.desk import Desk
+from arcp.runtime.rules.limits import Limits, bounds_of
+from arcp.transport.asgi import Message, Receive, Scope, Send
+from arcp.transport.http import HttpRequest
+from arcp.transport.share import work_of
+from arcp.wire.bounds import Parts
+
+_KEY = "arcp.visit"
+_SMALL = 2048  # Any request may hold this many bytes, whatever its principal holds.
+_WRITTEN_AT_ONCE = 256 * 1024
+
+
+class TooLarge(InvalidRequest):
+    """A body over `frame_size`."""
+
+
+class Gone(InvalidRequest):
+    """The caller left in the middle of its body."""
+
+
+class Visit:
+    """A door finds it by `Visit.of(scope)`. `root_url` is the runtime's root, with its slash."""
+
+    def __init__(
+        self,
+        desk: Desk,
+        request: HttpRequest,
+        root_url: str,
+        limits: Limits,
+        receive: Receive,
+        send: Send,
+        turn_away: Callable[[str], None],
+    ) -> None:
+        assert desk.share.room is not None
+        self.desk = desk
+        self.request = request
+        self.root_url = root_url
+        self.limits = limits
+        self.bounds = bounds_of(limits)
+        self._turn_away = turn_away
+        self._room = desk.share.room
+        self._receive = receive
+        self._send = send
+        self._steps = 0
+        self._waits_for_peer = 0
+
+    @staticmethod
+    def of(scope: Scope) -> "Visit":
+        found: Visit = scope[_KEY]
+        return found
+
+    def within(self, scope: Scope) -> Scope:
+        """The scope for a door, whose paths begin at the runtime's root."""
+        return {**scope, _KEY: self, "path": self.request.path, "root_path": ""}
+
+    # Reading
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        """The body as it comes, of any size."""
+        while True:
+            with self._waiting():
+                message = await self._receive()
+            if message["type"] != "http.request":
+                raise Gone("the caller left before its request was whole")
+            chunk = message.get("body", b"")
+            await self.desk.share.take(work_of(len(chunk) >> 2))
+            yield chunk
+            if not message.get("more_body"):
+                return
+
+    async def body(self) -> bytes:
+        """All of it, within `frame_size`. Decode it only through `parts`."""
+        declared, body = self.request.headers.get("content-length", ""), io.BytesIO()
+        try:
+            if declared.isdecimal():
+                await self._reserve(int(declared))
+            async for chunk in self.chunks():
+                await self._reserve(body.tell() + len(chunk))
+                body.write(chunk)
+        finally:
+            self._room.release(self)
+        return body.getvalue()
+
+    def parts(self, body: bytes, value_in: Callable[[bytes], bytes | None]) -> Parts:
+        """Cut a JSON body into its bounded fields and the user's value, as `Bounds.cut` does."""
+        self.desk.share.spend(work_of(len(body)))
+        try:
+            return self.bounds.cut(body, value_in)
+        except (ValueError, msgspec.DecodeError) as error:
+            raise InvalidRequest(f"the body is not the JSON that was expected: {error}") from None
+
+    def replaying(self, body: bytes) -> Receive:
+        """For a library that reads the request itself, after `body` was called."""
+        unread = [body]
+
+        async def receive() -> Message:
+            if unread:
+                return {"type": "http.request", "body": unread.pop(), "more_body": False}
+            return await self._receive()
+
+        return receive
+
+    async def _reserve(self, size: int) -> None:
+        if size > (limit := self.limits.frame_size):
+            raise TooLarge(
+                f"a body of {size} bytes exceeds the frame_size limit of {limit}; send large "
+                "data as an artifact"
+            )
+        if size > _SMALL:
+            granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            if not self._room.reserve(self, size, lambda: resolve(granted)):
+                await granted
+
+    # Writing
+
+    async def send(self, message: Message) -> None:
+        """A body goes in pieces, so that a slow reader can be told from one that has stalled."""
+        body = message.get("body", b"")
+        self._room.charge(self, len(body))
+        try:
+            start = 0
+            while len(body) - start > _WRITTEN_AT_ONCE:
+                piece = bytes(body[start : (start := start + _WRITTEN_AT_ONCE)])
+                await self._write({**message, "body": piece, "more_body": True})
+            await self._write({**message, "body": body[start:]} if start else message)
+        finally:
+            self._room.charge(self, 0)
+
+    async def _write(self, message: Message) -> None:
+        await self.desk.share.take(work_of(len(message.get("body", b"")) >> 3))
+        with self._waiting():
+            await self._send(message)
+
+    # The room's side
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self._waits_for_peer += 1
+        try:
+            yield
+        finally:
+            self._waits_for_peer -= 1
+            self._steps += 1
+
+    def progress(self) -> int | None:
+        return self._steps if self._waits_for_peer else None
+
+    def turn_away(self, reason: str) -> None:
+        self._turn_away(reason)
