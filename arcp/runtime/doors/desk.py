@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
 from msgspec import Raw
 
-from arcp.runtime.doors.feed import Feed
+from arcp.runtime.doors.feed import Feed, reading
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.offers import Offer
 from arcp.runtime.service import control
 from arcp.runtime.service.service import Service
 from arcp.runtime.sessions.roster import Roster
-from arcp.store.rows import AnswerSignal, CancelSignal, JobRow, MessageSignal
+from arcp.store.rows import AnswerSignal, ArtifactRow, CancelSignal, JobRow, MessageSignal
 from arcp.transport.share import Share
 from arcp.wire import messages as m
 
@@ -69,6 +69,17 @@ class Desk:
                     yield feed
             finally:
                 feed.release()
+
+    def turn_to_read(self) -> AbstractAsyncContextManager[None]:
+        """Hold it around one read of the store, and never while waiting for the caller."""
+        return reading(self.share, self._reads)
+
+    async def download(self, artifact: ArtifactRow, offset: int = 0) -> AsyncIterator[bytes]:
+        while offset < artifact.size:
+            async with self.turn_to_read():
+                piece = await self.service.transfers.read(artifact, offset)
+            offset += len(piece)
+            yield piece
 
     async def cancel(self, job_id: str, reason: str | None = None) -> None:
         signal = CancelSignal(control.reason_of(reason))

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
 from arcp import events
@@ -14,6 +16,19 @@ from arcp.wire import bodies, records
 from arcp.wire import messages as m
 
 _READ_WORK = 8  # Reading a page and sending it costs as much as this many small frames.
+
+
+@asynccontextmanager
+async def reading(share: Share, reads: asyncio.Semaphore) -> AsyncIterator[None]:
+    """A principal's turn to read from the store, once it has room for what it will get."""
+    assert share.room is not None
+    async with reads:
+        while share.room.is_full:
+            freed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            share.room.wait(partial(resolve, freed))
+            await freed
+        await share.take(_READ_WORK)
+        yield
 
 
 class Entry(NamedTuple):
@@ -67,12 +82,7 @@ class Feed:
         self.release()
         if not await self._wait(timeout):
             return []
-        async with self._reads:
-            while self._room.is_full:
-                freed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-                self._room.wait(lambda freed=freed: resolve(freed))  # type: ignore[misc]
-                await freed
-            await self._share.take(_READ_WORK)
+        async with reading(self._share, self._reads):
             self._require_node()
             after = self._tail.cursor
             page = await self._tail.read()
