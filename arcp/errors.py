@@ -152,3 +152,9 @@ class ArtifactNotFound(ARCPError):
     """No artifact of that URI is visible."""
 
     code = "ARTIFACT_NOT_FOUND"
+
+
+def fields_of(error: ARCPError) -> dict[str, Any]:
+    """The error as it stands in JSON that is meant for users' programs."""
+    names = ("code", "message", "retryable", "details", "job_id")
+    return {name: getattr(error, name) for name in names}

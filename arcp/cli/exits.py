@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, ParamSpec
+from typing import ParamSpec
 
 from arcp import errors, secrecy
 from arcp.cli import text
@@ -80,17 +80,12 @@ def job_failed(job_id: str, error: errors.ARCPError) -> Failure:
     return Failure(f"{job_id} ended with {error.code}: {error.message}", JOB_FAILED, error)
 
 
-def error_fields(error: errors.ARCPError) -> dict[str, Any]:
-    names = ("code", "message", "retryable", "details", "job_id")
-    return {name: getattr(error, name) for name in names}
-
-
 def report(failure: Failure, *, as_json: bool = False) -> int:
     """Say on stderr why the command ends, and return its exit status."""
     if as_json:
         code = "CANCELLED" if failure.status > SIGNALLED else "INVALID_REQUEST"
         error = failure.error or errors.ARCPError(failure.message, code=code)
-        line = text.json({"error": error_fields(error) | {"message": _discreet(error.message)}})
+        line = text.json({"error": errors.fields_of(error) | {"message": _discreet(error.message)}})
     else:
         coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
         name = "\x1b[1;31marcp:\x1b[0m" if coloured else "arcp:"

@@ -397,7 +397,7 @@ class Runtime:
         if doors:
             from arcp.transport.carrier import Carrier  # It needs uvicorn.
 
-            listener.carrier = Carrier(gate, lobby.timeout)
+            listener.carrier = Carrier(gate, lobby)
         async with self._host.entered(), gate.running():
             try:
                 port = await listener.start(host, port, ssl)

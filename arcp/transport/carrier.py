@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from typing import Any, Protocol
 
 import h11
@@ -15,13 +16,16 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from arcp.transport import tls
-from arcp.transport.asgi import Receive, Scope, Send
-from arcp.transport.http import HttpRequest
+from arcp.transport.asgi import Message, Receive, Scope, Send
+from arcp.transport.http import LINGER, HttpRequest
 from arcp.transport.link import CLOSE_TIMEOUT
+from arcp.transport.lobby import Lobby
+from arcp.transport.share import Share
 
 _LONGEST_HEAD = 64 * 1024
-_LINES_A_TURN = 512  # h11 works for each chunk of a body, and a chunk may be a single byte.
-_LINGER = 0.5
+# h11 works for each chunk of a body, and a chunk may be a single byte.
+_LINES_A_TURN = 512
+_LINES_AT_ONCE = 256
 _POLL = 0.02
 
 GiveBack = Callable[[asyncio.Transport, bytes], None]
@@ -43,12 +47,13 @@ class App(Protocol):
 
 
 class Carrier:
-    """A caller that reads nothing of an answer's end for `patience` is dropped."""
+    """A caller that reads nothing of an answer's end for the lobby's timeout is dropped."""
 
-    def __init__(self, app: App, patience: float) -> None:
+    def __init__(self, app: App, lobby: Lobby) -> None:
         self.app = app
         self.takes = app.takes
-        self.patience = patience
+        self.lobby = lobby
+        self.chunks = Share(_LINES_A_TURN)
         self.exchanges: set[_Exchange] = set()
         self.state = ServerState()
         self.config = Config(
@@ -80,7 +85,7 @@ class Carrier:
         if self.state.tasks:
             await asyncio.wait(self.state.tasks, timeout=CLOSE_TIMEOUT)
         for exchange in list(self.exchanges):
-            exchange.transport.abort()
+            exchange.turn_away()
         while self.exchanges or self.state.tasks:
             await asyncio.sleep(0)
 
@@ -90,7 +95,9 @@ async def _unused(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 class _Exchange(H11Protocol):
-    """One request and its answer."""
+    """One request and its answer. The socket is read only while the app asks for more."""
+
+    held_back = False
 
     def __init__(self, carrier: Carrier, request: HttpRequest, give_back: GiveBack) -> None:
         super().__init__(carrier.config, carrier.state, {})
@@ -100,7 +107,10 @@ class _Exchange(H11Protocol):
         self._request = request
         self._give_back = give_back
         self._backlog = b""
+        self._parsed = asyncio.Event()
+        self._asking = 0
         self._answered = False
+        self._is_last = False
         carrier.exchanges.add(self)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -109,46 +119,87 @@ class _Exchange(H11Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._carrier.exchanges.discard(self)
+        self._parsed.set()
         super().connection_lost(exc)
 
+    def turn_away(self, reason: str = "") -> None:
+        self.transport.abort()
+
+    # Reading
+
     def data_received(self, data: bytes) -> None:
-        waits = bool(self._backlog)
         self._backlog += data
-        if waits or self._answered:
+        self._parsed.clear()
+        self._parse_some()
+        if self._backlog or not self._asking:
             self.flow.pause_reading()
-        else:
-            self._parse_some()
 
     def _parse_some(self) -> None:
         if self._answered or self.transport.is_closing():
             return
-        data, self._backlog = self._backlog, b""
-        if (
-            self.conn.their_state is not h11.SEND_BODY
-            or "transfer-encoding" in self._request.headers
-        ):
-            *lines, rest = data.split(b"\r\n", _LINES_A_TURN)
-            if len(lines) == _LINES_A_TURN and rest:
-                data, self._backlog = data[: -len(rest)], rest
-                self.loop.call_soon(self._parse_some)
-        super().data_received(data)
+        data, share = self._backlog, self._carrier.chunks
+        if "transfer-encoding" in self._request.headers:
+            most = _LINES_AT_ONCE if share.left > 0 else 0
+            *lines, rest = data.split(b"\r\n", most)
+            share.spend(len(lines))
+            if len(lines) == most:
+                data = data[: len(data) - len(rest)]
+        self._backlog = self._backlog[len(data) :]
+        if data:
+            super().data_received(data)
+        if self._backlog:
+            share.wait(self._parse_some)
+        else:
+            self._parsed.set()
+            if self._asking and self.conn.their_state is h11.SEND_BODY:
+                self.flow.resume_reading()
+
+    # Answering
 
     def on_response_complete(self) -> None:
         """uvicorn would go on to the next request."""
         self._answered = True
+        self._parsed.set()
         self.flow.pause_reading()
 
     async def _serve(self, scope: Any, receive: Any, send: Any) -> None:
-        await self._carrier.app.serve(self._request, scope, receive, send)
+        async def receive_in_turn() -> Any:
+            await self._parsed.wait()
+            self._asking += 1
+            try:
+                return await receive()
+            finally:
+                self._asking -= 1
+
+        await self._carrier.app.serve(
+            self._request, scope, receive_in_turn, partial(self._send, send)
+        )
         if not (self._answered and await self._flushed()):
-            self.transport.abort()
-        elif self.conn.their_state is h11.SEND_BODY:
-            await asyncio.sleep(_LINGER)  # A close resets the link, which can destroy the answer.
-            self.transport.abort()
+            self.turn_away()
         elif not self.transport.is_closing():
             self._carrier.exchanges.discard(self)
             self.connections.discard(self)
             self._give_back(self.transport, self.conn.trailing_data[0] + self._backlog)
+
+    async def _send(self, send: Send, message: Message) -> None:
+        """An answer that comes before the body's end is the connection's last."""
+        if message["type"] == "http.response.start":
+            self._is_last = self.conn.their_state is h11.SEND_BODY
+            if self._is_last:
+                message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
+        elif self._is_last and not message.get("more_body"):
+            await send({**message, "more_body": True})
+            await self._linger()
+            message = {**message, "body": b""}
+        await send(message)
+
+    async def _linger(self) -> None:
+        """A close would reset the link, which can destroy the answer."""
+        self._carrier.lobby.enter(self)
+        try:
+            await asyncio.sleep(LINGER)
+        finally:
+            self._carrier.lobby.leave(self)
 
     async def _flushed(self) -> bool:
         left, since = 0, 0.0
@@ -157,7 +208,7 @@ class _Exchange(H11Protocol):
         ):
             if unsent != left:
                 left, since = unsent, self.loop.time()
-            elif self.loop.time() - since > self._carrier.patience:
+            elif self.loop.time() - since > self._carrier.lobby.timeout:
                 return False
             await asyncio.sleep(_POLL)
         return True

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from websockets.datastructures import Headers
 from websockets.http11 import Response
 
+LINGER = 0.5  # A connection stays this long after an answer, if its body is unread.
 _MOST_FIELDS = 128
 _ONE_FOR_EACH_PROXY = ("forwarded", "x-forwarded-proto")
 # It is possessive, or a stranger's long line would take cubic time.

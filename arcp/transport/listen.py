@@ -20,7 +20,7 @@ from arcp.transport.lobby import Lobby, Step
 from arcp.transport.share import Share
 from arcp.transport.websocket import WebSocketLink, protocol_logger
 
-_LINGER = 0.5
+_HEAD_READ = 4096
 
 
 class Site(Protocol):
@@ -153,6 +153,11 @@ class _ServerLink(WebSocketLink):
             self._answering.cancel()
         super().connection_lost(exc)
 
+    def get_buffer(self, sizehint: int) -> memoryview:
+        """A body stays in the kernel until its caller is known, and has room for it."""
+        buffer = super().get_buffer(sizehint)
+        return buffer if self._upgraded or self._listener.carrier is None else buffer[:_HEAD_READ]
+
     def _head_received(self, head: bytes) -> None:
         secure = self._transport.get_extra_info("ssl_object") is not None
         caller = self._transport.get_extra_info("peername")
@@ -208,7 +213,7 @@ class _ServerLink(WebSocketLink):
         self._transport.write(http.serialize(page, with_body=request.method != "HEAD"))
         self._closing(Closure(NORMAL))
         self._cancel_deadline()
-        self._abort_in(_LINGER)
+        self._abort_in(http.LINGER)
 
     def _reply(self, page: HttpResponse, *, with_body: bool = True) -> None:
         self._transport.write(http.serialize(page, with_body=with_body))

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Protocol
 
+from arcp.futures import resolve
+
 _POLL = 0.05  # A link does not say when its last few bytes have left.
 _POLL_FOR_A_HOLDER = 20e-6
 _DROPS_AT_ONCE = 256
@@ -60,6 +62,18 @@ class Room:
         """Have stalled holders dropped, and call `try_again` once replies no longer fill it."""
         self._waiters[try_again] = None
         self._watch()
+
+    async def until_not_full(self) -> None:
+        freed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def look() -> None:
+            if self.is_full and not freed.done():
+                self.wait(look)
+            else:
+                resolve(freed)
+
+        look()
+        await freed
 
     # Frames that come in several reads
 

@@ -94,12 +94,12 @@ class Bounds:
                         return Parts(fields, Raw(memoryview(data)[start:end]), self._check(fields))
         except RecursionError:
             raise InvalidRequest(
-                f"the frame is nested too deeply; the depth limit is {self._depth}"
+                f"the request is nested too deeply; the depth limit is {self._depth}"
             ) from None
         if len(data) > self._fields_size:
             raise InvalidRequest(
-                f"the frame's fields are over the fields_size limit of {self._fields_size} bytes; "
-                "only an input, an answer, a message or data may be larger"
+                f"the request's fields are over the fields_size limit of {self._fields_size} "
+                "bytes; only an input, an answer, a message or data may be larger"
             )
         return Parts(data, None, self._check(data))
 
@@ -119,7 +119,7 @@ class Bounds:
     def _require_count(self, items: int) -> None:
         if items > self._field_items:
             raise InvalidRequest(
-                f"the frame's fields have more items than the field_items limit of "
+                f"the request's fields have more items than the field_items limit of "
                 f"{self._field_items}"
             )
 

@@ -63,6 +63,11 @@ def chunk(
     return event(CHUNK, b"result_chunk", stamp, _encode(body))
 
 
+def default_type(*, is_text: bool) -> str:
+    """That of a streamed result whose agent has named none."""
+    return "text/plain; charset=utf-8" if is_text else "application/octet-stream"
+
+
 def inline_result(stamp: bytes, value: bytes) -> bytes:
     return b'r{"final_status":"success","completed_at":"%b","result":%b}' % (stamp, value)
 

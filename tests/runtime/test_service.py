@@ -179,5 +179,5 @@ async def test_no_call_outlasts_its_node(start):
         submit(node, "echo"),
         node.service.control.signal(ALICE, job.id, CancelSignal()),
     ):
-        with pytest.raises(arcp.InternalError, match="stopped|shutting down"):
+        with pytest.raises(arcp.InternalError, match=r"stopped|shutting down"):
             await soon(call)

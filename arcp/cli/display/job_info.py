@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from arcp.cli import exits, text
+from arcp import errors
+from arcp.cli import text
 from arcp.cli.display import amounts
 from arcp.cli.display.output import Span
 from arcp.values import TERMINAL, JobInfo
@@ -20,7 +21,7 @@ _STYLES = {
 
 
 def fields(job: JobInfo) -> dict[str, Any]:
-    return msgspec.structs.asdict(job) | {"error": job.error and exits.error_fields(job.error)}
+    return msgspec.structs.asdict(job) | {"error": job.error and errors.fields_of(job.error)}
 
 
 def status(job: JobInfo) -> Span:

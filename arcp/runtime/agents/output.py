@@ -26,8 +26,6 @@ _AHEAD_IN_CHUNKS = 2 * 1024 * 1024
 
 _LARGEST_JOINABLE = 32 * 1024 * 1024  # Joining copies it a few times, in one turn of the loop.
 
-_DEFAULT_TYPES = {True: "text/plain; charset=utf-8", False: "application/octet-stream"}
-
 _Binary = bytes | bytearray | memoryview
 Piece = str | _Binary
 
@@ -64,7 +62,9 @@ class Output:
 
     def go_on_from(self, before: Streamed) -> None:
         self._result_id, self._is_text = before.result_id, before.is_text
-        self._content_type = self._job.row.state.content_type or _DEFAULT_TYPES[before.is_text]
+        self._content_type = self._job.row.state.content_type or records.default_type(
+            is_text=before.is_text
+        )
         self._count, self._size, self._closed = before.chunks, before.size, before.closed
         self._written = before.has_standing
         self._before = before if before.owed else None
@@ -159,8 +159,8 @@ class Output:
 
     def _open(self, is_text: bool, content_type: str | None, kind: str = "res") -> None:
         self._result_id, self._is_text = new_id(kind), is_text
-        self._content_type = str(content_type or _DEFAULT_TYPES[is_text])[:256]
-        if content_type and self._job.row.spec.recorded:
+        self._content_type = str(content_type or records.default_type(is_text=is_text))[:256]
+        if content_type:  # A later attempt needs it, and so does a reader of the first chunk.
             self._job.note(content_type=self._content_type)
         if self._job.row.spec.inline_limit is not None:
             self._held = bytearray()

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
+import msgspec
 from msgspec import Raw
 
+from arcp import events
 from arcp.runtime.doors.feed import Feed, reading
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.offers import Offer
@@ -14,7 +16,10 @@ from arcp.runtime.service.service import Service
 from arcp.runtime.sessions.roster import Roster
 from arcp.store.rows import AnswerSignal, ArtifactRow, CancelSignal, JobRow, MessageSignal
 from arcp.transport.share import Share
+from arcp.wire import bodies, records, teams
 from arcp.wire import messages as m
+
+_QUESTION = f"status.{records.INPUT_REQUIRED}"
 
 
 class Desk:
@@ -58,6 +63,19 @@ class Desk:
         page = await self.service.summaries.page(self.caller, request)
         assert page.jobs
         return page.jobs[0]
+
+    async def open_questions(self, job: m.JobSummary) -> AsyncIterator[events.InputRequired]:
+        """Those of `job` that the caller may see, newest first."""
+        left, before = set(job.questions or ()), (job.log_length or 0) + 1
+        while left and before > 1:
+            request = teams.ReadLog(before=before, kinds=[_QUESTION], limit=len(left))
+            page = await self.service.browsing.read_log(self.caller, job.job_id, request)
+            before = (page.after or 0) + 1
+            for _, found in reversed(page.events or ()):
+                event = bodies.to_event(msgspec.json.decode(found, type=m.JobEvent))
+                if isinstance(event, events.InputRequired) and event.request_id in left:
+                    left.remove(event.request_id)
+                    yield event
 
     @asynccontextmanager
     async def follow(self, job_id: str, *, after: int = 0) -> AsyncIterator[Feed]:

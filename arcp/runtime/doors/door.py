@@ -39,5 +39,7 @@ def status_of(error: ARCPError) -> int:
     """For a request that was refused, and not for a job that has failed."""
     if isinstance(error, errors.InvalidRequest) and error.retryable:
         return 429
+    if isinstance(error, errors.InvalidRequest) and "status" in error.details:
+        return 409  # The job has ended, or no longer asks that.
     found = (status for kind, status in _STATUSES if isinstance(error, kind))
     return next(found, 503 if error.retryable else 500)

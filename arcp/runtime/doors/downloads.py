@@ -1,22 +1,46 @@
 """An artifact as an HTTP response, read from the store as fast as its caller takes it."""
 
+import re
+from collections.abc import AsyncIterator
 from urllib.parse import quote
 
 from starlette.responses import Response, StreamingResponse
 
 from arcp.runtime.doors.desk import Desk
 from arcp.runtime.service.transfers import BINARY
+from arcp.store.rows import ArtifactRow
+from arcp.transport.http import HttpRequest
+
+_RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})", re.ASCII)
 
 
-async def artifact_response(desk: Desk, id: str) -> Response:
+async def artifact_response(desk: Desk, id: str, request: HttpRequest | None = None) -> Response:
+    """With the `request`, it honours HEAD and one range that has a start."""
     found = await desk.service.transfers.find(desk.caller, id)
     headers = {
         "Content-Type": media_type(found.content_type),
-        "Content-Length": str(found.size),
         "Content-Disposition": _disposition(found.name),
         "ETag": f'"{found.sha256}"',
+        "Accept-Ranges": "bytes",
     }
-    return StreamingResponse(desk.download(found), headers=headers)
+    status, start, end = 200, 0, found.size
+    asked = _RANGE.fullmatch(request.headers.get("range", "")) if request else None
+    if asked and not (asked[2] and int(asked[2]) < int(asked[1])):
+        if (start := int(asked[1])) >= found.size:
+            return Response(status_code=416, headers={"Content-Range": f"bytes */{found.size}"})
+        status, end = 206, min(end, int(asked[2] or end) + 1)
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{found.size}"
+    headers["Content-Length"] = str(end - start)
+    if request and request.method == "HEAD":
+        return Response(status_code=status, headers=headers)
+    return StreamingResponse(_between(desk, found, start, end), status, headers)
+
+
+async def _between(desk: Desk, found: ArtifactRow, start: int, end: int) -> AsyncIterator[bytes]:
+    async for piece in desk.download(found, start):
+        yield piece[: end - start]
+        if (start := start + len(piece)) >= end:
+            return
 
 
 def media_type(given: str | None) -> str:

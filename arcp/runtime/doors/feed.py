@@ -3,12 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import NamedTuple
 
 from arcp import events
 from arcp.errors import InternalError
-from arcp.futures import resolve
 from arcp.runtime.service.following import Tail
 from arcp.transport.room import Room
 from arcp.transport.share import Share, work_of
@@ -23,10 +21,7 @@ async def reading(share: Share, reads: asyncio.Semaphore) -> AsyncIterator[None]
     """A principal's turn to read from the store, once it has room for what it will get."""
     assert share.room is not None
     async with reads:
-        while share.room.is_full:
-            freed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-            share.room.wait(partial(resolve, freed))
-            await freed
+        await share.room.until_not_full()
         await share.take(_READ_WORK)
         yield
 

@@ -1,14 +1,17 @@
 """One HTTP request of a known caller, whose bytes count as a WebSocket's frames do."""
 
 import asyncio
+import codecs
 import io
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 
 import msgspec
 
 from arcp.errors import InvalidRequest
 from arcp.futures import resolve
+from arcp.pieces import PIECE
+from arcp.runtime.core.tasks import ProtectedTask
 from arcp.runtime.doors.desk import Desk
 from arcp.runtime.rules.limits import Limits, bounds_of
 from arcp.transport.asgi import Message, Receive, Scope, Send
@@ -19,14 +22,12 @@ from arcp.wire.bounds import Parts
 _KEY = "arcp.visit"
 _SMALL = 2048  # Any request may hold this many bytes, whatever its principal holds.
 _WRITTEN_AT_ONCE = 256 * 1024
+_IN_TRANSIT = 512 * 1024  # A server may have read this much ahead.
+_UNKNOWN = 2**80
 
 
 class TooLarge(InvalidRequest):
     """A body over `frame_size`."""
-
-
-class Gone(InvalidRequest):
-    """The caller left in the middle of its body."""
 
 
 class Visit:
@@ -66,37 +67,57 @@ class Visit:
 
     # Reading
 
-    async def chunks(self) -> AsyncIterator[bytes]:
-        """The body as it comes, of any size."""
+    @asynccontextmanager
+    async def stream(self) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The body as it comes, of any size. Its reader keeps at most a piece of it."""
+        try:
+            await self._reserve(min(self._declared, _IN_TRANSIT + PIECE))
+            async with aclosing(self._chunks()) as chunks:
+                yield chunks
+        finally:
+            self._room.release(self)
+
+    async def body(self) -> bytes:
+        """All of it, within `frame_size`. Decode it only through `parts`."""
+        body, is_open_ended = io.BytesIO(), self._declared == _UNKNOWN
+        try:
+            if not is_open_ended:
+                self._require_size(self._declared)
+            await self._reserve(_IN_TRANSIT if is_open_ended else self._declared)
+            async with aclosing(self._chunks()) as chunks:
+                async for chunk in chunks:
+                    self._require_size(size := body.tell() + len(chunk))
+                    body.write(chunk)
+                    await self._reserve(min(self._declared, size + _IN_TRANSIT))
+        finally:
+            self._room.release(self)
+        return body.getvalue()
+
+    @property
+    def _declared(self) -> int:
+        headers = self.request.headers
+        length = "" if "transfer-encoding" in headers else headers.get("content-length", "")
+        return int(length) if length.isdecimal() else _UNKNOWN
+
+    async def _chunks(self) -> AsyncGenerator[bytes, None]:
         while True:
             with self._waiting():
                 message = await self._receive()
             if message["type"] != "http.request":
-                raise Gone("the caller left before its request was whole")
+                raise InvalidRequest("the caller left before its request was whole")
             chunk = message.get("body", b"")
             await self.desk.share.take(work_of(len(chunk) >> 2))
             yield chunk
             if not message.get("more_body"):
                 return
 
-    async def body(self) -> bytes:
-        """All of it, within `frame_size`. Decode it only through `parts`."""
-        declared, body = self.request.headers.get("content-length", ""), io.BytesIO()
-        try:
-            if declared.isdecimal():
-                await self._reserve(int(declared))
-            async for chunk in self.chunks():
-                await self._reserve(body.tell() + len(chunk))
-                body.write(chunk)
-        finally:
-            self._room.release(self)
-        return body.getvalue()
-
     def parts(self, body: bytes, value_in: Callable[[bytes], bytes | None]) -> Parts:
         """Cut a JSON body into its bounded fields and the user's value, as `Bounds.cut` does."""
         self.desk.share.spend(work_of(len(body)))
+        if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in body[:4]:
+            raise InvalidRequest("the body is not UTF-8, as JSON must be; save it as UTF-8")
         try:
-            return self.bounds.cut(body, value_in)
+            return self.bounds.cut(body.removeprefix(codecs.BOM_UTF8), value_in)
         except (ValueError, msgspec.DecodeError) as error:
             raise InvalidRequest(f"the body is not the JSON that was expected: {error}") from None
 
@@ -111,12 +132,29 @@ class Visit:
 
         return receive
 
-    async def _reserve(self, size: int) -> None:
+    @contextmanager
+    def ending_with_caller(self) -> Iterator[None]:
+        """For a request with no body to read: it is cancelled in here if its caller leaves."""
+
+        async def watch() -> None:
+            while (message := await self._receive())["type"] == "http.request":
+                await self.desk.share.take(work_of(len(message.get("body", b""))))
+            self._turn_away("the caller has left")
+
+        watching = ProtectedTask(watch())
+        try:
+            yield
+        finally:
+            watching.cancel()
+
+    def _require_size(self, size: int) -> None:
         if size > (limit := self.limits.frame_size):
             raise TooLarge(
                 f"a body of {size} bytes exceeds the frame_size limit of {limit}; send large "
                 "data as an artifact"
             )
+
+    async def _reserve(self, size: int) -> None:
         if size > _SMALL:
             granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             if not self._room.reserve(self, size, lambda: resolve(granted)):

@@ -1,0 +1,47 @@
+"""Uploads and downloads, which pass through memory a piece at a time."""
+
+from http import HTTPStatus
+
+from starlette.responses import Response
+
+from arcp.errors import InvalidRequest
+from arcp.runtime.doors import downloads
+from arcp.runtime.doors.http import replies, shapes
+from arcp.runtime.doors.http.call import Call
+from arcp.values import artifact_id
+from arcp.wire import messages as m
+
+_CURLS_DEFAULT = "application/x-www-form-urlencoded"
+
+
+async def upload(call: Call) -> Response:
+    asked: shapes.UploadQuery = call.query
+    content_type = call.headers.get("content-type", "")
+    if problem := _wrapping(content_type, call.headers.get("content-encoding", "identity")):
+        return replies.refusal(InvalidRequest(problem), HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+    terms = m.PutArtifact(b"", sha256=asked.sha256, ttl_sec=asked.ttl, name=asked.name)
+    if content_type != _CURLS_DEFAULT:
+        terms.content_type = downloads.media_type(content_type)
+    call.visit.bounds.check_lengths(terms)
+    async with call.visit.stream() as data:
+        ref = await call.desk.service.transfers.put_all(call.desk.caller, data, terms)
+    location = f"{call.visit.root_url}api/artifacts/{artifact_id(ref)}"
+    return replies.json(ref, 201, {"Location": location})
+
+
+def _wrapping(content_type: str, encoding: str) -> str | None:
+    """The wrapping would be stored as if it were the file."""
+    if content_type.lower().startswith("multipart/form-data"):
+        return "send the file itself as the body, and not a form: curl --data-binary @FILE"
+    if encoding.lower() != "identity":
+        return "an upload is stored as it comes, so send it with no Content-Encoding"
+    return None
+
+
+async def download(call: Call) -> Response:
+    return await downloads.artifact_response(call.desk, call.id, call.visit.request)
+
+
+async def release(call: Call) -> Response:
+    await call.desk.service.transfers.release(call.desk.caller, call.id)
+    return Response(status_code=204)
