@@ -48,7 +48,8 @@ class _Outline(Struct, gc=False):
 
 _outline = msgspec.json.Decoder(_Outline).decode
 _skip = msgspec.json.Decoder(Raw).decode
-_KEY = re.compile(rb'"(?:%b)"\s*+:\s*+' % "|".join(_Values.__struct_fields__).encode())
+_NAMES = (*_Values.__struct_fields__, "parts")  # The last is that of an A2A message.
+_KEY = re.compile(rb'"(?:%b)"\s*+:\s*+' % "|".join(_NAMES).encode())
 _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 
 

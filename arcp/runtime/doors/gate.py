@@ -138,6 +138,7 @@ class Gate:
             desk = Desk(caller, parts.service, roster=parts.roster, share=share, reads=reads)
             root_url, limits = scopes.root_url(scope, request), self._host.settings.limits
             visit = Visit(desk, request, root_url, limits, receive, reply.send, reply.turn_away)
+            visit.needs_token = self._host.settings.authenticator.required
             await door(visit.within(scope), receive, visit.send)
 
     async def _identify(self, request: HttpRequest, reply: "_Reply") -> Caller:

@@ -33,6 +33,8 @@ class TooLarge(InvalidRequest):
 class Visit:
     """A door finds it by `Visit.of(scope)`. `root_url` is the runtime's root, with its slash."""
 
+    needs_token = True  # False if the runtime has no tokens.
+
     def __init__(
         self,
         desk: Desk,
