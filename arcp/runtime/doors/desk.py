@@ -88,6 +88,12 @@ class Desk:
             finally:
                 feed.release()
 
+    async def until_sent_away(self) -> None:
+        """For a stream that follows no job. It returns when the node stops."""
+        idler = _Idler()
+        with self._roster.listening(idler):
+            await idler.sent_away.wait()
+
     def turn_to_read(self) -> AbstractAsyncContextManager[None]:
         """Hold it around one read of the store, and never while waiting for the caller."""
         return reading(self.share, self._reads)
@@ -124,6 +130,16 @@ class Desk:
             yield
         finally:
             room.charge(held, 0)
+
+
+class _Idler:
+    caught_up = True
+
+    def __init__(self) -> None:
+        self.sent_away = asyncio.Event()
+
+    def send_away(self, reason: str) -> None:
+        self.sent_away.set()
 
 
 class _Unanswered:
