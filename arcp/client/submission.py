@@ -42,10 +42,18 @@ _Require = Callable[[str, str], None]  # It raises unless the runtime has a feat
 
 
 def start(
-    exchange: Exchange, tracker: Tracker, agent: str, input: Any, options: SubmitOptions, feed: Feed
+    exchange: Exchange,
+    tracker: Tracker,
+    agent: str,
+    input: Any,
+    options: SubmitOptions,
+    feed: Feed,
+    for_needs: bool = False,
 ) -> Request:
     """Enter the submit in the table and send it. Its job's frames are to go to `feed`."""
     submit, trace_id = m.Submit(agent, Raw(typed.encode_whole(input, "the input"))), None
+    if for_needs and features.TEAMS in exchange.terms.features:
+        submit.for_needs = True
     if features.AGENT_VERSIONS not in exchange.terms.features:
         _check_pin(exchange, str(agent))
     if options:
