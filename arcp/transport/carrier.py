@@ -5,7 +5,6 @@ The listener reads each request's head, so strangers meet its limits and WebSock
 
 import asyncio
 import logging
-from collections.abc import Callable
 from contextvars import Context
 from functools import partial
 from typing import Any, Protocol
@@ -19,6 +18,7 @@ from arcp.transport import tls
 from arcp.transport.asgi import Message, Receive, Scope, Send
 from arcp.transport.http import LINGER, HttpRequest
 from arcp.transport.link import CLOSE_TIMEOUT
+from arcp.transport.listen import GiveBack
 from arcp.transport.lobby import Lobby
 from arcp.transport.share import Share
 
@@ -26,9 +26,9 @@ _LONGEST_HEAD = 64 * 1024
 # h11 works for each chunk of a body, and a chunk may be a single byte.
 _LINES_A_TURN = 512
 _LINES_AT_ONCE = 256
+_HIGH_WATER = 16 * 1024
 _POLL = 0.02
 
-GiveBack = Callable[[asyncio.Transport, bytes], None]
 
 # uvicorn would log each request that a caller has broken or left. The app logs its own faults.
 _quiet = logging.getLogger("arcp.uvicorn")
@@ -38,9 +38,8 @@ _quiet.setLevel(logging.CRITICAL)
 class App(Protocol):
     def takes(self, request: HttpRequest) -> bool: ...
 
-    async def serve(
-        self, request: HttpRequest, scope: Scope, receive: Receive, send: Send
-    ) -> None: ...
+    async def serve(self, request: HttpRequest, scope: Scope, receive: Receive, send: Send) -> bool:
+        """Returns whether its caller was known."""
 
     async def close(self) -> None:
         """End every request."""
@@ -116,6 +115,7 @@ class _Exchange(H11Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._socket = tls.beneath(transport)
+        transport.set_write_buffer_limits(_HIGH_WATER)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._carrier.exchanges.discard(self)
@@ -171,7 +171,8 @@ class _Exchange(H11Protocol):
             finally:
                 self._asking -= 1
 
-        await self._carrier.app.serve(
+        del self.app  # Or only the collector could free this exchange.
+        was_known = await self._carrier.app.serve(
             self._request, scope, receive_in_turn, partial(self._send, send)
         )
         if not (self._answered and await self._flushed()):
@@ -179,7 +180,7 @@ class _Exchange(H11Protocol):
         elif not self.transport.is_closing():
             self._carrier.exchanges.discard(self)
             self.connections.discard(self)
-            self._give_back(self.transport, self.conn.trailing_data[0] + self._backlog)
+            self._give_back(self.transport, self.conn.trailing_data[0] + self._backlog, was_known)
 
     async def _send(self, send: Send, message: Message) -> None:
         """An answer that comes before the body's end is the connection's last."""

@@ -21,6 +21,10 @@ from arcp.transport.share import Share
 from arcp.transport.websocket import WebSocketLink, protocol_logger
 
 _HEAD_READ = 4096
+_REGULARS_SLICE = 8
+
+# It takes a connection, the bytes past its last request, and whether that one's caller was known.
+GiveBack = Callable[[asyncio.Transport, bytes, bool], None]
 
 
 class Site(Protocol):
@@ -43,7 +47,7 @@ class Carrier(Protocol):
         transport: asyncio.Transport,
         request: HttpRequest,
         received: bytes,
-        give_back: Callable[[asyncio.Transport, bytes], None],
+        give_back: GiveBack,
     ) -> None:
         """Serve the one request that `received` begins, and return the connection or close it."""
 
@@ -60,6 +64,7 @@ class Listener:
         self.carrier: Carrier | None = None
         self._acceptor: Acceptor
         self._closed = False
+        self._regulars = Share(_REGULARS_SLICE, lobby.share.room)
 
     async def start(self, host: str, port: int, ssl: SSLContext | None) -> int:
         """Listen, and return the port."""
@@ -70,12 +75,18 @@ class Listener:
         )
         return await self._acceptor.start(host, port)
 
-    def take_back(self, transport: asyncio.Transport, unread: bytes) -> None:
-        """The next request on a kept connection is a stranger's again, as a proxy's may be."""
+    def take_back(self, transport: asyncio.Transport, unread: bytes, was_known: bool) -> None:
+        """The next request on a kept connection is a stranger's again, as a proxy's may be.
+
+        But after a known caller's, it does not queue behind those who have never shown a token.
+        """
         if self._closed:
             transport.close()
-        else:
-            _ServerLink(self).adopt(transport, unread)
+            return
+        link = _ServerLink(self)
+        if was_known:
+            link.share = self._regulars
+        link.adopt(transport, unread)
 
     async def close(self, code: int = GOING_AWAY) -> None:
         self._closed = True

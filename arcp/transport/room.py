@@ -9,6 +9,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from typing import Protocol
 
 from arcp.futures import resolve
@@ -64,16 +65,17 @@ class Room:
         self._watch()
 
     async def until_not_full(self) -> None:
-        freed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if self.is_full:
+            freed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._look_for(freed)
+            await freed
 
-        def look() -> None:
-            if self.is_full and not freed.done():
-                self.wait(look)
-            else:
-                resolve(freed)
-
-        look()
-        await freed
+    def _look_for(self, freed: asyncio.Future[None]) -> None:
+        """It waits on with no gap, in which the room would forget who has stalled."""
+        if self.is_full and not freed.done():
+            self.wait(partial(self._look_for, freed))
+        else:
+            resolve(freed)
 
     # Frames that come in several reads
 

@@ -81,6 +81,7 @@ def measure(name: str, load: Load, kind: str) -> bool:
             server = stack.enter_context(started("server", name, store, log=log))
             url, pid = server.read(), server.process.pid
             given = [url, str(pid), *["--full-disk"] * load.fills_disk]
+            given += ["--over-http"] * load.over_http
             meter = Meter(server, stack.enter_context(started("neighbour", *given, log=log)))
             scene = Scene(url, store, directory, psutil.Process(pid), meter.begin)
             asyncio.run(asyncio.wait_for(load.run(scene), _TIME_CAP))

@@ -54,6 +54,7 @@ class Load:
     stores: tuple[str, ...]
     open_files: int | None
     fills_disk: bool
+    over_http: bool
     options: dict[str, Any]
 
 
@@ -66,20 +67,21 @@ def load(
     stores: tuple[str, ...] = ("sqlite",),
     open_files: int | None = None,
     fills_disk: bool = False,
+    over_http: bool = False,
     **options: Any,
 ) -> Callable[[Run], Run]:
     """Register a load under its function's name, to run on each of `stores`.
 
     `agents` is called in the runtime's process, and `echo` is always there. `open_files` limits
-    that process. If the load `fills_disk`, an echo may be refused for that. The `options` go to
-    `Runtime`.
+    that process. If the load `fills_disk`, an echo may be refused for that. With `over_http`,
+    every second echo goes through the HTTP door. The `options` go to `Runtime`.
     """
 
     def register(run: Run) -> Run:
         name = run.__name__.replace("_", "-")
         if name in _LOADS:
             raise ValueError(f"two loads are named {name}")
-        _LOADS[name] = Load(run, agents, stores, open_files, fills_disk, options)
+        _LOADS[name] = Load(run, agents, stores, open_files, fills_disk, over_http, options)
         return run
 
     return register

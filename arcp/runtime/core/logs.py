@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 from arcp.piecewise.heap import Crowd
@@ -48,6 +49,14 @@ class Audience:
         if self._crowd is not None and self._count < _CROWD // 4:
             self._crowd.leave()
             self._crowd = None
+
+    @contextmanager
+    def joined(self, followers: int) -> Iterator[None]:
+        self.join(followers)
+        try:
+            yield
+        finally:
+            self.leave(followers)
 
     def wake(self, followers: Iterable[Follower]) -> None:
         """Tell them that they are behind, some in each turn of the loop."""

@@ -1,21 +1,22 @@
 """An artifact as an HTTP response, read from the store as fast as its caller takes it."""
 
 import re
-from collections.abc import AsyncIterator
 from urllib.parse import quote
 
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from arcp.runtime.doors.desk import Desk
+from arcp.runtime.doors.visit import Visit
 from arcp.runtime.service.transfers import BINARY
 from arcp.store.rows import ArtifactRow
+from arcp.transport.asgi import Receive, Scope, Send
 from arcp.transport.http import HttpRequest
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})", re.ASCII)
 
 
 async def artifact_response(desk: Desk, id: str, request: HttpRequest | None = None) -> Response:
-    """With the `request`, it honours HEAD and one range that has a start."""
+    """With the `request`, it honours one range that has a start."""
     found = await desk.service.transfers.find(desk.caller, id)
     headers = {
         "Content-Type": media_type(found.content_type),
@@ -31,16 +32,33 @@ async def artifact_response(desk: Desk, id: str, request: HttpRequest | None = N
         status, end = 206, min(end, int(asked[2] or end) + 1)
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{found.size}"
     headers["Content-Length"] = str(end - start)
-    if request and request.method == "HEAD":
-        return Response(status_code=status, headers=headers)
-    return StreamingResponse(_between(desk, found, start, end), status, headers)
+    response = _Download(status_code=status, headers=headers)
+    response.artifact, response.start, response.end = found, start, end
+    return response
 
 
-async def _between(desk: Desk, found: ArtifactRow, start: int, end: int) -> AsyncIterator[bytes]:
-    async for piece in desk.download(found, start):
-        yield piece[: end - start]
-        if (start := start + len(piece)) >= end:
-            return
+class _Download(Response):
+    """A generator would keep its last piece while it waits for room to read the next."""
+
+    artifact: ArtifactRow
+    start: int
+    end: int
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit = Visit.of(scope)
+        head = {"status": self.status_code, "headers": self.raw_headers}
+        await send({"type": "http.response.start", **head})
+        with visit.ending_with_caller():
+            while self.start < self.end and scope["method"] != "HEAD":
+                await self._send_piece(visit.desk, send)
+        await send({"type": "http.response.body", "body": b""})
+
+    async def _send_piece(self, desk: Desk, send: Send) -> None:
+        async with desk.turn_to_read():
+            piece = await desk.service.transfers.read(self.artifact, self.start)
+        piece = piece[: self.end - self.start]
+        self.start += len(piece)
+        await send({"type": "http.response.body", "body": piece, "more_body": True})
 
 
 def media_type(given: str | None) -> str:

@@ -23,7 +23,8 @@ from arcp.transport.lobby import Lobby, Step
 
 _SHUTTING_DOWN = "the runtime is shutting down; its jobs are not affected"
 _REQUEST_WORK = 32  # A request costs as much as this many small frames.
-_READS_AT_ONCE = 4  # More of one principal's would queue ahead of others' at the database.
+_REQUEST_AS_FOLLOWERS = 40
+_READS_AT_ONCE = 2  # More of one principal's would queue ahead of others' at the database.
 # A result or an artifact may be a page, which must not run beside the console and its token.
 _HEADERS = {
     b"content-security-policy": b"sandbox; default-src 'none'",
@@ -92,21 +93,25 @@ class Gate:
     def takes(self, request: HttpRequest) -> bool:
         return choice.segment_of(request.path) in self._doors
 
-    async def serve(self, request: HttpRequest, scope: Scope, receive: Receive, send: Send) -> None:
+    async def serve(self, request: HttpRequest, scope: Scope, receive: Receive, send: Send) -> bool:
+        """Returns whether the caller was known."""
         from starlette.middleware.cors import CORSMiddleware  # Only a door's extra installs it.
 
         door = self._doors[choice.segment_of(request.path)]
+        reply = _Reply(door, request, send)
 
         async def admit(scope: Scope, receive: Receive, send: Send) -> None:
-            await self._serve_in_a_task(door, request, scope, receive, _Reply(door, request, send))
+            reply.to_server = send
+            await self._serve_in_a_task(door, request, scope, receive, reply)
 
         if (reason := self._site.keeps_out(request)) is not None:
-            await _Reply(door, request, send).refuse(PermissionDenied(reason))
+            await reply.refuse(PermissionDenied(reason))
         elif "origin" in request.headers:  # It is one of the runtime's origins.
             cors = CORSMiddleware(admit, ["*"], ["*"], ["*"], expose_headers=_EXPOSED)
             await cors(scope, receive, send)
         else:
             await admit(scope, receive, send)
+        return reply.is_for_a_known_caller
 
     async def _serve_in_a_task(
         self, door: Door, request: HttpRequest, scope: Scope, receive: Receive, reply: "_Reply"
@@ -119,20 +124,26 @@ class Gate:
             await asyncio.wait([task])
         finally:
             task.cancel()
+            reply.task = None
         if task.cancelled():
             await reply.refuse(InternalError(reply.ended_for or _SHUTTING_DOWN))
         elif (error := task.exception()) is not None:
-            await reply.refuse(as_refusal(error))
+            refusal = as_refusal(error)
+            error.__traceback__ = None  # It is in a cycle, and its frames hold the body.
+            await reply.refuse(refusal)
 
     async def _serve(
         self, door: Door, request: HttpRequest, scope: Scope, receive: Receive, reply: "_Reply"
     ) -> None:
         caller = await self._identify(request, reply)
+        reply.is_for_a_known_caller = True
         if (node := self._host.node) is None or self._closed:
             raise InternalError(_SHUTTING_DOWN)
         parts, name = node.parts, caller.principal.name
-        with parts.roster.request(name):
+        with parts.roster.request(name), parts.logs.audience.joined(_REQUEST_AS_FOLLOWERS):
             share = parts.parties.share_of(name)
+            # Or requests that end within their turn would each get a new share.
+            asyncio.get_running_loop().call_soon(share.spend, 0)
             await share.take(_REQUEST_WORK)
             reads = self._reads.setdefault(name, asyncio.Semaphore(_READS_AT_ONCE))
             desk = Desk(caller, parts.service, roster=parts.roster, share=share, reads=reads)
@@ -165,7 +176,8 @@ class _Reply:
         self.ended_for: str | None = None
         self._door = door
         self._method = request.method
-        self._send = send
+        self.to_server = send
+        self.is_for_a_known_caller = False
         self._begun = False
 
     async def send(self, message: Message) -> None:
@@ -175,7 +187,7 @@ class _Reply:
             given = {name for name, _ in headers}
             headers += [pair for pair in _HEADERS.items() if pair[0] not in given]
             message = {**message, "headers": headers}
-        await self._send(message)
+        await self.to_server(message)
 
     async def refuse(self, error: ARCPError) -> None:
         """A response that has begun is left unfinished, which its caller can tell."""

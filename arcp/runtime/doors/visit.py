@@ -21,7 +21,7 @@ from arcp.wire.bounds import Parts
 
 _KEY = "arcp.visit"
 _SMALL = 2048  # Any request may hold this many bytes, whatever its principal holds.
-_WRITTEN_AT_ONCE = 256 * 1024
+_UNCOUNTED = 16 * 1024  # So much of an answer may wait in the server, uncharged.
 _IN_TRANSIT = 512 * 1024  # A server may have read this much ahead.
 _UNKNOWN = 2**80
 
@@ -169,16 +169,19 @@ class Visit:
         body = message.get("body", b"")
         self._room.charge(self, len(body))
         try:
-            start = 0
-            while len(body) - start > _WRITTEN_AT_ONCE:
-                piece = bytes(body[start : (start := start + _WRITTEN_AT_ONCE)])
-                await self._write({**message, "body": piece, "more_body": True})
-            await self._write({**message, "body": body[start:]} if start else message)
+            if len(body) > _UNCOUNTED:
+                for start in range(0, len(body), PIECE):
+                    piece = bytes(body[start : start + PIECE])
+                    await self._write({**message, "body": piece, "more_body": True})
+                # A server takes the next message only once its buffer has drained.
+                message = {**message, "body": b""}
+            await self._write(message)
         finally:
             self._room.charge(self, 0)
 
     async def _write(self, message: Message) -> None:
-        await self.desk.share.take(work_of(len(message.get("body", b"")) >> 3))
+        # It does not wait for the share, behind the principal's requests that have yet to begin.
+        self.desk.share.spend(len(message.get("body", b"")) >> 14)
         with self._waiting():
             await self._send(message)
 

@@ -67,6 +67,8 @@ class Call:
 
 
 def _parse_query(text: bytes, kind: type[Given]) -> Given:
+    if not text:
+        return kind()
     try:
         given = parse_qs(
             text.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_PARAMETERS
