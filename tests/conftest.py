@@ -22,6 +22,9 @@ settings.load_profile("seeded")
 
 LARGE_HEAP = 200_000
 
+# With its tracing on, the A2A SDK warns when it is imported.
+os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
+
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
