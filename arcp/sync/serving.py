@@ -1,5 +1,6 @@
 """Serving a runtime from the background thread."""
 
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from ssl import SSLContext
 from typing import TYPE_CHECKING, Self
@@ -9,6 +10,7 @@ from arcp.blocking.background import background
 # A program that only calls agents must not load the runtime.
 if TYPE_CHECKING:
     from arcp.runtime.app import Runtime
+    from arcp.runtime.doors.choice import DoorName
 
 
 class Server:
@@ -35,13 +37,18 @@ class Server:
 
 
 def serve(
-    runtime: "Runtime", host: str = "127.0.0.1", port: int = 0, ssl: SSLContext | None = None
+    runtime: "Runtime",
+    host: str = "127.0.0.1",
+    port: int = 0,
+    ssl: SSLContext | None = None,
+    *,
+    doors: "Sequence[DoorName]" = (),
 ) -> Server:
     """`runtime.serve` in the background, for a script or a notebook. Port 0 takes a free one."""
 
     async def start() -> Server:
         opened = AsyncExitStack()
-        server = await opened.enter_async_context(runtime.serve(host, port, ssl))
+        server = await opened.enter_async_context(runtime.serve(host, port, ssl, doors=doors))
         return Server(server.url, server.port, opened)
 
     return background.portal.call(start)

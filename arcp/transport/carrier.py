@@ -24,8 +24,8 @@ from arcp.transport.share import Share
 
 _LONGEST_HEAD = 64 * 1024
 # h11 works for each chunk of a body, and a chunk may be a single byte.
-_LINES_A_TURN = 512
-_LINES_AT_ONCE = 256
+_LINES_A_TURN = 256
+_LINES_AT_ONCE = 128
 _HIGH_WATER = 16 * 1024
 _POLL = 0.02
 
@@ -188,7 +188,7 @@ class _Exchange(H11Protocol):
             self._is_last = self.conn.their_state is h11.SEND_BODY
             if self._is_last:
                 message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
-        elif self._is_last and not message.get("more_body"):
+        elif self._is_last and not (message.get("more_body") or self.transport.is_closing()):
             await send({**message, "more_body": True})
             await self._linger()
             message = {**message, "body": b""}

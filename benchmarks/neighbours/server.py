@@ -23,7 +23,7 @@ async def serve(name: str, store: str) -> None:
     runtime.agent(echo)
     if load.agents:
         load.agents(runtime)
-    async with runtime.serve(port=0, doors=["http"]) as server:
+    async with runtime.serve(port=0, doors=["http", "mcp", "a2a"]) as server:
         print(server.url, flush=True)
         await asyncio.to_thread(sys.stdin.read)
 

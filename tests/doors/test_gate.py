@@ -21,7 +21,7 @@ __all__ = ["web"]
 
 TOKENS = {"a": "alice", "b": "bob"}
 ALICE = "Authorization: Bearer a"
-PATHS = {"http": "api/jobs"}
+PATHS = {"http": "api/jobs", "mcp": "mcp", "a2a": "a2a/echo"}
 
 
 @pytest.fixture

@@ -103,6 +103,8 @@ def serve(
     flags["tokens"] = list(tokens) or None
     flags["origins"] = list(origins) or None
     flags["doors"] = list(doors) or None
+    if doors and (stdio or flags["listen"] is False):
+        raise Failure("--door needs a port; for MCP on stdin and stdout, run `arcp mcp`")
     if reload and stdio:
         raise Failure("--reload cannot go with --stdio, whose one session would end at a restart")
     # The rest is imported only now, so that `--help` and completion stay quick.

@@ -11,6 +11,7 @@ from arcp.cli.exits import Failure
 from arcp.cli.hosting import apps, logbook, overrides, schedules, serving
 from arcp.cli.hosting.shutdown import Shutdown
 from arcp.runtime.app import Runtime
+from arcp.runtime.doors import choice
 from arcp.runtime.service.schedule_checks import require_usable
 
 _DEFAULT_STORE = "sqlite:///.arcp/jobs.db"
@@ -86,6 +87,7 @@ def prepare(settings: Mapping[str, Any], *, stdio: bool = False) -> Launch:
         runtime._configure(store=_DEFAULT_STORE)
     if stdio or not listen:
         return Launch(runtime, settings, stdio, port=None, tls=None)
+    choice.load(settings.get("doors", ()), served=True)  # A reload must fail before it stops.
     return Launch(runtime, settings, stdio, settings.get("port", 7777), _tls(settings))
 
 

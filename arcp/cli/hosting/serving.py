@@ -16,6 +16,7 @@ from arcp.cli.hosting.own_loop import own_loop
 from arcp.cli.hosting.shutdown import Shutdown
 from arcp.runtime.app import Runtime
 from arcp.runtime.core.tasks import ProtectedTask
+from arcp.runtime.doors import choice
 from arcp.runtime.doors.choice import DoorName
 
 # A door is open while the runtime is served. It may give a task, whose end is the end of serving.
@@ -38,6 +39,8 @@ async def on_socket(
             console = server.url.replace("ws", "http", 1).removesuffix("arcp")
             store = runtime._host.settings.store or ""
             say(f"  console  {console}")
+            for door in dict.fromkeys(doors):
+                say(f"  {door:<9}{console}{choice.PATHS[door][1:]}")
             say(f"  store    {'PostgreSQL' if store.startswith('postgres') else store}")
         yield
 

@@ -10,18 +10,18 @@ from arcp.runtime.doors.door import Door
 DoorName = Literal["http", "mcp", "a2a"]
 Doors = Mapping[str, Callable[[], Door]]  # The key is the first segment of a door's paths.
 
-_SEGMENTS = {"http": "api", "mcp": "mcp", "a2a": "a2a"}
+PATHS = {"http": "/api/jobs", "mcp": "/mcp", "a2a": "/a2a/AGENT"}  # Each caller begins here.
 
 
 def load(names: Iterable[str], *, served: bool = False) -> Doors:
     """`served` says that the runtime has a port of its own, and so needs uvicorn."""
     doors: dict[str, Callable[[], Door]] = {}
     for name in [names] if isinstance(names, str) else names:
-        if not isinstance(name, str) or name not in _SEGMENTS:
-            raise InvalidRequest(f"there is no door {name!r}; choose from {', '.join(_SEGMENTS)}")
+        if not isinstance(name, str) or name not in PATHS:
+            raise InvalidRequest(f"there is no door {name!r}; choose from {', '.join(PATHS)}")
         try:
             import_module("uvicorn" if served else "starlette")
-            doors[_SEGMENTS[name]] = import_module(f"arcp.runtime.doors.{name}").new_door
+            doors[segment_of(PATHS[name])] = import_module(f"arcp.runtime.doors.{name}").new_door
         except ModuleNotFoundError as error:
             raise InvalidRequest(
                 f"the {name} door needs {error.name}: install arcp with its `{name}` extra"
