@@ -162,7 +162,12 @@ async def test_metadata_picks_one_of_several_questions(serve, reach):
 
     peer = await reach(await serve(both, doors=A2A), "both")
     task = await peer.send("go")
-    prompt, question = told(task)
+
+    async def with_all_open():
+        prompt, question = told(await peer.get(task))
+        return len(question.get("otherQuestionIds", ())) == 2 and (prompt, question)
+
+    prompt, question = await until(with_all_open)
     assert prompt == "First?"
     with pytest.raises(errors.InvalidParamsError, match="no open question"):
         await peer.send("x", to=task, metadata={"questionId": "ask_none"})
@@ -253,13 +258,13 @@ async def test_a_caller_that_leaves_frees_its_request_and_keeps_its_job(serve, r
         stream = peer.subscribe(task)
         try:
             await anext(stream)
-            return await peer.get(task)
+            return told(await peer.get(task))
         except errors.InvalidParamsError:
             return None
         finally:
             await stream.aclose()
 
-    assert told(await until(has_room_for_two)) == ["idling", {"phase": "idling"}]
+    assert await until(has_room_for_two) == ["idling", {"phase": "idling"}]
 
 
 async def test_a_quiet_stream_is_kept_alive(serve, reach, monkeypatch):

@@ -81,15 +81,16 @@ async def test_text_and_data_become_the_input(serve, reach, binding):
         st.floats(allow_nan=False, allow_infinity=False) | st.text('\\",.0]1', max_size=8),
         st.lists,
         max_leaves=12,
-    )
+    ),
+    st.integers(3, 9),
 )
-def test_only_whole_numbers_lose_their_point(value):
+def test_only_whole_numbers_lose_their_point(value, window):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration) as end:
-        patch.setattr(inputs, "_SCANNED_AT_ONCE", 3)
-        steps = pacing.steps(inputs._with_integers(json.dumps([value, 3.0]).encode()))
+        patch.setattr(inputs, "_SCANNED_AT_ONCE", window)
+        steps = pacing.steps(inputs._with_integers(json.dumps([value, 1.05, 3.0]).encode()))
         while True:
             next(steps)
-    assert json.loads(end.value.value) == [value, 3] and end.value.value.endswith(b" 3]")
+    assert json.loads(end.value.value) == [value, 1.05, 3] and end.value.value.endswith(b" 3]")
 
 
 async def test_no_number_is_rounded_and_large_values_go_as_json_text(serve, reach):

@@ -21,7 +21,7 @@ QUESTION = f"status.{records.INPUT_REQUIRED}"
 ANSWER = f"status.{records.INPUT_ANSWERED}"
 MESSAGE = f"status.{records.MESSAGE_RECEIVED}"
 
-_PAGE = LARGEST_PAGE // 4  # Decoding it takes a few milliseconds.
+_PAGE = LARGEST_PAGE // 2  # Decoding it takes a few milliseconds.
 
 
 class Page(NamedTuple):

@@ -30,7 +30,7 @@ _LONGEST_SHOWN = 2000
 _LONGEST_WORD = 1024
 _SCANNED_AT_ONCE = 16 * 1024
 _DECODED_AT_ONCE = 256 * 1024
-_POINT_ZERO = re.compile(rb"\.0(?=\s*+(?:[,\]}]|\Z))")
+_POINT_ZERO = re.compile(rb"\.0(?=[\s,\]}]|\Z)")
 _BLANK = re.compile(rb'"(?: |\\[nrt]){0,1024}"')
 _URL_SAFE = str.maketrans("-_", "+/")
 
@@ -189,9 +189,10 @@ def _with_integers(data: bytes) -> Work[bytes]:
     """With 3 for each 3.0, which is how protobuf's clients write an integer."""
     mended, start, quotes = io.BytesIO(), 0, 0
     while start < len(data):
-        end = data.find(b",", start + _SCANNED_AT_ONCE) + 1 or len(data)  # No escape is cut.
-        window, kept, counted = data[start:end], 0, 0
+        window, kept, counted = data[start : start + _SCANNED_AT_ONCE], 0, 0
         plain = window.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        if start + len(window) < len(data):  # What the edge may have cut goes to the next window.
+            plain = plain[: -2 if plain.endswith(b".0") else -1 if plain[-1] in b".\\" else None]
         for found in _POINT_ZERO.finditer(plain):
             quotes += plain.count(b'"', counted, found.start())
             counted = found.end()
@@ -199,7 +200,7 @@ def _with_integers(data: bytes) -> Work[bytes]:
                 mended.write(window[kept : found.start()])
                 kept = counted
         quotes += plain.count(b'"', counted)
-        mended.write(window[kept:])
-        start = end
+        mended.write(window[kept : len(plain)])
+        start += len(plain)
         yield
     return mended.getvalue()
