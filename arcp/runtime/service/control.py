@@ -16,6 +16,7 @@ from arcp.runtime.rules.caller import Caller
 from arcp.runtime.service.directory import Directory
 from arcp.store.parts import PART_SIZE
 from arcp.store.rows import AnswerSignal, CancelSignal, JobRow, MessageSignal, Signal
+from arcp.store.writes import AddMemo
 from arcp.values import NO_REASON
 from arcp.wire.messages import NULL
 
@@ -55,6 +56,25 @@ class Control:
             await self._journal.confirm(about=job_id)
         else:
             await self.forward(job_id, signal)
+
+    async def destination(self, job: JobRow, key: str) -> str | None:
+        """What `fix_destination` has stored."""
+        found = await self._stored.memo(job.id, memos.DESTINATION + key)
+        return None if found is None else found.decode()
+
+    async def fix_destination(self, job: JobRow, key: str, question_id: str) -> str:
+        """For a message that names no question, so that its retry cannot answer the next one.
+
+        The first to be stored under `key` stands, and is returned. An empty id means the inbox.
+        """
+        name, data = memos.DESTINATION + key, question_id.encode()
+        self._journal.require_store()
+        await self._quotas.take(job.principal, size=len(name) + len(data))
+        self._journal.write(AddMemo(job.id, name, data))
+        self._journal.charge(job.principal, len(data))
+        await self._tasks.for_caller(self._journal.confirm(about=job.id))
+        stored = await self.destination(job, key)
+        return question_id if stored is None else stored
 
     async def apply_here(
         self, caller: Caller, job_id: str | None, signal: Signal, *, submitted: bool = False

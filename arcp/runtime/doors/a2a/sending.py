@@ -9,7 +9,7 @@ from a2a.utils.errors import UnsupportedOperationError
 from msgspec import Raw
 
 from arcp.errors import ARCPError, DuplicateKey, InvalidRequest
-from arcp.runtime.doors.a2a import excerpts, inputs, receipts, statuses
+from arcp.runtime.doors.a2a import excerpts, inputs, statuses
 from arcp.runtime.doors.a2a.bodies import INBOX, QUESTION_ID, Content
 from arcp.runtime.doors.a2a.call import Call
 from arcp.runtime.doors.a2a.refusals import as_a2a
@@ -112,7 +112,7 @@ async def _continue(call: Call, job: JobRow, message: Message, content: Content)
 async def _destination(call: Call, job: JobRow, message: Message, key: str) -> str:
     """A question's id, or an empty text for the inbox.
 
-    `job` was read first, so it cannot show the effect of a message whose receipt is not found.
+    `job` was read first, so it cannot show the effect of a message with no stored destination.
     """
     marks = message.metadata.fields
     if QUESTION_ID in marks:
@@ -121,12 +121,12 @@ async def _destination(call: Call, job: JobRow, message: Message, key: str) -> s
         return str(named)
     if INBOX in marks and marks[INBOX].bool_value:
         return ""
-    if (earlier := await receipts.find(call.desk, key)) is not None:
+    if (earlier := await call.service.control.destination(job, key)) is not None:
         return earlier
     if mine := access.answerable(call.caller, job):
-        return await receipts.store(call.desk, key, mine[0])
+        return await call.service.control.fix_destination(job, key, mine[0])
     if (others := statuses.open_questions(call, job)) and not statuses.awaits_message(job):
         return others[0]  # The service refuses it, and says who may answer.
     if job.ended or not access.owns(call.caller, job):
         return ""
-    return await receipts.store(call.desk, key, "")
+    return await call.service.control.fix_destination(job, key, "")
