@@ -51,23 +51,25 @@ async def each(
             web.close()
 
 
-async def flood(scene: Scene, data: bytes, status: int, count: int = 1000) -> None:
+async def flood(
+    scene: Scene, data: bytes, status: int, sign: bytes = b"", count: int = 1000
+) -> None:
     loop = asyncio.get_running_loop()
-    deadline = loop.time() + FLOOD_SECONDS
+    began = loop.time()
 
     async def repeat(web: Web) -> int:
         done = 0
         with suppress(OSError, EOFError):  # A stranger's connection may have to make way.
-            while loop.time() < deadline:
+            while loop.time() < began + FLOOD_SECONDS:
                 got, body = await web.call(data)
-                assert got == status, body
+                assert got == status and sign in body, body[:500]
                 done += 1
         return done
 
     done = sum(await each(scene, count, repeat))
-    assert done > count
+    assert done >= count
     scene.accepted += done * len(data)
-    scene.notes.append(f"{done / FLOOD_SECONDS:.0f} requests a second")
+    scene.notes.append(f"{done / (loop.time() - began):.0f} requests a second")
 
 
 async def stall(scene: Scene, count: int, data: bytes, then: Callable[[], Awaitable[Any]]) -> None:
@@ -188,3 +190,41 @@ async def http_stalled_downloads(scene: Scene) -> None:
     scene.accepted = 30 * MIB
     path = f"api/artifacts/{ref['uri'].rpartition('/')[2]}"
     await stall(scene, 2000, request(path), partial(echo, scene))
+
+
+def a2a(agent: str, method: str, params: dict[str, Any]) -> bytes:
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return request(f"a2a/{agent}", body, "A2A-Version: 1.0")
+
+
+def a2a_message(data: Any) -> dict[str, Any]:
+    return {"message": {"messageId": "1", "role": "ROLE_USER", "parts": [{"data": data}]}}
+
+
+@load()
+async def a2a_sends(scene: Scene) -> None:
+    """1,000 connections repeat one message as fast as they can."""
+    await flood(scene, a2a("length", "SendMessage", a2a_message([1])), 200, b"COMPLETED")
+
+
+@load()
+async def a2a_listings(scene: Scene) -> None:
+    """20 connections list 100 tasks, with their artifacts and histories."""
+    async with scene.connect() as session:
+        await asyncio.gather(*(session.invoke("echo", [1] * 1000) for _ in range(100)))
+    params = {"pageSize": 100, "includeArtifacts": True}
+    await flood(scene, a2a("echo", "ListTasks", params), 200, b"COMPLETED", count=20)
+
+
+@load()
+async def a2a_large_inputs(scene: Scene) -> None:
+    """Four data parts of 8 million numbers each."""
+    await large_inputs(scene, lambda it: a2a("length", "SendMessage", a2a_message(it)), 200)
+
+
+@load()
+async def a2a_many_streams(scene: Scene) -> None:
+    """2,000 subscriptions follow one task."""
+    await many_streams(
+        scene, lambda id: a2a("chatty", "SubscribeToTask", {"id": id}), 2000, b"COMPLETED"
+    )
