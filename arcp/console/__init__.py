@@ -1,4 +1,4 @@
-"""The web console: an ARCP client in static files."""
+"""The web console, and `client.js`, the ARCP client that it shares with users' pages."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -10,6 +10,7 @@ _CONTENT_TYPES = {
     "html": "text/html; charset=utf-8",
     "css": "text/css; charset=utf-8",
     "js": "text/javascript; charset=utf-8",
+    "ts": "text/plain; charset=utf-8",
     "svg": "image/svg+xml",
 }
 
@@ -24,6 +25,11 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
+# Any page may import the client, which holds no secret. The WebSocket checks the page's origin.
+_FOR_ANY_PAGE = HEADERS | {
+    "Access-Control-Allow-Origin": "*",
+    "Cross-Origin-Resource-Policy": "cross-origin",
+}
 
 
 class File(NamedTuple):
@@ -37,6 +43,8 @@ def files() -> Mapping[str, File]:
     """By URL path. A request is only ever a key here, and never reaches the file system."""
     found = dict(_files_in(resources.files(__name__), "/console"))
     found["/"] = found.pop("/console/index.html")
+    for name in ("client.js", "client.d.ts"):
+        found[f"/{name}"] = found.pop(f"/console/{name}")._replace(headers=_FOR_ANY_PAGE)
     return found
 
 

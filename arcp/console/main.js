@@ -37,9 +37,7 @@ function askForToken(problem) {
 /** Returns the runtime's refusal, or nothing after a sign-out. */
 async function visit(token) {
   const life = new AbortController();
-  const url = new URL("arcp", document.baseURI);
-  url.protocol = url.protocol.replace("http", "ws");
-  const client = new Client({ url, token, signal: life.signal });
+  const client = new Client({ token, signal: life.signal });
   const signOut = () => {
     forgetDrafts();
     life.abort();

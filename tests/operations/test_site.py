@@ -106,10 +106,9 @@ def test_the_wheel_holds_the_console(tmp_path):
     subprocess.run(command, cwd=ROOT, check=True, capture_output=True, timeout=100)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         for path, file in console.files().items():
-            assert (
-                wheel.read("arcp/console/index.html" if path == "/" else f"arcp{path}") == file.body
-            )
-    assert "/console/main.js" in console.files()
+            name = "index.html" if path == "/" else path.removeprefix("/console").lstrip("/")
+            assert wheel.read(f"arcp/console/{name}") == file.body
+    assert {"/console/main.js", "/client.js", "/client.d.ts"} <= console.files().keys()
 
 
 @pytest.mark.parametrize(

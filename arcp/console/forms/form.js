@@ -1,6 +1,6 @@
 // What all forms do: they keep what was typed, and are sent only on purpose.
 
-import { newId } from "../protocol/session.js";
+import { newId } from "../protocol/module.js";
 import { h, isInSight, moveFocusTo } from "../ui/dom.js";
 import { AtFields } from "./field.js";
 import { inPlainWords } from "./refusals.js";

@@ -1,6 +1,7 @@
 // The control for files. A file is stored as soon as it is chosen, so a draft can keep it.
 
-import { isArtifactRef, putArtifact, toBase64 } from "../protocol/transfers.js";
+import { isArtifactRef } from "../protocol/artifacts.js";
+import { bytesOf, toBase64 } from "../protocol/module.js";
 import { h, noteInput, update } from "../ui/dom.js";
 import * as format from "../ui/format.js";
 import { icon } from "../ui/icons.js";
@@ -12,7 +13,7 @@ export function asArtifact({ client, noFiles }) {
   return {
     async store(...upload) {
       if (noFiles) throw new Error(noFiles);
-      return putArtifact(client, ...upload);
+      return client.putArtifact(...upload);
     },
     describe: (value) => isArtifactRef(value) && { name: value.uri, size: value.size },
   };
@@ -22,7 +23,7 @@ export function asArtifact({ client, noFiles }) {
 export const asBase64 = {
   async store(file) {
     if (file.size > LARGEST_INLINE) throw new Error(`it may take ${format.bytes(LARGEST_INLINE)}`);
-    return toBase64(file);
+    return toBase64(await bytesOf(file));
   },
   describe: (value) => typeof value === "string" && { name: "Bytes" },
 };

@@ -35,7 +35,7 @@ export class History {
   #client;
   #signal;
   #onChange;
-  #feeds = [];
+  #log;
 
   /** `onChange` gets the event, if a live one came. */
   constructor(client, signal, onChange) {
@@ -44,30 +44,29 @@ export class History {
 
   /** Call it with each listing of the job. */
   async refresh(job) {
-    if (!this.#feeds.length)
-      this.#read(job, job.log_length > LONG && (await readEnd(this.#client, job)));
-    else for (const feed of this.#feeds) feed.keepUpWith(job.log_length);
+    if (this.#log) this.#log.keepUpWith(job);
+    else this.#read(job, job.log_length > LONG && (await readEnd(this.#client, job)));
   }
 
   #read(job, end) {
     const signal = this.#signal;
+    const log = (this.#log = this.#client.follow(job, signal));
     const stopRecent = new AbortController();
     const recent =
       end && new Feed((event) => this.feed === recent && this.#onChange(event), { partial: true });
     const whole = new Feed((event) => {
       if (this.feed === recent && (whole.position >= recent.position || whole.failure)) {
         stopRecent.abort();
-        [this.feed, this.#feeds] = [whole, [whole]];
+        this.feed = whole;
       }
       if (this.feed === whole) this.#onChange(event);
     });
-    [this.feed, this.#feeds] = recent ? [recent, [recent, whole]] : [whole, [whole]];
-    for (const feed of this.#feeds) feed.keepUpWith(job.log_length);
+    this.feed = recent || whole;
     if (recent) {
       recent.takePage(end);
-      recent.follow(this.#client, job.job_id, AbortSignal.any([signal, stopRecent.signal]));
+      recent.follow(log, AbortSignal.any([signal, stopRecent.signal]));
     }
-    whole.follow(this.#client, job.job_id, signal);
+    whole.follow(log, signal);
     this.#onChange();
   }
 }

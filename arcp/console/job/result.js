@@ -1,7 +1,7 @@
 // How a job ends: its result, also while that streams, or its error.
 
+import { isArtifactRef } from "../protocol/artifacts.js";
 import { pretty } from "../protocol/json.js";
-import { fetchStream, isArtifactRef } from "../protocol/transfers.js";
 import { h, update } from "../ui/dom.js";
 import { artifactButton, fileName, mediaType, save, saveArtifact } from "../ui/files.js";
 import * as format from "../ui/format.js";
@@ -13,7 +13,7 @@ import { attachments } from "../ui/values.js";
 import { StreamEnd } from "./stream.js";
 
 async function download(client, id, { result = null, result_id: streamed, content_type: type }) {
-  if (streamed) save(await fetchStream(client, id), fileName(id, type));
+  if (streamed) save(await client.fetchStream(id), fileName(id, type));
   else if (isArtifactRef(result)) await saveArtifact(client, result.uri);
   else if (typeof result === "string") save(result, `${id}.txt`);
   else save(`${pretty(result)}\n`, `${id}.json`);

@@ -1,6 +1,6 @@
 // The end of a streamed result. It is read backward, so its size and its pace matter little.
 
-import { chunkBytes } from "../protocol/transfers.js";
+import { chunkBytes } from "../protocol/module.js";
 import { GrowingText, LONGEST_TEXT } from "../ui/text.js";
 
 const MOST_PAGES = 8;

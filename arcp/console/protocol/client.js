@@ -1,9 +1,24 @@
-// The console's calls to the runtime, over a session that is opened again whenever it is lost.
-// Whatever brings a job's frames gets a session of its own, so that it delays no other call.
+// The console's calls to the runtime. Each is sent once, since a person decides on any repeat.
+// Whatever brings a job's frames gets a link of its own, so that it delays no other call.
 
-import { Session, VENDOR, unavailable } from "./session.js";
-import { backOff } from "./timing.js";
+import { readLong } from "./json.js";
+import {
+  Line,
+  Link,
+  Tail,
+  VENDOR,
+  artifactId,
+  chunksOf,
+  download,
+  downloadInput,
+  encode,
+  socketUrl,
+  unavailable,
+  upload,
+} from "./module.js";
 
+const FAR_BEHIND = 2000; // A browser takes in pages of events far quicker than single frames.
+const SMALL_PIECE = 16 * 1024;
 const SILENCE = 4000; // ms without a reply, after which the link is in doubt
 
 /** It has a `link` event whenever `failure` or `isSilent` changes. */
@@ -19,36 +34,38 @@ export class Client extends EventTarget {
   /** When the runtime last answered, by its clock. */
   heardAt = Date.now();
 
-  #options;
-  #session;
+  #terms;
+  #signal;
+  #line;
   #clockOffset = 0;
+  #ask = (type, payload, jobId) => this.#request(type, payload, jobId);
 
-  constructor({ url, token, signal }) {
+  constructor({ token, signal }) {
     super();
-    this.#options = { url, token, signal };
+    const url = socketUrl();
+    this.#terms = { url, token: token ?? "", name: "arcp-console", reconnect: Infinity, readLong };
+    this.#signal = signal;
+    this.#line = this.#newLine(signal);
+  }
+
+  #newLine(signal, terms) {
+    const line = new Line({ ...this.#terms, ...terms });
+    if (signal.aborted) line.end();
+    signal.addEventListener("abort", () => line.end());
+    return line;
   }
 
   /** Stay connected. Resolves with a refusal that is final, or with nothing at an abort. */
   async run() {
-    const { signal } = this.#options;
-    for (let failures = 0; !signal.aborted; failures++) {
-      try {
-        this.#adopt(await Session.open(this.#options));
-        failures = 0;
-        this.#report(null);
-        throw await this.#session.closed;
-      } catch (failure) {
-        if (signal.aborted) return;
-        if (!failure.retryable) return failure;
-        this.#report(failure);
-      }
-      await backOff(failures, signal);
-    }
+    this.#line.onLink = (failure = null) => {
+      if (!failure) this.#adopt(this.#line.welcome);
+      this.#report(failure);
+    };
+    const refusal = await this.#line.run();
+    return this.#signal.aborted ? undefined : refusal;
   }
 
-  #adopt(session) {
-    const { capabilities, runtime, principal, accepted_at: time } = session.welcome;
-    this.#session = session;
+  #adopt({ capabilities, runtime, principal, accepted_at: time }) {
     this.connections++;
     this.#clockOffset = Date.parse(time) - Date.now();
     this.agents = capabilities.agents ?? [];
@@ -66,24 +83,25 @@ export class Client extends EventTarget {
     return Date.now() + this.#clockOffset;
   }
 
-  /** Call `use` with a session of its own. */
-  async borrow(options, use) {
-    const session = await Session.open({ ...this.#options, ...options });
+  /** Call `use` with a link of its own. */
+  async #borrow(use) {
+    const link = await Link.open(this.#terms, this.#terms.token, this.#signal);
     try {
-      return await use(session);
+      return await use(link);
     } finally {
-      session.close();
+      link.close();
     }
   }
 
   async #request(type, payload, jobId) {
-    if (!this.#session) throw unavailable();
+    const { link } = this.#line;
+    if (!link) throw unavailable();
     const before = this.heardAt;
     const doubt = setTimeout(() => {
       if (this.heardAt === before && !this.isSilent) this.#report(null, true);
     }, SILENCE);
     try {
-      const reply = await this.#session.request(type, payload, jobId);
+      const reply = await link.request(type, encode(payload), { jobId });
       this.heardAt = this.now();
       if (this.isSilent) this.#report(null);
       return reply;
@@ -98,7 +116,7 @@ export class Client extends EventTarget {
 
   /** Only a welcome lists them, and a cluster's agents change while a session lasts. */
   async refreshAgents() {
-    this.agents = await this.borrow({}, ({ welcome }) => welcome.capabilities.agents ?? []);
+    this.agents = await this.#borrow(({ welcome }) => welcome.capabilities.agents ?? []);
   }
 
   describe(agent) {
@@ -119,6 +137,36 @@ export class Client extends EventTarget {
     return this.#extension("read_log", stretch, id);
   }
 
+  /** A listed job's log, less its streamed result. Give `keepUpWith` each later listing. */
+  follow({ job_id: id, log_length: length, finished_at: isOver }, signal) {
+    const line = this.#newLine(signal, { chunks: false });
+    const readPage = (stretch) => this.readLog(id, { ...stretch, chunks: false });
+    // The last record may be the end, after which nobody can subscribe.
+    const tail = line.follow(id, isOver ? Infinity : Math.max(0, length - 1), readPage);
+    if (!isOver) line.run();
+    return {
+      read: (after, signal) => tail.read(after, { signal }),
+      keepUpWith({ log_length: length }) {
+        if (tail.end) line.end();
+        else if (length - tail.position > FAR_BEHIND) {
+          tail.skipTo(length - 1);
+          line.link?.close();
+        }
+      },
+    };
+  }
+
+  /** The streamed result of a job that has ended. */
+  async fetchStream(id) {
+    const tail = new Tail(this.#line, Infinity, (stretch) => this.readLog(id, stretch));
+    const parts = [];
+    for await (const bytes of chunksOf(tail)) {
+      // A blob for each token would be slow, and the browser can keep only blobs on its disk.
+      parts.push(bytes.length > SMALL_PIECE ? new Blob([bytes]) : bytes);
+    }
+    return new Blob(parts);
+  }
+
   steps(id, after) {
     return this.#extension("list_steps", { after }, id);
   }
@@ -127,12 +175,24 @@ export class Client extends EventTarget {
     return this.#extension("fetch_input", { offset }, id);
   }
 
-  artifactPiece(id, offset) {
-    return this.#extension("artifact.fetch", { artifact_id: id, offset });
+  fetchInput(id) {
+    return downloadInput(this.#ask, id);
   }
 
-  putArtifactPiece(piece) {
-    return this.#extension("artifact.put", piece);
+  /** Its `size`, `content_type` and any `name`. */
+  describeArtifact(uri) {
+    const pastTheEnd = { artifact_id: artifactId(uri), offset: Number.MAX_SAFE_INTEGER };
+    return this.#extension("artifact.fetch", pastTheEnd);
+  }
+
+  /** Its `blob`, `content_type` and any `name`. */
+  fetchArtifact(uri) {
+    return download(this.#ask, { uri });
+  }
+
+  /** Resolves with an `ArtifactRef`. `onProgress` gets the bytes that are stored so far. */
+  putArtifact(file, signal, onProgress) {
+    return upload(this.#ask, file, { signal, onProgress });
   }
 
   async nodes() {
@@ -175,6 +235,6 @@ export class Client extends EventTarget {
   }
 
   submit(request) {
-    return this.borrow({}, (session) => session.request("job.submit", request));
+    return this.#borrow((link) => link.request("job.submit", encode(request)));
   }
 }

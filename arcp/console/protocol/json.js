@@ -1,15 +1,15 @@
 // JSON whose numbers keep digits that a float would lose, in browsers that have JSON.rawJSON.
 
-const MAY_BE_LONG = /(?:^|[:,[\s])-?\d[\d.]{15}/;
-const LONG = /^-?\d[\d.]{15,}$/;
+import { decode } from "./module.js";
 
-function keepExact(_key, value, { source }) {
-  const isRounded = typeof value === "number" && LONG.test(source) && String(value) !== source;
-  return isRounded ? JSON.rawJSON(source) : value;
+export function readLong(digits) {
+  const isRounded = !/e/i.test(digits) && String(Number(digits)) !== digits;
+  return isRounded && JSON.rawJSON ? JSON.rawJSON(digits) : Number(digits);
 }
 
 export function parse(text) {
-  return JSON.parse(text, JSON.rawJSON && MAY_BE_LONG.test(text) ? keepExact : undefined);
+  JSON.parse(text); // A person may have typed it, and `decode` takes long numbers on trust.
+  return decode(text, readLong);
 }
 
 export function pretty(value) {

@@ -1,6 +1,6 @@
 // Saving results, inputs and artifacts as files.
 
-import { artifactId, describeArtifact, fetchArtifact } from "../protocol/transfers.js";
+import { artifactId } from "../protocol/module.js";
 import { h, update } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
@@ -43,7 +43,7 @@ export function save(content, name) {
 }
 
 export async function saveArtifact(client, uri) {
-  const { blob, name, content_type: type } = await fetchArtifact(client, uri);
+  const { blob, name, content_type: type } = await client.fetchArtifact(uri);
   save(blob, name ?? fileName(artifactId(uri), type));
 }
 
@@ -55,7 +55,7 @@ export function artifactButton(client, uri, known) {
     update(size, format.bytes(about.size ?? about.byte_size));
   };
   if (known) describe(known);
-  else describeArtifact(client, uri).then(describe, () => update(size, "not available"));
+  else client.describeArtifact(uri).then(describe, () => update(size, "not available"));
   const onclick = action("A download", problem, () => saveArtifact(client, uri));
   const button = h("button.file", { type: "button", onclick, title: `Download ${uri}` });
   button.append(icon("download"), title, size);

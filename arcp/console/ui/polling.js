@@ -1,6 +1,6 @@
 // When views ask the runtime again, and when they paint.
 
-import { sleep } from "../protocol/timing.js";
+import { sleep } from "../protocol/module.js";
 
 /**
  * Run `work` now, `ms` after each run, and when the link changes, until `signal` aborts.

@@ -1,6 +1,6 @@
 // Where failures show. That of something a person did stays until they have dealt with it.
 
-import { newId } from "../protocol/session.js";
+import { newId } from "../protocol/module.js";
 import { h, isInSight, reveal, update } from "./dom.js";
 import { sentence } from "./format.js";
 import { forget, remember } from "./tray.js";

@@ -1,7 +1,8 @@
 // JSON for people who do not read JSON. Whatever is left out says so.
 
+import { artifactsIn, isArtifactRef } from "../protocol/artifacts.js";
 import { isObject, parse, plain } from "../protocol/json.js";
-import { artifactsIn, fetchInput, fromBase64, isArtifactRef } from "../protocol/transfers.js";
+import { fromBase64 } from "../protocol/module.js";
 import { h } from "./dom.js";
 import { artifactButton, save } from "./files.js";
 import * as format from "./format.js";
@@ -81,7 +82,7 @@ async function readInput(client, id) {
   if (!isWhole || view.querySelector(".left-out")) {
     const problem = problemLine();
     const onclick = action("A download", problem, async () =>
-      save(await fetchInput(client, id), `${id}-input.json`),
+      save(await client.fetchInput(id), `${id}-input.json`),
     );
     const label = `Download the whole input (${format.bytes(size)})`;
     view.prepend(h("button", { type: "button", onclick }, label), problem);
