@@ -38,6 +38,8 @@ async def no_leaked_tasks():
     yield
     for _ in range(10):  # a cancelled task needs a turn or two of the loop to end
         leaked = asyncio.all_tasks() - {asyncio.current_task()}
+        # The MCP SDK's sse-starlette keeps one task for the life of a loop.
+        leaked = {task for task in leaked if "_shutdown_watcher" not in repr(task)}
         if not leaked:
             break
         await asyncio.sleep(0)

@@ -40,6 +40,11 @@ class NodeProbe:
         return self._parts.roster._requests.total()
 
     @property
+    def listeners(self):
+        """How many callers at doors follow a job."""
+        return len(self._parts.roster._listeners)
+
+    @property
     def jobs(self):
         """Those that it owns, by id."""
         return {job.id: job for job in self._parts.jobs.all()}
