@@ -16,6 +16,7 @@ from arcp.version import __version__
 _COMMANDS = (
     "serve",
     "run",
+    "mcp",
     "agents",
     "jobs",
     "show",

@@ -1,13 +1,9 @@
 """`arcp run`: submit a job and follow it, or cancel it if the command is interrupted."""
 
-import logging
-import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from arcp import lease as leases
 from arcp import threads
 from arcp.cli import exits, text
 from arcp.cli.calling import needs
@@ -16,6 +12,7 @@ from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.running import OPTIONS, Running
 from arcp.cli.calling.uploads import upload
 from arcp.cli.exits import Failure
+from arcp.cli.hosting import embedding
 from arcp.cli.parsing.declarations import Argument, Option
 from arcp.cli.reading import quantities, requests
 from arcp.cli.reading.quantities import from_flag
@@ -34,15 +31,7 @@ def _with_app_loaded(app: str | None, **others: Any) -> dict[str, Any]:
     """An app may call `asyncio.run` as it is imported."""
     if others["detach"] and app:
         raise Failure("--detach cannot go with --app, which needs the command to stay")
-    if not app:
-        return {"app": None, **others}
-    from arcp.cli.hosting import apps, config, overrides
-
-    with redirect_stdout(sys.stderr):
-        runtime = apps.load(app, Path.cwd())
-    # Without its route, a program would call a provider with the real key and no budget.
-    overrides.add_routes(runtime, config.load_routes())
-    return {"app": runtime, **others}
+    return {"app": embedding.load(app) if app else None, **others}
 
 
 @client_command(
@@ -118,8 +107,7 @@ async def run(
     """Run an agent, and print its result. Ctrl-C cancels the job."""
     if start_at is not None and delay is not None:
         raise Failure("give --start-at or --delay, not both")
-    amounts = ["".join(one.split()) for one in budget]
-    own = leases.request(requests.read_lease(lease), amounts or None)
+    own = requests.read_grants(lease, budget)
     options = SubmitOptions(
         lease=own,
         expires_in=from_flag(quantities.duration, expires_in, "--expires-in"),
@@ -136,7 +124,7 @@ async def run(
     value = await threads.run(requests.read_input, input, as_text=as_text)
     files, value = requests.read_attachments(attach, value)
 
-    async with _embedded(app, verbose) if app else client.connect() as session:
+    async with embedding.session(app, verbose) if app else client.connect() as session:
         grant = needs.Grant(session, agent, own, output) if grant_needs else None
         for field, attached in files.items():
             ref = await upload(session, output, attached, shown=not quiet)
@@ -157,23 +145,6 @@ async def run(
             if error is not None and needs.may_have_lacked(error) and not grant:
                 ended.message += needs.advice(session, job, own, error)
             raise
-
-
-@asynccontextmanager
-async def _embedded(app: "Runtime", verbose: bool) -> AsyncIterator[Session]:
-    async with AsyncExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))  # An agent's prints are not its result.
-        if not verbose:  # Without a handler, Python would print an agent's traceback.
-            logger, handler = logging.getLogger("arcp"), logging.StreamHandler()
-            handler.addFilter(lambda record: hasattr(record, "hook"))  # No job tells of its loss.
-            logger.addHandler(handler)
-            stack.callback(logger.removeHandler, handler)
-        else:
-            from arcp.cli.hosting import logbook
-
-            logbook.start(None, None)
-        await stack.enter_async_context(app._host.entered())  # Jobs get the app's variables.
-        yield await stack.enter_async_context(app.connect())
 
 
 async def _submit(session: Session, agent: str, value: Any, options: SubmitOptions) -> Job:

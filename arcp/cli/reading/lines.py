@@ -11,7 +11,9 @@ from arcp import threads
 class Lines:
     """It reads only when it is asked for a line. A cancelled call loses nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, descriptor: int | None = None) -> None:
+        """`descriptor` stands for stdin, once that has been reserved."""
+        self._descriptor = descriptor
         self.on_terminal = sys.stdin is not None and sys.stdin.isatty()
         self._unread = bytearray()
         # A read cannot be withdrawn, so one that is left over serves the next call.
@@ -20,7 +22,7 @@ class Lines:
     async def next(self) -> str | None:
         """The next line without its end, or `None` at the end of the input."""
         while b"\n" not in self._unread:
-            self._reading = self._reading or threads.start(_read, "arcp")
+            self._reading = self._reading or threads.start(self._read, "arcp")
             data = threads.unpack(*await asyncio.shield(self._reading))
             self._reading = None
             if not data and not self._unread:
@@ -39,9 +41,10 @@ class Lines:
             with suppress(termios.error):
                 termios.tcflush(sys.stdin.fileno(), termios.TCIFLUSH)
 
-
-def _read() -> bytes:
-    try:
-        return os.read(sys.stdin.fileno(), 65536) if sys.stdin else b""
-    except OSError:  # As under nohup, it is not open for reading.
-        return b""
+    def _read(self) -> bytes:
+        try:
+            if self._descriptor is not None:
+                return os.read(self._descriptor, 65536)
+            return os.read(sys.stdin.fileno(), 65536) if sys.stdin else b""
+        except OSError:  # As under nohup, it is not open for reading.
+            return b""

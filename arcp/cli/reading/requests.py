@@ -83,6 +83,11 @@ def read_labels(entries: Sequence[str]) -> dict[str, str]:
         raise Failure(f"--label: {error.message}") from None
 
 
+def read_grants(lease: Sequence[str], budget: Sequence[str]) -> leases.Lease:
+    """What `--lease` and `--budget` ask for together."""
+    return leases.request(read_lease(lease), ["".join(one.split()) for one in budget] or None)
+
+
 def read_lease(entries: Sequence[str]) -> leases.Lease:
     """Each entry is `NAMESPACE=GLOB`, or `@FILE` for a JSON object of them."""
     lease: leases.Lease = {}
