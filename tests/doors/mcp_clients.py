@@ -131,6 +131,15 @@ class Wire:
         body = {"jsonrpc": "2.0"} | message
         return self.http.stream("POST", self.url, json=body, headers=_named(headers))
 
+    def stateless_call(self, tool, arguments=None, meta=None, **headers):
+        envelope = {
+            types.PROTOCOL_VERSION_META_KEY: STATELESS,
+            types.CLIENT_CAPABILITIES_META_KEY: {},
+        }
+        params = {"name": tool, "arguments": arguments, "_meta": envelope | (meta or {})}
+        headers |= {"mcp_protocol_version": STATELESS, "mcp_method": "tools/call", "mcp_name": tool}
+        return self.stream({"id": 1, "method": "tools/call", "params": params}, **headers)
+
     async def initialize(self, version="2025-11-25"):
         client = {"name": "wire", "version": "1"}
         params = {"protocolVersion": version, "capabilities": {}, "clientInfo": client}

@@ -10,6 +10,7 @@ from mcp import MCPError
 import arcp
 from arcp import events
 from arcp.runtime.doors.mcp import sessions
+from arcp.runtime.sessions import parties
 from arcp.testing import Proxy
 from tests.doors.app import TOKENS, report
 from tests.doors.mcp_clients import (
@@ -159,6 +160,25 @@ async def test_a_call_with_a_key_outlasts_its_connection_and_is_found_again(comp
         company.clock.advance(61)
         result = await client.call_tool("naps", meta=meta)
     assert (job_id(result), texts(result)) == (job.id, ["rested"])
+
+
+async def test_a_reader_that_has_stalled_is_dropped_and_its_job_goes_on(company, monkeypatch):
+    async def talks(input: None, ctx):
+        for _ in range(160):
+            await ctx.say("a" * 100_000)
+        await forever()
+
+    async def is_dropped(id):
+        await job_resource(client, id)  # This needs the room that the other holds.
+        return not company.node.open_requests
+
+    monkeypatch.setattr(parties, "STALLED_AFTER", 0.05)
+    await company.start(talks, settings={"limits": arcp.Limits(buffered_bytes=8192)})
+    async with wire(company.root) as stalled, over_http(company.root) as client:
+        async with stalled.stateless_call("talks", meta={"progressToken": 1}):
+            (id,) = await ids(company.session)
+            await until(lambda: is_dropped(id))
+        assert (await job_resource(client, id))["status"] == "running"
 
 
 NAP = {"id": 5, "method": "tools/call", "params": {"name": "naps", "_meta": {"progressToken": 1}}}

@@ -10,14 +10,12 @@ import msgspec
 import pydantic
 import pytest
 from mcp import MCPError
-from mcp.types import CLIENT_CAPABILITIES_META_KEY, PROTOCOL_VERSION_META_KEY
 
 import arcp
 from arcp import Policy
 from arcp.runtime.doors.mcp.jobs import LARGEST_VALUE
 from tests.doors.mcp_clients import (
     HANDSHAKE,
-    STATELESS,
     Progress,
     error_of,
     in_each_era,
@@ -329,16 +327,11 @@ async def test_an_argument_that_its_schema_puts_in_a_header_must_match_it(start)
     async with over_http(served.root) as client:
         await client.list_tools()
         assert texts(await client.call_tool("query", {"region": "north"})) == ["north"]
-    meta = {PROTOCOL_VERSION_META_KEY: STATELESS, CLIENT_CAPABILITIES_META_KEY: {}}
-    params = {"name": "query", "arguments": {"region": "north"}, "_meta": meta}
-    async with wire(served.root) as client:
-        response = await client.post(
-            {"id": 1, "method": "tools/call", "params": params},
-            mcp_protocol_version=STATELESS,
-            mcp_method="tools/call",
-            mcp_name="query",
-            mcp_param_region="south",
-        )
+    async with (
+        wire(served.root) as client,
+        client.stateless_call("query", {"region": "north"}, mcp_param_region="south") as response,
+    ):
+        await response.aread()
     assert response.status_code == 400 and "does not match" in response.json()["error"]["message"]
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from msgspec import Raw
 
@@ -41,7 +41,7 @@ class OverSession:
         self._lease = lease
         self._grants_needs = grants_needs
         self._output = output
-        self._opening, self._gathering = asyncio.Lock(), asyncio.Lock()
+        self._opening = asyncio.Lock()
         self._handles: dict[str, Job] = {}
         self._agents: tuple[object, list[Agent]] = (None, [])
 
@@ -133,8 +133,8 @@ class OverSession:
         is_whole = len(first.data) == first.size
         return first.data if is_whole else await session.fetch_artifact(uri), first.content_type
 
-    def gathering(self) -> asyncio.Lock:
-        return self._gathering
+    def gathering(self, size: int) -> nullcontext[None]:
+        return nullcontext()  # Nobody else is served here.
 
 
 async def _agent_of(session: Session, info: AgentInfo) -> Agent:

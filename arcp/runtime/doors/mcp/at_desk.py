@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 
 from msgspec import Raw
 
+from arcp.piecewise import pacing
 from arcp.runtime.doors.desk import Desk
-from arcp.runtime.doors.feed import Feed
+from arcp.runtime.doors.feed import Entry, Feed
 from arcp.runtime.doors.mcp.jobs import Agent, Log, Record, require_small
 from arcp.runtime.service.transfers import BINARY
 from arcp.transport.share import Share, work_of
@@ -16,6 +17,8 @@ from arcp.wire import messages as m
 from arcp.wire import records
 
 _NOTIFICATION_WORK = 32  # The SDK takes as long over one as we take over this many small frames.
+_RECORDS_AT_ONCE = 256
+_BYTES_A_SECOND = 8 * 1024 * 1024
 
 
 class AtDesk:
@@ -51,25 +54,38 @@ class AtDesk:
         desk = self._desk
         found = await desk.service.transfers.find(desk.caller, uri.removeprefix(ARTIFACT_SCHEME))
         require_small(uri, found.size)
-        data = b"".join([piece async for piece in desk.download(found)])
+        async with self.gathering(found.size):
+            data = b"".join([piece async for piece in desk.download(found)])
         return data, found.content_type or BINARY
 
-    def gathering(self) -> asyncio.Lock:
-        return self._gathering
+    @asynccontextmanager
+    async def gathering(self, size: int) -> AsyncIterator[None]:
+        """The next waits a while, so that encoding them takes only a part of the loop's time."""
+        if size <= pacing.STEP:
+            yield
+            return
+        await self._gathering.acquire()
+        try:
+            yield
+        finally:
+            asyncio.get_running_loop().call_later(size / _BYTES_A_SECOND, self._gathering.release)
 
 
 class _Log:
+    """A page of short records is taken over several turns of the loop."""
+
     def __init__(self, feed: Feed, share: Share) -> None:
+        self.position = 0
         self._feed = feed
         self._share = share
-
-    @property
-    def position(self) -> int:
-        return self._feed.position
+        self._unread: list[Entry] = []
 
     async def next(self, timeout: float | None) -> Sequence[Record]:
-        entries = await self._feed.next(timeout)
-        self._share.spend(_NOTIFICATION_WORK + len(entries))
+        page = self._unread or await self._feed.next(timeout)
+        entries, self._unread = page[:_RECORDS_AT_ONCE], page[_RECORDS_AT_ONCE:]
+        if entries:
+            await self._share.take(_NOTIFICATION_WORK + len(entries))
+            self.position = entries[-1].position
         return [
             (one.position, one.end() if one.is_end else records.read_event(one.record))
             for one in entries

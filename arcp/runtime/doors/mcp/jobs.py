@@ -58,8 +58,8 @@ class Jobs(Protocol):
     async def artifact(self, uri: str) -> tuple[bytes, str]:
         """Its data and content type. Call `require_small` before the data is read."""
 
-    def gathering(self) -> AbstractAsyncContextManager[object]:
-        """A caller has one large value gathered at a time."""
+    def gathering(self, size: int) -> AbstractAsyncContextManager[object]:
+        """Hold it around the reading of a value for a reply. Large ones may have to take turns."""
 
 
 def require_small(uri: str, size: int) -> None:

@@ -60,8 +60,7 @@ async def read(jobs: Jobs, asked: str, *, as_an_event: bool) -> Contents:
     uri, offset = found["uri"], int(found["offset"]) if found["offset"] else None
     if uri.startswith(JOB_SCHEME):
         return await _job(jobs, uri, offset, as_an_event)
-    async with jobs.gathering():
-        value = Value(*await jobs.artifact(uri))
+    value = Value(*await jobs.artifact(uri))
     if offset is not None:
         return parts.part(value, uri, offset)
     contents: Contents = [value.as_resource(uri)]

@@ -114,10 +114,11 @@ class Story:
         """It reads the log again, so that no caller holds a large value while it only waits."""
         if self.end is None or self.end.code is not None or self.result_size > LARGEST_VALUE:
             return self
-        if self.end.result_id is None and self.said.is_whole:
-            return self
-        story = Story(self.job_id, keeps_all=True)
-        async with jobs.gathering(), jobs.follow(self.job_id) as log:
-            while story.end is None:
-                story.take(await log.next(None))
-        return story
+        async with jobs.gathering(self.result_size + min(self.said.length, _SAID_IN_A_RESULT)):
+            if self.end.result_id is None and self.said.is_whole:
+                return self
+            story = Story(self.job_id, keeps_all=True)
+            async with jobs.follow(self.job_id) as log:
+                while story.end is None:
+                    story.take(await log.next(None))
+            return story
