@@ -228,3 +228,60 @@ async def a2a_many_streams(scene: Scene) -> None:
     await many_streams(
         scene, lambda id: a2a("chatty", "SubscribeToTask", {"id": id}), 2000, b"COMPLETED"
     )
+
+
+def mcp(method: str, params: dict[str, Any]) -> bytes:
+    version, name = "2026-07-28", params.get("name")
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": version,
+        "io.modelcontextprotocol/clientCapabilities": {},
+        "progressToken": 1,
+    }
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
+    fields = [f"MCP-Protocol-Version: {version}", f"Mcp-Method: {method}"]
+    fields += ["Accept: application/json, text/event-stream", *[f"Mcp-Name: {name}"] * bool(name)]
+    return request("mcp", body, *fields)
+
+
+def mcp_call(agent: str, input: Any) -> bytes:
+    return mcp("tools/call", {"name": agent, "arguments": {"input": input}})
+
+
+@load()
+async def mcp_calls(scene: Scene) -> None:
+    """1,000 connections call a tool as fast as they can."""
+    await flood(scene, mcp_call("length", [1]), 200, b'"structuredContent":{"result":1}')
+
+
+@load()
+async def mcp_listings(scene: Scene) -> None:
+    """1,000 connections list the tools."""
+    await flood(scene, mcp("tools/list", {}), 200, b"inputSchema")
+
+
+@load()
+async def mcp_large_inputs(scene: Scene) -> None:
+    """Four calls with 8 million numbers each."""
+    await large_inputs(scene, partial(mcp_call, "length"), 200)
+
+
+@load()
+async def mcp_large_results(scene: Scene) -> None:
+    """20 connections call a tool that returns 2 MB."""
+    await flood(scene, mcp_call("echo", ["é" * 50] * 20_000), 200, b'"result"', count=20)
+
+
+@load()
+async def mcp_sessions(scene: Scene) -> None:
+    """200 connections open sessions, up to the limit and past it."""
+    client = {"name": "load", "version": "1"}
+    params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
+    data = request("mcp", body, "Accept: application/json, text/event-stream")
+
+    async def open_ten(web: Web) -> list[int]:
+        return [(await web.call(data))[0] for _ in range(10)]
+
+    statuses = [status for some in await each(scene, 200, open_ten) for status in some]
+    assert (statuses.count(200), statuses.count(429)) == (1000, 1000)
+    scene.accepted = 1000 * HEAD_READ
