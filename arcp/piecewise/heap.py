@@ -12,8 +12,8 @@ import asyncio
 import gc
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic, thread_time
 from typing import Any
 
@@ -158,3 +158,13 @@ def growing_dict() -> dict[Any, Any]:
     made: dict[Any, Any] = {None: None}
     del made[None]
     return made
+
+
+@contextmanager
+def with_a_large_library() -> Iterator[None]:
+    """Its classes and models alone make a full collection take a tenth of a second."""
+    crowd = Crowd()
+    try:
+        yield
+    finally:
+        crowd.leave()

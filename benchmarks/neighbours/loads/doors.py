@@ -68,7 +68,7 @@ async def flood(
 
     done = sum(await each(scene, count, repeat))
     assert done >= count
-    scene.accepted += done * len(data)
+    scene.accepted += done * len(data) + count * HEAD_READ
     scene.notes.append(f"{done / (loop.time() - began):.0f} requests a second")
 
 

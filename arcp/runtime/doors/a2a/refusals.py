@@ -64,6 +64,7 @@ def translating() -> Iterator[None]:
         if type(error) in theirs.JSON_RPC_ERROR_CODE_MAP:
             raise
         refusal = current.get().refusal = as_refusal(error)
+        error.__traceback__ = None  # The SDK keeps it in a cycle, and its frames hold the message.
         raise as_a2a(refusal) from None
 
 

@@ -1,7 +1,8 @@
 """The paths below `a2a/AGENT`. Most of them are the SDK's routes."""
 
 import re
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
@@ -11,6 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 
 from arcp.errors import AgentNotAvailable, ARCPError
+from arcp.piecewise import heap
 from arcp.runtime.doors import downloads, scopes
 from arcp.runtime.doors.a2a import bodies, card, links, refusals, streams
 from arcp.runtime.doors.a2a.call import Call, current
@@ -35,8 +37,10 @@ class A2ADoor:
             one for one in routes + create_rest_routes(handler) if isinstance(one, Route)
         ]
 
-    def running(self) -> AbstractAsyncContextManager[object]:
-        return nullcontext()
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        with heap.with_a_large_library():
+            yield
 
     def refusal(self, error: ARCPError, status: int) -> HttpResponse:
         return refusals.over_http(error, status)

@@ -11,6 +11,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from arcp.errors import ARCPError, InvalidRequest
+from arcp.piecewise import heap
 from arcp.runtime.core.tasks import ProtectedTask
 from arcp.runtime.doors import scopes
 from arcp.runtime.doors.mcp import incoming, results, sessions
@@ -41,7 +42,8 @@ class McpDoor:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            yield
+            with heap.with_a_large_library():
+                yield
         finally:
             for own in self._sessions.values():
                 own.close()
