@@ -164,6 +164,7 @@ def growing_dict() -> dict[Any, Any]:
 def with_a_large_library() -> Iterator[None]:
     """Its classes and models alone make a full collection take a tenth of a second."""
     crowd = Crowd()
+    _collector.freeze()
     try:
         yield
     finally:

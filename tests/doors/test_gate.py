@@ -69,7 +69,9 @@ async def test_with_no_tokens_a_door_is_for_loopback(serve, anybody, door):
 
 async def test_doors_are_off_by_default(serve, anybody):
     root = (await serve()).root
-    assert {(await anybody.get(root + path)).status_code for path in PATHS.values()} == {404}
+    for door, path in PATHS.items():
+        reply = await anybody.post(root + path)
+        assert (reply.status_code, f"--door {door}" in reply.text) == (404, True)
 
 
 def test_an_unknown_door_is_refused():

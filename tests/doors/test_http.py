@@ -123,7 +123,7 @@ async def test_other_mistakes_are_told_too(web):
     assert problem(wrong, 405) and wrong.headers["allow"] == "POST, GET"
     for path, cause in {
         "jobs?state=done": "it takes status,",
-        "jobs?status=done": "'done'",
+        "jobs?status=done": "use pending, running",
         "jobs?limit=1&limit=2": "more than once",
         "jobs?label=x": "KEY=VALUE",
         "jobs?agent=%00": "$.agent",
@@ -242,7 +242,7 @@ async def test_a_silent_stream_is_kept_alive(web, monkeypatch):
     job = await api.submit("sleep", {"seconds": 60})
     async with api.stream("GET", f"{job}/events") as reply:
         lines = reply.aiter_lines()
-        assert [await anext(lines) for _ in range(4)] == ["retry: 1000", "", ":", ""]
+        assert [await anext(lines) for _ in range(3)] == ["retry: 1000", ":", ":"]
         await lines.aclose()
 
 
@@ -314,7 +314,9 @@ async def test_a_file_goes_up_and_comes_down_in_pieces(web, store):
 async def test_an_upload_that_is_refused_leaves_nothing(web):
     limits = arcp.Limits(artifact_size=600_000)
     api = await web(limits=limits, clock=ManualClock())
-    assert "artifact_size" in problem(await api.post("artifacts", content=bytes(900_000)), 400)
+    assert "artifact_size" in problem(await api.post("artifacts", content=bytes(900_000)), 413)
+    zipped = await api.post("artifacts", content=b"x", headers={"Content-Encoding": "gzip"})
+    assert "Content-Encoding" in problem(zipped, 415)
     wrong = await api.post("artifacts?sha256=00", content=bytes(500_000))
     assert "sha256" in problem(wrong, 400)
     assert "--data-binary" in problem(await api.post("artifacts", files={"f": b"x"}), 415)

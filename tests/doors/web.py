@@ -44,7 +44,7 @@ class Web(httpx.AsyncClient):
 def events_in(text):
     """Each event's data, with its `id` and its name as `event`."""
     blocks = (
-        dict(line.split(": ", 1) for line in block.split("\n") if ": " in line)
+        dict(line.split(": ", 1) for line in block.splitlines() if ": " in line)
         for block in text.split("\n\n")
     )
     return [

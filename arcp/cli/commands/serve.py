@@ -102,7 +102,7 @@ def serve(
     """
     flags["tokens"] = list(tokens) or None
     flags["origins"] = list(origins) or None
-    flags["doors"] = list(doors) or None
+    flags["doors"] = ",".join(doors) or None
     if doors and (stdio or flags["listen"] is False):
         raise Failure("--door needs a port; for MCP on stdin and stdout, run `arcp mcp`")
     if reload and stdio:

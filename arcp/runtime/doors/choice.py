@@ -31,3 +31,9 @@ def load(names: Iterable[str], *, served: bool = False) -> Doors:
 
 def segment_of(path: str) -> str:
     return path[1:].partition("/")[0]
+
+
+def name_at(path: str) -> str | None:
+    """The door that this path belongs to, whether it is open or not."""
+    segment = segment_of(path)
+    return next((name for name, first in PATHS.items() if segment_of(first) == segment), None)

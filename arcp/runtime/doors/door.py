@@ -5,12 +5,13 @@ from typing import Protocol
 
 from arcp import errors
 from arcp.errors import ARCPError
-from arcp.runtime.doors.visit import TooLarge
+from arcp.runtime.doors.visit import TooLarge, Wrapped
 from arcp.transport.asgi import Receive, Scope, Send
 from arcp.transport.http import HttpResponse
 
 _STATUSES: tuple[tuple[type[ARCPError] | tuple[type[ARCPError], ...], int], ...] = (
     (TooLarge, 413),
+    (Wrapped, 415),
     (errors.InvalidRequest, 400),
     (errors.Unauthenticated, 401),
     (errors.BudgetExhausted, 402),

@@ -21,7 +21,7 @@ from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import CLOSE_TIMEOUT
 from arcp.transport.lobby import Lobby, Step
 
-_SHUTTING_DOWN = "the runtime is shutting down; its jobs are not affected"
+_SHUTTING_DOWN = "the runtime is shutting down"
 _REQUEST_WORK = 32  # A request costs as much as this many small frames.
 _REQUEST_AS_FOLLOWERS = 40
 _READS_AT_ONCE = 2  # More of one principal's would queue ahead of others' at the database.
@@ -31,7 +31,7 @@ _HEADERS = {
     b"x-content-type-options": b"nosniff",
     b"cache-control": b"no-store",
 }
-_EXPOSED = ["Content-Disposition", "Location", "Mcp-Session-Id", "Retry-After", "WWW-Authenticate"]
+_EXPOSED = ["*"]  # A page may read every header, since no request counts on a cookie.
 
 
 class Gate:

@@ -9,7 +9,7 @@ from arcp import console
 from arcp.errors import ARCPError, PermissionDenied, Unauthenticated
 from arcp.hosts import is_loopback
 from arcp.runtime.core.authentication import permissions_of, promptly
-from arcp.runtime.doors import encryption
+from arcp.runtime.doors import choice, encryption
 from arcp.runtime.host import Host
 from arcp.runtime.rules import access, identity
 from arcp.runtime.rules.caller import Caller
@@ -61,6 +61,9 @@ class RuntimeSite:
         )
 
     async def respond(self, request: HttpRequest) -> HttpResponse:
+        if (door := choice.name_at(request.path)) is not None:
+            advice = f"open it with `arcp serve --door {door}`, or with doors=[{door!r}]"
+            return HttpResponse(404, f"the {door} door is closed; {advice}\n".encode())
         if request.method in ("GET", "HEAD"):
             return await self._page(request)
         if request.method != "OPTIONS":

@@ -27,7 +27,11 @@ _UNKNOWN = 2**80
 
 
 class TooLarge(InvalidRequest):
-    """A body over `frame_size`."""
+    """A body over its limit."""
+
+
+class Wrapped(InvalidRequest):
+    """A body whose wrapping would be taken for its content."""
 
 
 class Visit:
@@ -70,30 +74,35 @@ class Visit:
     # Reading
 
     @asynccontextmanager
-    async def stream(self) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The body as it comes, of any size. Its reader keeps at most a piece of it."""
+    async def upload(self) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The body as it comes, within `artifact_size`. Its reader keeps at most a piece of it."""
+        self._check_head("artifact_size")
         try:
             await self._reserve(min(self._declared, _IN_TRANSIT + PIECE))
-            async with aclosing(self._chunks()) as chunks:
+            async with aclosing(self._chunks("artifact_size")) as chunks:
                 yield chunks
         finally:
             self._room.release(self)
 
     async def body(self) -> bytes:
         """All of it, within `frame_size`. Decode it only through `parts`."""
-        body, is_open_ended = io.BytesIO(), self._declared == _UNKNOWN
+        self._check_head("frame_size")
+        body, declared = io.BytesIO(), self._declared
         try:
-            if not is_open_ended:
-                self._require_size(self._declared)
-            await self._reserve(_IN_TRANSIT if is_open_ended else self._declared)
-            async with aclosing(self._chunks()) as chunks:
+            await self._reserve(_IN_TRANSIT if declared == _UNKNOWN else declared)
+            async with aclosing(self._chunks("frame_size")) as chunks:
                 async for chunk in chunks:
-                    self._require_size(size := body.tell() + len(chunk))
                     body.write(chunk)
-                    await self._reserve(min(self._declared, size + _IN_TRANSIT))
+                    await self._reserve(min(declared, body.tell() + _IN_TRANSIT))
         finally:
             self._room.release(self)
         return body.getvalue()
+
+    def _check_head(self, limit_name: str) -> None:
+        if self.request.headers.get("content-encoding", "identity").lower() != "identity":
+            raise Wrapped("a body is taken as it comes, so send it with no Content-Encoding")
+        if self._declared != _UNKNOWN:
+            self._require_size(self._declared, limit_name)
 
     @property
     def _declared(self) -> int:
@@ -101,13 +110,15 @@ class Visit:
         length = "" if "transfer-encoding" in headers else headers.get("content-length", "")
         return int(length) if length.isdecimal() else _UNKNOWN
 
-    async def _chunks(self) -> AsyncGenerator[bytes, None]:
+    async def _chunks(self, limit_name: str) -> AsyncGenerator[bytes, None]:
+        size = 0
         while True:
             with self._waiting():
                 message = await self._receive()
             if message["type"] != "http.request":
                 raise InvalidRequest("the caller left before its request was whole")
             chunk = message.get("body", b"")
+            self._require_size(size := size + len(chunk), limit_name)
             await self.desk.share.take(work_of(len(chunk) >> 2))
             yield chunk
             if not message.get("more_body"):
@@ -149,12 +160,10 @@ class Visit:
         finally:
             watching.cancel()
 
-    def _require_size(self, size: int) -> None:
-        if size > (limit := self.limits.frame_size):
-            raise TooLarge(
-                f"a body of {size} bytes exceeds the frame_size limit of {limit}; send large "
-                "data as an artifact"
-            )
+    def _require_size(self, size: int, limit_name: str) -> None:
+        if size > (limit := getattr(self.limits, limit_name)):
+            advice = "; send large data as an artifact" if limit_name == "frame_size" else ""
+            raise TooLarge(f"the body exceeds the {limit_name} limit of {limit} bytes{advice}")
 
     async def _reserve(self, size: int) -> None:
         if size > _SMALL:

@@ -11,6 +11,7 @@ from arcp.errors import InvalidRequest
 from arcp.runtime.doors.http.shapes import Given
 from arcp.runtime.doors.visit import Visit
 from arcp.transport.asgi import Scope
+from arcp.values import LIVE, TERMINAL
 from arcp.wire.messages import ABSENT
 
 G = TypeVar("G", bound=Given)
@@ -92,4 +93,6 @@ def _parse_query(text: bytes, kind: type[Given]) -> Given:
 def _misfit(what: str, error: Exception, kind: type[Given]) -> InvalidRequest:
     takes = ", ".join(kind.__struct_fields__) or "nothing"
     hint = f"; it takes {takes}" if str(error).startswith("Object ") else ""
+    if "$.status" in str(error):
+        hint = f"; use {', '.join(LIVE + TERMINAL)}"
     return InvalidRequest(f"{what} does not fit: {str(error)[:300]}{hint}")

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from arcp import events
 from arcp.errors import ARCPError
-from arcp.runtime.doors.http import operations, replies, shapes
+from arcp.runtime.doors.http import operations, replies, shapes, streams
 from arcp.runtime.doors.http.call import Call
 from arcp.runtime.doors.http.operations import Media, Operation
 from arcp.runtime.rules.offers import Offer
@@ -18,6 +18,8 @@ from arcp.typed.schemas import Schema
 from arcp.version import __version__
 
 _SCHEMAS = "#/components/schemas/"
+_BINARY = {"type": "string", "format": "binary"}
+_SCHEMA_OF_MEDIA: dict[str, Schema] = {replies.JSON: {}, streams.CONTENT_TYPE: {}, "*/*": {}}
 _HEADERS = {
     operations.KEY: "With the same key, a repeat of the request does nothing more.",
     operations.LAST_EVENT_ID: "The id of the last event that you have had.",
@@ -31,15 +33,15 @@ _REFUSALS = {
     404: "No such agent, job or artifact is visible to you.",
     409: "The job's status does not allow this.",
     410: "The job has expired, or the store has lost those events.",
-    413: "The body is over the frame_size limit.",
+    413: "The body is over its limit.",
     415: "The body is a form, or is encoded.",
     422: "The key was used for a different request.",
     429: "You are at one of your limits. Try again later.",
     503: "The node is stopping, or cannot reach its store. Try again.",
 }
 _DESCRIPTION = """\
-The `data` of each server-sent event is one of the `Event` schemas. An agent's result has the \
-schema `agent.NAME.output`, unless the agent streams it.\
+The `data` of each server-sent event is an `Event`, or else an `Event.Vendor`. An agent's \
+result has the schema `agent.NAME.output`, unless the agent streams it.\
 """
 
 
@@ -84,18 +86,22 @@ def _describe(offer: Offer, names: list[str], schemas: dict[str, Schema]) -> Sch
         name = f"{prefix}.{part}"
         top = _moved(schema or {}, name)
         for inner, definition in top.pop("$defs", {}).items():
-            schemas[_component(name, inner)] = definition
-        schemas[name] = top
-    general = schemas["Submit"]
+            schemas[_component(name, inner)] = _untitled(definition)
+        schemas[name] = _untitled(top)
+    general = _untitled(schemas["Submit"])
     own = {"agent": {"enum": names, "type": "string"}, "input": _ref(f"{prefix}.input")}
     may_omit = offer.input_optional or not (offer.input_schema or {}).get("type")
     schemas[f"{prefix}.submit"] = general | {
-        "title": f"Submit to {names[0]}",
         "description": offer.description or "",
         "properties": general["properties"] | own,
         "required": ["agent"] if may_omit else ["agent", "input"],
     }
     return _ref(f"{prefix}.submit")
+
+
+def _untitled(schema: Schema) -> Schema:
+    """Generators name a class by its title, and two agents may have the same one."""
+    return {key: value for key, value in schema.items() if key != "title"}
 
 
 def _moved(schema: Any, owner: str) -> Any:
@@ -128,6 +134,10 @@ def _fixed_part() -> tuple[dict[str, Any], dict[str, Schema]]:
     bodies = [kind for one in every for kind in (one.body, *(it for _, it in one.answers.values()))]
     kinds = [kind for kind in bodies if isinstance(kind, type)]
     _, schemas = _schemas_of([*kinds, shapes.Error, shapes.End])
+    for kind in kinds:
+        if issubclass(kind, shapes.Given):  # Some generators make a field with a default required.
+            for field in schemas[kind.__name__]["properties"].values():
+                field.pop("default", None)
     paths: dict[str, Any] = {}
     for one in every:
         paths.setdefault(one.path, {})[one.method.lower()] = _operation(one)
@@ -158,6 +168,7 @@ def _event_schemas() -> dict[str, Schema]:
             schema["description"] = "A piece of a streamed result, as `utf8` or `base64`."
             schema["properties"]["data"] = {"type": "string"}
         schema["properties"]["kind"] = told
+        del schema["title"]
         schema["required"] = sorted({"kind", *schema["required"]})
         found[f"Event.{name}"] = schema
     found["Event.Interrupted"] = {
@@ -166,7 +177,9 @@ def _event_schemas() -> dict[str, Schema]:
         "properties": {"kind": {"const": "interrupted"}, "error": _ref("Error")},
         "required": ["kind", "error"],
     }
-    return found | {"Event": {"oneOf": [*map(_ref, found), _ref("End")]}}
+    # A kind that may be any text would keep TypeScript from telling the others apart.
+    known = [name for name in (*found, "End") if name != "Event.Vendor"]
+    return found | {"Event": {"oneOf": [*map(_ref, known)]}}
 
 
 def _operation(one: Operation) -> dict[str, Any]:
@@ -201,6 +214,6 @@ def _response(meaning: str, kind: Any) -> dict[str, Any]:
 
 def _content(kind: Any) -> dict[str, Any]:
     if isinstance(kind, Media):
-        return {kind.content_type: {}}
+        return {one: {"schema": _SCHEMA_OF_MEDIA.get(one, _BINARY)} for one in kind.content_types}
     schema = {} if kind is Any else _ref(kind.__name__)
     return {replies.PROBLEM if kind is shapes.Problem else replies.JSON: {"schema": schema}}

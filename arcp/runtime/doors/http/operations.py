@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from arcp.runtime.doors.http import artifacts, jobs, results, shapes, streams
+from arcp.runtime.doors.http import artifacts, jobs, replies, results, shapes, streams
 from arcp.runtime.doors.http.call import Call
+from arcp.runtime.service.transfers import BINARY
 from arcp.values import ArtifactRef, JobInfo
 
 
 class Media(NamedTuple):
     """A body that is not one JSON value of a known type."""
 
-    content_type: str
+    content_types: tuple[str, ...]
 
 
 class Operation(NamedTuple):
@@ -31,7 +32,10 @@ class Operation(NamedTuple):
 
 
 KEY, LAST_EVENT_ID, RANGE = "Idempotency-Key", "Last-Event-ID", "Range"
-BYTES, EVENTS = Media("*/*"), Media(streams.CONTENT_TYPE)
+# Generators read only the first type that they know.
+_FILE = Media((BINARY, "*/*"))
+_RESULT = Media((replies.JSON, "*/*"))
+_EVENTS = Media((streams.CONTENT_TYPE,))
 _ACCEPTED = {202: ("The job is stored. A repeat of its key gives the first job.", JobInfo)}
 _DONE = {204: ("It is done, and stored.", None)}
 _JOB, _ARTIFACT = "/api/jobs/{id}", "/api/artifacts/{id}"
@@ -73,7 +77,7 @@ ALL = (
         results.result,
         "Wait for a job's result",
         {
-            200: ("Its value as JSON, or its stream. One that fails midway is cut off.", BYTES),
+            200: ("Its value as JSON, or its stream. One that fails midway is cut off.", _RESULT),
             202: ("The timeout has passed, and the job goes on.", JobInfo),
             424: ("The job failed, timed out or was cancelled, with this error.", shapes.Problem),
         },
@@ -86,7 +90,7 @@ ALL = (
         streams.events,
         "Follow a job's events",
         {
-            200: ("Server-sent events, through the one named `end`.", EVENTS),
+            200: ("Server-sent events, through the one named `end`.", _EVENTS),
             204: ("The caller has had the job's end.", None),
         },
         query=shapes.EventsQuery,
@@ -147,7 +151,7 @@ ALL = (
         artifacts.upload,
         "Upload a file",
         {201: ("Pass this in a job's input.", ArtifactRef)},
-        body=Media("application/octet-stream"),
+        body=Media((BINARY,)),
         query=shapes.UploadQuery,
     ),
     Operation(
@@ -157,8 +161,8 @@ ALL = (
         artifacts.download,
         "Download a file",
         {
-            200: ("The file, with its own content type.", BYTES),
-            206: ("The range.", BYTES),
+            200: ("The file, with its own content type.", _FILE),
+            206: ("The range.", _FILE),
             416: ("The range begins past the end.", None),
         },
         headers=(RANGE,),

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Raw, Struct, field
 
 from arcp.values import AgentInfo, JobInfo, Status
-from arcp.wire.messages import Count, Name
+from arcp.wire.messages import Count
 
+Name = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # Any language must be able to read its pattern.
 Seconds = Annotated[float, Meta(ge=0, description="Seconds")]
 Positive = Annotated[float, Meta(gt=0, description="Seconds")]
 Time = Annotated[

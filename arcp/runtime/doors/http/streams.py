@@ -5,7 +5,7 @@ from typing import cast
 import msgspec
 from starlette.responses import Response
 
-from arcp.errors import ARCPError, InvalidRequest
+from arcp.errors import ARCPError, InvalidRequest, ResumeWindowExpired
 from arcp.runtime.doors.feed import Entry
 from arcp.runtime.doors.http import replies, shapes
 from arcp.runtime.doors.http.call import Call
@@ -16,16 +16,21 @@ from arcp.wire.messages import Count
 CONTENT_TYPE = "text/event-stream"
 
 _KEEP_ALIVE = 15.0  # Proxies close a response that is silent for 30 or 60 seconds.
-_OPENING = b"retry: 1000\n\n"
+# Neither has a blank line after it, at which some readers would give an empty event.
+_OPENING, _COMMENT = b"retry: 1000\n", b":\n"
 # JSON has line breaks only between its tokens, and here one would end the field.
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+_SEPARATORS = "\x85\u2028\u2029"  # Readers that use `str.splitlines` end a line at these.
 
 
 async def events(call: Call) -> Response | None:
     after = _last_event_id(call) or call.query.after
     async with call.desk.follow(call.id, after=after) as feed:
         if after > feed.job.log_length:
-            raise failures.events_lost(feed.job.id)
+            raise ResumeWindowExpired(
+                f"the last event of job {call.id} is {feed.job.log_length}, not {after}; if you "
+                "have had that one, the store has been restored, so read the events from the start"
+            )
         if feed.job.ended and after == feed.job.log_length:
             return Response(status_code=204)  # It tells a browser to reconnect no more.
         await replies.begin(call.visit, f"{CONTENT_TYPE}; charset=utf-8")
@@ -36,7 +41,7 @@ async def events(call: Call) -> Response | None:
                     await replies.write(call.visit, _framed(await feed.next(_KEEP_ALIVE), call.id))
             except ARCPError as error:
                 notice = replies.encode({"kind": "interrupted", "error": error})
-                await replies.write(call.visit, b"event: interrupted\ndata: %b\n\n" % notice)
+                await replies.write(call.visit, _frame(b"interrupted", notice))
         await replies.write(call.visit, more=False)
     return None
 
@@ -54,9 +59,15 @@ def _framed(page: list[Entry], job_id: str) -> bytes:
     for entry in page:
         if entry.record is not records.HIDDEN:
             name, data = _end(entry, job_id) if entry.is_end else _event(entry)
-            line = data.translate(_ONE_LINE)
-            frames.append(b"id: %d\nevent: %b\ndata: %b\n\n" % (entry.position, name, line))
-    return b"".join(frames) or b":\n\n"
+            frames.append(b"id: %d\n%b" % (entry.position, _frame(name, data)))
+    return b"".join(frames) or _COMMENT
+
+
+def _frame(name: bytes, json: bytes) -> bytes:
+    line = json.translate(_ONE_LINE)
+    for separator in () if line.isascii() else _SEPARATORS:
+        line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return b"event: %b\ndata: %b\n\n" % (name, line)
 
 
 def _event(entry: Entry) -> tuple[bytes, bytes]:
