@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-RELEASED_WITH = {"httpcore2": "httpx2"}
+# The locked google-api-core, which a2a-sdk brings, refuses our lowest opentelemetry-api.
+RELEASED_WITH = {"httpcore2": "httpx2", "google": "a2a"}
 
 
 def read_pyproject(directory: Path) -> dict[str, Any]:
