@@ -6,8 +6,10 @@ The listener reads each request's head, so strangers meet its limits and WebSock
 import asyncio
 import logging
 from contextvars import Context
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 import h11
 from uvicorn import Config
@@ -103,7 +105,7 @@ class _Exchange(H11Protocol):
         self.app = self._serve
         self.logger, self.access_log = _quiet, False
         self._carrier = carrier
-        self._request = request
+        self._request = replace(request, path=unquote(request.path))  # An ASGI server does so.
         self._give_back = give_back
         self._backlog = b""
         self._parsed = asyncio.Event()

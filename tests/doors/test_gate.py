@@ -204,6 +204,16 @@ async def test_a_request_whose_token_takes_long_is_a_stranger(web):
     assert (status, b"handshakes limit" in body) == (503, True)
 
 
+async def test_a_request_does_not_outlast_its_node(web, monkeypatch):
+    monkeypatch.setattr("arcp.runtime.doors.gate.CLOSE_TIMEOUT", 0.01)
+    api = await web()
+    async with socket_to(api.served.root) as (reader, writer):
+        writer.write(head("POST /api/%6Aobs", "Content-Length: 9") + b"{")
+        await until(lambda: api.served.node.open_requests)
+        await api.served.node.crash()
+        assert (await response(reader))[0] == 503
+
+
 async def test_the_root_is_where_the_caller_found_it(stack):
     app, runtime = FastAPI(), sample_runtime()
     runtime.mount(app, "/v1/agents", doors=["http"])

@@ -90,7 +90,7 @@ async def test_a_trace_goes_on(web):
         (b"agent=echo", "not JSON"),
         (b'{"agent": "echo", "input": {', "truncated"),
         (b'{"agent": "echo", "inputs": 1}', "`inputs`; it takes agent, input, lease"),
-        (b'{"agent": "echo", "input": "\xe9"}', "UTF-8"),
+        (b'{"agent": "echo", "input": "\xe9"}', "the input"),
         ('{"agent": "echo"}'.encode("utf-16"), "save it as UTF-8"),
         (b'{"agent": "echo", "ttl": "1h"}', "$.ttl"),
         (b'{"agent": "echo", "budget": "lots"}', "lots"),

@@ -125,7 +125,7 @@ class Application:
             nonlocal drained
             await delay.asked.wait()
             if (
-                self._links or self._gate.is_busy
+                self._links or self._doors
             ):  # With no caller to lose, the app's own requests finish first.
                 await self._drain(delay)
                 drained = True

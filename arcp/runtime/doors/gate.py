@@ -73,10 +73,6 @@ class Gate:
                 done.set()
             await holding
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._tasks)
-
     async def close(self) -> None:
         """End each request. Those that follow a job get a moment to tell their callers."""
         self._closed = True
@@ -140,7 +136,10 @@ class Gate:
         if (node := self._host.node) is None or self._closed:
             raise InternalError(_SHUTTING_DOWN)
         parts, name = node.parts, caller.principal.name
-        with parts.roster.request(name), parts.logs.audience.joined(_REQUEST_AS_FOLLOWERS):
+        with (
+            parts.roster.request(name, reply.end_soon),
+            parts.logs.audience.joined(_REQUEST_AS_FOLLOWERS),
+        ):
             share = parts.parties.share_of(name)
             # Or requests that end within their turn would each get a new share.
             asyncio.get_running_loop().call_soon(share.spend, 0)
@@ -196,6 +195,10 @@ class _Reply:
         page = self._door.refusal(error, status := status_of(error))
         with suppress(OSError):  # Some servers raise once the caller has gone.
             await scopes.respond(self.send, "http.response", _advised(page, status), self._method)
+
+    def end_soon(self, reason: str) -> None:
+        """Its node has stopped, and may never finish what the request waits for."""
+        asyncio.get_running_loop().call_later(CLOSE_TIMEOUT, self.turn_away, reason)
 
     def turn_away(self, reason: str) -> None:
         if self.task is not None:

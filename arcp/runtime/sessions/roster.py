@@ -1,7 +1,7 @@
 """The clients that are connected to this node, and their sessions."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -30,6 +30,7 @@ class Roster:
         self._sessions: dict[str, Session] = {}
         self._counts: Counter[str] = Counter()
         self._requests: Counter[str] = Counter()
+        self._on_close: set[Callable[[str], object]] = set()
         self._listeners: set[Listener] = set()
         self._closed_for: str | None = None
 
@@ -49,6 +50,8 @@ class Roster:
 
     def close_all(self, code: int, reason: str) -> None:
         self._closed_for = reason
+        while self._on_close:
+            self._on_close.pop()(reason)
         self.send_listeners_away(reason)
         for peer in list(self._peers):
             peer.close(code, reason)
@@ -60,13 +63,15 @@ class Roster:
     # Doors
 
     @contextmanager
-    def request(self, principal: str) -> Iterator[None]:
+    def request(self, principal: str, on_close: Callable[[str], object]) -> Iterator[None]:
         """An open request counts against the same limit as a session."""
         self.require_room(principal)
+        self._on_close.add(on_close)
         self._requests[principal] += 1
         try:
             yield
         finally:
+            self._on_close.discard(on_close)
             self._requests[principal] -= 1
             if not self._requests[principal]:
                 del self._requests[principal]
