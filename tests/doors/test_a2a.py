@@ -90,7 +90,7 @@ async def test_a_stream_that_a_stop_ends_gets_an_error(deployment, reach, bindin
     stream = peer.subscribe(task := await peer.send("tea"))
     assert state((await soon(anext(stream))).task) == "input_required"
     await deployment.restart()
-    with pytest.raises(errors.InternalError, match="jobs are not affected"):
+    with pytest.raises(errors.InternalError, match="shutting down"):
         await collect(stream)
     stream = peer.subscribe(task)
     first = await soon(anext(stream))
