@@ -66,6 +66,7 @@ class Control:
         """For a message that names no question, so that its retry cannot answer the next one.
 
         The first to be stored under `key` stands, and is returned. An empty id means the inbox.
+        A door may keep other short facts about its messages in the same way.
         """
         name, data = memos.DESTINATION + key, question_id.encode()
         self._journal.require_store()
@@ -75,6 +76,13 @@ class Control:
         await self._tasks.for_caller(self._journal.confirm(about=job.id))
         stored = await self.destination(job, key)
         return question_id if stored is None else stored
+
+    async def has_answer(self, job: JobRow, question_id: str, by: Caller) -> bool:
+        giver = await self._stored.memo(job.id, approvers.ANSWERED_BY + question_id)
+        return giver is not None and giver.decode() == by.name
+
+    async def has_message(self, job: JobRow, message_id: str) -> bool:
+        return await self._stored.memo(job.id, memos.MESSAGE + message_id) is not None
 
     async def apply_here(
         self, caller: Caller, job_id: str | None, signal: Signal, *, submitted: bool = False

@@ -3,6 +3,7 @@
 The SDK would hold the loop up with large content, and would round its numbers.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ from arcp.errors import InvalidRequest
 from arcp.runtime.doors.visit import Visit
 from arcp.wire.messages import ABSENT, NULL
 
-QUESTION_ID, INBOX = "questionId", "inbox"  # These are keys of a message's metadata.
+QUESTION_ID, INBOX = "questionId", "inbox"  # These are keys of the metadata.
 
 _MOST_PARTS = 64
 _LARGEST_REST = 16 * 1024
@@ -22,6 +23,10 @@ _STAND_IN = [{"kind": "text", "text": "-"}]  # Both versions of the protocol tak
 
 class Malformed(InvalidRequest):
     """The body is not JSON."""
+
+
+class Unversioned(InvalidRequest):
+    """A request of version 1.0 lacks its header."""
 
 
 class _OldFile(Struct, rename="camel"):
@@ -35,7 +40,7 @@ class _OldMarks(Struct):
     data_part_compat: bool = False  # Version 0.3 takes only objects, so the SDK wraps other data.
 
 
-class _Wrapped(Struct):
+class Wrapped(Struct, forbid_unknown_fields=True):
     value: Raw
 
 
@@ -101,13 +106,29 @@ def split(visit: Visit, body: bytes) -> tuple[Any, Raw]:
     parts = cut.value or Raw(_parts_in(cut.fields) or b"")
     params = request.get("params", request) if isinstance(request, dict) else None
     if isinstance(params, dict):
-        params.pop("metadata", None)
+        outer = _marks(params)
         if isinstance(message := params.get("message"), dict):
-            if isinstance(marks := message.get("metadata"), dict):
-                message["metadata"] = {k: marks[k] for k in (QUESTION_ID, INBOX) if k in marks}
+            message["metadata"] = _marks(message) or outer
             if parts:
                 message["parts"] = _STAND_IN
     return request, parts
+
+
+def _marks(holder: dict[str, Any]) -> dict[str, Any]:
+    found = holder.pop("metadata", None)
+    return {k: found[k] for k in (QUESTION_ID, INBOX) if isinstance(found, dict) and k in found}
+
+
+def check_version(request: Any, version: str | None, *, is_rpc: bool) -> None:
+    """Name the usual mix-ups of the two versions, which the SDK's errors do not."""
+    fields = request if isinstance(request, dict) else {}
+    if is_rpc and not str(fields.get("method", ""))[:1].isupper():  # Those of 0.3 are lowercase.
+        return
+    if not version:
+        raise Unversioned("this request of version 1.0 needs the header A2A-Version: 1.0")
+    with suppress(KeyError, TypeError):
+        if fields.get("params", fields)["message"]["role"] == "user":
+            raise InvalidRequest('in version 1.0 the role is "ROLE_USER", not "user"')
 
 
 def for_the_sdk(request: Any) -> bytes:
@@ -155,7 +176,7 @@ def _add(content: Content, part: _Part) -> None:
         media_type = part.mediaType or part.media_type or old.mime_type
         content.files.append(File(raw, part.filename or old.name, media_type))
     elif has_data and part.metadata and part.metadata.data_part_compat:
-        content.data.append(msgspec.json.decode(part.data, type=_Wrapped).value)
+        content.data.append(msgspec.json.decode(part.data, type=Wrapped).value)
     elif has_data:
         content.data.append(part.data)
 

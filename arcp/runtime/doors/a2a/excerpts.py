@@ -19,6 +19,7 @@ TEXT = records.TEXT_KIND
 REWIND = f"status.{records.REWOUND}"
 QUESTION = f"status.{records.INPUT_REQUIRED}"
 ANSWER = f"status.{records.INPUT_ANSWERED}"
+WITHDRAWAL = f"status.{records.INPUT_WITHDRAWN}"
 MESSAGE = f"status.{records.MESSAGE_RECEIVED}"
 
 _PAGE = LARGEST_PAGE // 2  # Decoding it takes a few milliseconds.

@@ -14,7 +14,7 @@ from msgspec import Raw
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.piecewise import pacing
 from arcp.piecewise.pacing import Work
-from arcp.runtime.doors.a2a.bodies import Content, File
+from arcp.runtime.doors.a2a.bodies import Content, File, Wrapped
 from arcp.runtime.doors.a2a.refusals import invalid
 from arcp.runtime.doors.desk import Desk
 from arcp.transport.share import work_of
@@ -65,6 +65,13 @@ def _options(schema: Any, root: Schema | None) -> list[Schema]:
     return [resolved(one) for one in whole.get("anyOf") or whole.get("oneOf") or [whole]]
 
 
+def _choices(root: Schema | None) -> list[str]:
+    """If it takes only some texts, and perhaps null."""
+    options = [one for one in _options(root, root) if one.get("type") != "null"]
+    choices = [choice for one in options for choice in one.get("enum", [None])]
+    return choices if all(isinstance(one, str) for one in choices) else []
+
+
 def _is_file(schema: Any, root: Schema | None) -> bool:
     return any(one.get("title") == ArtifactRef.__name__ for one in _options(schema, root))
 
@@ -89,17 +96,21 @@ class Reading:
         self._schema = schema
         self._what = what
 
-    async def value_of(self, content: Content) -> Raw:
+    def check(self, content: Content) -> None:
+        """Refuse what no schema takes."""
         if content.has_url:
             raise invalid(
                 ContentTypeNotSupportedError, "no URL is fetched; send the file's bytes in the part"
             )
         if len(content.data) > 1 or ((content.data or content.files) and _has_text(content)):
             raise self._misfit("send text parts, one data part or files, and not a mixture")
+
+    async def value_of(self, content: Content) -> Raw:
+        self.check(content)
         if content.files:
             return Raw(await self._with_files(content))
         if content.data:
-            return Raw(await self._of_data(content.data[0]))
+            return Raw(await self._of_data(self._unwrapped(content.data[0])))
         quoted = (memoryview(text)[1:-1] for text in content.texts)
         return Raw(self._of_text(b'"%b"' % b"\\n".join(quoted)))
 
@@ -113,6 +124,15 @@ class Reading:
         shown = msgspec.json.encode(self._schema or {}).decode()[:_LONGEST_SHOWN]
         return InvalidRequest(f"{problem}; {self._what} takes {shown}")
 
+    def _unwrapped(self, data: Raw) -> Raw:
+        """Version 0.3 has only objects as data, so `{"value": 1}` is 1 where no object fits."""
+        if self._schema is not TEXT and (
+            _choices(self._schema) or not kinds_of(self._schema) & {"object", "any"}
+        ):
+            with suppress(msgspec.ValidationError):
+                return msgspec.json.decode(data, type=Wrapped).value
+        return data
+
     async def _of_data(self, data: Raw) -> bytes:
         if len(data) <= pacing.TRIFLE and b".0" not in bytes(data):
             return bytes(data)
@@ -120,13 +140,16 @@ class Reading:
 
     def _of_text(self, quoted: bytes) -> bytes:
         """Text stays text where text is asked for, so that a name can be `42` or `null`."""
-        if (kinds := kinds_of(self._schema) - {"null"}) == {"string"}:
+        kinds, choices = kinds_of(self._schema) - {"null"}, _choices(self._schema)
+        if kinds == {"string"} and not choices:
             return quoted
         text = _unquoted(quoted, "the text")
         word = text.strip() if len(text) <= _LONGEST_WORD else None
         options = _options(self._schema, self._schema)
         if word is not None and any(word in one.get("enum", ()) for one in options):
             return msgspec.json.encode(word)
+        if choices and text not in choices and word != "null":
+            raise self._misfit(f"{text[:80]!r} is not among the choices")
         if kinds == {"boolean"} and word is not None and word.lower() in _YES + _NO:
             return msgspec.json.encode(word.lower() in _YES)
         try:

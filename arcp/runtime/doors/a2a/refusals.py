@@ -16,7 +16,7 @@ from a2a.utils.error_handlers import build_rest_error_payload
 from arcp import errors
 from arcp.errors import ARCPError
 from arcp.runtime.core.refusals import as_refusal
-from arcp.runtime.doors.a2a.bodies import Malformed
+from arcp.runtime.doors.a2a.bodies import Malformed, Unversioned
 from arcp.runtime.doors.a2a.call import current
 from arcp.runtime.doors.door import status_of
 from arcp.transport.http import HttpResponse
@@ -25,6 +25,7 @@ logger = logging.getLogger("arcp.runtime")
 
 _KINDS: tuple[tuple[type[ARCPError], type[Exception]], ...] = (
     (errors.JobNotFound, theirs.TaskNotFoundError),
+    (Unversioned, theirs.VersionNotSupportedError),
     (errors.InvalidRequest, theirs.InvalidParamsError),
     (errors.DuplicateKey, theirs.InvalidParamsError),
 )

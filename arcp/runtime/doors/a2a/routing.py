@@ -63,14 +63,17 @@ class A2ADoor:
     async def _sdk_response(self, call: Call, scope: Scope) -> Response | HttpResponse:
         route, scope = self._route_of(scope)
         is_rpc, body = route.path == "/", b""
-        request_id = None
+        request_id, version = None, call.visit.request.headers.get("a2a-version")
         try:
             if (body := await call.visit.body()) or is_rpc:
                 request, parts = bodies.split(call.visit, body)
                 body = bodies.for_the_sdk(request)
                 request_id = request.get("id") if isinstance(request, dict) else None
+                bodies.check_version(request, version, is_rpc=is_rpc)
                 call.content = bodies.content_of(parts) if parts else call.content
                 del request, parts  # A blocking send must not keep the body alive.
+            else:
+                bodies.check_version(None, version, is_rpc=False)
         except ARCPError as error:
             call.refusal = error
         else:

@@ -1,21 +1,24 @@
 """A caller's message: it starts a job, answers a question or goes to an inbox, and only once."""
 
-import hashlib
+import asyncio
 import re
+from contextlib import suppress
 
-import msgspec
-from a2a.types import Message
+from a2a.types import ContentTypeNotSupportedError, Message
 from a2a.utils.errors import UnsupportedOperationError
 from msgspec import Raw
 
-from arcp.errors import ARCPError, DuplicateKey, InvalidRequest
-from arcp.runtime.doors.a2a import excerpts, inputs, statuses
-from arcp.runtime.doors.a2a.bodies import INBOX, QUESTION_ID, Content
+from arcp.errors import ARCPError, DuplicateKey, InternalError, InvalidRequest
+from arcp.runtime.doors.a2a import destinations, excerpts, inputs, statuses, updates
+from arcp.runtime.doors.a2a.bodies import Content
 from arcp.runtime.doors.a2a.call import Call
-from arcp.runtime.doors.a2a.refusals import as_a2a
+from arcp.runtime.doors.a2a.destinations import digest
+from arcp.runtime.doors.a2a.refusals import as_a2a, invalid
 from arcp.runtime.rules import access
 from arcp.store.rows import JobRow
 from arcp.wire import messages as m
+
+LONGEST_WAIT = 2.0  # The official client's default timeout for a read is 5 seconds.
 
 _ARTIFACT_ID = re.compile(rb"art_[0-9A-Z]{26}")
 
@@ -24,10 +27,14 @@ async def deliver(call: Call, message: Message) -> tuple[JobRow, int]:
     """The job as it was before the message, and the position after which its effects begin."""
     content, call.content = call.content, Content()  # A stream must not keep it alive.
     if not message.task_id:
-        return await _start(call, message, content), 0
+        return await _start(call, message.message_id, message.context_id, content), 0
     job = await call.job(message.task_id)
     if message.context_id not in ("", statuses.context_of(job)):
         raise InvalidRequest(f"task {job.id} has another contextId: {statuses.context_of(job)}")
+    opening = _opening_key(call, message.message_id, statuses.context_of(job))
+    if job.idempotency_key == f"a2a:{opening}":
+        job = await _start(call, message.message_id, statuses.context_of(job), content)
+        return job, job.log_length
     try:
         await _continue(call, job, message, content)
     except InvalidRequest as error:
@@ -37,29 +44,31 @@ async def deliver(call: Call, message: Message) -> tuple[JobRow, int]:
     return job, job.log_length
 
 
-def _digest(*scope: str) -> str:
-    return hashlib.sha256(msgspec.json.encode(scope)).hexdigest()[:32]
+def _opening_key(call: Call, message_id: str, context: str) -> str:
+    """A retry may come with the `contextId` that its first try was given."""
+    name = call.caller.principal.name
+    bare = digest(name, call.agent, "", message_id)
+    return bare if context == f"ctx_{bare}" else digest(name, call.agent, context, message_id)
 
 
-async def _start(call: Call, message: Message, content: Content) -> JobRow:
+async def _start(call: Call, message_id: str, context: str, content: Content) -> JobRow:
     offer = call.service.descriptions.offer(call.caller, call.agent)
-    key = _digest(call.caller.principal.name, call.agent, message.context_id, message.message_id)
+    key = _opening_key(call, message_id, context)
     headers = call.visit.request.headers
     request = m.Submit(
         call.agent,
         idempotency_key=f"a2a:{key}",
-        labels={statuses.CONTEXT: message.context_id or f"ctx_{key}"},
+        labels={statuses.CONTEXT: context or f"ctx_{key}"},
         tracestate=headers.get("tracestate"),
         for_needs=True,
     )
     kinds, is_blank = inputs.kinds_of(offer.input_schema), inputs.is_blank(content)
     reading = inputs.Reading(call.desk, offer.input_schema or inputs.TEXT, "the agent")
-    # A message needs a part, so an agent that takes no input gets the text in its inbox.
-    converses = kinds == {"null"} and not is_blank and not content.data
-    if converses:
-        opening = await inputs.Reading(call.desk, inputs.TEXT, "the agent").value_of(content)
+    # A message needs a part, so an agent that takes no input gets it in its inbox.
+    converses = kinds == {"null"} and not is_blank and content.data != [m.NULL]
+    reading.check(content)
     try:
-        if not converses and not (is_blank and "null" in kinds):
+        if not converses and not (is_blank and "null" in kinds and "string" not in kinds):
             request.input = await reading.value_of(content)
         job = await call.desk.submit(request, headers.get("traceparent"))
     except ARCPError as error:
@@ -71,14 +80,26 @@ async def _start(call: Call, message: Message, content: Content) -> JobRow:
         if not (reading.uploads and await _differs_only_in_ids(call, job, request.input)):
             problem = f"this messageId has started task {job.id} with other content"
             raise DuplicateKey(problem) from None
-    if converses:
-        try:
-            await call.desk.send(job.id, f"a2a:{key}", opening)
-        except InvalidRequest as error:
-            if error.retryable:
-                raise
-            # The job has begun, and its caller must learn of it. Its status says what it takes.
+    if converses and not await call.service.control.has_message(job, f"a2a:{key}"):
+        await _open_chat(call, job, key, content)
     return job
+
+
+async def _open_chat(call: Call, job: JobRow, key: str, content: Content) -> None:
+    """Only a job that waits in `receive` can say how to read the message, or refuse it."""
+    with suppress(TimeoutError, InternalError):  # A node that stops may still store the message.
+        async with asyncio.timeout(LONGEST_WAIT):
+            await updates.settled(call, job.id)
+    begun = f"task {job.id} has begun, but without this message, so send it another: "
+    try:
+        await _put(call, await call.job(job.id), "", key, content)
+    except ContentTypeNotSupportedError as error:
+        raise invalid(ContentTypeNotSupportedError, begun + error.message) from None
+    except InvalidRequest as error:
+        if error.retryable:
+            raise
+        if error.details.get("status") not in statuses.ENDS:  # An agent need not receive at all.
+            raise InvalidRequest(begun + error.message) from None
 
 
 async def _differs_only_in_ids(call: Call, job: JobRow, input: Raw) -> bool:
@@ -90,8 +111,25 @@ async def _differs_only_in_ids(call: Call, job: JobRow, input: Raw) -> bool:
 
 
 async def _continue(call: Call, job: JobRow, message: Message, content: Content) -> None:
-    key = _digest(call.caller.principal.name, job.id, message.message_id)
-    if question_id := await _destination(call, job, message, key):
+    key = digest(call.caller.principal.name, job.id, message.message_id)
+    question_id, is_retry = await destinations.find(call, job, message, key)
+
+    async def is_taken() -> bool:
+        """A retry's bytes may differ, in the order of its keys or in the ids of its files."""
+        if question_id:
+            return is_retry and await call.service.control.has_answer(job, question_id, call.caller)
+        return await call.service.control.has_message(job, f"a2a:{key}")
+
+    try:
+        if not await is_taken():
+            await _put(call, job, question_id, key, content)
+    except InvalidRequest:
+        if not await is_taken():  # The first try may have been on its way.
+            raise
+
+
+async def _put(call: Call, job: JobRow, question_id: str, key: str, content: Content) -> None:
+    if question_id:
         question = await excerpts.question(call, job, question_id)
         reading = inputs.Reading(call.desk, question.schema if question else None, "the question")
     else:
@@ -107,26 +145,3 @@ async def _continue(call: Call, job: JobRow, message: Message, content: Content)
         if not error.retryable:
             await reading.discard()
         raise
-
-
-async def _destination(call: Call, job: JobRow, message: Message, key: str) -> str:
-    """A question's id, or an empty text for the inbox.
-
-    `job` was read first, so it cannot show the effect of a message with no stored destination.
-    """
-    marks = message.metadata.fields
-    if QUESTION_ID in marks:
-        if not (named := marks[QUESTION_ID].string_value) or not named.isprintable():
-            raise InvalidRequest(f"the metadata's {QUESTION_ID} is the id of a question")
-        return str(named)
-    if INBOX in marks and marks[INBOX].bool_value:
-        return ""
-    if (earlier := await call.service.control.destination(job, key)) is not None:
-        return earlier
-    if mine := access.answerable(call.caller, job):
-        return await call.service.control.fix_destination(job, key, mine[0])
-    if (others := statuses.open_questions(call, job)) and not statuses.awaits_message(job):
-        return others[0]  # The service refuses it, and says who may answer.
-    if job.ended or not access.owns(call.caller, job):
-        return ""
-    return await call.service.control.fix_destination(job, key, "")

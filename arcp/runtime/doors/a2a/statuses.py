@@ -6,6 +6,7 @@ from itertools import chain
 from a2a.types import Message, Part, Role, TaskState, TaskStatus
 
 from arcp import events
+from arcp.errors import JobNotFound
 from arcp.runtime.doors.a2a import excerpts, outputs
 from arcp.runtime.doors.a2a.bodies import QUESTION_ID
 from arcp.runtime.doors.a2a.call import Call
@@ -25,6 +26,8 @@ SUBMITTED, WORKING = TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKIN
 INPUT_REQUIRED = TaskState.TASK_STATE_INPUT_REQUIRED
 AUTH_REQUIRED = TaskState.TASK_STATE_AUTH_REQUIRED
 
+_LATEST_LINES = 20
+
 
 def context_of(job: JobRow) -> str:
     """A job that came by another way is its own context."""
@@ -33,6 +36,13 @@ def context_of(job: JobRow) -> str:
 
 def awaits_message(job: JobRow) -> bool:
     return "message" in (job.state.waiting or ()) and not job.state.unread
+
+
+def live_children(call: Call, job: JobRow) -> list[str]:
+    """Those that the row has, which are the latest, if the caller may know of them."""
+    if access.require_sight(call.caller, job) < visibility.Sight.LOG:
+        return []
+    return [id for id, has_ended in (job.state.children or {}).items() if not has_ended]
 
 
 def open_questions(call: Call, job: JobRow) -> list[str]:
@@ -113,15 +123,45 @@ async def status_of(call: Call, job: JobRow) -> TaskStatus:
             message.parts[0].text = waits + question.prompt
         return status(state, question.ts or job.created_at, message)
     time: datetime | float = job.state.started_at or job.created_at
+    progress = None
     for position, event in await excerpts.latest(call, job, ["progress", "status"], 1):
         if state == WORKING and isinstance(event, events.Progress | events.Status):
-            return working(job, position, event)
+            progress = working(job, position, event)
         time = event.ts or time
     if state in (SUBMITTED, WORKING):
-        return status(state, time)
+        return await _with_child(call, job, progress or status(state, time))
     if not awaits_message(job):
         return status(state, time, said(job, "wait", Part(text="The task waits for others.")))
     parts = [Part(text="The task waits for a message.")]
     if access.require_sight(call.caller, job) >= visibility.Sight.LOG:
         parts.append(outputs.part_for({"schema": job.state.message_schema or {}}))
+        parts[0].text += await _last_refusal(call, job)
     return status(state, time, said(job, f"wait{job.state.messages}", *parts))
+
+
+async def _with_child(call: Call, job: JobRow, plain: TaskStatus) -> TaskStatus:
+    """A child's question does not show in its parent's row, so the caller is told where to look."""
+    if not (children := live_children(call, job)):
+        return plain
+    try:
+        child = await call.service.directory.find(call.caller, children[0])
+    except JobNotFound:  # It is noted before it is stored.
+        return plain
+    # Only a job that can run again notes that it waits for a child.
+    waits = "waits" if "child" in (job.state.waiting or ()) else "may be waiting"
+    text = f"The task {waits} for its child, task {child.id} of the agent {child.agent}."
+    data = {"childTaskId": child.id, "agent": child.agent, "otherChildTaskIds": children[1:]}
+    parts = [*plain.message.parts, Part(text=text), outputs.part_for(data)]
+    mark = f"{child.id}+{len(children)}{plain.message.message_id.removeprefix(job.id)}"
+    plain.message.CopyFrom(said(job, mark, *parts))
+    return plain
+
+
+async def _last_refusal(call: Call, job: JobRow) -> str:
+    """A message that came before its `receive` could be refused only in the log."""
+    if job.state.messages:
+        start = f"message {job.state.messages} is refused: "
+        for _, event in await excerpts.latest(call, job, ["log"], _LATEST_LINES):
+            if isinstance(event, events.Log) and event.message.startswith(start):
+                return f" The last one was refused: {event.message.removeprefix(start)[:1000]}"
+    return ""

@@ -52,6 +52,7 @@ class Updates:
         self._ids: dict[str, Any] = {"task_id": first.id, "context_id": first.context_id}
         self._begun = {one.artifact_id for one in first.artifacts}
         self._shown = _gist(first.status)
+        self._standing: object = None
         self._is_binary = False
 
     async def after(self, position: int, *, past_input: bool) -> AsyncGenerator[Update, None]:
@@ -81,11 +82,10 @@ class Updates:
 
     async def _new_status(self, job: JobRow) -> TaskStatus | None:
         state = statuses.state_of(self._call, job)
-        if state == self._shown[0] and state in (statuses.SUBMITTED, statuses.WORKING):
+        standing = _standing(self._call, job, state)
+        if state == self._shown[0] and standing == self._standing:
             return None
-        if state == self._shown[0] and _standing(job) == _standing(self._job):
-            return None
-        self._job = job
+        self._job, self._standing = job, standing
         async with self._call.desk.turn_to_read():
             status = await statuses.status_of(self._call, job)
         return None if _gist(status) == self._shown else status
@@ -157,6 +157,8 @@ def _gist(status: TaskStatus) -> tuple[int, str]:
     return status.state, status.message.message_id
 
 
-def _standing(job: JobRow) -> object:
-    """What a waiting task's status depends on."""
+def _standing(call: Call, job: JobRow, state: int) -> object:
+    """What the status in that state depends on, apart from the log."""
+    if state in (statuses.SUBMITTED, statuses.WORKING):
+        return statuses.live_children(call, job) or None
     return job.state.questions, job.state.messages, statuses.awaits_message(job)
