@@ -55,15 +55,19 @@ export type Job<Result = unknown> = {
   /** The result's bytes as they come. It throws if the job fails. */
   stream(options?: Abortable): AsyncGenerator<Uint8Array<ArrayBuffer>, void>;
   info(): Promise<JobInfo>;
+  /** Those that are open now, oldest first. `events()` also has those that have closed. */
+  questions(): Promise<Question[]>;
   /** A value of the wrong type is refused, and leaves the question open. */
   answer(requestId: string, value: unknown): Promise<void>;
-  /** Puts a message in the job's inbox. */
-  send(value: unknown): Promise<void>;
+  /** Puts a message in the job's inbox. The job takes each key once. */
+  send(value: unknown, options?: { idempotencyKey?: string }): Promise<void>;
   cancel(reason?: string): Promise<void>;
   input(): Promise<unknown>;
   rerun(options?: { keepSteps?: boolean; idempotencyKey?: string }): Promise<Job<Result>>;
   delete(): Promise<void>;
 };
+
+export type Question = Extract<JobEvent, { kind: "input_required" }> & { mayAnswer: boolean };
 
 /** An abort ends the wait with the code `ABORTED`, and leaves the job alone. */
 export type Abortable = { signal?: AbortSignal };

@@ -43,14 +43,17 @@
  *   result(options?: Abortable): Promise<Result>;
  *   stream(options?: Abortable): AsyncGenerator<Uint8Array<ArrayBuffer>, void>;
  *   info(): Promise<JobInfo>;
+ *   questions(): Promise<Question[]>;
  *   answer(requestId: string, value: unknown): Promise<void>;
- *   send(value: unknown): Promise<void>;
+ *   send(value: unknown, options?: { idempotencyKey?: string }): Promise<void>;
  *   cancel(reason?: string): Promise<void>;
  *   input(): Promise<unknown>;
  *   rerun(options?: { keepSteps?: boolean; idempotencyKey?: string }): Promise<Job<Result>>;
  *   delete(): Promise<void>;
  * }} Job
  */
+
+/** @typedef {Extract<JobEvent, { kind: "input_required" }> & { mayAnswer: boolean }} Question */
 
 /** @typedef {{ signal?: AbortSignal }} Abortable */
 
@@ -249,14 +252,14 @@ function unavailable(message = "the runtime cannot be reached") {
 
 /**
  * A browser never says why a WebSocket was refused.
- * @param {URL} url
+ * @param {Terms} terms
  */
-function unreachable(url) {
+function unreachable({ url, wasAdmitted }) {
   const page = globalThis.location?.origin;
   if (page === url.origin.replace("ws", "http")) return unavailable();
   const problem = `the runtime cannot be reached at ${url.origin}${url.pathname}`;
   const cause = `if it is up, its origins probably lack this page's: --origin ${page}`;
-  return unavailable(page ? `${problem}; ${cause}` : problem);
+  return unavailable(page && !wasAdmitted ? `${problem}; ${cause}` : problem);
 }
 
 // Waiting
@@ -314,7 +317,7 @@ function newId(prefix) {
 
 // A long number passes through `JSON` as a string with this start, which no other string has.
 const MARK = newId("number");
-const MARKED = new RegExp(`"${MARK}(-?\\d+)"`, "g");
+const MARKED = new RegExp(`"${MARK}([\\d.e+-]+)"`, "g");
 const PLAIN = new Set(["String", "Boolean", "Null", "Undefined", "Array", "Object"]);
 const MAY_BE_LONG = /(?:^|[:,[\s])-?\d[\d.]{15}/;
 const ESCAPE_QUOTE_OR_LONG = /\\.|"|-?\d[\d.eE+-]{15,}/g;
@@ -354,6 +357,9 @@ function encode(payload) {
   const replacer = function (key, value) {
     const given = this[key]; // `value` has been through any `toJSON`.
     if (typeof given === "bigint") return MARK + given;
+    // Written out, it would be an integer with digits that it never had.
+    if (Number.isInteger(value) && !Number.isSafeInteger(value))
+      return MARK + value.toExponential();
     if (given instanceof Uint8Array) return toBase64(given);
     if (typeof value === "string" && /** @type {Wire} */ (value).isWellFormed?.() === false)
       throw invalid(`"${key}" has half of a surrogate pair, as when an emoji is cut in two`);
@@ -399,8 +405,9 @@ function toBase64(bytes) {
   return btoa(binary);
 }
 
+const ENCODER = new TextEncoder(); // Making one costs more than encoding a token.
 /** @type {(text: string) => Uint8Array<ArrayBuffer>} */
-const utf8 = (text) => new TextEncoder().encode(text);
+const utf8 = (text) => ENCODER.encode(text);
 
 /** @param {Wire} chunk */
 const chunkBytes = ({ encoding, data }) => (encoding === "utf8" ? utf8(data) : fromBase64(data));
@@ -520,6 +527,19 @@ function socketUrl(given) {
   return url;
 }
 
+const PADDING = /^[\s\0\x1a\u200b]+|[\s\0\x1a\u200b]+$/g; // Editors and the clipboard add these.
+
+/**
+ * Without the line end, byte order mark or `Bearer ` that it was saved with.
+ * @param {string} text
+ */
+const bareToken = (text) =>
+  text
+    .replace(PADDING, "")
+    .replace(/^bearer\s/i, "")
+    .replace(PADDING, "")
+    .replaceAll("\r\n", "\n");
+
 // The connection
 
 /**
@@ -531,6 +551,7 @@ function socketUrl(given) {
  * @property {string} [name] What the client calls itself.
  * @property {boolean} [chunks] Unless this is false, links bring streamed results too.
  * @property {(digits: string) => unknown} [readLong]
+ * @property {boolean} [wasAdmitted] Whether an earlier link has been up.
  */
 
 /**
@@ -591,6 +612,7 @@ class Link {
     const { url, name = "arcp-js", chunks = true, requestTimeout = REQUEST_TIMEOUT } = terms;
     this.#terms = { ...terms, requestTimeout };
     const features = chunks ? [...FEATURES, "result_chunk"] : FEATURES;
+    token = bareToken(token);
     const hello = encode({
       client: { name, version: "1" },
       auth: token ? { scheme: "bearer", token } : { scheme: "none" },
@@ -602,7 +624,7 @@ class Link {
       throw invalid(`no WebSocket can be opened to ${url.origin}: ${failure}`);
     }
     const [socket, options] = [this.#socket, { signal: this.#life.signal }];
-    let lost = () => unreachable(url);
+    let lost = () => unreachable(terms);
     const greet = () => {
       lost = unavailable;
       this.#send("session.hello", hello);
@@ -872,6 +894,7 @@ class Line {
   /** @param {Link} link */
   #adopt(link) {
     [this.#link, this.welcome] = [link, link.welcome];
+    this.terms.wasAdmitted = true;
     link.onJobFrame = (frame) => this.#deliver(frame);
     for (const [id, { position, ts }] of this.#tails) {
       const request = { job_id: id, after: position, after_ts: ts, reattach: true };
@@ -919,7 +942,7 @@ class Line {
       { signal: this.#life.signal, timeout, late: () => failed("it took too long") },
     );
     check("what the token function returns", value, A.text);
-    return value.trim();
+    return value;
   }
 
   /**
@@ -1430,19 +1453,49 @@ async function start(line, request, maxResultSize, traceId) {
   const keyed = { ...request, idempotency_key: key, minted: key !== request.idempotency_key };
   /** @param {Wire} reply */
   const take = (reply) => jobOn(line, reply, line.follow(reply.job_id, 0), 0, maxResultSize);
-  try {
-    return await line.call("job.submit", keyed, { traceId, take });
-  } catch (caught) {
-    // Whatever ended it, it may have been taken before. With this key a repeat runs once.
-    const { code, message, retryable, details } = /** @type {ARCPError} */ (caught);
-    throw new ARCPError({
-      code,
-      message,
-      retryable,
-      details: { ...details, idempotency_key: key },
-    });
-  }
+  return line.call("job.submit", keyed, { traceId, take }).catch(failWithKey(key));
 }
+
+/**
+ * Whatever ended a request, it may have been taken before. With its key a repeat is harmless.
+ * @type {(key: string) => (failure: ARCPError) => never}
+ */
+const failWithKey = (key) => (failure) => {
+  const details = { ...failure.details, idempotency_key: key };
+  throw new ARCPError({ ...failure, message: failure.message, details });
+};
+
+/** @type {(ask: Ask, id: string) => Promise<Wire>} */
+const listingOf = async (ask, id) =>
+  (await ask("session.list_jobs", { filter: { job_id: id } })).jobs[0];
+
+/** @type {(ask: Ask, id: string, principal: string) => Promise<Question[]>} */
+const openQuestions = async (ask, id, principal) => {
+  const job = await listingOf(ask, id);
+  // A lost attempt's questions stand, but are listed only once the next one has come to them.
+  const isListed =
+    job.finished_at ||
+    job.status === "input_required" ||
+    (job.status === "running" && job.attempt === 1);
+  const sought = new Set(job.questions);
+  const kinds = ["required", "answered", "withdrawn"].map((phase) => `status.input_${phase}`);
+  const [seen, open] = [new Set(), /** @type {Question[]} */ ([])];
+  for (let through = job.log_length; through > 0 && (sought.size || !isListed);) {
+    const page = await ask(`${VENDOR}read_log`, { before: through + 1, kinds, limit: 100 }, id);
+    for (const [, record] of page.events.reverse()) {
+      const [event, key] = [toEvent(record), record.body.request_id];
+      const counts = isListed ? sought.delete(key) : !seen.has(key);
+      seen.add(key);
+      if (!counts || event.kind !== "input_required") continue;
+      const mayAnswer = isListed
+        ? (job.answerable ?? []).includes(key)
+        : (event.approvers?.includes(principal) ?? true);
+      open.unshift({ ...event, mayAnswer });
+    }
+    through = page.after;
+  }
+  return open;
+};
 
 /**
  * @param {Line} line
@@ -1481,7 +1534,11 @@ function jobOn(line, { job_id: id, agent }, tail, after, maxResultSize) {
     },
 
     async info() {
-      return toInfo((await ask("session.list_jobs", { filter: { job_id: id } })).jobs[0]);
+      return toInfo(await listingOf(ask, id));
+    },
+
+    async questions() {
+      return tail.end ? [] : openQuestions(ask, id, line.welcome.principal);
     },
 
     async answer(requestId, value = null) {
@@ -1489,8 +1546,10 @@ function jobOn(line, { job_id: id, agent }, tail, after, maxResultSize) {
       await ask(`${VENDOR}answer`, { question_id: requestId, value }, id);
     },
 
-    async send(value = null) {
-      await ask(`${VENDOR}send`, { message_id: newId("msg"), value }, id);
+    async send(value = null, options) {
+      const key =
+        checked("send", options, { idempotencyKey: A.text }).idempotencyKey ?? newId("msg");
+      await ask(`${VENDOR}send`, { message_id: key, value }, id).catch(failWithKey(key));
     },
 
     async cancel(reason = "cancelled by the caller") {

@@ -206,9 +206,9 @@ async def test_a_choice_that_would_arrive_as_another_is_not_sent(serve, page, vi
 async def test_json_keeps_every_digit(serve, page, visit):
     served = await serve(taking(tuple[Decimal, int], got := []))
     await visit(served.url, "new/agent")
-    await page.get_by_label("Input").fill(f"[12345678901234567.89, {HUGE}]")
+    await page.get_by_label("Input").fill(f"[12345678901234567.89, {10**18}]")
     await submit(page)
-    assert got == [(Decimal("12345678901234567.89"), HUGE)]
+    assert got == [(Decimal("12345678901234567.89"), 10**18)]
 
 
 async def test_dates_and_times_have_pickers_and_keep_their_zone(serve, page, visit):

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import runpy
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import get_args
 
 import pytest
@@ -179,6 +179,7 @@ async def test_values_results_and_files_come_back_as_they_were(serve, own, base6
         const run = async (...request) => (await session.submit(...request)).result();
         const text = 'a\\\\" 12345678901234567890 😀\\\\';
         const value = [{HUGE}n, text, -(10n ** 30n), 2 ** 53 - 1, 0.1 + 0.2, 1e300];
+        value.push(2 ** 60, -1e20);
         const job = await session.submit("echo", value);
         const isSame = (list) => value.every((one, index) => one === list[index]);
         const many = await run("successor", {HUGE}n);
@@ -240,12 +241,14 @@ async def test_a_bad_argument_is_named_and_leaves_the_session_usable(serve, own)
         "session.submit('echo', JSON.parse('['.repeat(300) + ']'.repeat(300)))": "depth",
         "session.submit('echo', '\\ud83d')": "surrogate",
         "session.submit('ticker', { n: 'x' })": "$.n",
+        "session.submit('ticker', { n: 2 ** 60 })": "float",
         "session.subscribe(job)": "jobId",
         "session.jobs({ state: 'running' }).next()": "state",
         "session.putArtifact({})": "data",
         "session.fetchArtifact('a.txt')": "ref",
         "session.request('nonsense')": "nonsense",
         "job.answer({}, 1)": "requestId",
+        "job.send(1, { idempotencyKey: 1 })": "idempotencyKey",
         "job.events({ after: 1 }).next()": "after",
         "job.rerun({ keepSteps: 1 })": "keepSteps",
     }
@@ -309,6 +312,7 @@ async def test_who_may_do_what(small_company, own):
           const extension = (type, payload) => ask(`x-vendor.arcp.${type}`, payload);
           return {
             input: () => extension("fetch_input"),
+            questions: () => [],
             answer: (id, value) => extension("answer", { question_id: id, value }),
             send: (value) => extension("send", { message_id: "m", value }),
             cancel: () => ask("job.cancel"),
@@ -325,7 +329,9 @@ async def test_who_may_do_what(small_company, own):
             session = await connect({ token: name });
             const subscribing = session.subscribe(id);
             job = (await allowed(subscribing)) ? await subscribing : byRequests(id);
+            const mine = (await job.questions()).filter((one) => one.mayAnswer);
             return {
+              offered: [open, named].map((id) => mine.some((one) => one.requestId === id)),
               list: (await all(session.jobs())).some((info) => info.id === id),
               input: await allowed(job.input()),
               answer: await allowed(job.answer(open, "savings")),
@@ -339,6 +345,7 @@ async def test_who_may_do_what(small_company, own):
             open=open,
             named=named,
         )
+        assert may.pop("offered") == [may["answer"], may["approve"]]
         assert ((await job.info()).status == "cancelled") is may["cancel"]
         await job.cancel()
         found[name] = may | await own("""
@@ -360,10 +367,38 @@ async def test_the_example_page_writes_a_toast(serve, own, page):
     served = await serve(toast, origins=[own.origin])
     html = (ROOT / "examples/page.html").read_text()
     own.html = html.replace("http://127.0.0.1:7777/", served.root)
-    page.on("dialog", lambda dialog: dialog.accept())
+    dialogs = []
+    page.on("dialog", lambda dialog: dialogs.append(dialog.message) or dialog.accept())
     await page.goto(own.origin)
     await page.get_by_label("To whom?").fill("<Ada>")
     await button(page, "Write a toast").click()
     text = "Raise your glasses to <Ada>. I will be brief."
     await expect(page.locator("#said")).to_have_text(text)
     assert await download(page, page.get_by_role("link")) == ("toast.txt", text.encode())
+    await page.reload()
+    await expect(page.get_by_role("link")).to_be_visible()
+    await expect(page.locator("#said")).to_have_text(text)
+    assert dialogs == ["Keep it short?"]
+
+
+async def test_the_manuals_loop_asks_only_what_is_open_after_a_reload(serve, own):
+    async def interview(input, ctx):
+        with suppress(arcp.Timeout):
+            await ctx.ask("Quick?", timeout=0.01)
+        return [await ctx.ask("Name?"), await ctx.ask("Town?")]
+
+    served = await serve(interview, origins=[own.origin])
+    job = await (await served.connect()).submit("interview")
+    async for event in job.events():
+        if isinstance(event, events.InputRequired) and event.prompt == "Name?":
+            await job.answer(event.request_id, "Ada")
+            break
+    loop = re.search(r"^for await.*?^}", (ROOT / "docs/browser.md").read_text(), re.S | re.M)[0]
+    await own.open(served.url)
+    body = f"""
+        const [job, asked] = [await session.subscribe(id), []];
+        const prompt = (text) => asked.push(text) && "London";
+        {loop}
+        return [asked, await job.result(), await job.questions()];
+    """
+    assert await own(body, id=job.id) == [["Town?"], ["Ada", "London"], []]

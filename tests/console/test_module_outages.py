@@ -1,5 +1,6 @@
 """In client.js, nothing hangs, and nothing is lost or done twice."""
 
+import asyncio
 import os
 import shutil
 from urllib.parse import urlsplit
@@ -56,7 +57,7 @@ async def test_a_report_goes_on_after_its_runtime_is_killed(own, sqlite_store):
         return serve_process("tests.doors.app:runtime", "--origin", own.origin, port=port, env=env)
 
     async with started(0) as process:
-        await own.open(process.url, "{ token: 'alice-token', reconnect: 60 }")
+        await own.open(process.url, "{ token: ' Bearer alice-token ', reconnect: 60 }")
         await own(START_REPORT)
     await own(ANSWER)
     async with started(urlsplit(process.url).port):
@@ -144,8 +145,43 @@ async def test_every_wait_ends(serve, own, cause, code, words):
     waits, calls = await own("return [await Promise.all(waits), await Promise.all(calls)]")
     for error in [*waits, await own("return failure(job.cancel())")]:
         assert error["code"] == code and words in error["message"]
+        assert "--origin" not in error["message"]
     assert {error["code"] for error in calls} == {"REQUEST_TIMEOUT" if cause == "silent" else code}
-    assert calls[0]["details"]["idempotency_key"]
+    assert all(error["details"]["idempotency_key"] for error in calls[:2])
+
+
+async def test_a_message_that_is_sent_again_with_its_key_comes_once(serve, own):
+    async def listener(input, ctx):
+        return [await ctx.receive(), await ctx.receive()]
+
+    served, relay = await serve(listener, origins=[own.origin]), await Relay().attach(own.page)
+    await own.open(served.url, "{ reconnect: 0 }")
+    await own("job = await session.submit('listener')")
+    relay.lose = "arcp.done"
+    assert await own("""
+        const { details } = await failure(job.send("one"));
+        job = await (await connect()).subscribe(job.id);
+        await job.send("one", { idempotencyKey: details.idempotency_key });
+        await job.send("two");
+        return job.result();
+    """) == ["one", "two"]
+
+
+async def test_a_question_is_open_while_its_job_recovers(deployment, own):
+    async def busy(input, ctx):
+        await may_ask.wait()
+        await asyncio.gather(ctx.ask("Name?"), ctx.step("work", asyncio.Event().wait))
+
+    may_ask = asyncio.Event()
+    may_ask.set()
+    await deployment.start(busy, durable=True, settings={"origins": [own.origin]})
+    await own.open(f"{deployment.root}arcp")
+    asked = await own("job = await session.submit('busy'); return first(job, 'input_required')")
+    may_ask.clear()
+    await deployment.restart(crash=True)
+    listed, open = await own("return [(await job.info()).questions, await job.questions()]")
+    assert (listed, open) == ([], [asked | {"mayAnswer": True}])
+    await own("await job.cancel()")
 
 
 async def test_connecting_ends_with_its_cause(serve, own):

@@ -3,8 +3,9 @@
 import { decode } from "./module.js";
 
 export function readLong(digits) {
-  const isRounded = !/e/i.test(digits) && String(Number(digits)) !== digits;
-  return isRounded && JSON.rawJSON ? JSON.rawJSON(digits) : Number(digits);
+  const number = Number(digits);
+  const isKept = String(number) === digits && Math.abs(number) <= Number.MAX_SAFE_INTEGER;
+  return isKept || /e/i.test(digits) || !JSON.rawJSON ? number : JSON.rawJSON(digits);
 }
 
 export function parse(text) {
