@@ -122,6 +122,8 @@ async def _dial(
             cause = f"{link.closure}{route_note(uri, proxy)}"
             if link.http_status in _REDIRECTS:
                 cause += "; a redirect is not followed, since it would get the token"
+            elif link.http_status == 404 and not uri.path.rstrip("/").endswith("/arcp"):
+                cause += "; `arcp serve` takes sessions at the path /arcp"
             raise Unavailable(
                 f"no runtime at {place}{masked(uri.path)}: {cause}",
                 details={"http_status": link.http_status} if link.http_status else None,
