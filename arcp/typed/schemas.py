@@ -183,7 +183,23 @@ def _generator() -> type:
         is_naive = core.get("tz_constraint") == "naive"
         return found | {"format": "date-time-local"} if is_naive else found
 
-    return type("Generator", (base,), {"datetime_schema": datetime_schema})
+    def model_fields_schema(self: Any, core: Schema) -> Schema:
+        """A field with only an `AliasPath` is read from a key that the schema does not list."""
+        found: Schema = base.model_fields_schema(self, core)
+        aliases = [field.get("validation_alias") for field in core["fields"].values()]
+        if self.mode == "validation" and any(map(_is_only_nested, aliases)):
+            found.setdefault("additionalProperties", True)
+        return found
+
+    methods = {"datetime_schema": datetime_schema, "model_fields_schema": model_fields_schema}
+    return type("Generator", (base,), methods)
+
+
+def _is_only_nested(alias: Any) -> bool:
+    """Pydantic has an `AliasPath` as a list of steps, and `AliasChoices` as a list of those."""
+    return isinstance(alias, list) and not any(
+        isinstance(it, list) and len(it) == 1 for it in alias
+    )
 
 
 def _time_schema(kind: type, notes: tuple[Any, ...]) -> Schema:
