@@ -81,6 +81,7 @@ def complete_among(words: Sequence[str]) -> Completer:
 
 
 JOB = Argument("job", help="A job's id, or `last` for the newest.", shell_complete=complete_job)
+APP = Option("--app", metavar="APP", help="Run it in this process, with no server.")
 OUTPUT_FILE = Option(
     "--output",
     "-o",
@@ -89,3 +90,23 @@ OUTPUT_FILE = Option(
     type=click.Path(path_type=Path),
     help="Write it there, whole or not at all.",
 )
+
+
+def grant_options(section: str) -> tuple[Option, ...]:
+    return (
+        Option(
+            "--lease",
+            metavar="NS=GLOB",
+            multiple=True,
+            help="Grant this, or an @FILE. Repeatable.",
+            section=section,
+        ),
+        Option("--grant-needs", help="Also grant what the agent asks for.", section=section),
+        Option(
+            "--budget",
+            metavar="USD:5",
+            multiple=True,
+            help="What it may spend. Repeatable.",
+            section=section,
+        ),
+    )

@@ -5,16 +5,14 @@ from contextlib import aclosing
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from arcp.cli.calling.arguments import APP, grant_options
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.exits import Failure
 from arcp.cli.hosting import embedding
-from arcp.cli.parsing.declarations import Option
 from arcp.cli.reading import requests
 
 if TYPE_CHECKING:
     from arcp.runtime.app import Runtime
-
-_TERMS = "Each job's terms"
 
 
 def _prepared(
@@ -33,22 +31,8 @@ def _prepared(
 
 
 @client_command(
-    Option("--app", metavar="APP", help="Run it in this process, with no server."),
-    Option(
-        "--lease",
-        metavar="NS=GLOB",
-        multiple=True,
-        help="Grant this, or an @FILE. Repeatable.",
-        section=_TERMS,
-    ),
-    Option("--grant-needs", help="Also grant what the agent asks for.", section=_TERMS),
-    Option(
-        "--budget",
-        metavar="USD:5",
-        multiple=True,
-        help="What it may spend. Repeatable.",
-        section=_TERMS,
-    ),
+    APP,
+    *grant_options("Each job's terms"),
     prepare=_prepared,
 )
 async def mcp(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from arcp import threads
 from arcp.cli import exits, text
 from arcp.cli.calling import needs
-from arcp.cli.calling.arguments import complete_agent, complete_label
+from arcp.cli.calling.arguments import APP, complete_agent, complete_label, grant_options
 from arcp.cli.calling.client import Client, client_command
 from arcp.cli.calling.running import OPTIONS, Running
 from arcp.cli.calling.uploads import upload
@@ -44,23 +44,9 @@ def _with_app_loaded(app: str | None, **others: Any) -> dict[str, Any]:
         multiple=True,
         help="Upload a file, as INPUT or a field of it.",
     ),
-    Option("--app", metavar="APP", help="Run it in this process, with no server."),
+    APP,
     *OPTIONS,
-    Option(
-        "--lease",
-        metavar="NS=GLOB",
-        multiple=True,
-        help="Grant this, or an @FILE. Repeatable.",
-        section=_TERMS,
-    ),
-    Option("--grant-needs", help="Also grant what the agent asks for.", section=_TERMS),
-    Option(
-        "--budget",
-        metavar="USD:5",
-        multiple=True,
-        help="What it may spend. Repeatable.",
-        section=_TERMS,
-    ),
+    *grant_options(_TERMS),
     Option("--expires-in", metavar="DURATION", help="Its lease ends.", section=_TERMS),
     Option("--expires-at", metavar="TIME", help="The same, by date.", section=_TERMS),
     Option("--max-runtime", metavar="DURATION", help="It times out.", section=_TERMS),
