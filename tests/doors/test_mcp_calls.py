@@ -1,6 +1,7 @@
 """A call's life at the MCP door: restarts, nodes, cancels, sessions, and who may do what."""
 
 import asyncio
+import re
 from contextlib import suppress
 
 import pytest
@@ -31,6 +32,9 @@ from tests.doors.mcp_clients import (
 )
 from tests.durable.deployment import answer, forever, waiting_for
 from tests.hosting.web import under_uvicorn
+from tests.support.daemon import require
+from tests.support.nginx import Nginx
+from tests.support.serving import ROOT
 from tests.support.waiting import TIMEOUT, soon, until
 from tests.teams.company import ids, small_company
 from tests.teams.who_may import expected, refund, stage
@@ -104,6 +108,39 @@ async def test_a_round_trip_goes_on_at_another_node(serve, postgres_store):
         assert len((await client.list_resources()).resources) == 2
 
 
+class NginxOfTheManual(Nginx):
+    def command(self):
+        command, file = super().command(), self.directory / "nginx.conf"
+        text = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)[1]
+        text = re.sub("ssl_cert.*", "", text).replace("443 ssl", f"127.0.0.1:{self.port}")
+        text = re.sub(
+            r"10\.0\.0\.(\d):7777", lambda it: self._upstreams[int(it[1]) - 1].netloc, text
+        )
+        file.write_text(file.read_text().partition("map ")[0] + text + "}")
+        return command
+
+
+async def test_the_nginx_of_the_manual_keeps_a_session_on_its_node(serve):
+    require("nginx")
+    nodes = [await serve(reporter(), doors=["mcp"]) for _ in range(3)]
+    with NginxOfTheManual([node.url for node in nodes]) as nginx:
+        root = f"http://127.0.0.1:{nginx.port}/"
+        async with over_http(root, HANDSHAKE, "alice-token", forms=Forms(NIGHT)) as client:
+            await drives_report(client, Progress())
+        async with arcp.connect(nginx.url, token="alice-token") as session:
+            assert [agent.name for agent in session.agents] == ["report"]
+
+
+async def test_a_stop_finishes_the_stream_of_an_idle_client(stack):
+    async with reporter().serve("127.0.0.1", 0, doors=["mcp"]) as server:
+        root = server.url.replace("ws", "http", 1).removesuffix("arcp")
+        client = await stack.enter_async_context(wire(root, "alice-token"))
+        headers = {"Mcp-Session-Id": await client.session()}
+        stream = client.http.stream("GET", client.url, headers=headers)
+        response = await stack.enter_async_context(stream)
+    assert (response.status_code, await soon(response.aread())) == (200, b"")
+
+
 async def naps(input: None, ctx) -> str:
     await ctx.sleep(60)
     return "rested"
@@ -140,6 +177,7 @@ async def test_a_stop_ends_the_call_and_names_its_job_which_goes_on(company, era
         await company.restart()
         result = await soon(call)
     assert error_of(result)["retryable"] and job_id(result) == job.id
+    assert "the job may go on or may have failed" in error_of(result)["message"]
     company.clock.advance(61)
     assert await soon(job) == "rested"
     async with over_http(company.root, era) as client:

@@ -10,6 +10,7 @@ import pydantic
 import pytest
 
 import arcp
+from arcp.runtime.doors.mcp import descendants, following
 from arcp.runtime.doors.mcp.forms import Form
 from tests.doors.mcp_clients import (
     HANDSHAKE,
@@ -24,7 +25,7 @@ from tests.doors.mcp_clients import (
     over_http,
     texts,
 )
-from tests.durable.deployment import answer, forever, question
+from tests.durable.deployment import DELEGATES, answer, forever, question
 from tests.support.waiting import soon, until
 from tests.teams.company import small_company
 
@@ -140,7 +141,9 @@ async def test_only_a_ticked_form_is_a_yes(company, era):
         ]
         for tool, word in (("confirm", "dismissed"), ("title", "declined")):
             result = await client.call_tool(tool)
-            assert word in error_of(result)["message"]
+            assert word in (message := error_of(result)["message"])
+            assert "tell your user, and do not answer it yourself" in message
+            assert "arcp answer" not in message
             assert (await job_resource(client, job_id(result)))["status"] == "input_required"
 
 
@@ -222,14 +225,15 @@ async def test_without_forms_the_call_ends_and_its_job_waits(company, era):
         (question,) = (await job_resource(client, id))["questions"]
         assert (error["code"], question["prompt"]) == ("INPUT_REQUIRED", "Title?")
         assert "'Title?'" in error["message"]
-        assert f"arcp answer {id} VALUE --question {question['id']}" in error["message"]
+        assert f"arcp show {id}" in error["message"]
+        assert error["details"]["question_id"] == question["id"]
         job = await company.session.subscribe(id)
         await job.answer(question["id"], "Dawn")
         await soon(job)
         assert (await job_resource(client, id))["result"] == "Dawn"
 
         result = await client.call_tool("chat")
-        assert f"arcp send {job_id(result)} VALUE" in error_of(result)["message"]
+        assert "waits for a message" in error_of(result)["message"]
         assert texts(result)[1] == "A number, please."
         assert (await job_resource(client, job_id(result)))["waiting_for"] == "message"
 
@@ -270,3 +274,58 @@ async def test_a_repeated_round_does_nothing_twice(company):
             last = await one_round(client, "chat", None, second.request_state, replies)
             assert last.structured_content == {"result": [1, 2]}
         assert [one.name for one in (await client.list_resources()).resources] == [job_id(last)]
+
+
+@in_each_era
+async def test_a_question_is_headed_by_what_was_said_in_its_turn(company, era):
+    async def talker(input: None, ctx) -> list[bool]:
+        await ctx.say("I will delete 3 files.")
+        return [await ctx.ask("Proceed?", bool), await ctx.ask("Sure?", bool)]
+
+    await company.start(talker)
+    async with over_http(company.root, era, forms=(forms := Forms("decline", "decline"))) as client:
+        await client.call_tool("talker")
+    assert [one.message for one in forms.shown] == ["I will delete 3 files.\n\nProceed?", "Sure?"]
+
+
+@in_each_era
+async def test_descendants_put_their_questions_to_the_caller(company, era, monkeypatch):
+    async def top(input: None, ctx) -> list[str]:
+        children = [await ctx.delegate("middle", name, lease=DELEGATES) for name in "ab"]
+        return [await child for child in children]
+
+    async def middle(input: str, ctx) -> str:
+        return await (await ctx.delegate("leaf", input))
+
+    async def leaf(input: str, ctx) -> str:
+        await ctx.say(input)
+        return await ctx.ask("Title?")
+
+    async def fill(form):
+        seen = await job_resource(client, await progress.job_id())
+        listed.extend(one["job_id"] for one in seen["questions"] if one["prompt"] == "Title?")
+        return {"value": form.message[0].upper()}
+
+    monkeypatch.setattr(following, "_LEFT_TO_A_PARENT", 0)
+    company.policies["alice"] = arcp.Policy(lease=DELEGATES)
+    await company.start(top, middle, leaf, durable=True, needs=DELEGATES)
+    listed, progress = [], Progress()
+    async with over_http(company.root, era, forms=Forms(fill, fill)) as client:
+        result = await client.call_tool("top", progress_callback=progress)
+    assert result.structured_content == {"result": ["A", "B"]}
+    assert len(set(listed) - {job_id(result)}) == 2
+
+
+async def test_a_search_that_is_bounded_comes_to_the_oldest_child(company, monkeypatch):
+    async def top(input: None, ctx) -> str:
+        oldest, *_ = [await ctx.delegate(name) for name in ("title", "idle", "idle", "idle")]
+        return await oldest
+
+    async def idle(input: None):
+        await forever()
+
+    monkeypatch.setattr(descendants, "_ROWS_IN_A_SEARCH", 2)
+    company.policies["alice"] = arcp.Policy(lease=DELEGATES)
+    await company.start(top, title, idle, needs=DELEGATES)
+    async with over_http(company.root, forms=Forms({"value": "Dawn"})) as client:
+        assert texts(await client.call_tool("top")) == ["Dawn"]

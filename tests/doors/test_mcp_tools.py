@@ -2,8 +2,10 @@
 
 import base64
 import json
+from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 import jsonschema
 import msgspec
@@ -13,7 +15,8 @@ from mcp import MCPError
 
 import arcp
 from arcp import Policy
-from arcp.runtime.doors.mcp.jobs import LARGEST_VALUE
+from arcp.runtime.doors.mcp import schemas
+from arcp.runtime.doors.mcp.jobs import LARGEST_VALUE, Agent
 from tests.doors.mcp_clients import (
     HANDSHAKE,
     Progress,
@@ -387,3 +390,74 @@ async def test_a_job_has_only_the_needs_that_a_policy_grants(small_company, poli
         await until(lambda: progress)
     assert await progress.job_id() == job_id(result)
     assert (await small_company.session.subscribe(job_id(result))).lease == granted
+
+
+class Awkward(pydantic.BaseModel):
+    format: datetime
+    pattern: Annotated[str, pydantic.Field(pattern="(?P<word>a+)")]
+    step: Annotated[float, pydantic.Field(multiple_of=0.1)]
+    ids: set[int]
+    by_name: dict[Annotated[str, pydantic.Field(pattern="(?i)a")], int]
+
+
+def test_schemas_have_only_what_each_validator_reads_alike():
+    def tool_of(kind):
+        given = arcp.typed.schema(kind), arcp.typed.schema(kind, written=True)
+        return schemas.tool_of(Agent("tool", None, *given, False))
+
+    pair = tool_of(tuple[int, str])
+    for schema, name in ((pair.input_schema, "input"), (pair.output_schema, "result")):
+        jsonschema.Draft7Validator(schema).validate({name: [1, "a"]})
+        for misfit in (["a", 1], [1, "a", 2]):
+            assert not jsonschema.Draft202012Validator(schema).is_valid({name: misfit})
+    assert tool_of(datetime).output_schema["properties"]["result"] == {"type": "string"}
+    awkward = tool_of(Awkward)
+    fields = awkward.output_schema["properties"]
+    assert list(fields) == list(Awkward.model_fields)
+    assert {key for field in fields.values() for key in field} == {"title", "type", "items"}
+    assert "(?P<word>a+)" in awkward.input_schema["properties"]["pattern"]["description"]
+    assert "pattern" not in awkward.input_schema["properties"]["pattern"]
+
+
+async def test_a_misspelt_or_missing_argument_is_named(start):
+    @dataclass
+    class Query:
+        dry_run: bool = False
+
+    class Aliased(pydantic.BaseModel):
+        user_id: int = pydantic.Field(0, alias="userId")
+
+    class Nested(pydantic.BaseModel):
+        user_id: int = pydantic.Field(validation_alias=pydantic.AliasPath("user", "id"))
+
+    class Open(pydantic.BaseModel, extra="allow"):
+        name: str = ""
+
+    async def search(input: Query) -> bool:
+        return input.dry_run
+
+    async def aliased(input: Aliased) -> int:
+        return input.user_id
+
+    async def nested(input: Nested) -> int:
+        return input.user_id
+
+    async def lenient(input: Open) -> int:
+        return input.more
+
+    served = await start(search, aliased, nested, lenient, nothing, forest)
+    async with over_http(served.root) as client:
+        for name, arguments, words in [
+            ("search", {"dryRun": True}, "only `dry_run`: Object contains unknown field `dryRun`"),
+            ("aliased", {"user_id": 1}, "takes only `userId`"),
+            ("nothing", {"x": 1}, "takes no arguments"),
+            ("forest", {}, "needs the argument `input`"),
+        ]:
+            assert words in error_of(await client.call_tool(name, arguments))["message"]
+        assert not (await client.list_resources()).resources
+        for name, arguments in [
+            ("aliased", {"userId": 1}),
+            ("nested", {"user": {"id": 1}}),
+            ("lenient", {"more": 1}),
+        ]:
+            assert texts(await client.call_tool(name, arguments)) == ["1"]

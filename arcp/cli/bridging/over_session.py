@@ -11,11 +11,11 @@ from arcp.cli.display.output import Output
 from arcp.client import submission
 from arcp.client.invocation import offer
 from arcp.client.job import Job
-from arcp.client.pending import Feed
+from arcp.client.pending import Feed, PendingTable, Request
 from arcp.client.results import Batches
 from arcp.client.session import Session
 from arcp.client.submission import SubmitOptions
-from arcp.errors import ARCPError, Unavailable
+from arcp.errors import ARCPError, Cancelled, InvalidRequest, Unavailable
 from arcp.lease import Lease
 from arcp.runtime.doors.mcp.jobs import Agent, Log, Record, require_small
 from arcp.values import AgentInfo, ArtifactRef, artifact_id
@@ -23,6 +23,8 @@ from arcp.wire import features, teams
 from arcp.wire import messages as m
 
 _MOST_HANDLES = 64
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 2.0
 
 
 class OverSession:
@@ -36,6 +38,7 @@ class OverSession:
         grants_needs: bool,
         output: Output,
     ) -> None:
+        self.is_alone = reopen is None
         self._session = session
         self._reopen = reopen
         self._lease = lease
@@ -75,12 +78,35 @@ class OverSession:
         request = submission.start(
             line.exchange, line.tracker, agent, input, options, feed, not lease
         )
-        await line.exchange.table.wait(request)
+        await self._accepted(line.exchange.table, request)
         assert request.feed is not None
         job = self._keep(Job(line.exchange, request.feed, session._max_result_size))
         if grant:
             grant.report(job)
         return job.id
+
+    def withdraw(self, submitting: asyncio.Task[None]) -> None:
+        submitting.cancel()
+
+    async def _accepted(self, table: PendingTable, submit: Request) -> None:
+        """A cancel drops a submit that has yet to be sent. Any other must still name its job."""
+        try:
+            await submit.change()
+        except asyncio.CancelledError:
+            if submit.sent_to is None:
+                table.give_up(submit, Cancelled("the call was cancelled"))
+                raise
+            try:
+                await table.wait(submit)
+            except (ARCPError, asyncio.CancelledError) as error:
+                submit.abandon()  # A reply that comes late still has its job cancelled.
+                if table.drained or not isinstance(error, ARCPError) or error.retryable:
+                    self._warn("The job of a cancelled call may have started: see `arcp jobs`")
+                raise
+        await table.wait(submit)
+
+    def _warn(self, message: str) -> None:
+        self._output.note((message, "yellow"))
 
     def _keep(self, job: Job) -> Job:
         """A handle has its job's whole log on disk, so a round trip need not fetch that again."""
@@ -110,8 +136,8 @@ class OverSession:
         return m.JobSummary(job.id, job.agent, "running", log_length=length)
 
     @asynccontextmanager
-    async def follow(self, job_id: str) -> AsyncIterator[Log]:
-        yield _Log((await self._handle(job_id))._feed)
+    async def follow(self, job_id: str, after: int = 0) -> AsyncIterator[Log]:
+        yield _Log((await self._handle(job_id))._feed, after)
 
     async def answer(self, job_id: str, question_id: str, value: Raw) -> None:
         job = await self._handle(job_id)
@@ -122,7 +148,24 @@ class OverSession:
         await offer(lambda: exchange.call(m.Send(message_id, value), job_id))
 
     async def cancel(self, job_id: str, reason: str) -> None:
-        await (await self._handle(job_id)).cancel(reason)
+        """No client hears of a failure, so it tries for as long as the command runs."""
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                return await (await self._handle(job_id)).cancel(reason)
+            except InvalidRequest:  # The job has ended.
+                raise
+            except (ARCPError, asyncio.CancelledError) as error:
+                if isinstance(error, ARCPError) and error.retryable and not self.is_alone:
+                    if pause == _FIRST_PAUSE:
+                        self._warn(
+                            f"{job_id} is not cancelled yet: {error}; trying until this ends"
+                        )
+                else:
+                    self._warn(f"{job_id} may still run: try `arcp cancel {job_id}`")
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def artifact(self, uri: str) -> tuple[bytes, str]:
         session = await self._live()
@@ -150,8 +193,9 @@ async def _agent_of(session: Session, info: AgentInfo) -> Agent:
 class _Log:
     """It numbers the records that it has, which lack those that the caller may not see."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, after: int) -> None:
         self.position = 0
+        self._after = after
         self._feed = feed
         self._batches = Batches(feed)
         self._count = 0
@@ -171,7 +215,7 @@ class _Log:
         records = list(enumerate(batch, self._count + 1))
         self._count += len(batch)
         self.position = max(self.position, self._count)
-        return records
+        return [record for record in records if record[0] > self._after]
 
     def _end(self) -> m.JobEnd:
         if isinstance(end := self._feed.outcome, ARCPError):

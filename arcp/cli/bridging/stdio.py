@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
+from mcp import types
 from mcp.server.stdio import stdio_server
 
 from arcp import threads
 from arcp.cli.reading.lines import Lines
-from arcp.errors import Cancelled
-from arcp.runtime.doors.mcp import incoming
+from arcp.errors import InvalidRequest
+from arcp.runtime.doors.mcp import incoming, results
 from arcp.runtime.doors.mcp.calls import Call
 from arcp.runtime.doors.mcp.jobs import Jobs
 from arcp.runtime.doors.mcp.server import Context, new_server
@@ -42,7 +43,9 @@ class _Input(anyio.AsyncFile[str]):
 
     def call_of(self, context: Context) -> Call:
         if (call := self.calls.get(str(context.request_id))) is None:
-            raise Cancelled("the request has ended")
+            # The SDK reads more than JSON. A call that was cancelled gets no reply in any case.
+            problem = InvalidRequest("the request is not JSON, which has no NaN or Infinity")
+            raise results.protocol_error(problem, types.PARSE_ERROR)
         return call
 
 

@@ -1,12 +1,13 @@
 """What a job waits for from this caller, as elicitations, and their replies as its answers."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 from mcp import types
 
-from arcp.errors import ARCPError, InvalidRequest
+from arcp.errors import ARCPError, Cancelled, InvalidRequest
 from arcp.runtime.doors.mcp import forms
 from arcp.runtime.doors.mcp.forms import Form
 from arcp.runtime.doors.mcp.jobs import Jobs, Schema
@@ -15,6 +16,7 @@ from arcp.wire import messages as m
 
 _FIRST_WITH_LISTS = "2025-11-25"
 _LONGEST_QUOTE = 2000
+_FOR_A_PERSON = "A person has to decide this: tell your user, and do not answer it yourself."
 _NO = msgspec.Raw(b"false")
 
 
@@ -27,45 +29,57 @@ class Wish(NamedTuple):
     prompt: str
     schema: Schema | None
     approvers: list[str] | None = None
+    is_for_caller: bool = True
+    said: str = ""
+    of_descendant: bool = False
 
     @property
     def key(self) -> str:
         """A question that a deploy has reworded gets another, so no old reply answers it."""
-        return f"{self.question_id or 'message'}_{self.position}"
+        key = f"{self.question_id or 'message'}_{self.position}"
+        return f"{self.job_id}.{key}" if self.of_descendant else key
+
+
+def descendants_in(keys: Iterable[str]) -> list[str]:
+    return [key.partition(".")[0] for key in keys if key.startswith("job_")]
 
 
 class Unanswered(ARCPError):
-    """The call ends, and its job waits on."""
+    """The call ends, and its job waits on. A model reads the message, and may have a shell."""
 
     code = "INPUT_REQUIRED"
+    _situation = ""
 
     @classmethod
     def of(cls, wish: Wish, why: str) -> "Unanswered":
         id, prompt = wish.job_id, wish.prompt[:_LONGEST_QUOTE]
-        if wish.question_id is None:
-            need, command = "waits for a message", f"arcp send {id} VALUE"
-        else:
-            need, command = (
-                f"asks {prompt!r}",
-                f"arcp answer {id} VALUE --question {wish.question_id}",
-            )
-        message = (
-            f"job {id} {need}, but {why}. The job keeps waiting, so do not call the tool again: "
-            f"run `{command}` or `arcp cancel {id}`, and read the result from the job's resource"
+        need = "waits for a message" if wish.question_id is None else f"asks {prompt!r}"
+        situation = f"job {id} {need}, but {why}. {_FOR_A_PERSON}"
+        error = cls(
+            f"{situation} The job keeps waiting, so do not call the tool again. Your user can look "
+            f"it up with `arcp show {id}`, and the result will be in the job's resource",
+            details={"job_id": id, "question_id": wish.question_id, "prompt": prompt},
         )
-        return cls(message, details={"question_id": wish.question_id, "prompt": prompt})
+        error._situation = situation
+        return error
+
+    def once_cancelled(self) -> Cancelled:
+        return Cancelled(
+            f"{self._situation} The job is cancelled, since nobody else can reach it under --app; "
+            "they could under `arcp serve`"
+        )
 
 
 def wishes(story: Story, job: m.JobSummary) -> list[Wish]:
     """Only the row tells of a wait for a message, and of a question that has timed out."""
+    mine = job.answerable or ()
     found = [
-        Wish(job.job_id, id, position, asked.prompt, asked.schema, asked.approvers)
-        for id, (position, asked) in story.questions.items()
+        Wish(job.job_id, id, position, it.prompt, it.schema, it.approvers, id in mine, said)
+        for id, (position, it, said) in story.questions.items()
         if id in (job.questions or ())
     ]
     if job.waiting_for == "message" and story.received_at <= (job.log_length or 0):
-        said = story.said.last(min(story.said.length - story.said_before_turn, _LONGEST_QUOTE))
-        prompt = said or "The job waits for a message."
+        prompt = story.said_in_turn or "The job waits for a message."
         found.append(Wish(job.job_id, None, story.received_at, prompt, job.message_schema))
     return found
 
@@ -86,7 +100,10 @@ class Asking:
             raise Unanswered.of(wish, "MCP allows no secret in a form")
         again = f"\n\nThe last answer was not taken: {refusal:.{_LONGEST_QUOTE}}" if refusal else ""
         schema = Form(wish.schema, has_lists=self._has_lists).schema
-        return types.ElicitRequestFormParams(message=wish.prompt + again, requested_schema=schema)
+        said = wish.said.strip()
+        heading = f"{said}\n\n" if said and said != wish.prompt else ""
+        message = heading + wish.prompt + again
+        return types.ElicitRequestFormParams(message=message, requested_schema=schema)
 
     async def give(self, wish: Wish, reply: types.ElicitResult) -> str | None:
         """Returns why it must be asked again, if it must."""

@@ -22,6 +22,8 @@ _BYTES_A_SECOND = 8 * 1024 * 1024
 
 
 class AtDesk:
+    is_alone = False
+
     def __init__(self, desk: Desk, gathering: asyncio.Lock) -> None:
         self._desk = desk
         self._gathering = gathering
@@ -38,6 +40,9 @@ class AtDesk:
         request = m.Submit(agent, input, idempotency_key=key, for_needs=True)
         return (await self._desk.submit(request, trace)).id
 
+    def withdraw(self, submitting: asyncio.Task[None]) -> None:
+        """The service has the submit already."""
+
     async def page(self, request: m.ListJobs) -> m.Jobs:
         return await self._desk.service.summaries.page(self._desk.caller, request)
 
@@ -46,8 +51,8 @@ class AtDesk:
             return await self._desk.describe(job_id)
 
     @asynccontextmanager
-    async def follow(self, job_id: str) -> AsyncIterator[Log]:
-        async with self._desk.follow(job_id) as feed:
+    async def follow(self, job_id: str, after: int = 0) -> AsyncIterator[Log]:
+        async with self._desk.follow(job_id, after=after) as feed:
             yield _Log(feed, self._desk.share)
 
     async def artifact(self, uri: str) -> tuple[bytes, str]:
@@ -75,7 +80,7 @@ class _Log:
     """A page of short records is taken over several turns of the loop."""
 
     def __init__(self, feed: Feed, share: Share) -> None:
-        self.position = 0
+        self.position = feed.position
         self._feed = feed
         self._share = share
         self._unread: list[Entry] = []

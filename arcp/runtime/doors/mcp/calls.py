@@ -1,7 +1,7 @@
 """A call of a tool as its transport knows it. Only that can tell a cancel from a lost client."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -48,11 +48,11 @@ class Call:
         self.is_answered = True
         return task.result()
 
-    async def submit(self, submitting: Coroutine[Any, Any, str]) -> None:
+    async def submit(self, submitting: Callable[[], Awaitable[str]]) -> None:
         """It is seen through, since only its reply names the job that a cancel is meant for."""
 
         async def note_job() -> None:
-            self.job_id = await submitting
+            self.job_id = await submitting()
 
         self._submit = ProtectedTask(note_job())
         await asyncio.shield(self._submit)
@@ -74,6 +74,8 @@ class Call:
 
     async def cancel(self, jobs: Jobs) -> None:
         """MCP has no reply to a cancel, so a refusal goes unsaid."""
+        if self._submit is not None and not self._is_left:
+            jobs.withdraw(self._submit)
         await self.leave()
         if self.job_id is not None and not self.is_answered:
             with suppress(ARCPError):

@@ -88,6 +88,7 @@ class _Request:
         self._jobs = AtDesk(visit.desk, own.gathering)
         self._session = visit.request.headers.get("mcp-session-id", "")
         self._is_closed_by_caller = False
+        self._is_streaming = False
 
     async def serve(self, scope: Scope) -> None:
         message = await self._read()
@@ -158,6 +159,8 @@ class _Request:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+        if self._is_streaming and not self._is_closed_by_caller:  # A server would log an error.
+            await self._visit.send({"type": "http.response.body", "body": b""})
 
     async def _pass_on(self, scope: Scope, body: bytes) -> None:
         replaying = self._visit.replaying(body)
@@ -176,5 +179,6 @@ class _Request:
                 )
             self._visit.desk.share.spend(work_of(len(message.get("body", b""))))
             await self._visit.send(message)
+            self._is_streaming = "status" in message or message.get("more_body", False)
 
         await self._manager.handle_request(dict(scope), receive, send)

@@ -14,6 +14,7 @@ from arcp.errors import ARCPError
 from arcp.runtime.core.tasks import ProtectedTask
 from arcp.runtime.doors.mcp import asking, results
 from arcp.runtime.doors.mcp.asking import Asking, Unanswered, Wish
+from arcp.runtime.doors.mcp.descendants import Descendants
 from arcp.runtime.doors.mcp.jobs import Jobs, Log
 from arcp.runtime.doors.mcp.progress import Progress
 from arcp.runtime.doors.mcp.story import Story
@@ -28,6 +29,7 @@ _SMALL_RESULT = 64 * 1024  # Even with each character escaped and given twice, i
 _FORMS_AT_ONCE = 8
 _PROMPTS_AT_ONCE = 256 * 1024
 _MOST_TRIES = 10  # A program may give the same misfit for ever.
+_LEFT_TO_A_PARENT = 0.5  # It may answer its child's question itself.
 _OF_WISHES = (events.InputRequired, events.Answered, events.Withdrawn, events.Received)
 
 
@@ -53,6 +55,8 @@ class Following:
         self._forms: dict[str, asyncio.Task[None]] = {}
         self._stopped: asyncio.Future[types.InputRequiredResult | None]
         self._awaited: set[str] = set()
+        self._descendants = Descendants(jobs, asking.descendants_in(replies))
+        self._found_at: dict[str, float] = {}
 
     async def run(self) -> types.InputRequiredResult | None:
         """Returns nothing once the story has its end."""
@@ -105,13 +109,14 @@ class Following:
         self._forms = {key: task for key, task in self._forms.items() if not task.done()}
         try:
             job = await self._jobs.describe(self.story.job_id)
+            theirs = await self._descendants.wishes(job)
         except ARCPError:  # If the error lasts, the log will raise it too.
             return None
         while self.story.end is None and log.position < (job.log_length or 0):
             await self._read(log, _SOONEST)
         if self.story.end is not None:
             return None
-        wishes = asking.wishes(self.story, job)
+        wishes = asking.wishes(self.story, job) + theirs
         if self._replies:
             await self._give_replies(wishes)
             return await self._look(log)
@@ -125,16 +130,20 @@ class Following:
         """Those to put to the caller now. It is told whom the others wait for."""
         mine: list[Wish] = []
         room = _PROMPTS_AT_ONCE
+        now = time.monotonic()
+        self._found_at = {wish.key: self._found_at.get(wish.key, now) for wish in wishes}
         for wish in wishes:
-            if wish.question_id is None or wish.question_id in (job.answerable or ()):
+            if wish.of_descendant and now < self._found_at[wish.key] + _LEFT_TO_A_PARENT:
+                continue
+            names = " or ".join(wish.approvers or ["the job's owner"])[:200]
+            if wish.is_for_caller:
                 if len(mine) < _FORMS_AT_ONCE and room > 0:
                     mine.append(wish)
                     room -= len(wish.prompt)
+            elif self._jobs.is_alone:
+                raise Unanswered.of(wish, f"only {names} may answer")
             else:
-                names = " or ".join(wish.approvers or ["the job's owner"])
-                await self._note_once(
-                    wish.key, f"Waiting for {names:.200} to answer: {wish.prompt}"
-                )
+                await self._note_once(wish.key, f"Waiting for {names} to answer: {wish.prompt}")
         if job.status == "input_required" and not job.questions:  # The caller may not see them.
             await self._note_once("", "Waiting for others to answer")
         return mine

@@ -1,5 +1,6 @@
 """What the tools need of a runtime. The door has it from its desk, `arcp mcp` from a session."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol
@@ -25,7 +26,7 @@ class Agent(NamedTuple):
 
 
 class Log(Protocol):
-    """A job's log from its start, as far as the caller may see it."""
+    """A job's log, as far as the caller may see it."""
 
     @property
     def position(self) -> int:
@@ -38,16 +39,21 @@ class Log(Protocol):
 class Jobs(Protocol):
     """Each call is one known caller's, and raises the service's refusals."""
 
+    is_alone: bool  # No other process can reach the jobs.
+
     async def agents(self) -> Sequence[Agent]: ...
 
     async def submit(self, agent: str, input: Raw, key: str | None, trace: str | None) -> str:
         """Returns the job's id."""
 
+    def withdraw(self, submitting: asyncio.Task[None]) -> None:
+        """That task's call is cancelled. Unless it submits nothing, it must still get the id."""
+
     async def page(self, request: m.ListJobs) -> m.Jobs: ...
 
     async def describe(self, job_id: str) -> m.JobSummary: ...
 
-    def follow(self, job_id: str) -> AbstractAsyncContextManager[Log]: ...
+    def follow(self, job_id: str, after: int = 0) -> AbstractAsyncContextManager[Log]: ...
 
     async def answer(self, job_id: str, question_id: str, value: Raw) -> None: ...
 

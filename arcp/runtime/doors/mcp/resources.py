@@ -8,6 +8,8 @@ from mcp import types
 
 from arcp.errors import ARCPError, InvalidRequest
 from arcp.runtime.doors.mcp import asking, parts, results
+from arcp.runtime.doors.mcp.asking import Wish
+from arcp.runtime.doors.mcp.descendants import Descendants
 from arcp.runtime.doors.mcp.jobs import Jobs
 from arcp.runtime.doors.mcp.results import JOB_SCHEME, Value
 from arcp.runtime.doors.mcp.story import Story
@@ -19,7 +21,6 @@ Contents = list[types.TextResourceContents | types.BlobResourceContents]
 _JSON = "application/json"
 _URI = re.compile(r"(?P<uri>arcp://(?:jobs|artifacts)/[^?]+)(?:\?offset=(?P<offset>[0-9]{1,18}))?")
 _PAGE = 50
-_GLANCE = 0.05  # A session is not woken by records that its caller may not see.
 _MOST_QUESTIONS = 8
 
 TEMPLATES = [
@@ -72,35 +73,39 @@ async def read(jobs: Jobs, asked: str, *, as_an_event: bool) -> Contents:
 async def _job(jobs: Jobs, uri: str, offset: int | None, as_an_event: bool) -> Contents:
     job = await jobs.describe(uri.removeprefix(JOB_SCHEME))
     story = Story(job.job_id)
-    async with jobs.follow(job.job_id) as log:
-        while story.end is None and (job.finished_at or log.position < (job.log_length or 0)):
-            story.take(await log.next(_GLANCE))
+    await story.catch_up(jobs, job)
     whole = await story.in_full(jobs)
     if offset is not None:
         if whole.end is None:
             raise InvalidRequest(f"job {job.job_id} has no result yet")
         return parts.part(results.value_of(whole), uri, offset)
-    contents = _contents(uri, job, whole)
+    wishes = [] if story.end else asking.wishes(story, job) + await Descendants(jobs).wishes(job)
+    contents = _contents(uri, job, whole, wishes)
     if as_an_event and not parts.fit_an_event(*contents):
-        return _contents(uri, job, story, parts.needed_for(uri, "the result"))
+        return _contents(uri, job, story, wishes, parts.needed_for(uri, "the result"))
     return contents
 
 
 def _contents(
-    uri: str, job: m.JobSummary, story: Story, instead: ARCPError | None = None
+    uri: str, job: m.JobSummary, story: Story, wishes: list[Wish], instead: ARCPError | None = None
 ) -> Contents:
     """A streamed result follows as a second content."""
     end, stream = story.end, []
-    wishes = [] if end else asking.wishes(story, job)
     fields: dict[str, Any] = {
         "id": job.job_id,
         "agent": job.agent,
         "status": (end.final_status if end else None) or job.status,
         "waiting_for": None if end else job.waiting_for,
         "questions": [
-            {"id": id, "prompt": prompt, "schema": schema, "approvers": approvers}
-            for _, id, _, prompt, schema, approvers in wishes[:_MOST_QUESTIONS]
-            if id is not None
+            {
+                "id": one.question_id,
+                "job_id": one.job_id,
+                "prompt": one.prompt,
+                "schema": one.schema,
+                "approvers": one.approvers,
+            }
+            for one in wishes[:_MOST_QUESTIONS]
+            if one.question_id is not None
         ],
         "said": story.said.last(story.said.length),
         "artifacts": list(story.artifacts),

@@ -11,7 +11,7 @@ from mcp import MCPError, types
 from arcp import events
 from arcp.errors import ARCPError, InternalError, InvalidRequest, Unavailable
 from arcp.piecewise import weighing
-from arcp.runtime.doors.mcp import schemas
+from arcp.runtime.doors.mcp import portable, schemas
 from arcp.runtime.doors.mcp.jobs import LARGEST_VALUE, Schema
 from arcp.runtime.doors.mcp.story import Story
 from arcp.values import ARTIFACT_SCHEME
@@ -27,11 +27,6 @@ _DEEPEST = 100  # Clients' parsers stop at 200, with the envelope.
 _MOST_CHECKED = 500  # A schema is checked in Python, at some 10 µs an item.
 _FIRST_WITH_LINKS = "2025-06-18"
 _NO_VALUE: Any = object()
-
-# These keywords can take time out of all proportion to a value's size.
-_Checker = jsonschema.validators.extend(
-    jsonschema.Draft202012Validator, dict.fromkeys(("pattern", "uniqueItems"))
-)
 
 
 class Value(NamedTuple):
@@ -88,7 +83,7 @@ def of_job(story: Story, schema: Schema | None, version: str) -> types.CallToolR
     if schema:
         if plain is _NO_VALUE and value.content_type != _JSON:
             plain = value.in_base64 if value.text is None else value.text
-        if problem := _misfit(plain, schema):
+        if problem := _misfit(plain, portable.for_a_result(schema)):
             misfit = InternalError(f"the job has succeeded, but {problem}", retryable=False)
             return of_error(misfit, story.job_id, result.content)
         result.structured_content = plain if schemas.is_object(schema) else {"result": plain}
@@ -135,7 +130,7 @@ def _misfit(plain: Any, schema: Schema) -> str | None:
     if weighing.weigh([plain], _MOST_CHECKED) > _MOST_CHECKED:
         kind = schemas.resolved(schema, schema).get("type")
         schema = {"type": kind} if kind else {}
-    error = next(_Checker(schema).iter_errors(plain), None)
+    error = next(jsonschema.Draft202012Validator(schema).iter_errors(plain), None)
     if error is None:
         return None
     return f"its result does not fit `{error.validator}` of its schema at {error.json_path:.200}"

@@ -1,5 +1,6 @@
 """An agent as a tool, whose arguments and structured result must be objects."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -7,10 +8,12 @@ from mcp import types
 from msgspec import Raw, Struct
 
 from arcp.errors import InvalidRequest
+from arcp.runtime.doors.mcp import portable
 from arcp.runtime.doors.mcp.jobs import Agent, Schema
 from arcp.wire.messages import ABSENT, NULL
 
 _ANYTHING = {"description": "The agent's input, if it takes one: any JSON value."}
+_ALLOW_MORE = ("patternProperties", "unevaluatedProperties", "allOf", "anyOf", "oneOf", "if")
 
 
 class _Wrapped(Struct, forbid_unknown_fields=True):
@@ -29,7 +32,7 @@ def tool_of(agent: Agent) -> types.Tool:
     return types.Tool(
         name=name_of(agent.target),
         description=agent.description,
-        input_schema=_arguments_schema(agent),
+        input_schema=portable.for_arguments(_arguments_schema(agent)),
         output_schema=result_schema(agent.output_schema),
     )
 
@@ -40,13 +43,15 @@ def _arguments_schema(agent: Agent) -> Schema:
     if schema.get("type") == "null":
         return {"type": "object", "properties": {}, "additionalProperties": False}
     if is_object(schema):
-        return resolved(schema, schema)
+        closed = {} if _names_in(schema) is None else {"additionalProperties": False}
+        return resolved(schema, schema) | closed
     return _wrapping("input", schema, required=not agent.input_optional)
 
 
 def result_schema(schema: Schema | None) -> Schema | None:
     if not schema:
         return None
+    schema = portable.for_a_result(schema)
     return resolved(schema, schema) if is_object(schema) else _wrapping("result", schema)
 
 
@@ -74,16 +79,52 @@ def resolved(schema: Any, root: Schema) -> Schema:
 
 def input_of(agent: Agent, arguments: Raw) -> Raw:
     """The job's input, as the caller wrote it. With no arguments, the agent's default applies."""
-    schema = agent.input_schema
+    schema, name = agent.input_schema, name_of(agent.target)
+    if schema and is_object(schema):
+        if not arguments or _misfit(arguments, _Empty) is None:
+            return NULL
+        names = _names_in(schema)
+        if names is not None and (error := _misfit(arguments, _taking(names))):
+            raise _unknown(name, names, error)
+        return arguments
+    takes_none = schema is not None and schema.get("type") == "null"
     try:
-        if not arguments:
-            return NULL
-        if schema and is_object(schema):
-            msgspec.json.decode(arguments, type=_Empty)
-            return NULL
-        return msgspec.json.decode(arguments, type=_Wrapped).input or NULL
+        input = msgspec.json.decode(arguments or b"{}", type=_Wrapped).input
     except msgspec.ValidationError as error:
-        if not schema or is_object(schema):
+        if not schema:
             return arguments
-        name = name_of(agent.target)
-        raise InvalidRequest(f"{name} takes only the argument `input`: {error!s:.200}") from None
+        raise _unknown(name, () if takes_none else ("input",), str(error)) from None
+    if schema and not (input or takes_none or agent.input_optional):
+        raise InvalidRequest(f"{name} needs the argument `input`")
+    return input or NULL
+
+
+def _names_in(schema: Schema) -> tuple[str, ...] | None:
+    """Of an object that allows no others in so many words. Its type would drop them in silence."""
+    whole = resolved(schema, schema)
+    is_open = whole.get("additionalProperties", False) is not False or whole.keys() & _ALLOW_MORE
+    return None if is_open or "properties" not in whole else tuple(whole["properties"])
+
+
+@lru_cache(maxsize=1024)
+def _taking(names: tuple[str, ...]) -> type:
+    """Decoding this passes over the values, and stops at the first other name."""
+    keys = {f"field{number}": name for number, name in enumerate(names)}
+    fields = [(field, Raw, ABSENT) for field in keys]
+    try:
+        return msgspec.defstruct("Arguments", fields, rename=keys, forbid_unknown_fields=True)
+    except ValueError:  # A struct can have no name with a quote in it.
+        return Raw
+
+
+def _misfit(arguments: Raw, kind: type) -> str | None:
+    try:
+        msgspec.json.decode(arguments, type=kind)
+    except msgspec.ValidationError as error:
+        return str(error)
+    return None
+
+
+def _unknown(tool: str, names: tuple[str, ...], error: str) -> InvalidRequest:
+    known = "only " + ", ".join(f"`{name}`" for name in names) if names else "no arguments"
+    return InvalidRequest(f"{tool} takes {known:.2000}: {error:.200}")

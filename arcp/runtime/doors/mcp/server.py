@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -30,9 +31,10 @@ KEY = "arcp/idempotency_key"
 
 _STATE = re.compile(r"(?P<job>[^:]{9,256}):(?P<position>[0-9]{1,18})")
 _NO_SUCH_RESOURCE = -32002  # At 2026-07-28 this became INVALID_PARAMS.
+_UNKNOWN_FATE = "; the job may go on or may have failed, so read its resource before you call again"
 _INSTRUCTIONS = (
     "Each tool runs an agent as a job, which can outlast the call. If a call is cut off or says "
-    "that its job keeps waiting, do not call again: read the resource arcp://jobs/ID."
+    "that its job keeps waiting, read the resource arcp://jobs/ID before you call again."
 )
 
 
@@ -52,7 +54,7 @@ def new_server(jobs_of: Callable[[Context], Jobs], call_of: Callable[[Context], 
             return await call.run(_call(context, params, jobs_of(context), call))
         except ARCPError as error:
             if call.job_id is not None and error.retryable:
-                error.message += "; do not call the tool again, but read the job's resource"
+                error.message += _UNKNOWN_FATE
             return results.of_error(error, call.job_id)
 
     async def list_resources(
@@ -118,7 +120,11 @@ async def _call(
         if (needed := await following.run()) is not None:
             return needed
     except Unanswered as error:
-        return results.of_no_result(error, following.story, context.protocol_version)
+        if jobs.is_alone:
+            with suppress(InvalidRequest):  # It may have ended meanwhile.
+                await jobs.cancel(call.job_id, "nobody can answer it")
+        told_of = error.once_cancelled() if jobs.is_alone else error
+        return results.of_no_result(told_of, following.story, context.protocol_version)
     except Exception as error:
         raise as_refusal(error) from None
     return await _result(context, jobs, following.story, agent.output_schema if agent else None)
@@ -157,7 +163,7 @@ async def _check_headers(context: Context, agent: Agent, call: Call) -> None:
 async def _submit(jobs: Jobs, agent: Agent, call: Call, trace: object) -> None:
     input, call.arguments = schemas.input_of(agent, call.arguments), ABSENT
     parent = trace if isinstance(trace, str) and traces.parse(trace) else None
-    await call.submit(jobs.submit(agent.target, input, call.key, parent))
+    await call.submit(lambda: jobs.submit(agent.target, input, call.key, parent))
 
 
 async def _resumed(jobs: Jobs, tool: str, state: str) -> tuple[str, int]:

@@ -12,6 +12,8 @@ from arcp.wire import messages as m
 _SAID_WHILE_FOLLOWING = 4096
 _SAID_IN_A_RESULT = 256 * 1024
 _MOST_ARTIFACTS = 100
+_SAID_IN_A_TURN = 2000
+_GLANCE = 0.05  # A session is not woken by records that its caller may not see.
 _CHUNK = "result_chunk"
 _TOLD = ("status", "progress", "artifact_ref", records.TEXT_KIND)
 
@@ -19,6 +21,7 @@ _TOLD = ("status", "progress", "artifact_ref", records.TEXT_KIND)
 class Question(NamedTuple):
     position: int
     event: events.InputRequired
+    said: str
 
 
 class Said:
@@ -64,10 +67,21 @@ class Story:
         self.questions: dict[str, Question] = {}
         self.artifacts: dict[str, events.ArtifactRef] = {}
         self.received_at = 0  # This is the position of the last message that the agent took.
-        self.said_before_turn = 0
+        self._said_before_turn = 0
         self.stream = io.BytesIO() if keeps_all else None
         self.end: m.JobEnd | None = None
         self._streamed = 0
+
+    @property
+    def said_in_turn(self) -> str:
+        """Since the last message or answer."""
+        return self.said.last(min(self.said.length - self._said_before_turn, _SAID_IN_A_TURN))
+
+    async def catch_up(self, jobs: Jobs, job: m.JobSummary) -> None:
+        """Read on, as far as that row says the log goes."""
+        async with jobs.follow(self.job_id, self.position) as log:
+            while self.end is None and (job.finished_at or log.position < (job.log_length or 0)):
+                self.take(await log.next(_GLANCE))
 
     def take(self, page: Sequence[Record]) -> list[tuple[int, events.Event]]:
         """Returns the events that a caller may be told of."""
@@ -95,12 +109,16 @@ class Story:
                 self.said.add(event.text)
             case events.Rewind():
                 self.said.rewind(event.keep)
+                self._said_before_turn = min(self._said_before_turn, self.said.length)
             case events.InputRequired():
-                self.questions[event.request_id] = Question(self.position, event)
-            case events.Answered() | events.Withdrawn():
+                self.questions[event.request_id] = Question(self.position, event, self.said_in_turn)
+            case events.Withdrawn():
                 self.questions.pop(event.request_id, None)
+            case events.Answered():
+                self.questions.pop(event.request_id, None)
+                self._said_before_turn = self.said.length
             case events.Received():
-                self.received_at, self.said_before_turn = self.position, self.said.length
+                self.received_at, self._said_before_turn = self.position, self.said.length
             case events.ArtifactRef() if len(self.artifacts) < _MOST_ARTIFACTS:
                 self.artifacts[event.uri] = event
 
