@@ -33,8 +33,7 @@ _POLL = 0.02
 
 
 # uvicorn would log each request that a caller has broken or left. The app logs its own faults.
-_quiet = logging.getLogger("arcp.uvicorn")
-_quiet.setLevel(logging.CRITICAL)
+_quiet = logging.Logger("arcp.uvicorn", logging.CRITICAL)
 
 
 class App(Protocol):

@@ -18,7 +18,7 @@ from arcp.transport import cleartext
 from arcp.transport.http import HttpRequest, by_name
 from arcp.wire.features import ALL, CREDENTIALS
 from tests.authority.upstreams import Keys
-from tests.hosting.web import under_uvicorn
+from tests.hosting.web import WEBSOCKETS, under_uvicorn
 from tests.operations.plain_http import get
 from tests.support.forward_proxy import ForwardProxy
 from tests.support.raw import Raw
@@ -163,7 +163,7 @@ async def test_under_asgi_the_server_or_the_proxy_says_it(link, guarded):
 async def test_a_unix_socket_is_private_unless_a_silent_proxy_uses_it(tmp_path, guarded):
     path = str(tmp_path / "s")
     server = uvicorn.Server(
-        uvicorn.Config(sample_runtime(**guarded).asgi(), uds=path, log_config=None)
+        uvicorn.Config(sample_runtime(**guarded).asgi(), uds=path, log_config=None, ws=WEBSOCKETS)
     )
     serving = asyncio.create_task(server.serve())
     try:

@@ -10,6 +10,8 @@ import uvicorn
 
 from tests.support.waiting import soon, until
 
+WEBSOCKETS = "websockets-sansio"  # An older uvicorn's default warns that it is deprecated.
+
 
 @contextmanager
 def web_server(handler):
@@ -27,7 +29,7 @@ def web_server(handler):
 @asynccontextmanager
 async def under_uvicorn(app, port=0, **options):
     """Serves an ASGI app on this event loop, and gives its `host:port`."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, **options))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, **{"ws": WEBSOCKETS} | options))
     server.capture_signals = nullcontext
     with socket.create_server(("127.0.0.1", port)) as listening:
         address = f"127.0.0.1:{listening.getsockname()[1]}"

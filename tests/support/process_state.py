@@ -33,7 +33,7 @@ from pathlib import Path
 # What these do when they are imported is their own affair.
 LIBRARIES = """
     asyncpg cryptography.hazmat.primitives.ciphers.aead httpx jwt mcp msgspec opentelemetry.trace
-    prometheus_client pytest rich.console websockets.asyncio.client
+    prometheus_client pytest rich.console websockets.asyncio.client a2a.server.routes
 """
 PATCHABLE = (asyncio, builtins, json, logging, os, socket, sqlite3, ssl, sys, threading, time)
 
