@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import json
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -236,6 +237,30 @@ async def test_without_forms_the_call_ends_and_its_job_waits(company, era):
         assert "waits for a message" in error_of(result)["message"]
         assert texts(result)[1] == "A number, please."
         assert (await job_resource(client, job_id(result)))["waiting_for"] == "message"
+
+
+async def test_a_late_reply_to_a_messages_form_is_not_taken_for_the_next(company):
+    waits = []
+
+    async def pays(input: None, ctx) -> bool:
+        await ctx.say("Pay $5? ")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as wait:
+                waits.append(wait)
+                await ctx.receive(bool)
+        await ctx.say("Pay $50000?")
+        return await ctx.receive(bool)
+
+    await company.start(pays)
+    async with over_http(company.root, STATELESS, forms=Forms()) as client:
+        first = await one_round(client, "pays")
+        waits[0].reschedule(0)
+        job = await company.session.subscribe(job_id(first))
+        await soon(anext(one async for one in job.events() if "50000" in repr(one)))
+        replies = dict.fromkeys(first.input_requests, True)
+        second = await one_round(client, "pays", None, first.request_state, replies)
+        (form,) = second.input_requests.values()
+        assert form.params.message.endswith("Pay $50000?")
 
 
 async def test_no_form_asks_for_a_secret(company):

@@ -78,9 +78,9 @@ def wishes(story: Story, job: m.JobSummary) -> list[Wish]:
         for id, (position, it, said) in story.questions.items()
         if id in (job.questions or ())
     ]
-    if job.waiting_for == "message" and story.received_at <= (job.log_length or 0):
+    if job.waiting_for == "message" and story.turn_at <= (job.log_length or 0):
         prompt = story.said_in_turn or "The job waits for a message."
-        found.append(Wish(job.job_id, None, story.received_at, prompt, job.message_schema))
+        found.append(Wish(job.job_id, None, story.turn_at, prompt, job.message_schema))
     return found
 
 

@@ -66,7 +66,9 @@ class Story:
         self.said = Said(_SAID_IN_A_RESULT if keeps_all else _SAID_WHILE_FOLLOWING)
         self.questions: dict[str, Question] = {}
         self.artifacts: dict[str, events.ArtifactRef] = {}
-        self.received_at = 0  # This is the position of the last message that the agent took.
+        # A message's form is for what was said or received up to here. Its wait may have timed out
+        # since, which the log does not tell.
+        self.turn_at = 0
         self._said_before_turn = 0
         self.stream = io.BytesIO() if keeps_all else None
         self.end: m.JobEnd | None = None
@@ -107,6 +109,7 @@ class Story:
         match event:
             case events.Text():
                 self.said.add(event.text)
+                self.turn_at = self.position
             case events.Rewind():
                 self.said.rewind(event.keep)
                 self._said_before_turn = min(self._said_before_turn, self.said.length)
@@ -118,7 +121,7 @@ class Story:
                 self.questions.pop(event.request_id, None)
                 self._said_before_turn = self.said.length
             case events.Received():
-                self.received_at, self._said_before_turn = self.position, self.said.length
+                self.turn_at, self._said_before_turn = self.position, self.said.length
             case events.ArtifactRef() if len(self.artifacts) < _MOST_ARTIFACTS:
                 self.artifacts[event.uri] = event
 
