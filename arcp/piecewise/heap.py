@@ -145,6 +145,10 @@ class Crowd:
             if thread_time() - began > _LONG_YOUNG_COLLECTION:
                 _collector.freeze()
 
+    def grown(self) -> None:
+        """Its new members will stay, so they are frozen before a full collection sees them."""
+        _collector.hide()
+
     def leave(self) -> None:
         gc.callbacks.remove(self._collecting)
         _collector.weigh(-_HEAVY)

@@ -22,6 +22,7 @@ from arcp.transport.websocket import WebSocketLink, protocol_logger
 
 _HEAD_READ = 4096
 _REGULARS_SLICE = 8
+_HAND_OVER_WORK = 3  # It takes as long as reading this many more heads.
 
 # It takes a connection, the bytes past its last request, and whether that one's caller was known.
 GiveBack = Callable[[asyncio.Transport, bytes, bool], None]
@@ -78,7 +79,7 @@ class Listener:
     def take_back(self, transport: asyncio.Transport, unread: bytes, was_known: bool) -> None:
         """The next request on a kept connection is a stranger's again, as a proxy's may be.
 
-        But after a known caller's, it does not queue behind those who have never shown a token.
+        But after a known caller's it takes no seat in the lobby, and has a queue of its own.
         """
         if self._closed:
             transport.close()
@@ -86,6 +87,7 @@ class Listener:
         link = _ServerLink(self)
         if was_known:
             link.share = self._regulars
+            self.lobby.leave(link)
         link.adopt(transport, unread)
 
     async def close(self, code: int = GOING_AWAY) -> None:
@@ -181,6 +183,7 @@ class _ServerLink(WebSocketLink):
             self._transport.pause_reading()  # A client may end its half, and still be answered.
             carrier = self._listener.carrier
             if carrier is not None and carrier.takes(request):
+                self.share.spend(_HAND_OVER_WORK)
                 self._answering = asyncio.get_running_loop().call_soon(
                     self._hand_over, carrier, request, head
                 )
@@ -203,6 +206,8 @@ class _ServerLink(WebSocketLink):
             self._cancel_deadline()
             self._flush_protocol()
             message.headers.clear()  # The library keeps the request for as long as the link.
+            if self.share is not self._listener.lobby.share:  # It was kept, and had no seat.
+                self._listener.lobby.enter(self)
             self._listener.lobby.advanced(self, Step.UPGRADE)
             self._listener.site.link_opened(self, self._request)
 

@@ -11,7 +11,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -41,6 +41,8 @@ def started(module: str, *arguments: str, log: Path) -> Iterator[Program]:
             yield Program(process)
         finally:
             process.kill()
+            with suppress(BrokenPipeError):  # It has failed, which its load's line will say.
+                process.stdin.close()
 
 
 class Meter:

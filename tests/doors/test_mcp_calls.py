@@ -356,7 +356,7 @@ async def what_it_may(company, client):
     may["approve"] = named not in (await reply(own, keys[named], True)).questions
 
     await waiting_for(listening := await company.submit(refund, "A-18"), "message")
-    may["send"] = (await reply(listening, "message_0", "more")).waiting_for != "message"
+    may["send"] = (await reply(listening, "message_1", "more")).waiting_for != "message"
 
     napping = await company.submit(naps)
     await until(lambda: not company.node.open_requests)

@@ -1,9 +1,8 @@
 """All that the tests know of a running node's insides, so that only this file follows a change."""
 
-import asyncio
-
 from arcp.runtime.core.agenda import Chore
 from arcp.runtime.doors.desk import Desk
+from arcp.runtime.doors.turns import Turns
 
 
 def probe(runtime):
@@ -26,7 +25,7 @@ class NodeProbe:
 
     def desk(self, caller):
         roster, share = self._parts.roster, self._parts.parties.share_of(caller.principal.name)
-        return Desk(caller, self.service, roster=roster, share=share, reads=asyncio.Semaphore())
+        return Desk(caller, self.service, roster=roster, turns=Turns(share))
 
     # What it holds
 

@@ -12,6 +12,7 @@ from arcp.values import Credential
 _FEW = 8  # This many followers of a log are told at once that they are behind.
 _WOKEN_IN_A_TURN = 1024
 _CROWD = 10_000  # This many followers make a full collection of garbage long.
+_GROWTH_UNSEEN = 1000
 
 
 class Follower(Protocol):
@@ -36,13 +37,17 @@ class Audience:
     def __init__(self) -> None:
         self._count = 0
         self._crowd: Crowd | None = None
+        self._frozen_at = 0  # This was the count when the crowd was last frozen.
         self._behind: deque[Iterator[Follower]] = deque()
 
     def join(self, followers: int = 1) -> None:
         """A session counts as the number of `followers` that take as many objects."""
         self._count += followers
         if self._count > _CROWD and self._crowd is None:
-            self._crowd = Crowd()
+            self._crowd, self._frozen_at = Crowd(), self._count
+        elif self._crowd is not None and self._count > self._frozen_at + _GROWTH_UNSEEN:
+            self._frozen_at = self._count
+            self._crowd.grown()
 
     def leave(self, followers: int = 1) -> None:
         self._count -= followers
@@ -57,6 +62,8 @@ class Audience:
             yield
         finally:
             self.leave(followers)
+            if self._crowd is not None:  # A request's connection outlasts it, with new objects.
+                self._crowd.changed()
 
     def wake(self, followers: Iterable[Follower]) -> None:
         """Tell them that they are behind, some in each turn of the loop."""

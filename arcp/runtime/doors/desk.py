@@ -1,21 +1,21 @@
 """The service as one known caller sees it from a door."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
 import msgspec
 from msgspec import Raw
 
 from arcp import events
-from arcp.runtime.doors.feed import Feed, reading
+from arcp.runtime.doors.feed import Feed
+from arcp.runtime.doors.turns import Turns
 from arcp.runtime.rules.caller import Caller
 from arcp.runtime.rules.offers import Offer
 from arcp.runtime.service import control
 from arcp.runtime.service.service import Service
 from arcp.runtime.sessions.roster import Roster
 from arcp.store.rows import AnswerSignal, ArtifactRow, CancelSignal, JobRow, MessageSignal
-from arcp.transport.share import Share
 from arcp.wire import bodies, records, teams
 from arcp.wire import messages as m
 
@@ -35,14 +35,15 @@ class Desk:
         service: Service,
         *,
         roster: Roster,
-        share: Share,
-        reads: asyncio.Semaphore,
+        turns: Turns,
+        on_wait: Callable[[], None] = lambda: None,
     ) -> None:
         self.caller = caller
         self.service = service
-        self.share = share
+        self.share, self.room = turns.share, turns.room
         self._roster = roster
-        self._reads = reads
+        self._turns = turns
+        self._on_wait = on_wait
 
     def offers(self) -> dict[str, Offer]:
         """Each agent that the caller may run, under the name that a submit would give."""
@@ -81,7 +82,7 @@ class Desk:
     async def follow(self, job_id: str, *, after: int = 0) -> AsyncIterator[Feed]:
         """The job's log after that position. Leaving it does nothing to the job."""
         async with self.service.following.tail(self.caller, job_id, after=after) as tail:
-            feed = Feed(tail, self.share, self._reads)
+            feed = Feed(tail, self._turns, self._on_wait)
             try:
                 with self._roster.listening(feed):
                     yield feed
@@ -96,7 +97,7 @@ class Desk:
 
     def turn_to_read(self) -> AbstractAsyncContextManager[None]:
         """Hold it around one read of the store, and never while waiting for the caller."""
-        return reading(self.share, self._reads)
+        return self._turns.reading()
 
     async def download(self, artifact: ArtifactRow, offset: int = 0) -> AsyncIterator[bytes]:
         while offset < artifact.size:
@@ -123,13 +124,11 @@ class Desk:
 
     @contextmanager
     def _holding(self, size: int) -> Iterator[None]:
-        room, held = self.share.room, _Unanswered()
-        assert room is not None
-        room.charge(held, size)
+        self.room.charge(held := _Unanswered(), size)
         try:
             yield
         finally:
-            room.charge(held, 0)
+            self.room.charge(held, 0)
 
 
 class _Idler:

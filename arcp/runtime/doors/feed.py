@@ -1,29 +1,16 @@
 """A job's log for a caller at a door, read no faster than its principal's share allows."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 from arcp import events
 from arcp.errors import InternalError
+from arcp.runtime.doors.turns import Turns
 from arcp.runtime.service.following import Tail
-from arcp.transport.room import Room
-from arcp.transport.share import Share, work_of
+from arcp.transport.share import work_of
 from arcp.wire import bodies, records
 from arcp.wire import messages as m
-
-_READ_WORK = 8  # Reading a page and sending it costs as much as this many small frames.
-
-
-@asynccontextmanager
-async def reading(share: Share, reads: asyncio.Semaphore) -> AsyncIterator[None]:
-    """A principal's turn to read from the store, once it has room for what it will get."""
-    assert share.room is not None
-    async with reads:
-        await share.room.until_not_full()
-        await share.take(_READ_WORK)
-        yield
 
 
 class Entry(NamedTuple):
@@ -48,14 +35,12 @@ class Feed:
     `job` is the row as it was when the feed opened.
     """
 
-    def __init__(self, tail: Tail, share: Share, reads: asyncio.Semaphore) -> None:
-        assert share.room is not None
+    def __init__(self, tail: Tail, turns: Turns, on_wait: Callable[[], None]) -> None:
         self.job = tail.job
         self.ended = False
         self._tail = tail
-        self._share = share
-        self._room: Room = share.room
-        self._reads = reads
+        self._turns = turns
+        self._on_wait = on_wait
         self._holds_a_page = False
         self._sent_away: str | None = None
 
@@ -77,13 +62,13 @@ class Feed:
         self.release()
         if not await self._wait(timeout):
             return []
-        async with reading(self._share, self._reads):
+        async with self._turns.reading():
             self._require_node()
             after = self._tail.cursor
             page = await self._tail.read()
         size = sum(map(len, page))
-        self._share.spend(work_of(size) + len(page) // 8)
-        self._room.charge(self, size)
+        self._turns.share.spend(work_of(size) + len(page) // 8)
+        self._turns.room.charge(self, size)
         self._holds_a_page = True
         entries = [Entry(*pair) for pair in enumerate(page, after + 1)]
         self.ended = entries[-1].is_end
@@ -100,6 +85,7 @@ class Feed:
             async with asyncio.timeout(timeout):
                 while not self._tail.is_behind:
                     self._require_node()
+                    self._on_wait()
                     await self._tail.change()
         except TimeoutError:
             return False
@@ -112,7 +98,7 @@ class Feed:
     def release(self) -> None:
         """The reader has done with the last page."""
         self._holds_a_page = False
-        self._room.charge(self, 0)
+        self._turns.room.charge(self, 0)
 
     # The roster's side
 

@@ -1,7 +1,7 @@
 """What stands before every door: the same origins, tokens, policy and limits as the WebSocket's."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
@@ -13,6 +13,7 @@ from arcp.runtime.doors import choice, scopes
 from arcp.runtime.doors.desk import Desk
 from arcp.runtime.doors.door import Door, status_of
 from arcp.runtime.doors.site import RuntimeSite
+from arcp.runtime.doors.turns import Turns
 from arcp.runtime.doors.visit import Visit
 from arcp.runtime.host import Host
 from arcp.runtime.rules.caller import Caller
@@ -20,11 +21,10 @@ from arcp.transport.asgi import Message, Receive, Scope, Send
 from arcp.transport.http import HttpRequest, HttpResponse
 from arcp.transport.link import CLOSE_TIMEOUT
 from arcp.transport.lobby import Lobby, Step
+from arcp.transport.share import Share
 
 _SHUTTING_DOWN = "the runtime is shutting down"
-_REQUEST_WORK = 32  # A request costs as much as this many small frames.
-_REQUEST_AS_FOLLOWERS = 40
-_READS_AT_ONCE = 2  # More of one principal's would queue ahead of others' at the database.
+_REQUEST_AS_FOLLOWERS = 40  # It takes as many objects.
 # A result or an artifact may be a page, which must not run beside the console and its token.
 _HEADERS = {
     b"content-security-policy": b"sandbox; default-src 'none'",
@@ -43,7 +43,7 @@ class Gate:
         self._lobby = lobby
         self._doors = {segment: new() for segment, new in doors.items()}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._reads: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[Share, Turns] = WeakValueDictionary()
         self._closed = False
 
     @asynccontextmanager
@@ -140,16 +140,19 @@ class Gate:
             parts.roster.request(name, reply.end_soon),
             parts.logs.audience.joined(_REQUEST_AS_FOLLOWERS),
         ):
-            share = parts.parties.share_of(name)
-            # Or requests that end within their turn would each get a new share.
-            asyncio.get_running_loop().call_soon(share.spend, 0)
-            await share.take(_REQUEST_WORK)
-            reads = self._reads.setdefault(name, asyncio.Semaphore(_READS_AT_ONCE))
-            desk = Desk(caller, parts.service, roster=parts.roster, share=share, reads=reads)
-            root_url, limits = scopes.root_url(scope, request), self._host.settings.limits
-            visit = Visit(desk, request, root_url, limits, receive, reply.send, reply.turn_away)
-            visit.needs_token = self._host.settings.authenticator.required
-            await door(visit.within(scope), receive, visit.send)
+            if (turns := self._turns.get(share := parts.parties.share_of(name))) is None:
+                turns = self._turns[share] = Turns(share)
+            beginning = await turns.begin()
+            reply.on_begin = beginning.end
+            desk = Desk(
+                caller, parts.service, roster=parts.roster, turns=turns, on_wait=beginning.end
+            )
+            root_url, settings = scopes.root_url(scope, request), self._host.settings
+            visit = Visit(desk, request, root_url, settings, receive, reply.send, reply.turn_away)
+            try:
+                await door(visit.within(scope), receive, visit.send)
+            finally:
+                beginning.end()
 
     async def _identify(self, request: HttpRequest, reply: "_Reply") -> Caller:
         if (node := self._host.node) is None or node.cut_off:  # A proxy then tries the next node.
@@ -177,11 +180,13 @@ class _Reply:
         self._method = request.method
         self.to_server = send
         self.is_for_a_known_caller = False
+        self.on_begin: Callable[[], None] = lambda: None
         self._begun = False
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._begun = True
+            self.on_begin()
             headers = [(name.lower(), value) for name, value in message.get("headers", ())]
             given = {name for name, _ in headers}
             headers += [pair for pair in _HEADERS.items() if pair[0] not in given]

@@ -11,9 +11,10 @@ import msgspec
 from arcp.errors import InvalidRequest
 from arcp.futures import resolve
 from arcp.pieces import PIECE
+from arcp.runtime.core.settings import Settings
 from arcp.runtime.core.tasks import ProtectedTask
 from arcp.runtime.doors.desk import Desk
-from arcp.runtime.rules.limits import Limits, bounds_of
+from arcp.runtime.rules.limits import bounds_of
 from arcp.transport.asgi import Message, Receive, Scope, Send
 from arcp.transport.http import HttpRequest
 from arcp.transport.share import work_of
@@ -37,26 +38,24 @@ class Wrapped(InvalidRequest):
 class Visit:
     """A door finds it by `Visit.of(scope)`. `root_url` is the runtime's root, with its slash."""
 
-    needs_token = True  # False if the runtime has no tokens.
-
     def __init__(
         self,
         desk: Desk,
         request: HttpRequest,
         root_url: str,
-        limits: Limits,
+        settings: Settings,
         receive: Receive,
         send: Send,
         turn_away: Callable[[str], None],
     ) -> None:
-        assert desk.share.room is not None
         self.desk = desk
         self.request = request
         self.root_url = root_url
-        self.limits = limits
-        self.bounds = bounds_of(limits)
+        self.limits = settings.limits
+        self.bounds = bounds_of(settings.limits)
+        self.needs_token = settings.authenticator.required
         self._turn_away = turn_away
-        self._room = desk.share.room
+        self._room = desk.room
         self._receive = receive
         self._send = send
         self._steps = 0

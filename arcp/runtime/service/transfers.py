@@ -1,9 +1,11 @@
 """A caller's uploads and downloads of artifacts."""
 
+import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
+from weakref import WeakValueDictionary
 
 from msgspec import structs
 
@@ -34,6 +36,7 @@ class Transfers:
         self._artifacts = artifacts
         self._clock = clock
         self._default_ttl = default_ttl
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def put(self, caller: Caller, piece: m.PutArtifact) -> ArtifactRef:
         """Store one piece, and return the artifact so far. The last piece gives it its hash."""
@@ -70,19 +73,27 @@ class Transfers:
         """Store a stream under the terms of `whole`. Nothing is left of one that fails."""
         id, offset, buffer = new_id("art"), 0, bytearray()
         piece = partial(structs.replace, whole, artifact_id=id)
+        # Each write is a transaction, so a principal's streams must not queue many at once.
+        turn = self._turns.setdefault(caller.principal.name, asyncio.Lock())
+        has_stored = False
         try:
             async for some in data:
                 buffer += some
                 while len(buffer) > PIECE:
-                    await self.put(
-                        caller, piece(data=bytes(buffer[:PIECE]), offset=offset, more=True)
-                    )
-                    del buffer[:PIECE]
+                    async with turn:
+                        has_stored, full = True, bytes(buffer[:PIECE])
+                        await self.put(caller, piece(data=full, offset=offset, more=True))
+                    del buffer[:PIECE], full
                     offset += PIECE
-            return await self.put(caller, piece(data=bytes(buffer), offset=offset))
+            # The last piece of a long one waits for its hash, which must not hold up the rest.
+            async with nullcontext() if offset else turn:
+                has_stored = True
+                return await self.put(caller, piece(data=bytes(buffer), offset=offset))
         except BaseException:
-            with suppress(ARCPError):  # It would go within an hour anyway.
-                await self._artifacts.abandon(id, caller.principal.name)
+            if has_stored:
+                with suppress(ARCPError):  # It would go within an hour anyway.
+                    async with turn:
+                        await self._artifacts.abandon(id, caller.principal.name)
             raise
 
     async def find(self, caller: Caller, id: str) -> ArtifactRow:

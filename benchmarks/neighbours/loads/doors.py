@@ -128,6 +128,13 @@ async def http_large_inputs(scene: Scene) -> None:
     await large_inputs(scene, lambda it: request("api/jobs", {"agent": "length", "input": it}), 202)
 
 
+@load(stores=readers.EVERY_STORE)
+async def http_uploads(scene: Scene) -> None:
+    """100 connections upload files of 1 MiB as fast as they can."""
+    data = request("api/artifacts", bytes(MIB), f"Content-Length: {MIB}")
+    await flood(scene, data, 201, count=100)
+
+
 @load()
 async def http_stalled_bodies(scene: Scene) -> None:
     """2,000 submits stop after 512 KiB of 30 MiB."""
