@@ -15,6 +15,7 @@ DEFAULT_SIZE = 50
 _MOST_SEARCHES = 10  # Some filters are applied here, and so a page may be short.
 _MOST_MESSAGES = 200
 _ROOM_OF_A_TASK = 64 * 1024
+_ROOM_OF_A_PAGE = 64 * 1024  # The SDK encodes a page in one call, and an item takes a few bytes.
 
 
 async def page_of(call: Call, request: ListTasksRequest) -> ListTasksResponse:
@@ -32,7 +33,7 @@ async def page_of(call: Call, request: ListTasksRequest) -> ListTasksResponse:
         ends = [status for status, state in statuses.ENDS.items() if state == request.status]
         wanted.status = ends or list(LIVE)
     found: list[Task] = []
-    room, messages = tasks.ROOM, 0
+    room, messages = _ROOM_OF_A_PAGE, 0
     for _ in range(_MOST_SEARCHES):
         page = await call.service.directory.search(call.caller, wanted, limit=size, cursor=cursor)
         cursor = page.next_cursor or ""
