@@ -39,8 +39,9 @@ async def submit(node, agent, input=None, **fields):
 
 async def follow(node, caller, job_id, after=0):
     async with node.desk(caller).follow(job_id, after=after) as feed:
-        async for entry in feed:
-            yield entry
+        while not feed.ended:
+            for entry in await feed.next():
+                yield entry
 
 
 class Waiting:

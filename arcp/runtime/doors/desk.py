@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from arcp import events
+from arcp.errors import InvalidRequest
 from arcp.runtime.doors.feed import Feed
 from arcp.runtime.doors.turns import Turns
 from arcp.runtime.rules.caller import Caller
@@ -107,8 +108,13 @@ class Desk:
             yield piece
 
     async def cancel(self, job_id: str, reason: str | None = None) -> None:
+        """A job that is cancelled already is no mistake, since this may be a retry."""
         signal = CancelSignal(control.reason_of(reason))
-        await self.service.control.signal(self.caller, job_id, signal)
+        try:
+            await self.service.control.signal(self.caller, job_id, signal)
+        except InvalidRequest as error:
+            if error.details.get("status") != "cancelled":
+                raise
 
     async def answer(self, job_id: str, question_id: str, value: Raw) -> None:
         with self._holding(len(value)):

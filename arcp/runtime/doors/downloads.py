@@ -10,13 +10,13 @@ from arcp.runtime.doors.visit import Visit
 from arcp.runtime.service.transfers import BINARY
 from arcp.store.rows import ArtifactRow
 from arcp.transport.asgi import Receive, Scope, Send
-from arcp.transport.http import HttpRequest
 
 _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})", re.ASCII)
 
 
-async def artifact_response(desk: Desk, id: str, request: HttpRequest | None = None) -> Response:
-    """With the `request`, it honours one range that has a start."""
+async def artifact_response(visit: Visit, id: str) -> Response:
+    """It honours one range that has a start."""
+    desk = visit.desk
     found = await desk.service.transfers.find(desk.caller, id)
     headers = {
         "Content-Type": media_type(found.content_type),
@@ -25,7 +25,7 @@ async def artifact_response(desk: Desk, id: str, request: HttpRequest | None = N
         "Accept-Ranges": "bytes",
     }
     status, start, end = 200, 0, found.size
-    asked = _RANGE.fullmatch(request.headers.get("range", "")) if request else None
+    asked = _RANGE.fullmatch(visit.request.headers.get("range", ""))
     if asked and not (asked[2] and int(asked[2]) < int(asked[1])):
         if (start := int(asked[1])) >= found.size:
             return Response(status_code=416, headers={"Content-Range": f"bytes */{found.size}"})

@@ -1,7 +1,7 @@
 """A job's log for a caller at a door, read no faster than its principal's share allows."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from arcp import events
@@ -73,12 +73,6 @@ class Feed:
         entries = [Entry(*pair) for pair in enumerate(page, after + 1)]
         self.ended = entries[-1].is_end
         return entries
-
-    async def __aiter__(self) -> AsyncIterator[Entry]:
-        """Each entry that is left, through the job's end."""
-        while not self.ended:
-            for entry in await self.next():
-                yield entry
 
     async def _wait(self, timeout: float | None) -> bool:
         try:

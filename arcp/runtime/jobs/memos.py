@@ -9,7 +9,7 @@ from arcp.store.writes import AddMemo, AddPart
 
 INPUT = "input"  # A small one stands in the job's spec instead.
 ANSWER = "answer:"  # The question's id follows.
-DESTINATION = "destination:"  # A key follows. It holds a question's id, or nothing for the inbox.
+DESTINATION = "destination:"  # A key follows. It says where a message went, or why it did not.
 MESSAGE = "message:"  # The message's id follows.
 
 SMALL_INPUT = 512  # A listing reads each job's spec.

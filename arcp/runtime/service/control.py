@@ -82,7 +82,7 @@ class Control:
         return giver is not None and giver.decode() == by.name
 
     async def has_message(self, job: JobRow, message_id: str) -> bool:
-        return await self._stored.memo(job.id, memos.MESSAGE + message_id) is not None
+        return await signals.is_repeat(self._stored, job.id, MessageSignal(message_id, b""))
 
     async def apply_here(
         self, caller: Caller, job_id: str | None, signal: Signal, *, submitted: bool = False

@@ -72,8 +72,7 @@ class Handler(RequestHandler):
             try:
                 await call.desk.cancel((await call.job(params.id)).id)
             except InvalidRequest as error:
-                if error.details.get("status") != "cancelled":  # A retry is no mistake.
-                    raise as_a2a(error, errors.TaskNotCancelableError) from None
+                raise as_a2a(error, errors.TaskNotCancelableError) from None
             return await _task(call, await call.job(params.id), types.GetTaskRequest())
 
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:

@@ -105,7 +105,7 @@ async def _own_response(call: Call, scope: Scope) -> Response | None:
         response: Response = await route.endpoint(request)
         return response
     if file := _FILE.fullmatch(path):
-        return await downloads.artifact_response(call.desk, file[1], call.visit.request)
+        return await downloads.artifact_response(call.visit, file[1])
     if (link := _LINK.fullmatch(path)) and request.method == "GET":
         return await links.response(call, link[1], link[2], request.query_params.get("through"))
     return None

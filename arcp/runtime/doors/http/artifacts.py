@@ -28,7 +28,7 @@ async def upload(call: Call) -> Response:
 
 
 async def download(call: Call) -> Response:
-    return await downloads.artifact_response(call.desk, call.id, call.visit.request)
+    return await downloads.artifact_response(call.visit, call.id)
 
 
 async def release(call: Call) -> Response:

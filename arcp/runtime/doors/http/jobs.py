@@ -113,11 +113,7 @@ async def input(call: Call) -> None:
 
 async def cancel(call: Call) -> Response:
     given = await call.body(shapes.Cancel)
-    try:
-        await call.desk.cancel(call.id, given.reason)
-    except InvalidRequest as error:
-        if error.details.get("status") != "cancelled":  # Or else this may be a retry.
-            raise
+    await call.desk.cancel(call.id, given.reason)
     return Response(status_code=_DONE)
 
 
