@@ -111,12 +111,13 @@ async def test_a_question_that_has_just_come_or_moved_takes_no_click(serve, page
 async def test_a_burst_of_taps_answers_one_question(serve, page, visit):
     served, relay = await serve(twice), await Relay().attach(page)
     job = await (await served.connect()).submit("twice")
+    # A timer that the page set before this would run on the real clock, and could not be cleared.
+    await page.clock.install()
     await visit(served.url, f"jobs/{job.id}")
     await button(page, "Yes").tap()
     await expect(questions(page)).to_contain_text(["Pay 5,000?"])
     await expect(questions(page)).to_have_count(1)
     # The page's clock moves only between the taps, so a busy machine cannot stretch their gaps.
-    await page.clock.install()
     await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 60"))
     await page.evaluate("document.dispatchEvent(new Event('jump'))")
     for _ in range(8):
