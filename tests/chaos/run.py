@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import arcp
+from arcp.store.store import open_store
 from arcp.testing import Proxy
 from tests.chaos import audit, books, books_audit, saga_workload, workload
 from tests.chaos.app import TOKEN
@@ -92,14 +93,15 @@ class Scene:
         else:
             self.database = stack.enter_context(Postgres(synced=True))
             self.store = self.database.url
+            # Beside a node that commits, the triggers' locks could deadlock with its own.
+            await (await open_store(self.store)).close()
+            await asyncio.to_thread(self.database.sql, WATCH_FOR_INTRUDERS + DELAY_THE_NEWS)
             for _ in range(3):
                 link = await stack.enter_async_context(DatabaseLink(self.store))
                 self.database_links.append(link)
                 self.nodes.append(NodeProcess(APP, link.store, **options))
             front = stack.enter_context(Nginx([node.url for node in self.nodes])).url
         await stack.enter_async_context(running(*self.nodes))
-        if self.database is not None:
-            await asyncio.to_thread(self.database.sql, WATCH_FOR_INTRUDERS + DELAY_THE_NEWS)
         self.links = [await stack.enter_async_context(Proxy(front)) for _ in range(SESSIONS)]
 
     async def deal(self, fault):
